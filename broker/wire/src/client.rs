@@ -1,0 +1,75 @@
+//! A plaintext connection that sends one Kafka request at a time, for what client libraries do
+//! not offer. It sets no deadline: the caller does.
+
+use std::io;
+
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
+use crate::frame::{self, Frames};
+use crate::{Malformed, decode};
+
+const MAX_RESPONSE_BYTES: usize = 128 << 20;
+
+/// After an error or a cancelled call, drop the connection.
+#[derive(Debug)]
+pub struct Connection {
+    stream: TcpStream,
+    frames: Frames,
+    correlation_id: i32,
+    served: Vec<ApiVersion>,
+}
+
+impl Connection {
+    /// Connects to `host:port`, and asks what the broker serves.
+    pub async fn open(address: &str) -> io::Result<Self> {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        let frames = Frames::new(MAX_RESPONSE_BYTES);
+        let mut connection = Self { stream, frames, correlation_id: 0, served: Vec::new() };
+        connection.served = connection.call_at(&ApiVersionsRequest::default(), 0).await?.api_keys;
+        Ok(connection)
+    }
+
+    /// The newest version of a request that both sides know.
+    pub fn version_of<R: Request>(&self) -> Option<i16> {
+        let served = self.served.iter().find(|api| api.api_key == R::KEY)?;
+        let newest = served.max_version.min(R::VERSIONS.max);
+        (newest >= served.min_version.max(R::VERSIONS.min)).then_some(newest)
+    }
+
+    /// Sends a request at its newest version. One that the broker does not serve is not sent.
+    pub async fn call<R: Request>(&mut self, request: &R) -> io::Result<R::Response> {
+        let version = self.version_of::<R>().ok_or_else(|| {
+            io::Error::new(io::ErrorKind::Unsupported, format!("the broker does not serve API {}", R::KEY))
+        })?;
+        self.call_at(request, version).await
+    }
+
+    pub async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
+        let invalid = |error: Malformed| io::Error::new(io::ErrorKind::InvalidData, error);
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some("chronik-bench".into()));
+        let mut out = Vec::new();
+        frame::write(&mut out, |out| {
+            header.encode(out, R::header_version(version))?;
+            request.encode(out, version)
+        })
+        .map_err(|error| invalid(Malformed::because(error)))?;
+        self.stream.write_all(&out).await?;
+
+        let mut body = self.frames.next(&mut self.stream).await?.freeze();
+        let header: ResponseHeader = decode(&mut body, R::Response::header_version(version)).map_err(invalid)?;
+        if header.correlation_id != self.correlation_id {
+            return Err(invalid(Malformed::because("the answer is to another request")));
+        }
+        decode(&mut body, version).map_err(invalid)
+    }
+}
