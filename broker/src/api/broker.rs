@@ -1,0 +1,95 @@
+//! What the API handlers share, and the steps that several of them take.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::config::Config;
+use crate::group::Coordinator;
+use crate::ids::{NodeEpoch, TopicId, Version};
+use crate::metadata::controller::{Command, NewTopic, Placement};
+use crate::metadata::{OFFSETS_TOPIC, Refusal};
+use crate::quorum::Quorum;
+use crate::replica::Replicas;
+
+/// For work on the side of a request that has no timeout of its own. The client then asks again.
+pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(3);
+/// How many topics of one request are with the controller at a time.
+pub(super) const CHANGES_AT_ONCE: usize = 32;
+const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub(crate) struct Broker {
+    pub(crate) config: Arc<Config>,
+    pub(crate) quorum: Quorum,
+    pub(crate) replicas: Arc<Replicas>,
+    pub(crate) groups: Coordinator,
+    pub(crate) life: NodeEpoch,
+    pub(crate) producers_started: AtomicU32,
+    pub(crate) produced_messages: AtomicU64,
+    pub(crate) produced_bytes: AtomicU64,
+    pub(crate) fetched_bytes: AtomicU64,
+}
+
+impl Broker {
+    pub(crate) fn new(config: Arc<Config>, quorum: Quorum, replicas: Arc<Replicas>, life: NodeEpoch) -> Self {
+        Self {
+            groups: Coordinator::new(Arc::clone(&config), Arc::clone(&replicas)),
+            config,
+            quorum,
+            replicas,
+            life,
+            producers_started: AtomicU32::new(0),
+            produced_messages: AtomicU64::new(0),
+            produced_bytes: AtomicU64::new(0),
+            fetched_bytes: AtomicU64::new(0),
+        }
+    }
+
+    async fn reach(&self, version: Version, limit: Duration) {
+        let _ = timeout(limit, self.replicas.watch().wait_for(|image| image.version >= version)).await;
+    }
+
+    /// Waits briefly for changes that another node may already have confirmed to a client. Call it
+    /// before saying that a topic is unknown.
+    pub(super) async fn catch_up(&self) {
+        if let Ok(version) = self.quorum.latest_version(CATCH_UP_TIMEOUT).await {
+            self.reach(version, CATCH_UP_TIMEOUT).await;
+        }
+    }
+
+    /// Has the controller make a change, and waits until this node shows it.
+    pub(super) async fn change(&self, command: Command, limit: Duration) -> Result<(), Refusal> {
+        let limit = limit.max(CONTROLLER_TIMEOUT);
+        self.reach(self.quorum.change(command, limit).await?, limit).await;
+        Ok(())
+    }
+
+    /// Creates a topic that a client has only named, in the shape that the settings give.
+    pub(super) async fn create_by_default(&self, name: &str) -> Result<(), Refusal> {
+        let config = &self.config;
+        let placement = match name {
+            OFFSETS_TOPIC => {
+                let brokers = self.replicas.image().brokers().count().try_into().unwrap_or(u16::MAX);
+                Placement::Spread {
+                    partitions: config.offsets_partitions,
+                    replication: config.offsets_replication.min(brokers),
+                }
+            }
+            _ => Placement::Spread { partitions: config.default_partitions, replication: config.default_replication },
+        };
+        let id = TopicId(Uuid::new_v4());
+        let topic = NewTopic { id, name: name.to_owned(), placement, configs: BTreeMap::new(), validate_only: false };
+        match self.change(Command::CreateTopic(topic), CONTROLLER_TIMEOUT).await {
+            Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {
+                self.catch_up().await;
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}

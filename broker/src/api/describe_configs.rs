@@ -1,0 +1,77 @@
+//! DescribeConfigs, for topics and for this broker.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
+
+use super::{Broker, Serve, text};
+use crate::metadata::{OFFSETS_TOPIC, Refusal};
+use crate::metrics::ADDRESSES_SETTING;
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+#[derive(Clone, Copy)]
+enum Source {
+    Topic = 1,
+    Broker = 4,
+    Default = 5,
+}
+
+impl Serve for DescribeConfigsRequest {
+    const SERVED: RangeInclusive<i16> = 1..=4;
+
+    async fn serve(self, broker: &Broker, _: i16) -> DescribeConfigsResponse {
+        let is_unknown = |resource: &DescribeConfigsResource| {
+            resource.resource_type == TOPIC && broker.replicas.image().topic_named(&resource.resource_name).is_none()
+        };
+        if self.resources.iter().any(is_unknown) {
+            broker.catch_up().await;
+        }
+        let results = self.resources.into_iter().map(|resource| {
+            let keys = resource.configuration_keys.as_deref().unwrap_or_default();
+            let result = match settings_of(broker, &resource) {
+                Ok(mut settings) => {
+                    settings.retain(|(name, ..)| keys.is_empty() || keys.iter().any(|key| key == *name));
+                    let configs = settings.into_iter().map(|(name, value, source)| {
+                        let config = DescribeConfigsResourceResult::default().with_name(name.into()).with_value(Some(text(value)));
+                        config.with_read_only(true).with_config_source(source as i8)
+                    });
+                    DescribeConfigsResult::default().with_configs(configs.collect())
+                }
+                Err(refusal) => DescribeConfigsResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
+            };
+            result.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+        });
+        DescribeConfigsResponse::default().with_results(results.collect())
+    }
+}
+
+fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<(&'static str, String, Source)>, Refusal> {
+    let (config, image, name) = (&broker.config, broker.replicas.image(), resource.resource_name.as_str());
+    match resource.resource_type {
+        TOPIC => {
+            let topic = image.topic_named(name);
+            let topic = topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))?;
+            let mut settings = config.topic_defaults.with(&topic.configs).unwrap_or(config.topic_defaults);
+            if name == OFFSETS_TOPIC {
+                (settings.retention, settings.retention_bytes) = (None, None);
+            }
+            let source = |name| if topic.configs.contains_key(name) { Source::Topic } else { Source::Default };
+            Ok(settings.describe().into_iter().map(|(name, value)| (name, value, source(name))).collect())
+        }
+        // The cluster-wide settings that can change at run time: there are none.
+        BROKER if name.is_empty() => Ok(Vec::new()),
+        BROKER if name == config.node_id.to_string() => {
+            let source = |is_given| if is_given { Source::Broker } else { Source::Default };
+            let own = config.settings.all().map(|(name, value, is_given)| (name, value.to_owned(), source(is_given)));
+            let addresses: Vec<_> =
+                image.nodes().map(|node| format!("{}@{}", node.registration.id, node.registration.metrics)).collect();
+            Ok(own.chain([(ADDRESSES_SETTING, addresses.join(","), Source::Broker)]).collect())
+        }
+        _ => Err(Refusal::new(ResponseError::InvalidRequest, format!("ask for a topic, or for broker {}", config.node_id))),
+    }
+}

@@ -1,0 +1,39 @@
+//! FindCoordinator. The first one creates the offsets topic.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
+
+use super::{Broker, Serve, text};
+use crate::group;
+use crate::metadata::OFFSETS_TOPIC;
+
+const GROUP: i8 = 0;
+
+impl Serve for FindCoordinatorRequest {
+    const SERVED: RangeInclusive<i16> = 0..=3;
+
+    async fn serve(self, broker: &Broker, _: i16) -> FindCoordinatorResponse {
+        let nobody = FindCoordinatorResponse::default().with_node_id(BrokerId(-1)).with_port(-1);
+        if self.key_type != GROUP {
+            // Clients give up at this error, where they would retry most others.
+            let message = Some("this broker has no transactions".into());
+            return nobody.with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code()).with_error_message(message);
+        }
+        if broker.replicas.image().topic_named(OFFSETS_TOPIC).is_none()
+            && let Err(refusal) = broker.create_by_default(OFFSETS_TOPIC).await
+        {
+            tracing::warn!("cannot create {OFFSETS_TOPIC}: {refusal}");
+        }
+        let image = broker.replicas.image();
+        let coordinator = image.topic_named(OFFSETS_TOPIC).and_then(|topic| {
+            let leader = topic.partitions[group::partition_of(&self.key, topic.partitions.len())].leader?;
+            Some((leader, image.node(leader)?.registration.kafka.as_ref()?))
+        });
+        match coordinator {
+            Some((id, address)) => nobody.with_node_id(BrokerId(id.0)).with_host(text(&address.host)).with_port(address.port.into()),
+            None => nobody.with_error_code(ResponseError::CoordinatorNotAvailable.code()),
+        }
+    }
+}

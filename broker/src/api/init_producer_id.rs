@@ -1,0 +1,23 @@
+//! InitProducerId, for idempotent producers.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+
+use super::{Broker, Serve};
+
+impl Serve for InitProducerIdRequest {
+    const SERVED: RangeInclusive<i16> = 0..=4;
+
+    async fn serve(self, broker: &Broker, _: i16) -> InitProducerIdResponse {
+        if self.transactional_id.is_some() {
+            let error = ResponseError::TransactionalIdAuthorizationFailed;
+            return InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1);
+        }
+        // No two lives of any nodes have the same epoch, so an id needs no word from the controller.
+        let id = (broker.life.0 << u32::BITS) | u64::from(broker.producers_started.fetch_add(1, Ordering::Relaxed));
+        InitProducerIdResponse::default().with_producer_id(ProducerId(id as i64 & i64::MAX))
+    }
+}

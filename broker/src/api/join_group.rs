@@ -1,0 +1,45 @@
+//! JoinGroup. Versions from 5 on are for static members, which are not served.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
+use uuid::Uuid;
+
+use super::{Broker, Serve, millis, text};
+use crate::group::{Answer, Join};
+
+impl Serve for JoinGroupRequest {
+    const SERVED: RangeInclusive<i16> = 0..=4;
+
+    async fn serve(self, broker: &Broker, version: i16) -> JoinGroupResponse {
+        let is_new = self.member_id.is_empty();
+        let member_id = if is_new { format!("member-{}", Uuid::new_v4()) } else { self.member_id.to_string() };
+        let join = Join {
+            member_id: member_id.clone(),
+            is_new,
+            session_timeout: millis(self.session_timeout_ms),
+            rebalance_timeout: millis(if version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }),
+            protocol_type: self.protocol_type.to_string(),
+            protocols: self.protocols.into_iter().map(|protocol| (protocol.name.to_string(), protocol.metadata)).collect(),
+        };
+        match broker.groups.join(&self.group_id, join).await {
+            Ok(Answer::Joined { generation, protocol, leader, members }) => {
+                let members = members.into_iter().map(|(id, metadata)| {
+                    JoinGroupResponseMember::default().with_member_id(text(id)).with_metadata(metadata)
+                });
+                JoinGroupResponse::default()
+                    .with_generation_id(generation)
+                    .with_protocol_name(Some(text(protocol)))
+                    .with_leader(text(leader))
+                    .with_member_id(text(member_id))
+                    .with_members(members.collect())
+            }
+            other => {
+                let error = other.err().unwrap_or(ResponseError::RebalanceInProgress);
+                JoinGroupResponse::default().with_error_code(error.code()).with_member_id(self.member_id)
+            }
+        }
+    }
+}

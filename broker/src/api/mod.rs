@@ -1,0 +1,118 @@
+//! Kafka's APIs, one to a file. Each declares the versions that it serves, and what is advertised
+//! is derived from the same list that dispatches.
+
+mod broker;
+mod produce;
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub(crate) use broker::Broker;
+use bytes::{Bytes, BytesMut};
+use chronik_wire::frame::Header;
+use chronik_wire::{Malformed, decode};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Request, StrBytes};
+
+/// A response frame that is not ready yet.
+pub(crate) type Later = BoxFuture<'static, Result<Vec<u8>, Malformed>>;
+
+trait Serve: Request + Send + 'static {
+    const SERVED: RangeInclusive<i16>;
+    /// Whether the work starts on arrival, and not when all earlier requests have been answered.
+    const STARTS_AT_ONCE: bool = false;
+
+    fn serve(self, broker: &Broker, version: i16) -> impl Future<Output = Self::Response> + Send;
+}
+
+fn begin<R: Serve>(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<Later, Malformed> {
+    // A copy, so that a request that waits does not pin the connection's read buffer.
+    let request: R = decode(&mut Bytes::copy_from_slice(body), header.version)?;
+    let broker = Arc::clone(broker);
+    let work = async move {
+        let mut out = Vec::new();
+        header.respond(&mut out, &request.serve(&broker, header.version).await).map(|()| out)
+    };
+    Ok(match R::STARTS_AT_ONCE {
+        true => tokio::spawn(work).map(|joined| joined.map_err(Malformed::because)?).boxed(),
+        false => work.boxed(),
+    })
+}
+
+macro_rules! apis {
+    ($($module:ident: $request:ident,)*) => {
+        $(mod $module;)*
+        use kafka_protocol::messages::{$($request),*};
+
+        /// Every API key that is served, with its versions.
+        const SERVED: &[(i16, RangeInclusive<i16>)] =
+            &[(ApiKey::Produce as i16, produce::SERVED), $(($request::KEY, <$request as Serve>::SERVED)),*];
+
+        fn dispatch(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Option<Result<Later, Malformed>> {
+            match header.api as i16 {
+                $($request::KEY => Some(begin::<$request>(broker, header, body)),)*
+                _ => None,
+            }
+        }
+    };
+}
+
+apis! {
+    fetch: FetchRequest,
+    list_offsets: ListOffsetsRequest,
+    metadata: MetadataRequest,
+    offset_commit: OffsetCommitRequest,
+    offset_fetch: OffsetFetchRequest,
+    find_coordinator: FindCoordinatorRequest,
+    join_group: JoinGroupRequest,
+    heartbeat: HeartbeatRequest,
+    leave_group: LeaveGroupRequest,
+    sync_group: SyncGroupRequest,
+    api_versions: ApiVersionsRequest,
+    create_topics: CreateTopicsRequest,
+    delete_topics: DeleteTopicsRequest,
+    init_producer_id: InitProducerIdRequest,
+    offset_for_leader_epoch: OffsetForLeaderEpochRequest,
+    describe_configs: DescribeConfigsRequest,
+    delete_groups: DeleteGroupsRequest,
+    describe_quorum: DescribeQuorumRequest,
+}
+
+/// Begins a request. A response that is ready is appended to `out`.
+pub(crate) async fn handle(
+    broker: &Arc<Broker>,
+    mut frame: BytesMut,
+    out: &mut Vec<u8>,
+) -> Result<Option<Later>, Malformed> {
+    let header = Header::read(&mut frame)?;
+    let is_served =
+        SERVED.iter().any(|(key, versions)| *key == header.api as i16 && versions.contains(&header.version));
+    let unserved = || Malformed(format!("{:?} version {} is not served", header.api, header.version));
+    match header.api {
+        ApiKey::ApiVersions if !is_served => api_versions::refuse(header, out).map(|()| None),
+        _ if !is_served => Err(unserved()),
+        ApiKey::Produce => produce::handle(broker, header, frame, out).await,
+        _ => dispatch(broker, header, &frame).ok_or_else(unserved)?.map(Some),
+    }
+}
+
+/// How much of a request stays in memory until it is answered. Produced records do not.
+pub(crate) fn held_bytes(frame: &[u8]) -> usize {
+    if frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) { 0 } else { frame.len() }
+}
+
+fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
+fn text(value: impl ToString) -> StrBytes {
+    StrBytes::from_string(value.to_string())
+}
+
+/// A client's timeout. Negative ones are zero.
+fn millis(value: i32) -> std::time::Duration {
+    std::time::Duration::from_millis(value.max(0) as u64)
+}

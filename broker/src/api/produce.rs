@@ -1,0 +1,98 @@
+//! Produce. Records are appended on arrival, straight from the connection's buffer.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::Ordering;
+
+use bytes::BytesMut;
+use chronik_wire::frame::Header;
+use chronik_wire::produce::{self, Outcome, Request, Topic};
+use chronik_wire::{Malformed, batch};
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError;
+use tokio::time::Instant;
+
+use super::{Broker, Later, millis};
+use crate::metadata::OFFSETS_TOPIC;
+use crate::replica::Commit;
+
+/// From 0, because librdkafka otherwise sends gzip and snappy uncompressed.
+pub(super) const SERVED: RangeInclusive<i16> = 0..=11;
+
+fn failed(error: ResponseError) -> Outcome {
+    Outcome { error_code: error.code(), base_offset: -1, log_start_offset: -1 }
+}
+
+pub(super) async fn handle(
+    broker: &Broker,
+    header: Header,
+    body: BytesMut,
+    out: &mut Vec<u8>,
+) -> Result<Option<Later>, Malformed> {
+    let request = Request::read(body, header.version)?;
+    let refusal = match request.acks {
+        _ if request.is_transactional => Some(ResponseError::InvalidTxnState),
+        -1..=1 => None,
+        _ => Some(ResponseError::InvalidRequiredAcks),
+    };
+    let (mut topics, mut commits) = (Vec::with_capacity(request.topics.len()), Vec::new());
+    let mut has_caught_up = false;
+    for topic in request.topics {
+        let mut partitions = Vec::with_capacity(topic.partitions.len());
+        for (index, mut records) in topic.partitions {
+            let mut attempt =
+                || refusal.map_or_else(|| append(broker, &topic.name, index, &mut records, request.acks), Err);
+            let mut written = attempt();
+            if matches!(written, Err(ResponseError::UnknownTopicOrPartition)) && !has_caught_up {
+                has_caught_up = true;
+                broker.catch_up().await;
+                written = attempt();
+            }
+            let (outcome, commit) = written.unwrap_or_else(|error| (failed(error), None));
+            commits.extend(commit.map(|commit| (topics.len(), partitions.len(), commit)));
+            partitions.push((index, outcome));
+        }
+        topics.push(Topic { name: topic.name, partitions });
+    }
+
+    if request.acks == 0 {
+        // No response can carry an error, so a closed connection makes the client look again.
+        let failure = topics.iter().flat_map(|topic| &topic.partitions).find(|(_, outcome)| outcome.error_code != 0);
+        return failure.map_or(Ok(None), |(_, outcome)| {
+            Err(Malformed(format!("an acks=0 write got error {}", outcome.error_code)))
+        });
+    }
+    if commits.is_empty() {
+        produce::respond(out, header, &topics);
+        return Ok(None);
+    }
+    let deadline = Instant::now() + millis(request.timeout_ms);
+    let later = async move {
+        for (topic, partition, commit) in commits {
+            if let Err(error) = commit.wait(deadline).await {
+                topics[topic].partitions[partition].1 = failed(error);
+            }
+        }
+        let mut out = Vec::new();
+        produce::respond(&mut out, header, &topics);
+        Ok(out)
+    };
+    Ok(Some(later.boxed()))
+}
+
+fn append(
+    broker: &Broker,
+    topic: &str,
+    index: i32,
+    records: &mut [u8],
+    acks: i16,
+) -> Result<(Outcome, Option<Commit>), ResponseError> {
+    if topic == OFFSETS_TOPIC {
+        return Err(ResponseError::InvalidTopicException);
+    }
+    let partition = broker.replicas.find(topic, index)?;
+    let written = partition.produce(records, acks == -1)?;
+    let messages = batch::Header::read(records).map_or(0, |header| header.last_offset_delta as u64 + 1);
+    broker.produced_messages.fetch_add(messages, Ordering::Relaxed);
+    broker.produced_bytes.fetch_add(records.len() as u64, Ordering::Relaxed);
+    Ok((Outcome { error_code: 0, base_offset: written.base.0, log_start_offset: written.log_start.0 }, written.commit))
+}

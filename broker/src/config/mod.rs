@@ -1,0 +1,217 @@
+//! A node's settings, checked once and then held as typed values.
+
+mod address;
+mod properties;
+mod settings;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use address::{Address, Listeners};
+pub use properties::read_properties;
+use settings::Settings;
+
+use crate::ids::NodeId;
+use crate::metadata::{MAX_PARTITIONS, TopicSettings};
+use crate::quorum::SnapshotThresholds;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{cause}")]
+pub struct ConfigError {
+    pub cause: String,
+    pub remedy: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub(crate) settings: Settings,
+    pub(crate) node_id: NodeId,
+    pub(crate) is_broker: bool,
+    pub(crate) listeners: Listeners,
+    pub(crate) advertised: Listeners,
+    /// The founding voters. Empty for a node that is a cluster by itself.
+    pub(crate) voters: BTreeMap<NodeId, Address>,
+    pub(crate) address_overrides: BTreeMap<NodeId, Address>,
+    pub(crate) data_dir: PathBuf,
+    pub(crate) network_threads: usize,
+    pub(crate) flush_threads: usize,
+    pub(crate) request_max_bytes: usize,
+    pub(crate) fetch_max_bytes: usize,
+    pub(crate) default_partitions: u32,
+    pub(crate) default_replication: u16,
+    pub(crate) auto_create_topics: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) topic_defaults: TopicSettings,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) disk_budget_bytes: Option<u64>,
+    pub(crate) flush_before_ack: bool,
+    pub(crate) replica_max_lag: Duration,
+    pub(crate) restore_preferred_leaders: bool,
+    pub(crate) broker_heartbeat: Duration,
+    pub(crate) broker_session: Duration,
+    pub(crate) quorum_heartbeat: Duration,
+    pub(crate) election_timeout: Duration,
+    pub(crate) snapshot_thresholds: SnapshotThresholds,
+    pub(crate) purge_timeout: Duration,
+    pub(crate) offsets_partitions: u32,
+    pub(crate) offsets_replication: u16,
+    pub(crate) initial_rebalance_delay: Duration,
+    pub(crate) group_session: std::ops::RangeInclusive<Duration>,
+}
+
+impl Config {
+    /// Checks `name=value` pairs. Of two values for one name, the later holds.
+    pub fn new(pairs: &[(String, String)]) -> Result<Self, ConfigError> {
+        let settings = Settings::new(pairs)?;
+        let s = &settings;
+        let int_max = i64::from(i32::MAX);
+        let node_id = NodeId(s.number("node.id", 0..=int_max)? as i32);
+        let voters = address::nodes(s, "controller.quorum.voters")?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let config = Self {
+            node_id,
+            is_broker: is_broker(s, voters.is_empty() || voters.contains_key(&node_id))?,
+            listeners: address::listeners(s, "listeners")?,
+            advertised: address::listeners(s, "advertised.listeners")?,
+            voters,
+            address_overrides: address::nodes(s, "internal.address.overrides")?,
+            data_dir: match s.list("log.dirs").collect::<Vec<_>>()[..] {
+                [] => return Err(s.invalid("log.dirs", "a directory")),
+                _ => s.text("log.dirs").into(),
+            },
+            network_threads: match s.number("num.network.threads", 0..=256)? {
+                0 => (cores / 4).clamp(1, 8),
+                given => given as usize,
+            },
+            flush_threads: s.number("num.io.threads", 1..=256)? as usize,
+            request_max_bytes: s.number("socket.request.max.bytes", 1024..=int_max)? as usize,
+            fetch_max_bytes: s.number("fetch.max.bytes", 1024..=int_max)? as usize,
+            default_partitions: s.number("num.partitions", 1..=MAX_PARTITIONS as i64)? as u32,
+            default_replication: s.number("default.replication.factor", 1..=i16::MAX.into())? as u16,
+            auto_create_topics: s.flag("auto.create.topics.enable")?,
+            delete_topics: s.flag("delete.topic.enable")?,
+            topic_defaults: TopicSettings {
+                min_in_sync: s.number("min.insync.replicas", 1..=i16::MAX.into())? as usize,
+                max_batch_bytes: s.number("message.max.bytes", 1..=int_max)? as usize,
+                segment_bytes: s.number("log.segment.bytes", 1024..=int_max)? as u64,
+                retention_bytes: s.limit("log.retention.bytes")?,
+                retention: retention(s)?,
+            },
+            retention_check_interval: s.millis("log.retention.check.interval.ms", 10)?,
+            disk_budget_bytes: s.limit("log.dir.max.bytes")?,
+            flush_before_ack: s.flag("log.flush.before.ack")?,
+            replica_max_lag: s.millis("replica.lag.time.max.ms", 1000)?,
+            restore_preferred_leaders: s.flag("auto.leader.rebalance.enable")?,
+            broker_heartbeat: s.millis("broker.heartbeat.interval.ms", 10)?,
+            broker_session: s.millis("broker.session.timeout.ms", 20)?,
+            quorum_heartbeat: s.millis("controller.quorum.heartbeat.interval.ms", 10)?,
+            election_timeout: s.millis("controller.quorum.election.timeout.ms", 20)?,
+            snapshot_thresholds: SnapshotThresholds {
+                entries: s.number("metadata.log.max.entries.between.snapshots", 1..=i64::MAX)? as u64,
+                bytes: s.number("metadata.log.max.record.bytes.between.snapshots", 1..=i64::MAX)? as u64,
+                interval: Some(s.millis("metadata.log.max.snapshot.interval.ms", 0)?).filter(|ms| !ms.is_zero()),
+            },
+            purge_timeout: s.millis("metadata.log.purge.timeout.ms", 0)?,
+            offsets_partitions: s.number("offsets.topic.num.partitions", 1..=1000)? as u32,
+            offsets_replication: s.number("offsets.topic.replication.factor", 1..=i16::MAX.into())? as u16,
+            initial_rebalance_delay: s.millis("group.initial.rebalance.delay.ms", 0)?,
+            group_session: s.millis("group.min.session.timeout.ms", 1)?
+                ..=s.millis("group.max.session.timeout.ms", 1)?,
+            settings,
+        };
+        config.check_together()?;
+        Ok(config)
+    }
+
+    fn check_together(&self) -> Result<(), ConfigError> {
+        let s = &self.settings;
+        if self.broker_session < 2 * self.broker_heartbeat {
+            return Err(s.invalid("broker.session.timeout.ms", "at least twice `broker.heartbeat.interval.ms`"));
+        }
+        if self.election_timeout < 2 * self.quorum_heartbeat {
+            let expected = "at least twice `controller.quorum.heartbeat.interval.ms`";
+            return Err(s.invalid("controller.quorum.election.timeout.ms", expected));
+        }
+        if !self.voters.is_empty() && self.internal_listener().port == 0 {
+            return Err(s.invalid("listeners", "a `CONTROLLER://host:port`, where the other nodes reach this one"));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn internal_listener(&self) -> Address {
+        let named = self.listeners.internal.as_ref().or(self.voters.get(&self.node_id));
+        named.cloned().unwrap_or(Address::loopback(0))
+    }
+
+    /// Where this node dials a peer that calls itself `advertised`.
+    pub(crate) fn route_to(&self, node: NodeId, advertised: &Address) -> Address {
+        self.address_overrides.get(&node).or(self.voters.get(&node)).unwrap_or(advertised).clone()
+    }
+}
+
+fn is_broker(settings: &Settings, is_voter: bool) -> Result<bool, ConfigError> {
+    let mut roles: Vec<_> = settings.list("process.roles").map(str::to_lowercase).collect();
+    roles.sort();
+    match (roles.join(",").as_str(), is_voter) {
+        ("broker,controller", true) | ("broker", false) => Ok(true),
+        ("controller", true) => Ok(false),
+        (_, true) => Err(settings.invalid(
+            "process.roles",
+            "`broker,controller` or `controller`, or name other nodes as `controller.quorum.voters`",
+        )),
+        (_, false) => {
+            Err(settings.invalid("process.roles", "`broker`, or add this node to `controller.quorum.voters`"))
+        }
+    }
+}
+
+/// The finest unit that is given holds, as in Kafka.
+fn retention(settings: &Settings) -> Result<Option<Duration>, ConfigError> {
+    let finer = [("log.retention.ms", 1), ("log.retention.minutes", 60_000)];
+    let given = finer.into_iter().find(|(name, _)| !settings.text(name).is_empty());
+    let (name, unit_ms) = given.unwrap_or(("log.retention.hours", 3_600_000));
+    Ok(settings.limit(name)?.map(|count| Duration::from_millis(count.saturating_mul(unit_ms))))
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) fn config(pairs: &[(&str, &str)]) -> Result<Config, ConfigError> {
+        Config::new(&pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn an_unknown_setting_suggests_the_nearest() {
+        for (typed, meant) in [("num.partition", "num.partitions"), ("flush.before.ack", "log.flush.before.ack")] {
+            assert!(config(&[(typed, "1")]).unwrap_err().remedy.contains(&format!("`{meant}`")));
+        }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_with_its_setting() {
+        for (name, value) in [
+            ("num.partitions", "0"),
+            ("log.flush.before.ack", "yes"),
+            ("listeners", "SSL://localhost:9093"),
+            ("controller.quorum.voters", "1@a:1,1@b:2"),
+            ("process.roles", "broker"),
+            ("broker.session.timeout.ms", "100"),
+        ] {
+            let cause = config(&[(name, value)]).unwrap_err().cause;
+            assert!(cause.contains(name) && cause.contains(value), "{cause}");
+        }
+    }
+
+    #[test]
+    fn the_finest_retention_unit_holds() {
+        let retention = |pairs| config(pairs).unwrap().topic_defaults.retention;
+        assert_eq!(retention(&[]), Some(Duration::from_secs(168 * 3600)));
+        assert_eq!(
+            retention(&[("log.retention.hours", "1"), ("log.retention.ms", "5")]),
+            Some(Duration::from_millis(5))
+        );
+        assert_eq!(retention(&[("log.retention.minutes", "-1")]), None);
+    }
+}

@@ -1,0 +1,240 @@
+//! The group coordinator. A group belongs to the leader of one partition of the offsets topic.
+//! Its offsets change only by replaying that partition, so they are never ahead of what is
+//! committed. Its members are in memory, and join again when the coordinator moves.
+
+mod membership;
+mod offsets;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use chronik_wire::batch::{self, Builder, Producer};
+use kafka_protocol::ResponseError;
+use membership::Membership;
+pub(crate) use membership::{Answer, Join};
+pub(crate) use offsets::{Committed, Place};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::config::Config;
+use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
+use crate::metadata::OFFSETS_TOPIC;
+use crate::replica::{Commit, Partition, Replicas};
+
+const TICK: Duration = Duration::from_millis(200);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// One request replays this many reads at most, so that loading does not hold up the data plane.
+const REPLAY_READS: usize = 8;
+const REPLAY_BYTES: usize = 512 << 10;
+const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
+
+#[derive(Default)]
+struct Group {
+    membership: Membership,
+    waiting: HashMap<String, oneshot::Sender<Result<Answer, ResponseError>>>,
+    offsets: BTreeMap<Place, Committed>,
+}
+
+impl Group {
+    fn deliver(&mut self) {
+        for (member_id, answer) in self.membership.outbox.drain(..) {
+            let _ = self.waiting.remove(&member_id).map(|waiter| waiter.send(answer));
+        }
+    }
+
+    fn is_unused(&self) -> bool {
+        self.membership.is_empty() && self.offsets.is_empty()
+    }
+}
+
+/// The groups of one partition, during one leadership of it.
+struct Shard {
+    partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    replayed: Offset,
+    groups: HashMap<String, Group>,
+}
+
+impl Shard {
+    fn replay(&mut self) -> Result<(), ResponseError> {
+        for _ in 0..REPLAY_READS {
+            let mut bytes = Vec::new();
+            let extent = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, &mut bytes);
+            let extent = extent.map_err(|_| ResponseError::NotCoordinator)?;
+            for batch in batch::split(&bytes).flatten() {
+                for record in batch.records().into_iter().flatten() {
+                    let Some((group, place)) = record.key.and_then(offsets::decode_key) else { continue };
+                    let offsets = &mut self.groups.entry(group).or_default().offsets;
+                    match record.value.and_then(offsets::decode_value) {
+                        Some(committed) => offsets.insert(place, committed),
+                        None => offsets.remove(&place),
+                    };
+                }
+                self.replayed = Offset(batch.header.next_offset());
+            }
+            if extent.is_settled && self.replayed >= extent.high_watermark {
+                return Ok(());
+            }
+        }
+        Err(ResponseError::CoordinatorLoadInProgress)
+    }
+}
+
+/// The partition of the offsets topic that holds a group: Java's string hash, as in Kafka.
+pub(crate) fn partition_of(group_id: &str, partitions: usize) -> usize {
+    let hash = group_id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % partitions
+}
+
+fn write<'a>(
+    partition: &Arc<Partition>,
+    group_id: &str,
+    changes: impl Iterator<Item = (&'a Place, Option<&'a Committed>)>,
+) -> Result<Option<Commit>, ResponseError> {
+    let (mut builder, now, mut changes) = (Builder::default(), wall_clock_ms(), changes.peekable());
+    if changes.peek().is_none() {
+        return Ok(None);
+    }
+    for (place, committed) in changes {
+        let value = committed.map(|committed| offsets::encode_value(committed, now));
+        builder.push(now, Some(&offsets::encode_key(group_id, place)), value.as_deref());
+    }
+    Ok(partition.produce(&mut builder.finish(Producer::NONE), true).map_err(as_coordinator)?.commit)
+}
+
+async fn settle(commit: Option<Commit>) -> Result<(), ResponseError> {
+    let Some(commit) = commit else { return Ok(()) };
+    commit.wait(tokio::time::Instant::now() + WRITE_TIMEOUT).await.map_err(as_coordinator)
+}
+
+/// A failed write, in the terms that a group's clients act on.
+fn as_coordinator(error: ResponseError) -> ResponseError {
+    match error {
+        ResponseError::NotLeaderOrFollower | ResponseError::KafkaStorageError => ResponseError::NotCoordinator,
+        ResponseError::MessageTooLarge => ResponseError::InvalidCommitOffsetSize,
+        _ => ResponseError::CoordinatorNotAvailable,
+    }
+}
+
+pub(crate) struct Coordinator {
+    config: Arc<Config>,
+    replicas: Arc<Replicas>,
+    shards: Mutex<HashMap<usize, Shard>>,
+}
+
+impl Coordinator {
+    pub(crate) fn new(config: Arc<Config>, replicas: Arc<Replicas>) -> Self {
+        Self { config, replicas, shards: Mutex::default() }
+    }
+
+    fn with_group<T>(
+        &self,
+        group_id: &str,
+        work: impl FnOnce(&mut Group, &Arc<Partition>) -> Result<T, ResponseError>,
+    ) -> Result<T, ResponseError> {
+        if group_id.is_empty() || group_id.len() > MAX_GROUP_ID_BYTES {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        let partitions = self.replicas.image().topic_named(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
+        let index = partition_of(group_id, partitions.ok_or(ResponseError::NotCoordinator)?);
+        let partition = self.replicas.find(OFFSETS_TOPIC, index as i32).map_err(|_| ResponseError::NotCoordinator)?;
+        let extent = partition.extent(Partition::ANY_EPOCH).map_err(|_| ResponseError::NotCoordinator)?;
+
+        let mut shards = self.shards.lock();
+        shards.retain(|other, shard| *other != index || shard.epoch == extent.leader_epoch);
+        let new = || Shard { partition, epoch: extent.leader_epoch, replayed: extent.start, groups: HashMap::new() };
+        let shard = shards.entry(index).or_insert_with(new);
+        shard.replay()?;
+        let group = shard.groups.entry(group_id.to_owned()).or_default();
+        let outcome = work(group, &shard.partition);
+        group.deliver();
+        outcome
+    }
+
+    /// Makes a request whose answer may depend on the other members.
+    async fn wait_as(
+        &self,
+        group_id: &str,
+        member_id: &str,
+        request: impl FnOnce(&mut Membership) -> Result<(), ResponseError>,
+    ) -> Result<Answer, ResponseError> {
+        let (waiter, answer) = oneshot::channel();
+        self.with_group(group_id, |group, _| {
+            request(&mut group.membership)?;
+            group.waiting.insert(member_id.to_owned(), waiter);
+            Ok(())
+        })?;
+        answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
+    }
+
+    pub(crate) async fn join(&self, group_id: &str, join: Join) -> Result<Answer, ResponseError> {
+        if !self.config.group_session.contains(&join.session_timeout) {
+            return Err(ResponseError::InvalidSessionTimeout);
+        }
+        let (member_id, delay) = (join.member_id.clone(), self.config.initial_rebalance_delay);
+        self.wait_as(group_id, &member_id, |group| group.join(join, delay, Instant::now())).await
+    }
+
+    pub(crate) async fn sync(
+        &self,
+        group_id: &str,
+        member_id: &str,
+        generation: i32,
+        assignments: Vec<(String, Bytes)>,
+    ) -> Result<Answer, ResponseError> {
+        self.wait_as(group_id, member_id, |group| group.sync(member_id, generation, assignments, Instant::now())).await
+    }
+
+    pub(crate) fn heartbeat(&self, group_id: &str, member_id: &str, generation: i32) -> Result<(), ResponseError> {
+        self.with_group(group_id, |group, _| group.membership.heartbeat(member_id, generation, Instant::now()))
+    }
+
+    pub(crate) fn leave(&self, group_id: &str, member_id: &str) -> Result<(), ResponseError> {
+        self.with_group(group_id, |group, _| group.membership.leave(member_id, Instant::now()))
+    }
+
+    pub(crate) async fn commit(
+        &self,
+        group_id: &str,
+        member_id: &str,
+        generation: i32,
+        offsets: &[(Place, Committed)],
+    ) -> Result<(), ResponseError> {
+        let commit = self.with_group(group_id, |group, partition| {
+            group.membership.may_commit(member_id, generation, Instant::now())?;
+            write(partition, group_id, offsets.iter().map(|(place, committed)| (place, Some(committed))))
+        });
+        settle(commit?).await
+    }
+
+    pub(crate) fn offsets(&self, group_id: &str) -> Result<BTreeMap<Place, Committed>, ResponseError> {
+        self.with_group(group_id, |group, _| Ok(group.offsets.clone()))
+    }
+
+    pub(crate) async fn delete(&self, group_id: &str) -> Result<(), ResponseError> {
+        let commit = self.with_group(group_id, |group, partition| match group {
+            group if group.is_unused() => Err(ResponseError::GroupIdNotFound),
+            group if !group.membership.is_empty() => Err(ResponseError::NonEmptyGroup),
+            group => write(partition, group_id, group.offsets.keys().map(|place| (place, None))),
+        });
+        settle(commit?).await
+    }
+
+    /// Expires sessions, and gives up the groups of partitions that this node no longer leads.
+    pub(crate) async fn keep_time(&self) {
+        loop {
+            tokio::time::sleep(TICK).await;
+            let (mut shards, now) = (self.shards.lock(), Instant::now());
+            shards.retain(|_, shard| shard.partition.extent(shard.epoch).is_ok());
+            for shard in shards.values_mut() {
+                shard.groups.retain(|_, group| {
+                    group.membership.tick(now);
+                    group.deliver();
+                    !group.is_unused()
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! A replicated Kafka-protocol broker that follows Kafka's KRaft design: a Raft quorum keeps the
+//! metadata, and each partition has a leader that its followers fetch from.
+
+mod api;
+pub mod config;
+mod data_dir;
+mod group;
+mod ids;
+mod log;
+mod metadata;
+pub mod metrics;
+mod node;
+mod quorum;
+mod replica;
+mod sealed;
+mod server;
+
+pub use metadata::check_topic_name;
+pub use node::{NodeError, run};

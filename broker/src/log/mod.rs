@@ -1,0 +1,323 @@
+//! A partition's records on disk: segments, their indexes, recovery and retention.
+
+mod disk;
+mod epochs;
+mod index;
+mod producers;
+mod recovery;
+pub(crate) mod retention;
+mod segment;
+#[cfg(test)]
+pub(crate) mod simulated;
+#[cfg(test)]
+pub(crate) mod tests;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use chronik_wire::batch::{self, Header};
+pub(crate) use disk::{Disk, DiskFile, RealDisk};
+use epochs::Epochs;
+use producers::Producers;
+use segment::Segment;
+pub(crate) use segment::{ReadLimit, Summary};
+
+use crate::ids::{LeaderEpoch, Offset};
+use crate::sealed::damaged;
+
+/// The disk that a node's logs share, and how much of it they use.
+#[derive(Clone)]
+pub(crate) struct Storage {
+    pub(crate) disk: Arc<dyn Disk>,
+    used_bytes: Arc<AtomicU64>,
+}
+
+impl Storage {
+    pub(crate) fn new(disk: Arc<dyn Disk>) -> Self {
+        Self { disk, used_bytes: Arc::default() }
+    }
+
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.used_bytes.load(Ordering::Relaxed)
+    }
+}
+
+pub(crate) struct Log {
+    storage: Storage,
+    dir: PathBuf,
+    /// Empty until the first write, which makes the directory.
+    segments: Vec<Segment>,
+    end: Offset,
+    /// Records below this survive a power cut.
+    flushed: Offset,
+    /// Whether anything in this log may have been promised to survive one.
+    was_flushed: bool,
+    size_bytes: u64,
+    /// How many directories, from the log's own upwards, have entries that are not synced.
+    unsynced_dirs: usize,
+    /// Rises when the log is cut back, which voids a flush that is under way.
+    cuts: u64,
+    /// After a failed sync the kernel may have dropped the data, so nothing more is written.
+    has_failed: bool,
+    epochs: Epochs,
+    producers: Producers,
+}
+
+/// The slow part of a flush, which runs without the log.
+pub(crate) struct Flush {
+    disk: Arc<dyn Disk>,
+    files: Vec<Arc<dyn DiskFile>>,
+    dirs: Vec<PathBuf>,
+    end: Offset,
+    cuts: u64,
+}
+
+impl Flush {
+    pub(crate) fn run(&self) -> io::Result<()> {
+        self.files.iter().try_for_each(|file| file.sync())?;
+        self.dirs.iter().try_for_each(|dir| self.disk.sync_dir(dir))
+    }
+}
+
+impl Log {
+    pub(crate) fn new(storage: Storage, dir: PathBuf) -> Self {
+        Self {
+            storage,
+            dir,
+            segments: Vec::new(),
+            end: Offset(0),
+            flushed: Offset(0),
+            was_flushed: false,
+            size_bytes: 0,
+            unsynced_dirs: 0,
+            cuts: 0,
+            has_failed: false,
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+        }
+    }
+
+    pub(crate) fn start(&self) -> Offset {
+        self.segments.first().map_or(self.end, |segment| segment.summary.base)
+    }
+
+    pub(crate) fn end(&self) -> Offset {
+        self.end
+    }
+
+    pub(crate) fn flushed(&self) -> Offset {
+        self.flushed
+    }
+
+    pub(crate) fn size_bytes(&self) -> u64 {
+        self.size_bytes
+    }
+
+    pub(crate) fn segments(&self) -> impl Iterator<Item = Summary> + Clone {
+        self.segments.iter().map(|segment| segment.summary)
+    }
+
+    pub(crate) fn producers(&self) -> &Producers {
+        &self.producers
+    }
+
+    pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.last()
+    }
+
+    /// The newest epoch here that is not after `epoch`, and the offset at which it ends.
+    pub(crate) fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.epochs.end_of(epoch, self.end)
+    }
+
+    fn check_writable(&self) -> io::Result<()> {
+        match self.has_failed {
+            true => Err(io::Error::other("the log stopped after a storage error; restart the node")),
+            false => Ok(()),
+        }
+    }
+
+    /// Appends whole batches that already carry the next offsets.
+    pub(crate) fn append(&mut self, batches: &[u8], segment_bytes: u64) -> io::Result<()> {
+        self.check_writable()?;
+        let mut next = self.end.0;
+        for batch in batch::split(batches) {
+            let header = batch.map_err(damaged)?.header;
+            if std::mem::replace(&mut next, header.next_offset()) != header.base_offset {
+                return Err(damaged(format!("a batch at offset {} does not continue the log", header.base_offset)));
+            }
+        }
+        let is_full = |last: Summary| last.end > last.base && last.size_bytes + batches.len() as u64 > segment_bytes;
+        if self.segments.last().is_none_or(|last| is_full(last.summary)) {
+            self.roll()?;
+        }
+        let active = self.segments.len() - 1;
+        self.segments[active].write(&*self.storage.disk, batches)?;
+        batch::split(batches).flatten().for_each(|batch| self.note(&batch.header));
+        self.set_size(self.size_bytes + batches.len() as u64);
+        Ok(())
+    }
+
+    fn note(&mut self, header: &Header) {
+        if let Some(active) = self.segments.last_mut() {
+            active.note(&*self.storage.disk, header);
+        }
+        self.epochs.note(LeaderEpoch(header.leader_epoch), self.end);
+        self.producers.note(header);
+        self.end = Offset(header.next_offset());
+    }
+
+    fn roll(&mut self) -> io::Result<()> {
+        let disk = &*self.storage.disk;
+        match self.segments.last_mut() {
+            Some(active) => active.index.write_all(disk)?,
+            None => disk.create_dir(&self.dir)?,
+        }
+        let mut segment = Segment::new(&self.dir, self.end);
+        segment.create(disk)?;
+        self.unsynced_dirs = self.unsynced_dirs.max(if self.segments.is_empty() { 2 } else { 1 });
+        self.segments.push(segment);
+        self.account();
+        Ok(())
+    }
+
+    fn account(&mut self) {
+        self.set_size(self.segments().map(|segment| segment.size_bytes).sum());
+    }
+
+    fn set_size(&mut self, size_bytes: u64) {
+        let change = size_bytes.wrapping_sub(std::mem::replace(&mut self.size_bytes, size_bytes));
+        self.storage.used_bytes.fetch_add(change, Ordering::Relaxed);
+    }
+
+    /// Appends whole batches to `out`, from the one that holds `offset`, within one segment.
+    pub(crate) fn read(&mut self, offset: Offset, limit: ReadLimit, out: &mut Vec<u8>) -> io::Result<()> {
+        if offset < self.start() || offset >= limit.end.min(self.end) {
+            return Ok(());
+        }
+        let (holder, before) = (self.segments.partition_point(|segment| segment.summary.end <= offset), out.len());
+        self.segments[holder].read(&*self.storage.disk, offset, limit, out).inspect_err(|_| out.truncate(before))
+    }
+
+    /// The first record stamped `timestamp` or later, and its stamp.
+    pub(crate) fn find_time(&mut self, timestamp: i64) -> io::Result<Option<(Offset, i64)>> {
+        let candidates = self.segments.iter_mut().filter(|segment| segment.summary.max_timestamp >= timestamp);
+        candidates
+            .map(|segment| segment.find_time(&*self.storage.disk, timestamp))
+            .find_map(Result::transpose)
+            .transpose()
+    }
+
+    /// One flush at a time: pass it to [`Log::finish_flush`] before beginning another.
+    pub(crate) fn begin_flush(&mut self) -> io::Result<Flush> {
+        self.check_writable()?;
+        self.was_flushed = true;
+        let (disk, flushed) = (Arc::clone(&self.storage.disk), self.flushed);
+        let unflushed = self.segments.iter_mut().filter(|segment| segment.summary.end > flushed);
+        let files = unflushed.map(|segment| segment.file.get(&*disk)).collect::<io::Result<_>>()?;
+        let dirs = self.dir.ancestors().take(std::mem::take(&mut self.unsynced_dirs)).map(PathBuf::from).collect();
+        Ok(Flush { disk, files, dirs, end: self.end, cuts: self.cuts })
+    }
+
+    pub(crate) fn finish_flush(&mut self, flush: &Flush, outcome: io::Result<()>) -> io::Result<()> {
+        self.has_failed |= outcome.is_err();
+        if !self.has_failed && flush.cuts == self.cuts {
+            self.flushed = self.flushed.max(flush.end);
+        }
+        outcome
+    }
+
+    /// Durably drops the batch that holds `offset`, and all after it.
+    pub(crate) fn truncate(&mut self, offset: Offset) -> io::Result<()> {
+        if offset >= self.end {
+            return Ok(());
+        }
+        if offset <= self.start() {
+            return self.restart_at(offset);
+        }
+        self.cut(|log| {
+            while let Some(mut later) = log.segments.pop_if(|last| last.summary.base > offset) {
+                later.remove(&*log.storage.disk)?;
+            }
+            let holder = log.segments.len() - 1;
+            log.segments[holder].truncate(&*log.storage.disk, offset)?;
+            log.end = log.segments[holder].summary.end;
+            log.flushed = log.flushed.min(log.end);
+            log.epochs.truncate(log.end);
+            log.producers.truncate(log.end);
+            Ok(())
+        })
+    }
+
+    /// Drops every record, and goes on from `offset`.
+    pub(crate) fn restart_at(&mut self, offset: Offset) -> io::Result<()> {
+        self.cut(|log| {
+            while let Some(mut segment) = log.segments.pop() {
+                segment.remove(&*log.storage.disk)?;
+            }
+            (log.end, log.flushed) = (offset, offset);
+            (log.epochs, log.producers) = Default::default();
+            log.roll()
+        })
+    }
+
+    fn cut(&mut self, cut: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        self.check_writable()?;
+        self.cuts += 1;
+        let prepared = if self.segments.is_empty() { Ok(()) } else { self.remove_checkpoint() };
+        let outcome = prepared.and_then(|()| cut(self)).and_then(|()| self.storage.disk.sync_dir(&self.dir));
+        if outcome.is_err() {
+            self.has_failed = true;
+            self.end = self.segments.last().map_or(self.end, |last| last.summary.end);
+        }
+        self.account();
+        outcome
+    }
+
+    /// Removes the segments that end at or before `offset`, and never passes `high_watermark`.
+    /// Drop the returned files outside any lock: that is when their space is freed.
+    pub(crate) fn remove_below(
+        &mut self,
+        offset: Offset,
+        high_watermark: Offset,
+    ) -> io::Result<Vec<Arc<dyn DiskFile>>> {
+        // The active segment is closed even if it cannot go yet, or a busy log would never shrink.
+        if offset >= self.end && self.segments.last().is_some_and(|active| active.summary.base < self.end) {
+            self.roll()?;
+        }
+        let closed = self.segments.len().saturating_sub(1);
+        let count = self.segments[..closed].partition_point(|old| old.summary.end <= offset.min(high_watermark));
+        if count > 0 && count == closed && self.was_flushed {
+            // The active segment's name is about to be all that remembers the log's offset.
+            self.storage.disk.sync_dir(&self.dir)?;
+        }
+        let mut removed = Vec::new();
+        let outcome = (0..count)
+            .try_for_each(|number| self.segments[number].remove(&*self.storage.disk).map(|file| removed.push(file)));
+        self.segments.drain(..removed.len());
+        self.flushed = self.flushed.max(self.start());
+        self.epochs.forget_before(self.start());
+        self.account();
+        outcome.map(|()| removed)
+    }
+
+    /// Removes the log's own files, and its directory unless something else is in it.
+    pub(crate) fn destroy(mut self) -> io::Result<()> {
+        if self.segments.is_empty() {
+            return Ok(());
+        }
+        self.set_size(0);
+        let disk = &*self.storage.disk;
+        self.segments.iter_mut().try_for_each(|segment| segment.remove(disk).map(drop))?;
+        disk.remove(&self.dir.join(recovery::CHECKPOINT_FILE))?;
+        disk.remove_dir(&self.dir)
+    }
+
+    /// Hands over the log, and leaves an empty one that refuses writes.
+    pub(crate) fn take(&mut self) -> Self {
+        let stopped = Self { has_failed: true, ..Self::new(self.storage.clone(), self.dir.clone()) };
+        std::mem::replace(self, stopped)
+    }
+}

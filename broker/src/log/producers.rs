@@ -1,0 +1,74 @@
+//! The last batches of each idempotent producer, so that a retry is not written twice. It is
+//! built from the log alone, and so is the same on every replica and after a restart.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+
+use chronik_wire::batch::Header;
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Offset;
+
+/// As many as a producer may have in flight.
+const BATCHES_KEPT: usize = 5;
+/// For each partition; the producer that has been silent longest is forgotten.
+const PRODUCERS_KEPT: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Written {
+    epoch: i16,
+    base_sequence: i32,
+    offsets: Range<Offset>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Producers(BTreeMap<i64, VecDeque<Written>>);
+
+impl Producers {
+    /// Whether a batch may be written: `Some` gives the offsets where it already is.
+    pub(crate) fn check(&self, header: &Header) -> Result<Option<Range<Offset>>, ResponseError> {
+        let producer = header.producer;
+        let Some((batches, last)) = self.0.get(&producer.id).and_then(|batches| Some((batches, batches.back()?)))
+        else {
+            return Ok(None);
+        };
+        if producer.epoch < last.epoch {
+            return Err(ResponseError::InvalidProducerEpoch);
+        }
+        let count = |written: &Written| (written.offsets.end.0 - written.offsets.start.0) as i32;
+        let sent = (producer.epoch, producer.base_sequence, header.last_offset_delta.wrapping_add(1));
+        if let Some(same) = batches.iter().find(|batch| (batch.epoch, batch.base_sequence, count(batch)) == sent) {
+            return Ok(Some(same.offsets.clone()));
+        }
+        // Sequences wrap from the largest positive number to 0.
+        let following = last.base_sequence.wrapping_add(count(last)) & i32::MAX;
+        let expected = if producer.epoch == last.epoch { following } else { 0 };
+        if producer.base_sequence == expected { Ok(None) } else { Err(ResponseError::OutOfOrderSequenceNumber) }
+    }
+
+    pub(super) fn note(&mut self, header: &Header) {
+        let producer = header.producer;
+        if producer.id < 0 {
+            return;
+        }
+        let batches = self.0.entry(producer.id).or_default();
+        if batches.len() == BATCHES_KEPT {
+            batches.pop_front();
+        }
+        let offsets = Offset(header.base_offset)..Offset(header.next_offset());
+        batches.push_back(Written { epoch: producer.epoch, base_sequence: producer.base_sequence, offsets });
+        if self.0.len() > PRODUCERS_KEPT {
+            let oldest = self.0.iter().min_by_key(|(_, batches)| batches.back().map(|last| last.offsets.end));
+            let id = oldest.map_or(producer.id, |(id, _)| *id);
+            self.0.remove(&id);
+        }
+    }
+
+    pub(super) fn truncate(&mut self, end: Offset) {
+        self.0.retain(|_, batches| {
+            batches.retain(|batch| batch.offsets.end <= end);
+            !batches.is_empty()
+        });
+    }
+}

@@ -1,0 +1,184 @@
+//! One file of a log: a signature, then batches end to end, exactly as they go over the wire.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use chronik_wire::batch::{self, Batch, HEADER_BYTES, Header};
+use serde::{Deserialize, Serialize};
+
+use super::disk::{Disk, DiskFile, Handle};
+use super::index::{Entry, Index};
+use crate::ids::Offset;
+use crate::sealed::{Signature, at, damaged};
+
+pub(super) const SIGNATURE: &Signature = b"\x01CHRONLG";
+pub(super) const FIRST_POSITION: u64 = SIGNATURE.len() as u64;
+/// Every batch starts less than this far after an indexed one.
+const INDEX_INTERVAL_BYTES: u64 = 4096;
+
+/// What is known of a segment without reading it. Stored in checkpoints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) base: Offset,
+    pub(crate) end: Offset,
+    pub(crate) size_bytes: u64,
+    /// -1 if no record has one.
+    pub(crate) max_timestamp: i64,
+    pub(super) indexed_position: u64,
+}
+
+pub(super) struct Segment {
+    pub(super) summary: Summary,
+    pub(super) file: Handle,
+    pub(super) index: Index,
+}
+
+/// How much one read may return.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct ReadLimit {
+    /// Only batches that end at or before this.
+    pub(crate) end: Offset,
+    pub(crate) max_bytes: usize,
+    /// Return the first batch even if it is over `max_bytes`, so that a reader always advances.
+    pub(crate) at_least_one: bool,
+}
+
+impl Segment {
+    /// Describes an empty segment, and touches no file.
+    pub(super) fn new(dir: &Path, base: Offset) -> Self {
+        let file = |extension| Handle::new(dir.join(format!("{:020}.{extension}", base.0)));
+        let summary = Summary {
+            base,
+            end: base,
+            size_bytes: FIRST_POSITION,
+            max_timestamp: -1,
+            indexed_position: FIRST_POSITION,
+        };
+        Self { summary, file: file("log"), index: Index::new(file("index")) }
+    }
+
+    /// Makes the file of an empty segment.
+    pub(super) fn create(&mut self, disk: &dyn Disk) -> io::Result<()> {
+        let file = self.file.get(disk)?;
+        file.truncate(0)?;
+        file.write(SIGNATURE, 0)
+    }
+
+    /// Writes batches after the last. Each must then be passed to [`Segment::note`].
+    pub(super) fn write(&mut self, disk: &dyn Disk, batches: &[u8]) -> io::Result<()> {
+        let file = self.file.get(disk)?;
+        file.write(batches, self.summary.size_bytes).inspect_err(|_| {
+            // Whole batches of a refused write must not come back at the next recovery.
+            let _ = file.truncate(self.summary.size_bytes);
+        })
+    }
+
+    /// Accounts for the batch that lies next in the file.
+    pub(super) fn note(&mut self, disk: &dyn Disk, header: &Header) {
+        let summary = &mut self.summary;
+        if summary.size_bytes - summary.indexed_position >= INDEX_INTERVAL_BYTES {
+            summary.indexed_position = summary.size_bytes;
+            let entry =
+                Entry { offset: summary.end, position: summary.size_bytes, timestamp_before: summary.max_timestamp };
+            self.index.push(disk, entry);
+        }
+        summary.end = Offset(header.next_offset());
+        summary.size_bytes += header.size_bytes as u64;
+        summary.max_timestamp = summary.max_timestamp.max(header.max_timestamp);
+    }
+
+    fn header_in(&self, bytes: &[u8]) -> io::Result<Header> {
+        Header::read(bytes).map_err(|error| at(&self.file.path)(damaged(error)))
+    }
+
+    /// The position and base offset of the batch that holds `offset`.
+    fn locate(&mut self, disk: &dyn Disk, offset: Offset) -> io::Result<(u64, Offset)> {
+        let entry = self.index.last(disk, |entry| entry.offset <= offset)?;
+        let (start, base) = entry.map_or((FIRST_POSITION, self.summary.base), |entry| (entry.position, entry.offset));
+        if base == offset {
+            return Ok((start, base));
+        }
+        let mut window = [0; INDEX_INTERVAL_BYTES as usize + HEADER_BYTES];
+        let length = window.len().min(self.summary.size_bytes.saturating_sub(start) as usize);
+        self.file.get(disk)?.read(&mut window[..length], start)?;
+        let mut skipped = 0;
+        loop {
+            let header = self.header_in(window.get(skipped..length).unwrap_or_default())?;
+            if header.next_offset() > offset.0 {
+                return Ok((start + skipped as u64, Offset(header.base_offset)));
+            }
+            skipped += header.size_bytes;
+        }
+    }
+
+    /// Appends whole batches to `out`, from the one that holds `offset`.
+    pub(super) fn read(
+        &mut self,
+        disk: &dyn Disk,
+        offset: Offset,
+        limit: ReadLimit,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let (position, _) = self.locate(disk, offset)?;
+        let (file, start) = (self.file.get(disk)?, out.len());
+        let available = (self.summary.size_bytes - position) as usize;
+        let read = |out: &mut Vec<u8>, length: usize| {
+            out.resize(start + length.min(available), 0);
+            file.read(&mut out[start..], position)
+        };
+        read(out, limit.max_bytes.max(HEADER_BYTES))?;
+        let first_bytes = self.header_in(&out[start..])?.size_bytes;
+        if first_bytes > out.len() - start && limit.at_least_one {
+            read(out, first_bytes)?;
+        }
+        let whole = batch::split(&out[start..]).map_while(Result::ok);
+        let allowed = whole.take_while(|batch| batch.header.next_offset() <= limit.end.0);
+        let length: usize = allowed.map(|batch| batch.header.size_bytes).sum();
+        out.truncate(start + length);
+        Ok(())
+    }
+
+    /// The first record stamped `timestamp` or later, and its stamp. A compressed batch is not
+    /// opened, and answers with its first offset.
+    pub(super) fn find_time(&mut self, disk: &dyn Disk, timestamp: i64) -> io::Result<Option<(Offset, i64)>> {
+        let entry = self.index.last(disk, |entry| entry.timestamp_before < timestamp)?;
+        let mut position = entry.map_or(FIRST_POSITION, |entry| entry.position);
+        let file = self.file.get(disk)?;
+        while position < self.summary.size_bytes {
+            let mut bytes = vec![0; HEADER_BYTES];
+            file.read(&mut bytes, position)?;
+            let header = self.header_in(&bytes)?;
+            if header.max_timestamp >= timestamp {
+                bytes.resize(header.size_bytes.min((self.summary.size_bytes - position) as usize), 0);
+                file.read(&mut bytes, position)?;
+                let records = Batch::read(&bytes).map_err(damaged)?.records();
+                let found = records.and_then(|mut records| records.find(|record| record.timestamp >= timestamp));
+                let whole_batch = (Offset(header.base_offset), header.max_timestamp);
+                return Ok(Some(found.map_or(whole_batch, |record| (Offset(record.offset), record.timestamp))));
+            }
+            position += header.size_bytes as u64;
+        }
+        Ok(None)
+    }
+
+    /// Durably drops the batch that holds `offset`, and all after it.
+    pub(super) fn truncate(&mut self, disk: &dyn Disk, offset: Offset) -> io::Result<()> {
+        let (position, base) = self.locate(disk, offset)?;
+        let file = self.file.get(disk)?;
+        file.truncate(position)?;
+        let last = self.index.truncate(disk, position)?;
+        self.summary.indexed_position = last.map_or(FIRST_POSITION, |entry| entry.position);
+        (self.summary.size_bytes, self.summary.end) = (position, base);
+        file.sync()
+    }
+
+    /// Unlinks the files. Freeing a large file's space is slow, and happens when the returned
+    /// handle is dropped, so drop it outside any lock.
+    pub(super) fn remove(&mut self, disk: &dyn Disk) -> io::Result<Arc<dyn DiskFile>> {
+        let file = self.file.get(disk)?;
+        disk.remove(&self.index.file.path)?;
+        disk.remove(&self.file.path)?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,129 @@
+//! A disk in memory that can lose power, fill up and fail to sync.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+
+use super::{Disk, DiskFile};
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    pub(crate) is_full: AtomicBool,
+    pub(crate) fails_sync: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct SimulatedDisk {
+    pub(crate) faults: Arc<Faults>,
+    files: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
+    /// The directory entries that have been synced.
+    durable: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
+}
+
+struct SimulatedFile {
+    faults: Arc<Faults>,
+    bytes: Mutex<Vec<u8>>,
+    synced: Mutex<Vec<u8>>,
+}
+
+impl SimulatedDisk {
+    /// Drops what was not synced, but for up to `torn_bytes` of each file's unsynced tail.
+    pub(crate) fn lose_power(&self, torn_bytes: usize) {
+        let durable = self.durable.lock();
+        for file in durable.values() {
+            let (mut bytes, mut synced) = (file.bytes.lock(), file.synced.lock());
+            if let Some(tail) = bytes.strip_prefix(&synced[..]) {
+                synced.extend_from_slice(&tail[..tail.len().min(torn_bytes)]);
+            }
+            bytes.clone_from(&synced);
+        }
+        self.files.lock().clone_from(&durable);
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn open(&self, path: &Path, create: bool) -> io::Result<Arc<dyn DiskFile>> {
+        let mut files = self.files.lock();
+        if !create && !files.contains_key(path) {
+            return Err(io::ErrorKind::NotFound.into());
+        }
+        let new = SimulatedFile { faults: self.faults.clone(), bytes: Mutex::default(), synced: Mutex::default() };
+        Ok(files.entry(path.to_owned()).or_insert(Arc::new(new)).clone())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.files.lock().remove(path);
+        Ok(())
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut files = self.files.lock();
+        let file = files.remove(from).ok_or(io::ErrorKind::NotFound)?;
+        files.insert(to.to_owned(), file);
+        Ok(())
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
+        Ok(self
+            .files
+            .lock()
+            .keys()
+            .filter_map(|path| Some(path.strip_prefix(dir).ok()?.to_str()?.to_owned()))
+            .collect())
+    }
+
+    fn create_dir(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn remove_dir(&self, _: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        let mut durable = self.durable.lock();
+        durable.retain(|path, _| path.parent() != Some(dir));
+        durable.extend(self.files.lock().clone().into_iter().filter(|(path, _)| path.parent() == Some(dir)));
+        Ok(())
+    }
+}
+
+impl DiskFile for SimulatedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.bytes.lock().len() as u64)
+    }
+
+    fn read(&self, into: &mut [u8], position: u64) -> io::Result<()> {
+        let (bytes, start) = (self.bytes.lock(), position as usize);
+        into.copy_from_slice(bytes.get(start..start + into.len()).ok_or(io::ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write(&self, new: &[u8], position: u64) -> io::Result<()> {
+        let is_full = self.faults.is_full.load(Ordering::Relaxed);
+        let new = if is_full { &new[..new.len() * 3 / 4] } else { new };
+        let (mut bytes, start) = (self.bytes.lock(), position as usize);
+        let size = bytes.len().max(start + new.len());
+        bytes.resize(size, 0);
+        bytes[start..start + new.len()].copy_from_slice(new);
+        if is_full { Err(io::ErrorKind::StorageFull.into()) } else { Ok(()) }
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.bytes.lock().resize(size as usize, 0);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        if self.faults.fails_sync.load(Ordering::Relaxed) {
+            return Err(io::Error::other("the sync failed"));
+        }
+        let bytes = self.bytes.lock();
+        self.synced.lock().clone_from(&bytes);
+        Ok(())
+    }
+}

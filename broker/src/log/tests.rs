@@ -1,0 +1,206 @@
+use std::path::Path;
+
+use chronik_wire::batch::{Builder, Producer};
+use kafka_protocol::ResponseError;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::simulated::SimulatedDisk;
+use super::*;
+
+const DIR: &str = "/logs/t-0";
+const SEGMENT_BYTES: u64 = 20_000;
+
+fn new_log() -> (Arc<SimulatedDisk>, Log) {
+    let disk = Arc::new(SimulatedDisk::default());
+    (disk.clone(), Log::new(Storage::new(disk), DIR.into()))
+}
+
+fn reopen(disk: &Arc<SimulatedDisk>) -> Log {
+    Log::recover(Storage::new(disk.clone()), DIR.into()).unwrap()
+}
+
+pub(crate) fn batch_of(values: &[Vec<u8>], producer: Producer) -> Vec<u8> {
+    let mut builder = Builder::default();
+    for value in values {
+        builder.push(0, None, Some(value));
+    }
+    builder.finish(producer)
+}
+
+fn append(log: &mut Log, mut bytes: Vec<u8>) -> io::Result<()> {
+    batch::assign(&mut bytes, log.end().0, 0);
+    log.append(&bytes, SEGMENT_BYTES)
+}
+
+fn append_value(log: &mut Log, value: &[u8]) -> io::Result<()> {
+    append(log, batch_of(&[value.to_vec()], Producer::NONE))
+}
+
+fn flush(log: &mut Log) -> io::Result<()> {
+    let flush = log.begin_flush()?;
+    let outcome = flush.run();
+    log.finish_flush(&flush, outcome)
+}
+
+pub(crate) fn values_from(log: &mut Log, from: Offset, max_bytes: usize) -> Vec<Vec<u8>> {
+    let mut values = Vec::new();
+    while from.0 + (values.len() as i64) < log.end().0 {
+        let (next, mut bytes) = (from.0 + values.len() as i64, Vec::new());
+        log.read(Offset(next), ReadLimit { end: log.end(), max_bytes, at_least_one: true }, &mut bytes).unwrap();
+        let records = batch::split(&bytes).flat_map(|batch| batch.unwrap().records().unwrap());
+        let records: Vec<_> = records.filter(|record| record.offset >= next).collect();
+        assert_eq!(records[0].offset, next);
+        values.extend(records.iter().map(|record| record.value.unwrap().to_vec()));
+    }
+    values
+}
+
+#[test]
+fn a_log_makes_no_file_before_its_first_write() {
+    let (disk, mut log) = new_log();
+    log.close().unwrap();
+    assert_eq!(disk.list(Path::new(DIR)).unwrap(), [""; 0]);
+}
+
+#[test]
+fn a_lookup_by_time_finds_the_record_inside_its_batch() {
+    let (_, mut log) = new_log();
+    let mut builder = Builder::default();
+    builder.push(2, None, None).push(4, None, None).push(6, None, None);
+    append(&mut log, builder.finish(Producer::NONE)).unwrap();
+    assert_eq!(log.find_time(3).unwrap(), Some((Offset(1), 4)));
+    assert_eq!(log.find_time(7).unwrap(), None);
+}
+
+#[test]
+fn offsets_and_times_are_found_through_an_index_that_has_outgrown_memory() {
+    let (_, mut log) = new_log();
+    for number in 0..1500 {
+        let mut bytes = Builder::default().push(number * 10, None, Some(&[0; 3000])).finish(Producer::NONE);
+        batch::assign(&mut bytes, number, 0);
+        log.append(&bytes, u64::MAX).unwrap();
+    }
+    assert!(log.segments[0].index.entries_in_file > 0);
+    log.truncate(Offset(301)).unwrap();
+    for number in [0, 1, 2, 151, 299, 300] {
+        assert_eq!(log.find_time(number * 10 - 5).unwrap(), Some((Offset(number), number * 10)));
+        assert_eq!(values_from(&mut log, Offset(number), 1 << 20).len() as i64, 301 - number);
+    }
+}
+
+#[test]
+fn damage_in_the_middle_ends_the_log_there_and_the_rest_is_kept_aside() {
+    let (disk, mut log) = new_log();
+    (0..10).for_each(|_| append_value(&mut log, &[7; 5000]).unwrap());
+    disk.open(&log.segments[1].file.path, false).unwrap().write(b"x", 7000).unwrap();
+    assert_eq!(reopen(&disk).end(), Offset(4));
+    assert_eq!(disk.list(Path::new(DIR)).unwrap().iter().filter(|name| name.ends_with(".cut")).count(), 3);
+}
+
+#[test]
+fn a_full_disk_refuses_a_write_and_loses_nothing() {
+    let (disk, mut log) = new_log();
+    append_value(&mut log, b"before").unwrap();
+    disk.faults.is_full.store(true, Ordering::Relaxed);
+    assert_eq!(append_value(&mut log, b"refused").unwrap_err().kind(), io::ErrorKind::StorageFull);
+    disk.faults.is_full.store(false, Ordering::Relaxed);
+    append_value(&mut log, b"after").unwrap();
+    assert_eq!(values_from(&mut reopen(&disk), Offset(0), 100), [&b"before"[..], b"after"]);
+}
+
+#[test]
+fn a_failed_sync_stops_the_log() {
+    let (disk, mut log) = new_log();
+    append_value(&mut log, b"one").unwrap();
+    disk.faults.fails_sync.store(true, Ordering::Relaxed);
+    assert!(flush(&mut log).is_err());
+    disk.faults.fails_sync.store(false, Ordering::Relaxed);
+    assert!(flush(&mut log).is_err() && append_value(&mut log, b"two").is_err());
+    assert_eq!(log.flushed(), Offset(0));
+}
+
+#[test]
+fn retention_stops_at_the_high_watermark_and_an_emptied_log_keeps_its_offset() {
+    let (disk, mut log) = new_log();
+    (0..10).for_each(|_| append_value(&mut log, &[7; 5000]).unwrap());
+    log.remove_below(Offset(10), Offset(7)).unwrap();
+    assert_eq!(log.start(), Offset(6));
+    log.remove_below(Offset(10), Offset(10)).unwrap();
+    assert!(log.storage.used_bytes() < 100);
+    assert_eq!((reopen(&disk).start(), reopen(&disk).end()), (Offset(10), Offset(10)));
+}
+
+#[test]
+fn a_retried_batch_is_recognised_after_a_restart() {
+    let (disk, mut log) = new_log();
+    let batch = |epoch, base_sequence| batch_of(&[vec![1], vec![2]], Producer { id: 9, epoch, base_sequence });
+    append(&mut log, batch(1, 0)).unwrap();
+    log.close().unwrap();
+    append(&mut log, batch(1, 2)).unwrap();
+    let log = reopen(&disk);
+    let check = |epoch, sequence| log.producers().check(&Header::read(&batch(epoch, sequence)).unwrap());
+    assert_eq!(check(1, 0), Ok(Some(Offset(0)..Offset(2))));
+    assert_eq!(check(1, 2), Ok(Some(Offset(2)..Offset(4))));
+    assert_eq!((check(1, 4), check(2, 0)), (Ok(None), Ok(None)));
+    assert_eq!(check(1, 6), Err(ResponseError::OutOfOrderSequenceNumber));
+    assert_eq!(check(0, 4), Err(ResponseError::InvalidProducerEpoch));
+}
+
+#[test]
+fn files_are_reopened_when_few_may_be_open() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut log = Log::new(Storage::new(Arc::new(RealDisk::new(1))), dir.path().join("t-0"));
+    let values: Vec<_> = (0..20).map(|number| vec![number; 5000]).collect();
+    values.iter().for_each(|value| append_value(&mut log, value).unwrap());
+    assert_eq!(values_from(&mut log, Offset(0), 100), values);
+    log.destroy().unwrap();
+    assert_eq!(std::fs::read_dir(dir.path()).unwrap().count(), 0);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), cases: 150, ..Default::default() })]
+
+    #[test]
+    fn whatever_happens_the_log_is_what_was_written_and_keeps_what_was_flushed(
+        steps in vec((0..14u8, vec(0..3000usize, 1..5), any::<Index>()), 1..60),
+    ) {
+        let (disk, mut log) = new_log();
+        let mut model: Vec<Vec<u8>> = Vec::new();
+        for (number, (kind, sizes, pick)) in steps.into_iter().enumerate() {
+            let offset = Offset(log.start().0 + pick.index((log.end().0 - log.start().0 + 1) as usize) as i64);
+            let (flushed, end) = (log.flushed(), log.end());
+            match kind {
+                0 => flush(&mut log).unwrap(),
+                1 => {
+                    log.truncate(offset).unwrap();
+                    prop_assert!(log.end() <= offset && log.end().0 + 4 > offset.0);
+                }
+                2 => drop(log.remove_below(offset, flushed).unwrap()),
+                3 => {
+                    disk.lose_power(pick.index(6000));
+                    log = reopen(&disk);
+                    prop_assert!(log.end() >= flushed && log.end() <= end);
+                }
+                4 | 5 => {
+                    if kind == 4 {
+                        log.close().unwrap();
+                    }
+                    log = reopen(&disk);
+                    prop_assert_eq!(log.end(), end);
+                }
+                _ => {
+                    let values: Vec<_> = sizes.iter().map(|size| vec![number as u8; *size]).collect();
+                    append(&mut log, batch_of(&values, Producer::NONE)).unwrap();
+                    model.extend(values);
+                }
+            }
+            model.truncate(log.end().0 as usize);
+            let from = offset.clamp(log.start(), log.end());
+            prop_assert!(values_from(&mut log, from, pick.index(9000)) == model[from.0 as usize..]);
+            prop_assert_eq!(log.storage.used_bytes(), log.segments().map(|segment| segment.size_bytes).sum::<u64>());
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Who leads each partition, and who is in its in-sync set.
+
+use serde::{Deserialize, Serialize};
+
+use super::Policy;
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, PartitionEpoch, PartitionId};
+use crate::metadata::{Image, PartitionState, Record};
+
+/// A leader's wish for its partition's in-sync set.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct InSyncChange {
+    pub(crate) partition: PartitionId,
+    /// The state that the leader decided on.
+    pub(crate) epoch: PartitionEpoch,
+    pub(crate) remove: Vec<NodeId>,
+    /// Each with the life in which it caught up: a later one may have lost records.
+    pub(crate) add: Vec<(NodeId, NodeEpoch)>,
+}
+
+fn next(state: &PartitionState, in_sync: Vec<NodeId>, leader: Option<NodeId>) -> PartitionState {
+    PartitionState {
+        replicas: state.replicas.clone(),
+        in_sync,
+        leader,
+        leader_epoch: LeaderEpoch(state.leader_epoch.0 + i32::from(leader != state.leader)),
+        epoch: PartitionEpoch(state.epoch.0 + 1),
+    }
+}
+
+pub(super) fn set_active(image: &Image, node: NodeId, is_active: bool) -> Vec<Record> {
+    if image.is_active(node) == is_active {
+        return Vec::new();
+    }
+    let changed = image.partitions().filter(|(_, state)| state.in_sync.contains(&node)).map(|(id, state)| {
+        let state = match is_active {
+            true => next(state, state.in_sync.clone(), state.leader.or(Some(node))),
+            false => without(state, node),
+        };
+        Record::Partition(id, state)
+    });
+    std::iter::once(Record::NodeActive(node, is_active)).chain(changed).collect()
+}
+
+/// Leaders come only from the in-sync set. If the node is its last member, the partition waits.
+fn without(state: &PartitionState, node: NodeId) -> PartitionState {
+    let others: Vec<_> = state.in_sync.iter().copied().filter(|member| *member != node).collect();
+    let successor = || state.replicas.iter().copied().find(|replica| others.contains(replica));
+    let leader = state.leader.filter(|leader| *leader != node).or_else(successor);
+    next(state, if others.is_empty() { vec![node] } else { others }, leader)
+}
+
+/// A current change always yields a record, even if none of it is allowed. The leader learns the
+/// outcome from the new partition epoch, which also voids any copy of the change still under way.
+pub(super) fn change_in_sync(image: &Image, leader: NodeId, change: &InSyncChange, policy: Policy) -> Option<Record> {
+    let state = image.partition(change.partition)?;
+    if state.leader != Some(leader) || state.epoch != change.epoch {
+        return None;
+    }
+    let stays = |node: &NodeId| state.in_sync.contains(node) && (*node == leader || !change.remove.contains(node));
+    let joins = |node: &NodeId| change.add.iter().any(|(id, epoch)| id == node && image.is_active_as(*id, *epoch));
+    let in_sync = state.replicas.iter().copied().filter(|node| stays(node) || joins(node)).collect();
+    let preferred = state.replicas.first().copied().filter(|node| policy.restore_preferred_leaders && joins(node));
+    Some(Record::Partition(change.partition, next(state, in_sync, preferred.or(Some(leader)))))
+}

@@ -1,0 +1,72 @@
+//! The controller's decisions: pure functions from the image and a command to records.
+
+mod leaders;
+mod sessions;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use kafka_protocol::ResponseError;
+pub(crate) use leaders::InSyncChange;
+use serde::{Deserialize, Serialize};
+pub(crate) use sessions::Sessions;
+pub(crate) use topics::{NewTopic, Placement, TopicRef};
+
+use super::{Image, Record, Refusal, Registration};
+use crate::ids::{NodeEpoch, NodeId};
+
+/// A request to change the metadata. Each is safe to repeat when its answer was lost.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Register(Registration),
+    /// Makes a broker active, or takes it out of leadership and of the in-sync sets.
+    SetActive(NodeId, NodeEpoch, bool),
+    CreateTopic(NewTopic),
+    DeleteTopic(TopicRef),
+    ChangeInSync {
+        leader: NodeId,
+        changes: Vec<InSyncChange>,
+    },
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Policy {
+    pub(crate) restore_preferred_leaders: bool,
+}
+
+/// The records that carry out a command: none if there is nothing to do.
+pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result<Vec<Record>, Refusal> {
+    match command {
+        Command::Register(registration) => Ok(register(image, registration)),
+        Command::SetActive(id, epoch, is_active) => {
+            check_epoch(image, *id, *epoch)?;
+            Ok(leaders::set_active(image, *id, *is_active))
+        }
+        Command::CreateTopic(topic) => topics::create(image, topic),
+        Command::DeleteTopic(topic) => topics::delete(image, topic),
+        Command::ChangeInSync { leader, changes } => {
+            Ok(changes.iter().filter_map(|change| leaders::change_in_sync(image, *leader, change, policy)).collect())
+        }
+    }
+}
+
+pub(crate) fn check_epoch(image: &Image, id: NodeId, epoch: NodeEpoch) -> Result<(), Refusal> {
+    match image.node(id) {
+        Some(node) if node.epoch == epoch => Ok(()),
+        _ => Err(Refusal::new(ResponseError::StaleBrokerEpoch, format!("another process has registered as node {id}"))),
+    }
+}
+
+/// A node that restarted may have lost the tail of its logs, so it leaves the in-sync sets even if
+/// nobody noticed that it was gone.
+fn register(image: &Image, registration: &Registration) -> Vec<Record> {
+    if image.node(registration.id).is_some_and(|node| node.registration == *registration) {
+        return Vec::new();
+    }
+    let mut records = leaders::set_active(image, registration.id, false);
+    if image.cluster_id.is_none() {
+        records.push(Record::ClusterId(registration.incarnation));
+    }
+    records.push(Record::Node(registration.clone(), NodeEpoch(image.version.0 + 1)));
+    records
+}

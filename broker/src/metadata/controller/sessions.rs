@@ -1,0 +1,41 @@
+//! When each broker was last heard from. The active controller keeps this in memory only, so a
+//! calm cluster writes nothing to its log.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use crate::ids::{NodeEpoch, NodeId};
+use crate::metadata::Image;
+
+#[derive(Debug)]
+pub(crate) struct Sessions {
+    timeout: Duration,
+    heard_at: HashMap<NodeId, Instant>,
+    /// Silence before this says nothing about a broker: the controller was not listening.
+    listening_since: Instant,
+    checked_at: Instant,
+}
+
+impl Sessions {
+    pub(crate) fn new(timeout: Duration, now: Instant) -> Self {
+        Self { timeout, heard_at: HashMap::new(), listening_since: now, checked_at: now }
+    }
+
+    pub(crate) fn heard(&mut self, node: NodeId, now: Instant) {
+        self.heard_at.insert(node, now);
+    }
+
+    /// The active brokers that have been silent too long. Call it several times per timeout: a
+    /// long gap between calls means that the controller itself stood still.
+    pub(crate) fn expired(&mut self, image: &Image, now: Instant) -> Vec<(NodeId, NodeEpoch)> {
+        if now - std::mem::replace(&mut self.checked_at, now) > self.timeout / 2 {
+            self.listening_since = now;
+        }
+        let is_silent = |id| {
+            let heard_at = self.heard_at.get(&id).map_or(self.listening_since, |at| self.listening_since.max(*at));
+            now - heard_at > self.timeout
+        };
+        let silent = image.brokers().filter(|node| node.is_active && is_silent(node.registration.id));
+        silent.map(|node| (node.registration.id, node.epoch)).collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Creating and deleting topics, and placing their replicas.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::{NodeId, TopicId};
+use crate::metadata::{Image, MAX_PARTITIONS, OFFSETS_TOPIC, PartitionState, Record, Refusal, Topic, check_topic_name};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct NewTopic {
+    /// Chosen by the node that asks, so that its retry is not taken for a duplicate.
+    pub(crate) id: TopicId,
+    pub(crate) name: String,
+    pub(crate) placement: Placement,
+    pub(crate) configs: BTreeMap<String, String>,
+    pub(crate) validate_only: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Placement {
+    Spread {
+        partitions: u32,
+        replication: u16,
+    },
+    /// The replicas of each partition.
+    Given(Vec<Vec<NodeId>>),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum TopicRef {
+    Name(String),
+    Id(TopicId),
+}
+
+pub(super) fn create(image: &Image, new: &NewTopic) -> Result<Vec<Record>, Refusal> {
+    check_topic_name(&new.name).map_err(|rule| Refusal::new(ResponseError::InvalidTopicException, rule))?;
+    match image.topic_named(&new.name) {
+        Some(topic) if topic.id == new.id => return Ok(Vec::new()),
+        Some(_) => {
+            let message = format!("Topic '{}' already exists.", new.name);
+            return Err(Refusal::new(ResponseError::TopicAlreadyExists, message));
+        }
+        None => {}
+    }
+    let count = match &new.placement {
+        Placement::Spread { partitions, .. } => *partitions as usize,
+        Placement::Given(replicas) => replicas.len(),
+    };
+    if count == 0 || image.partition_count() + count > MAX_PARTITIONS {
+        let message = format!("a topic has at least 1 partition, and a cluster at most {MAX_PARTITIONS}");
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    }
+    let replicas = match &new.placement {
+        Placement::Spread { replication, .. } => spread(image, count, usize::from(*replication))?,
+        Placement::Given(replicas) => replicas.clone(),
+    };
+    let partitions = replicas.into_iter().map(|replicas| first_state(image, replicas)).collect::<Result<_, _>>()?;
+    let topic = Topic { id: new.id, name: new.name.clone(), configs: new.configs.clone(), partitions };
+    Ok(if new.validate_only { Vec::new() } else { vec![Record::Topic(Arc::new(topic))] })
+}
+
+/// Round robin over the active brokers, going on where the last topic ended. Brokers that are
+/// down fill what is left, and catch up when they return.
+fn spread(image: &Image, partitions: usize, replication: usize) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let (active, down): (Vec<_>, Vec<_>) =
+        image.brokers().map(|node| node.registration.id).partition(|id| image.is_active(*id));
+    let brokers = active.len() + down.len();
+    if replication == 0 || replication > brokers || active.is_empty() {
+        let message =
+            format!("replication {replication} is not possible with {brokers} broker(s), {} up", active.len());
+        return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+    }
+    let replicas_of = |partition: usize| {
+        let first = (image.partition_count() + partition) % active.len();
+        active[first..].iter().chain(&active[..first]).chain(&down).take(replication).copied().collect()
+    };
+    Ok((0..partitions).map(replicas_of).collect())
+}
+
+fn first_state(image: &Image, replicas: Vec<NodeId>) -> Result<PartitionState, Refusal> {
+    let in_sync: Vec<_> = replicas.iter().copied().filter(|id| image.is_active(*id)).collect();
+    let is_broker = |id: &&NodeId| image.node(**id).is_some_and(|node| node.registration.kafka.is_some());
+    if in_sync.is_empty() || replicas.iter().filter(is_broker).collect::<BTreeSet<_>>().len() != replicas.len() {
+        let message = "a partition's replicas are different, known brokers, and at least one is up";
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    let leader = in_sync.first().copied();
+    Ok(PartitionState { replicas, in_sync, leader, leader_epoch: Default::default(), epoch: Default::default() })
+}
+
+pub(super) fn delete(image: &Image, topic: &TopicRef) -> Result<Vec<Record>, Refusal> {
+    let topic = match topic {
+        TopicRef::Name(name) => image.topic_named(name).ok_or(ResponseError::UnknownTopicOrPartition),
+        TopicRef::Id(id) => image.topic(*id).ok_or(ResponseError::UnknownTopicId),
+    };
+    match topic.map_err(|error| Refusal::new(error, "the topic does not exist"))? {
+        topic if topic.name == OFFSETS_TOPIC => {
+            Err(Refusal::new(ResponseError::InvalidRequest, "the groups' offsets topic cannot be deleted"))
+        }
+        topic => Ok(vec![Record::TopicRemoved(topic.id)]),
+    }
+}

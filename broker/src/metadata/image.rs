@@ -1,0 +1,144 @@
+//! The cluster's metadata at one version. Only replay changes it, and a copy costs nothing.
+
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use uuid::Uuid;
+
+use super::{PartitionState, Record, Registration, Topic};
+use crate::ids::{NodeEpoch, NodeId, PartitionId, TopicId, Version};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Node {
+    pub(crate) registration: Registration,
+    pub(crate) epoch: NodeEpoch,
+    pub(crate) is_active: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Image {
+    pub(crate) version: Version,
+    pub(crate) cluster_id: Option<Uuid>,
+    nodes: OrdMap<NodeId, Node>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    names: OrdMap<String, TopicId>,
+    partition_count: usize,
+}
+
+impl Image {
+    /// Replays the records of one change, and says how many partitions got a new leader.
+    pub(crate) fn apply(&mut self, records: &[Record]) -> u64 {
+        self.version.0 += 1;
+        records.iter().map(|record| u64::from(self.replay(record))).sum()
+    }
+
+    fn replay(&mut self, record: &Record) -> bool {
+        match record {
+            Record::ClusterId(id) => self.cluster_id = Some(*id),
+            Record::Node(registration, epoch) => {
+                let node = Node { registration: registration.clone(), epoch: *epoch, is_active: false };
+                self.nodes.insert(registration.id, node);
+            }
+            Record::NodeActive(id, is_active) => {
+                if let Some(node) = self.nodes.get_mut(id) {
+                    node.is_active = *is_active;
+                }
+            }
+            Record::Topic(topic) => {
+                self.partition_count += topic.partitions.len();
+                self.names.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, Arc::clone(topic));
+            }
+            Record::TopicRemoved(id) => {
+                if let Some(topic) = self.topics.remove(id) {
+                    self.partition_count -= topic.partitions.len();
+                    self.names.remove(&topic.name);
+                }
+            }
+            Record::Partition(id, state) => {
+                let topic = self.topics.get_mut(&id.topic).map(Arc::make_mut);
+                if let Some(slot) = topic.and_then(|topic| topic.partitions.get_mut(id.index as usize)) {
+                    let before = std::mem::replace(slot, state.clone());
+                    return state.leader.is_some() && state.leader != before.leader;
+                }
+            }
+        }
+        false
+    }
+
+    /// The records that rebuild this image, through [`Image::restore`].
+    pub(crate) fn records(&self) -> Vec<Record> {
+        let nodes = self.nodes().flat_map(|node| {
+            let id = node.registration.id;
+            [Record::Node(node.registration.clone(), node.epoch), Record::NodeActive(id, node.is_active)]
+        });
+        let topics = self.topics().cloned().map(Record::Topic);
+        self.cluster_id.map(Record::ClusterId).into_iter().chain(nodes).chain(topics).collect()
+    }
+
+    pub(crate) fn restore(version: Version, records: &[Record]) -> Self {
+        let mut image = Self::default();
+        image.apply(records);
+        Self { version, ..image }
+    }
+
+    pub(crate) fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.values()
+    }
+
+    /// Every node that serves clients, running or not.
+    pub(crate) fn brokers(&self) -> impl Iterator<Item = &Node> {
+        self.nodes().filter(|node| node.registration.kafka.is_some())
+    }
+
+    pub(crate) fn is_active(&self, id: NodeId) -> bool {
+        self.node(id).is_some_and(|node| node.is_active)
+    }
+
+    /// Whether this life of the node is the one that is active.
+    pub(crate) fn is_active_as(&self, id: NodeId, epoch: NodeEpoch) -> bool {
+        self.node(id).is_some_and(|node| node.is_active && node.epoch == epoch)
+    }
+
+    pub(crate) fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub(crate) fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.names.get(name)?)
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub(crate) fn partition(&self, id: PartitionId) -> Option<&PartitionState> {
+        self.topic(id.topic)?.partitions.get(id.index as usize)
+    }
+
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
+        self.topics().flat_map(|topic| {
+            (0..).zip(&topic.partitions).map(|(index, state)| (PartitionId { topic: topic.id, index }, state))
+        })
+    }
+
+    pub(crate) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// The topics that differ from those of an earlier image: each as it is now, or `None` if gone.
+    pub(crate) fn topics_changed_since<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (TopicId, Option<&'a Arc<Topic>>)> {
+        earlier.topics.diff(&self.topics).map(|item| match item {
+            DiffItem::Add(id, topic) | DiffItem::Update { new: (id, topic), .. } => (*id, Some(topic)),
+            DiffItem::Remove(id, _) => (*id, None),
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! What the cluster knows of itself: the image, the records that change it, and the controller's
+//! decisions. Nothing here does I/O or reads a clock.
+
+pub(crate) mod controller;
+mod image;
+mod record;
+mod topic;
+
+pub(crate) use image::Image;
+use kafka_protocol::ResponseError;
+pub(crate) use record::{PartitionState, Record, Registration, Topic};
+use serde::{Deserialize, Serialize};
+pub use topic::check_topic_name;
+pub(crate) use topic::{MAX_PARTITIONS, OFFSETS_TOPIC, TopicSettings};
+
+/// Why a request was not carried out, in Kafka's terms.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Refusal {
+    pub(crate) code: i16,
+    pub(crate) message: String,
+}
+
+impl Refusal {
+    pub(crate) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+        Self { code: error.code(), message: message.into() }
+    }
+
+    pub(crate) fn is(&self, error: ResponseError) -> bool {
+        self.code == error.code()
+    }
+}

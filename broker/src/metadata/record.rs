@@ -1,0 +1,55 @@
+//! The records of the metadata log. A snapshot is a list of them too.
+//!
+//! These types are a stored format, encoded by position: add a variant at the end, and never
+//! change or reorder what is here.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::config::Address;
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, PartitionEpoch, PartitionId, TopicId};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Record {
+    ClusterId(Uuid),
+    /// A node's process has started. It is not active yet.
+    Node(Registration, NodeEpoch),
+    /// Only an active broker leads, joins an in-sync set or is shown to clients.
+    NodeActive(NodeId, bool),
+    Topic(Arc<Topic>),
+    TopicRemoved(TopicId),
+    Partition(PartitionId, PartitionState),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Registration {
+    pub(crate) id: NodeId,
+    /// Differs for each start, so that a repeated registration is recognised.
+    pub(crate) incarnation: Uuid,
+    /// `None` on a dedicated controller.
+    pub(crate) kafka: Option<Address>,
+    pub(crate) internal: Address,
+    pub(crate) metrics: Address,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Topic {
+    pub(crate) id: TopicId,
+    pub(crate) name: String,
+    pub(crate) configs: BTreeMap<String, String>,
+    pub(crate) partitions: Vec<PartitionState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PartitionState {
+    /// The first is the preferred leader.
+    pub(crate) replicas: Vec<NodeId>,
+    /// Never empty: its last member holds every committed record, and is waited for.
+    pub(crate) in_sync: Vec<NodeId>,
+    pub(crate) leader: Option<NodeId>,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) epoch: PartitionEpoch,
+}

@@ -1,0 +1,21 @@
+//! Prometheus metrics: a small HTTP endpoint, and the names under which a node reports.
+
+mod endpoint;
+pub(crate) mod node;
+
+pub use endpoint::{Sample, serve};
+
+/// The read-only entry of DescribeConfigs that lists every node's metrics as `id@host:port,…`.
+pub const ADDRESSES_SETTING: &str = "cluster.metrics.addresses";
+
+pub const START_TIME: &str = "process_start_time_seconds";
+pub const SERVING: &str = "chronik_node_serving";
+pub const ACTIVE_BROKERS: &str = "chronik_active_brokers";
+pub const UNDER_REPLICATED: &str = "chronik_under_replicated_partitions";
+pub const TERM: &str = "chronik_raft_term";
+pub const LEADER: &str = "chronik_raft_leader_id";
+pub const APPLIED_INDEX: &str = "chronik_raft_applied_index";
+pub const SNAPSHOT_INDEX: &str = "chronik_raft_snapshot_index";
+pub const SNAPSHOTS_CREATED: &str = "chronik_raft_snapshots_created_total";
+pub const SNAPSHOTS_INSTALLED: &str = "chronik_raft_snapshots_installed_total";
+pub const PARTITION_LEADER_CHANGES: &str = "chronik_partition_leader_changes_total";

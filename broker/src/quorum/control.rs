@@ -1,0 +1,236 @@
+//! The active controller: on the Raft leader, it turns commands into log entries and watches the
+//! brokers' sessions.
+//!
+//! It decides on an image that runs ahead of the log, so many commands share one disk sync.
+//! Answers still wait for the log, in order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
+use futures_util::{FutureExt, StreamExt};
+use kafka_protocol::ResponseError;
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::machine::Machine;
+use super::types::{Change, Member, Raft};
+use crate::config::Config;
+use crate::ids::{NodeEpoch, NodeId, Version};
+use crate::metadata::controller::{self, Command, Policy, Sessions};
+use crate::metadata::{Image, Refusal, Registration};
+
+const MAX_IN_FLIGHT: usize = 4096;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Ask {
+    /// Makes the node a learner if it is no member yet, and registers it.
+    Join {
+        raft_id: u64,
+        registration: Registration,
+    },
+    Heartbeat(NodeId, NodeEpoch),
+    Change(Command),
+    /// The version that the leader has applied.
+    Version,
+    Describe,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Answer {
+    /// An image of this version shows the outcome.
+    Version(Version),
+    Description(Description),
+}
+
+/// The quorum, as its leader sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub(crate) leader: NodeId,
+    pub(crate) term: u64,
+    /// How many entries are committed.
+    pub(crate) committed: u64,
+    pub(crate) members: Vec<MemberState>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct MemberState {
+    pub(crate) node: NodeId,
+    pub(crate) is_voter: bool,
+    /// How many entries it is known to have.
+    pub(crate) entries: Option<u64>,
+}
+
+type Outcome = Result<Answer, Refusal>;
+type Asker = oneshot::Sender<Outcome>;
+
+fn not_controller() -> Refusal {
+    Refusal::new(ResponseError::NotController, "no controller is active")
+}
+
+/// Reaches this node's controller, from any thread.
+#[derive(Debug, Clone)]
+pub(super) struct Controller(mpsc::Sender<(Ask, Asker)>);
+
+impl Controller {
+    pub(super) fn start(raft: Raft, machine: Machine, config: Arc<Config>) -> Self {
+        let (asks, queue) = mpsc::channel(MAX_IN_FLIGHT);
+        let task = Task { raft, machine, config, sessions: None, ahead: None, in_flight: FuturesOrdered::new() };
+        tokio::spawn(task.run(queue));
+        Self(asks)
+    }
+
+    pub(super) async fn ask(&self, ask: Ask) -> Outcome {
+        let (asker, answer) = oneshot::channel();
+        self.0.send((ask, asker)).await.map_err(|_| not_controller())?;
+        answer.await.unwrap_or_else(|_| Err(not_controller()))
+    }
+}
+
+struct Task {
+    raft: Raft,
+    machine: Machine,
+    config: Arc<Config>,
+    /// The term that this node leads, and its brokers' sessions.
+    sessions: Option<(u64, Sessions)>,
+    /// The image with every change in flight. `None` from when one fails until all have ended.
+    ahead: Option<Image>,
+    /// Each yields whether its change, if it has one, took effect.
+    in_flight: FuturesOrdered<BoxFuture<'static, (bool, Option<Asker>, Outcome)>>,
+}
+
+impl Task {
+    async fn run(mut self, mut queue: mpsc::Receiver<(Ask, Asker)>) {
+        let mut tick = interval((self.config.broker_session / 8).min(Duration::from_millis(100)));
+        tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                biased;
+                Some((took_effect, asker, outcome)) = self.in_flight.next() => {
+                    // A refusal that rests on an earlier change is void if that change was.
+                    let outcome = if took_effect && self.ahead.is_some() { outcome } else { Err(not_controller()) };
+                    self.ahead.take_if(|_| !took_effect);
+                    let _ = asker.map(|asker| asker.send(outcome));
+                }
+                _ = tick.tick() => self.expire_sessions(),
+                ask = queue.recv() => match ask {
+                    Some((ask, asker)) => self.handle(ask, asker),
+                    None => return,
+                }
+            }
+        }
+    }
+
+    /// Follows Raft's state. A leader is active once it has applied an entry of its own term,
+    /// because only then does its image hold all that was ever committed.
+    fn refresh(&mut self) {
+        let term = {
+            let metrics = self.raft.metrics();
+            let metrics = metrics.borrow_watched();
+            let applied_term = metrics.last_applied.map(|id| id.leader_id.term);
+            applied_term.filter(|term| metrics.state.is_leader() && *term == metrics.current_term)
+        };
+        if term != self.sessions.as_ref().map(|(term, _)| *term) {
+            self.sessions = term.map(|term| (term, Sessions::new(self.config.broker_session, Instant::now())));
+            self.ahead = None;
+        }
+        if term.is_some() && self.ahead.is_none() && self.in_flight.is_empty() {
+            self.ahead = Some(Image::clone(&self.machine.image.borrow()));
+        }
+    }
+
+    fn expire_sessions(&mut self) {
+        self.refresh();
+        let (Some((_, sessions)), Some(image)) = (&mut self.sessions, &self.ahead) else { return };
+        for (node, epoch) in sessions.expired(image, Instant::now()) {
+            tracing::debug!("the session of node {node} has expired");
+            self.submit(&Command::SetActive(node, epoch, false), None);
+        }
+    }
+
+    /// An asker that is dropped learns that this is not the controller.
+    fn handle(&mut self, ask: Ask, asker: Asker) {
+        self.refresh();
+        let Some((_, sessions)) = &mut self.sessions else { return };
+        let committed = self.machine.image.borrow().clone();
+        match ask {
+            Ask::Version => drop(asker.send(Ok(Answer::Version(committed.version)))),
+            Ask::Describe => drop(asker.send(Ok(Answer::Description(self.describe())))),
+            Ask::Change(command) => self.submit(&command, Some(asker)),
+            Ask::Join { raft_id, registration } => {
+                if self.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() }) {
+                    self.submit(&Command::Register(registration), Some(asker));
+                }
+            }
+            // A leader that has been deposed without knowing it cannot judge a newer life.
+            Ask::Heartbeat(_, epoch) if epoch.0 > committed.version.0 => {}
+            // Answered at once, so that a broker's heartbeats never wait for a disk.
+            Ask::Heartbeat(node, epoch) => {
+                let outcome = controller::check_epoch(&committed, node, epoch);
+                if outcome.is_ok() {
+                    sessions.heard(node, Instant::now());
+                    if self.ahead.as_ref().is_some_and(|image| !image.is_active(node)) {
+                        self.submit(&Command::SetActive(node, epoch, true), None);
+                    }
+                }
+                let _ = asker.send(outcome.map(|()| Answer::Version(committed.version)));
+            }
+        }
+    }
+
+    fn submit(&mut self, command: &Command, asker: Option<Asker>) {
+        let (Some((term, _)), Some(image)) = (&self.sessions, &mut self.ahead) else { return };
+        if self.in_flight.len() >= MAX_IN_FLIGHT {
+            return;
+        }
+        let policy = Policy { restore_preferred_leaders: self.config.restore_preferred_leaders };
+        let decision = controller::decide(image, command, policy);
+        let change = decision.as_ref().ok().filter(|records| !records.is_empty()).map(|records| {
+            let change = Change { term: *term, base: image.version, records: records.as_slice().into() };
+            image.apply(records);
+            change
+        });
+        let (raft, outcome) = (self.raft.clone(), decision.map(|_| Answer::Version(image.version)));
+        let write = async move {
+            let Some(change) = change else { return (true, asker, outcome) };
+            (raft.client_write(change).await.is_ok_and(|written| written.data), asker, outcome)
+        };
+        self.in_flight.push_back(write.boxed());
+    }
+
+    /// Whether the node is a member. If not, this begins to make it one, and the node asks again.
+    fn admit(&self, raft_id: u64, member: Member) -> bool {
+        let members = self.raft.metrics().borrow_watched().membership_config.clone();
+        let known = members.get_node(&raft_id);
+        if known == Some(&member) || members.voter_ids().any(|voter| voter == raft_id) {
+            return true;
+        }
+        let (raft, nodes) = (self.raft.clone(), BTreeMap::from([(raft_id, member)]));
+        let change = if known.is_some() { ChangeMembers::SetNodes(nodes) } else { ChangeMembers::AddNodes(nodes) };
+        tokio::spawn(async move { raft.change_membership(change, true).await.is_ok() });
+        false
+    }
+
+    fn describe(&self) -> Description {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let members = metrics.membership_config.nodes().map(|(id, member)| {
+            let matched = metrics.replication.as_ref().and_then(|all| *all.get(id)?).map(|matched| matched.index);
+            MemberState {
+                node: member.node,
+                is_voter: metrics.membership_config.voter_ids().any(|voter| voter == *id),
+                entries: if *id == metrics.id { metrics.last_log_index } else { matched }.map(|index| index + 1),
+            }
+        });
+        Description {
+            leader: self.config.node_id,
+            term: metrics.current_term,
+            committed: metrics.last_applied.map_or(0, |id| id.index + 1),
+            members: members.collect(),
+        }
+    }
+}

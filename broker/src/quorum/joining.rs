@@ -1,0 +1,133 @@
+//! How a node becomes part of the cluster and stays so: its Raft id, the founding of the quorum,
+//! its registration and its heartbeats.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::Quorum;
+use super::control::Ask;
+use super::transport::{Dialer, Peer, Purpose, Request, Response};
+use super::types::{Member, Raft};
+use crate::config::{Address, Config};
+use crate::ids::{NodeEpoch, NodeId};
+use crate::metadata::controller::Command;
+use crate::metadata::{Refusal, Registration};
+
+const ASK_PAUSE: Duration = Duration::from_millis(10);
+const ASK_TIMEOUT: Duration = Duration::from_secs(1);
+/// How often a node that is still waiting for the others says so.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Founding voters must know each other's Raft ids before they meet.
+fn founding_id(node: NodeId) -> u64 {
+    node.0 as u64
+}
+
+/// The Raft id for a new data directory. A voter that has lost its disk must not come back under
+/// its old id, with its votes and entries forgotten, so it asks a majority whether it is new.
+pub(super) async fn choose_raft_id(dialer: &Dialer) -> u64 {
+    let (me, voters) = (dialer.config.node_id, &dialer.config.voters);
+    let fresh_id = fastrand::u64(1 << 32..);
+    if !voters.is_empty() && !voters.contains_key(&me) {
+        return fresh_id;
+    }
+    let others = voters.iter().filter(|(node, _)| **node != me);
+    let mut answers: FuturesUnordered<_> = others.map(|(node, address)| was_member(dialer, *node, address)).collect();
+    let mut missing = voters.len() / 2;
+    while missing > 0 {
+        match timeout(PATIENCE, answers.next()).await {
+            Ok(Some(true)) => {
+                tracing::warn!("this voter's data directory is new, so it rejoins the quorum as a learner");
+                return fresh_id;
+            }
+            Ok(_) => missing -= 1,
+            Err(_) => tracing::warn!("waiting for a majority of controller.quorum.voters to answer"),
+        }
+    }
+    founding_id(me)
+}
+
+async fn was_member(dialer: &Dialer, node: NodeId, address: &Address) -> bool {
+    let mut peer = Peer::new(dialer.clone(), node, address.clone(), Purpose::Control);
+    loop {
+        if let Ok(Response::WasMember(answer)) = peer.call(&Request::WasMember, ASK_TIMEOUT).await {
+            return answer;
+        }
+        sleep(ASK_PAUSE).await;
+    }
+}
+
+/// Begins the first election, unless the quorum exists. The voters take turns, so that a new
+/// cluster has a leader without a split vote.
+pub(super) async fn found(raft: &Raft, raft_id: u64, config: &Config, own_address: &Address) {
+    let alone = BTreeMap::from([(config.node_id, own_address.clone())]);
+    let voters = if config.voters.is_empty() { &alone } else { &config.voters };
+    let Some(turn) = voters.keys().position(|node| founding_id(*node) == raft_id) else { return };
+    sleep(2 * config.election_timeout * turn as u32).await;
+    if raft.is_initialized().await == Ok(false) {
+        let members =
+            voters.iter().map(|(node, address)| (founding_id(*node), Member { node: *node, address: address.clone() }));
+        if let Err(error) = raft.initialize(members.collect::<BTreeMap<_, _>>()).await {
+            tracing::debug!("another voter founded the quorum: {error}");
+        }
+    }
+}
+
+impl Quorum {
+    /// Registers this life of the node, and waits until its own image shows that.
+    pub(crate) async fn register(&self, registration: Registration) -> NodeEpoch {
+        let join = Ask::Join { raft_id: self.0.raft_id, registration: registration.clone() };
+        let mut images = self.images();
+        loop {
+            if let Err(refusal) = self.ask_version(join.clone(), PATIENCE).await {
+                tracing::warn!("cannot register yet: {refusal}");
+                continue;
+            }
+            let epoch_in = |image: &crate::metadata::Image| {
+                image.node(registration.id).filter(|node| node.registration == registration).map(|node| node.epoch)
+            };
+            if let Ok(Ok(image)) = timeout(PATIENCE, images.wait_for(|image| epoch_in(image).is_some())).await
+                && let Some(epoch) = epoch_in(&image)
+            {
+                return epoch;
+            }
+        }
+    }
+
+    /// Sends heartbeats from the consensus thread, where load cannot delay them. Returns only if
+    /// another process has taken this node's id. Dropping the future stops them.
+    pub(crate) async fn keep_session(&self, life: NodeEpoch) -> Refusal {
+        let quorum = self.clone();
+        let beats = async move {
+            let config = &quorum.0.dialer.config;
+            let mut tick = interval(config.broker_heartbeat);
+            tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                tick.tick().await;
+                match quorum.ask_version(Ask::Heartbeat(config.node_id, life), config.broker_session / 2).await {
+                    Err(refusal) if refusal.is(ResponseError::StaleBrokerEpoch) => return refusal,
+                    _ => {}
+                }
+            }
+        };
+        let mut tasks = tokio::task::JoinSet::new();
+        tasks.spawn_on(beats, &self.0.runtime);
+        let stopped = || Refusal::new(ResponseError::UnknownServerError, "the consensus thread has stopped");
+        tasks.join_next().await.and_then(Result::ok).unwrap_or_else(stopped)
+    }
+
+    /// Has this broker's partitions led by others, without waiting for its session to expire.
+    pub(crate) async fn leave(&self, life: NodeEpoch) {
+        let config = &self.0.dialer.config;
+        if let Err(refusal) =
+            self.change(Command::SetActive(config.node_id, life, false), config.election_timeout).await
+        {
+            tracing::info!("stopping without handing over: {refusal}");
+        }
+    }
+}

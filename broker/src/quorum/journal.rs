@@ -1,0 +1,196 @@
+//! The files of the Raft log: a numbered series, each a list of checksummed steps. A new file is
+//! begun at each purge, so that old ones can be removed whole.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::{Buf, BufMut};
+use chronik_wire::crc32c;
+use serde::{Deserialize, Serialize};
+
+use super::types::{StoredLogId, StoredPayload, StoredVote};
+use crate::sealed::{self, Signature, at, damaged};
+
+const SIGNATURE: &Signature = b"\x01CHRONRL";
+
+/// A stored format, encoded by position: only add variants, at the end.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) enum Step {
+    Append(StoredLogId, StoredPayload),
+    /// Drops the entries from this index on.
+    Truncate(u64),
+    /// Drops the entries up to and including this one.
+    Purge(StoredLogId),
+    Vote(StoredVote),
+    Commit(Option<StoredLogId>),
+}
+
+struct Part {
+    number: u64,
+    last_index: Option<u64>,
+}
+
+impl Part {
+    fn note(&mut self, step: &Step) {
+        if let Step::Append(id, _) = step {
+            self.last_index = self.last_index.max(Some(id.index));
+        }
+    }
+}
+
+pub(super) struct Journal {
+    dir: PathBuf,
+    closed: VecDeque<Part>,
+    active: Part,
+    file: File,
+    unwritten: Vec<u8>,
+}
+
+fn path_of(dir: &Path, number: u64) -> PathBuf {
+    dir.join(format!("{number:020}.log"))
+}
+
+/// A step is its length, a checksum of that length, a checksum of the content, and the content.
+/// The length has its own, so that a damaged one is not mistaken for an unfinished write.
+fn encode(step: &Step, out: &mut Vec<u8>) -> io::Result<()> {
+    let content = postcard::to_stdvec(step).map_err(io::Error::other)?;
+    out.put_u32(content.len() as u32);
+    out.put_u32(crc32c(&(content.len() as u32).to_be_bytes()));
+    out.put_u32(crc32c(&content));
+    out.put_slice(&content);
+    Ok(())
+}
+
+/// The content of the step at the front of `bytes`, and what follows it.
+fn split_step(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let length = bytes.try_get_u32().ok()?;
+    if bytes.try_get_u32().ok()? != crc32c(&length.to_be_bytes()) {
+        return None;
+    }
+    let crc = bytes.try_get_u32().ok()?;
+    bytes.split_at_checked(length as usize).filter(|(content, _)| crc32c(content) == crc)
+}
+
+/// Replays one file, and gives the length of its valid part.
+fn read_part(path: &Path, is_last: bool, replay: &mut impl FnMut(Step) -> io::Result<()>) -> io::Result<u64> {
+    let bytes = fs::read(path)?;
+    sealed::check_signature(&bytes, SIGNATURE)?;
+    let mut rest = &bytes[SIGNATURE.len()..];
+    while let Some((content, following)) = split_step(rest) {
+        replay(postcard::from_bytes(content).map_err(damaged)?)?;
+        rest = following;
+    }
+    let valid = bytes.len() - rest.len();
+    if !rest.is_empty() && (!is_last || (1..rest.len()).any(|skip| split_step(&rest[skip..]).is_some())) {
+        return Err(damaged(format!("the metadata log is damaged at byte {valid}")));
+    }
+    Ok(valid as u64)
+}
+
+impl Journal {
+    /// Replays every step in `dir`. An unfinished last step is cut off; other damage is an error.
+    pub(super) fn open(dir: &Path, mut replay: impl FnMut(Step) -> io::Result<()>) -> io::Result<Self> {
+        let names = fs::read_dir(dir)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+        let mut numbers: Vec<u64> =
+            names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log")?.parse().ok()).collect();
+        numbers.sort_unstable();
+        let last = numbers.pop().map_or_else(|| sealed::write_durably(&path_of(dir, 0), SIGNATURE).map(|()| 0), Ok)?;
+
+        let mut read = |number| {
+            let (mut part, path) = (Part { number, last_index: None }, path_of(dir, number));
+            let mut each = |step| {
+                part.note(&step);
+                replay(step)
+            };
+            let valid_bytes = read_part(&path, number == last, &mut each).map_err(at(&path))?;
+            io::Result::Ok((part, valid_bytes))
+        };
+        let closed = numbers.into_iter().map(|number| Ok(read(number)?.0)).collect::<io::Result<_>>()?;
+        let (active, valid_bytes) = read(last)?;
+        let file = File::options().append(true).open(path_of(dir, last))?;
+        file.set_len(valid_bytes)?;
+        // What a killed process left in the page cache is about to be treated as durable.
+        file.sync_data()?;
+        Ok(Self { dir: dir.to_owned(), closed, active, file, unwritten: Vec::new() })
+    }
+
+    pub(super) fn add(&mut self, step: &Step) -> io::Result<()> {
+        self.active.note(step);
+        encode(step, &mut self.unwritten)
+    }
+
+    pub(super) fn write(&mut self, sync: bool) -> io::Result<()> {
+        let written = self.file.write_all(&std::mem::take(&mut self.unwritten));
+        written.and_then(|()| if sync { self.file.sync_data() } else { Ok(()) }).map_err(at(&self.dir))
+    }
+
+    /// Begins a new file with `carried`, the state that must outlive the old ones, and removes
+    /// those that hold no entry after `purged_index`.
+    pub(super) fn roll(&mut self, carried: &[Step], purged_index: u64) -> io::Result<()> {
+        self.write(true)?;
+        let next = Part { number: self.active.number + 1, last_index: None };
+        let (path, mut bytes) = (path_of(&self.dir, next.number), SIGNATURE.to_vec());
+        carried.iter().try_for_each(|step| encode(step, &mut bytes))?;
+        sealed::write_durably(&path, &bytes)?;
+        self.file = File::options().append(true).open(path)?;
+        self.closed.push_back(std::mem::replace(&mut self.active, next));
+        while let Some(part) = self.closed.pop_front_if(|part| part.last_index <= Some(purged_index)) {
+            fs::remove_file(path_of(&self.dir, part.number))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn indexes(dir: &Path) -> io::Result<(Journal, Vec<u64>)> {
+        let mut indexes = Vec::new();
+        let journal = Journal::open(dir, |step| {
+            indexes.extend(if let Step::Append(id, _) = step { Some(id.index) } else { None });
+            Ok(())
+        })?;
+        Ok((journal, indexes))
+    }
+
+    fn append(journal: &mut Journal, range: std::ops::Range<u64>) {
+        for index in range {
+            journal.add(&Step::Append(StoredLogId { index, term: 1 }, StoredPayload::Blank)).unwrap();
+        }
+        journal.write(true).unwrap();
+    }
+
+    #[test]
+    fn a_cut_at_any_byte_loses_only_the_tail_and_damage_in_the_middle_is_an_error() {
+        let dir = tempfile::tempdir().unwrap();
+        append(&mut indexes(dir.path()).unwrap().0, 0..3);
+        let path = path_of(dir.path(), 0);
+        let whole = fs::read(&path).unwrap();
+        let step_bytes = (whole.len() - SIGNATURE.len()) / 3;
+        for length in SIGNATURE.len()..=whole.len() {
+            fs::write(&path, &whole[..length]).unwrap();
+            assert_eq!(indexes(dir.path()).unwrap().1.len(), (length - SIGNATURE.len()) / step_bytes);
+        }
+        for at in 0..whole.len() - step_bytes {
+            let mut bytes = whole.clone();
+            bytes[at] ^= 0x40;
+            fs::write(&path, bytes).unwrap();
+            assert!(indexes(dir.path()).is_err(), "byte {at}");
+        }
+    }
+
+    #[test]
+    fn a_file_goes_once_all_its_entries_are_purged() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut journal, _) = indexes(dir.path()).unwrap();
+        append(&mut journal, 0..4);
+        journal.roll(&[], 2).unwrap();
+        append(&mut journal, 4..6);
+        assert_eq!(indexes(dir.path()).unwrap().1, [0, 1, 2, 3, 4, 5]);
+        journal.roll(&[], 4).unwrap();
+        assert_eq!(indexes(dir.path()).unwrap().1, [4, 5]);
+    }
+}

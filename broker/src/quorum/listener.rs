@@ -1,0 +1,101 @@
+//! The internal listener: answers Raft and control requests, and hands replication connections to
+//! the data plane.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{SetOnce, mpsc};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::machine::Machine;
+use super::snapshot::{Replayed, Snapshot};
+use super::transport::{Dialer, Greeting, MAX_FRAME_BYTES, Purpose, Request, Response, Wire};
+use super::{FollowerConnection, Quorum};
+use crate::sealed::damaged;
+use crate::server::accept;
+
+const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+/// Callers reconnect when they need to, so a connection that lost its peer does not stay.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+
+pub(super) struct Listener {
+    pub(super) own: Dialer,
+    pub(super) machine: Machine,
+    /// Set once Raft runs. The listener starts sooner, because new nodes ask each other first.
+    pub(super) quorum: SetOnce<Quorum>,
+    pub(super) followers: mpsc::Sender<FollowerConnection>,
+}
+
+impl Listener {
+    pub(super) async fn run(self: Arc<Self>, socket: TcpListener) {
+        loop {
+            let (stream, listener) = (accept(&socket).await, Arc::clone(&self));
+            tokio::spawn(async move {
+                match listener.serve(stream).await {
+                    Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Unsupported) => {
+                        tracing::warn!("closed an internal connection: {error}");
+                    }
+                    _ => {}
+                }
+            });
+        }
+    }
+
+    async fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
+        let greeting = timeout(GREETING_TIMEOUT, Greeting::read(&mut stream)).await??;
+        if greeting.to != self.own.config.node_id {
+            return Err(damaged(format!("node {} takes this address for that of node {}", greeting.from, greeting.to)));
+        }
+        if greeting.cluster_id.zip(self.own.cluster_id.get()).is_some_and(|(theirs, ours)| theirs != *ours) {
+            return Err(damaged(format!("node {} belongs to another cluster", greeting.from)));
+        }
+        match greeting.purpose {
+            Purpose::Replication(life) => {
+                let connection = FollowerConnection { stream: stream.into_std()?, follower: greeting.from, life };
+                return self.followers.try_send(connection).map_err(io::Error::other);
+            }
+            // The member that had this address lost its disk, and this one must not speak for it.
+            Purpose::Raft(raft_id) if raft_id != self.quorum.wait().await.0.raft_id => return Ok(()),
+            Purpose::Raft(_) | Purpose::Control => {}
+        }
+        let (mut wire, mut snapshot) = (Wire::new(stream), Vec::new());
+        loop {
+            let response = match timeout(IDLE_TIMEOUT, wire.receive()).await?? {
+                Request::WasMember => Response::WasMember(self.machine.image.borrow().node(greeting.from).is_some()),
+                request => self.answer(request, &mut snapshot).await?,
+            };
+            wire.send(&response).await?;
+        }
+    }
+
+    async fn answer(&self, request: Request, snapshot: &mut Vec<u8>) -> io::Result<Response> {
+        let quorum = &self.quorum.wait().await.0;
+        let raft = &quorum.raft;
+        Ok(match request {
+            Request::Append(request) => Response::Append(raft.append_entries(request).await.map_err(io::Error::other)?),
+            Request::Vote(request) => Response::Vote(raft.vote(request).await.map_err(io::Error::other)?),
+            Request::PreVote(request) => Response::Vote(raft.pre_vote(request).await.map_err(io::Error::other)?),
+            Request::TransferLeader(request) => {
+                Response::TransferLeader(raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
+            }
+            Request::SnapshotChunk(chunk) if snapshot.len() < MAX_FRAME_BYTES => {
+                snapshot.extend_from_slice(&chunk);
+                Response::SnapshotChunk
+            }
+            Request::SnapshotEnd(vote) => {
+                let bytes = std::mem::take(snapshot);
+                let (replayed, bytes) = spawn_blocking(|| Replayed::decode(&bytes).map(|ok| (ok, bytes))).await??;
+                if self.own.cluster_id.get().is_some_and(|ours| replayed.image.cluster_id != Some(*ours)) {
+                    return Err(damaged("the snapshot is of another cluster"));
+                }
+                let snapshot = Snapshot { meta: replayed.meta(), snapshot: bytes };
+                Response::Snapshot(raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?)
+            }
+            Request::Ask(ask) => Response::Answer(quorum.controller.ask(ask).await),
+            Request::SnapshotChunk(_) | Request::WasMember => return Err(damaged("the request is out of place")),
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! The metadata quorum, on openraft. It has a thread and connections of its own, so that load on
+//! the data plane cannot starve it into elections.
+
+mod client;
+mod compaction;
+mod control;
+mod joining;
+mod journal;
+mod listener;
+mod machine;
+mod network;
+mod policy;
+mod snapshot;
+mod store;
+mod transport;
+mod types;
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use control::Controller;
+use listener::Listener;
+pub(crate) use machine::Counters;
+use machine::Machine;
+use openraft::SnapshotPolicy;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+pub(crate) use policy::SnapshotThresholds;
+use store::Store;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::{SetOnce, mpsc, oneshot, watch};
+pub(crate) use transport::Purpose;
+use transport::{Dialer, Peer};
+use types::Raft;
+
+use crate::config::{Address, Config};
+use crate::data_dir::{DataDir, Identity};
+use crate::ids::{NodeEpoch, NodeId};
+use crate::metadata::Image;
+
+/// A follower that has come to fetch partitions.
+#[derive(Debug)]
+pub(crate) struct FollowerConnection {
+    pub(crate) stream: std::net::TcpStream,
+    pub(crate) follower: NodeId,
+    pub(crate) life: NodeEpoch,
+}
+
+/// This node's part in the quorum, usable from any thread.
+#[derive(Clone)]
+pub(crate) struct Quorum(Arc<Inner>);
+
+struct Inner {
+    raft: Raft,
+    raft_id: u64,
+    machine: Machine,
+    controller: Controller,
+    dialer: Dialer,
+    idle_peers: Mutex<Vec<Peer>>,
+    runtime: Handle,
+}
+
+/// What the consensus thread needs.
+pub(crate) struct Setup {
+    pub(crate) config: Arc<Config>,
+    pub(crate) dir: Arc<DataDir>,
+    pub(crate) socket: std::net::TcpListener,
+    pub(crate) advertised: Address,
+    pub(crate) followers: mpsc::Sender<FollowerConnection>,
+}
+
+impl Quorum {
+    /// Starts the consensus thread. The first receiver yields once Raft runs, the second if it fails.
+    pub(crate) fn start(setup: Setup) -> io::Result<(oneshot::Receiver<Self>, oneshot::Receiver<io::Error>)> {
+        let ((started, on_start), (failed, on_failure)) = (oneshot::channel(), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name("quorum".to_owned()).spawn(move || {
+            let Err(error) = runtime.block_on(run(setup, started));
+            let _ = failed.send(error);
+        })?;
+        Ok((on_start, on_failure))
+    }
+
+    /// Each image that this node has replayed.
+    pub(crate) fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.0.machine.image.subscribe()
+    }
+
+    pub(crate) fn counters(&self) -> Counters {
+        self.0.machine.counters()
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.0.raft.metrics().borrow_watched().current_term
+    }
+
+    pub(crate) fn leader_id(&self) -> Option<NodeId> {
+        self.leader().map(|leader| leader.node)
+    }
+
+    pub(crate) async fn dial(&self, node: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<TcpStream> {
+        self.0.dialer.dial(node, advertised, purpose).await
+    }
+}
+
+fn raft_config(config: &Config) -> io::Result<openraft::Config> {
+    let election_ms = config.election_timeout.as_millis() as u64;
+    let raft_config = openraft::Config {
+        heartbeat_interval: config.quorum_heartbeat.as_millis() as u64,
+        election_timeout_min: election_ms,
+        election_timeout_max: election_ms * 3 / 2,
+        enable_pre_vote: Some(true),
+        // A restarted leader's image may be old, and only a new term's first entry shows when it is not.
+        enable_leader_restore: Some(false),
+        backoff: "10ms 20ms ...200ms".to_owned(),
+        // Our own policy triggers snapshots and purges.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX,
+        ..openraft::Config::default()
+    };
+    raft_config.validate().map_err(io::Error::other)
+}
+
+async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::convert::Infallible> {
+    let Setup { config, dir, socket, advertised, followers } = setup;
+    let cluster_id = dir.identity.and_then(|identity| identity.cluster_id).map_or_else(OnceLock::new, OnceLock::from);
+    let dialer = Dialer { config: Arc::clone(&config), cluster_id: Arc::new(cluster_id) };
+    let store = dir.identity.map(|_| Store::open(&dir.quorum())).transpose()?;
+    let machine = Machine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
+    let listener =
+        Arc::new(Listener { own: dialer.clone(), machine: machine.clone(), quorum: SetOnce::new(), followers });
+    tokio::spawn(Arc::clone(&listener).run(TcpListener::from_std(socket)?));
+
+    let (identity, store) = match dir.identity.zip(store) {
+        Some(existing) => existing,
+        None => {
+            let identity = Identity::new(config.node_id, joining::choose_raft_id(&dialer).await);
+            dir.save(&identity)?;
+            (identity, Store::open(&dir.quorum())?)
+        }
+    };
+    let raft_id = identity.raft_id;
+    let raft = Raft::new(raft_id, Arc::new(raft_config(&config)?), dialer.clone(), store, machine.clone());
+    let raft = raft.await.map_err(io::Error::other)?;
+    let quorum = Quorum(Arc::new(Inner {
+        raft: raft.clone(),
+        raft_id,
+        machine: machine.clone(),
+        controller: Controller::start(raft.clone(), machine.clone(), Arc::clone(&config)),
+        dialer,
+        idle_peers: Mutex::default(),
+        runtime: Handle::current(),
+    }));
+    let _ = listener.quorum.set(quorum.clone());
+    let _ = started.send(quorum.clone());
+
+    let founding = async {
+        joining::found(&raft, raft_id, &config, &advertised).await;
+        Ok(())
+    };
+    let compaction =
+        async { compaction::run(raft.clone(), machine, Arc::clone(&config)).await.map_err(io::Error::other) };
+    tokio::try_join!(founding, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), compaction)?;
+    Err(io::Error::other("Raft has stopped"))
+}
+
+/// Once the directory knows its cluster, it refuses every other.
+async fn remember_cluster(quorum: &Quorum, dir: Arc<DataDir>, identity: Identity) -> io::Result<()> {
+    if identity.cluster_id.is_some() {
+        return Ok(());
+    }
+    let cluster_id =
+        quorum.images().wait_for(|image| image.cluster_id.is_some()).await.map_err(io::Error::other)?.cluster_id;
+    let _ = cluster_id.map(|id| quorum.0.dialer.cluster_id.set(id));
+    tokio::task::spawn_blocking(move || dir.save(&identity.in_cluster(cluster_id))).await?
+}
+
+async fn log_leaders(quorum: &Quorum) -> io::Result<()> {
+    let (mut metrics, mut logged) = (quorum.0.raft.server_metrics(), None);
+    while metrics.changed().await.is_ok() {
+        if let Some(leader) = quorum.leader_id()
+            && logged.replace((leader, quorum.term())) != logged
+        {
+            tracing::info!("node {leader} leads the quorum in term {}", quorum.term());
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! openraft's network: its calls to other members, each with a deadline.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::network::v2::RaftNetworkV2;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{OptionalSend, RaftNetworkFactory};
+
+use super::snapshot::Snapshot;
+use super::transport::{Dialer, Peer, Purpose, Request, Response};
+use super::types::{Member, Types, Vote};
+use crate::sealed::damaged;
+
+const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
+/// For calls that wait for the other node's disk. openraft would allow one heartbeat interval,
+/// and a busy disk would then be sent the same entries again and again.
+const DISK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Calls a peer, and expects one kind of response.
+macro_rules! call {
+    ($peer:expr, $request:expr, $limit:expr, $expected:pat => $value:expr) => {
+        match $peer.call(&$request, $limit).await {
+            Ok($expected) => Ok($value),
+            Ok(_) => Err(damaged("the response is of the wrong kind")),
+            Err(error) => Err(error),
+        }
+        .map_err(|error: io::Error| Unreachable::<Types>::new(&error))
+    };
+}
+
+impl RaftNetworkFactory<Types> for Dialer {
+    type Network = Peer;
+
+    async fn new_client(&mut self, raft_id: u64, member: &Member) -> Peer {
+        Peer::new(self.clone(), member.node, member.address.clone(), Purpose::Raft(raft_id))
+    }
+}
+
+impl RaftNetworkV2<Types> for Peer {
+    type SnapshotData = Vec<u8>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        option: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let limit = option.hard_ttl().max(DISK_TIMEOUT);
+        Ok(call!(self, Request::Append(request), limit, Response::Append(response) => response)?)
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(call!(self, Request::Vote(request), option.hard_ttl(), Response::Vote(response) => response)?)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        option: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(call!(self, Request::PreVote(request), option.hard_ttl(), Response::Vote(response) => response)?)
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        option: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let request = Request::TransferLeader(request);
+        Ok(call!(self, request, option.hard_ttl(), Response::TransferLeader(response) => response)?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        snapshot: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + OptionalSend + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let send = async {
+            for chunk in snapshot.snapshot.chunks(SNAPSHOT_CHUNK_BYTES).map(Bytes::copy_from_slice) {
+                call!(self, Request::SnapshotChunk(chunk), DISK_TIMEOUT, Response::SnapshotChunk => ())?;
+            }
+            call!(self, Request::SnapshotEnd(vote), 6 * DISK_TIMEOUT, Response::Snapshot(response) => response)
+        };
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            response = send => Ok(response?),
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The internal protocol between nodes: a greeting that says what a connection is for, then
+//! requests and responses in frames, one at a time.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use chronik_wire::frame::{self, Frames};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::control::{Answer, Ask};
+use super::types::{Types, Vote};
+use crate::config::{Address, Config};
+use crate::ids::{NodeEpoch, NodeId};
+use crate::metadata::Refusal;
+use crate::sealed::{self, Signature, damaged};
+
+/// Its first byte is the version of the whole internal protocol.
+const SIGNATURE: &Signature = b"\x01CHRONIP";
+const MAX_GREETING_BYTES: u32 = 1024;
+pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    /// Raft messages for the member with this id, and for no other that has its address.
+    Raft(u64),
+    Control,
+    /// The sender, in this life, follows partitions that the receiver leads.
+    Replication(NodeEpoch),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Greeting {
+    pub(super) from: NodeId,
+    pub(super) to: NodeId,
+    pub(super) cluster_id: Option<Uuid>,
+    pub(super) purpose: Purpose,
+}
+
+impl Greeting {
+    /// Reads not a byte more, so that the connection can be handed on.
+    pub(super) async fn read(stream: &mut TcpStream) -> io::Result<Self> {
+        let mut bytes = vec![0; stream.read_u32().await?.min(MAX_GREETING_BYTES) as usize];
+        stream.read_exact(&mut bytes).await?;
+        sealed::unseal(SIGNATURE, &bytes)
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Request {
+    Append(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    TransferLeader(TransferLeaderRequest<Types>),
+    SnapshotChunk(Bytes),
+    /// Installs the chunks that came on this connection.
+    SnapshotEnd(Vote),
+    /// Has the sender been a member before? Any node answers.
+    WasMember,
+    /// For the active controller.
+    Ask(Ask),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Response {
+    Append(AppendEntriesResponse<Types>),
+    Vote(VoteResponse<Types>),
+    TransferLeader(TransferLeaderResponse<Types>),
+    SnapshotChunk,
+    Snapshot(SnapshotResponse<Types>),
+    WasMember(bool),
+    Answer(Result<Answer, Refusal>),
+}
+
+/// Opens connections to other nodes, in this node's name.
+#[derive(Debug, Clone)]
+pub(super) struct Dialer {
+    pub(super) config: Arc<Config>,
+    pub(super) cluster_id: Arc<OnceLock<Uuid>>,
+}
+
+impl Dialer {
+    pub(super) async fn dial(&self, to: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<TcpStream> {
+        let Address { host, port } = self.config.route_to(to, advertised);
+        let mut stream = TcpStream::connect((host, port)).await?;
+        stream.set_nodelay(true)?;
+        let greeting = Greeting { from: self.config.node_id, to, cluster_id: self.cluster_id.get().copied(), purpose };
+        let (sealed, mut out) = (sealed::seal(SIGNATURE, &greeting)?, Vec::new());
+        frame::write(&mut out, |out| out.extend_from_slice(&sealed));
+        stream.write_all(&out).await?;
+        Ok(stream)
+    }
+}
+
+pub(super) struct Wire {
+    stream: TcpStream,
+    frames: Frames,
+}
+
+impl Wire {
+    pub(super) fn new(stream: TcpStream) -> Self {
+        Self { stream, frames: Frames::new(MAX_FRAME_BYTES) }
+    }
+
+    pub(super) async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
+        let mut out = Vec::new();
+        frame::write(&mut out, |out| postcard::to_io(message, out).map(drop)).map_err(io::Error::other)?;
+        self.stream.write_all(&out).await
+    }
+
+    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+        postcard::from_bytes(&self.frames.next(&mut self.stream).await?).map_err(damaged)
+    }
+}
+
+/// Calls one node, connecting when it has to.
+pub(super) struct Peer {
+    dialer: Dialer,
+    pub(super) node: NodeId,
+    address: Address,
+    purpose: Purpose,
+    wire: Option<Wire>,
+}
+
+impl Peer {
+    pub(super) fn new(dialer: Dialer, node: NodeId, address: Address, purpose: Purpose) -> Self {
+        Self { dialer, node, address, purpose, wire: None }
+    }
+
+    /// Safe to cancel: a connection is kept only after a whole exchange.
+    pub(super) async fn call(&mut self, request: &Request, limit: Duration) -> io::Result<Response> {
+        let exchange = async {
+            let mut wire = match self.wire.take() {
+                Some(wire) => wire,
+                None => Wire::new(self.dialer.dial(self.node, &self.address, self.purpose).await?),
+            };
+            wire.send(request).await?;
+            let response = wire.receive().await?;
+            self.wire = Some(wire);
+            Ok(response)
+        };
+        timeout(limit, exchange).await?
+    }
+}

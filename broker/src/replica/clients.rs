@@ -1,0 +1,166 @@
+//! What a leading partition does for producers and consumers.
+
+use std::io;
+use std::sync::Arc;
+
+use chronik_wire::batch::{self, Batch, BatchError};
+use kafka_protocol::ResponseError;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::partition::{Leading, Partition, Role, State};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::ReadLimit;
+
+pub(crate) struct Written {
+    pub(crate) base: Offset,
+    pub(crate) log_start: Offset,
+    pub(crate) commit: Option<Commit>,
+}
+
+/// The outcome of a write that waits for every in-sync replica.
+pub(crate) struct Commit(pub(super) oneshot::Receiver<Result<(), ResponseError>>);
+
+impl Commit {
+    pub(crate) async fn wait(self, deadline: Instant) -> Result<(), ResponseError> {
+        let answer = timeout_at(deadline, self.0).await.map_err(|_| ResponseError::RequestTimedOut)?;
+        answer.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
+    }
+}
+
+/// The readable part of a partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) start: Offset,
+    pub(crate) high_watermark: Offset,
+    pub(crate) leader_epoch: LeaderEpoch,
+    /// False while a new leader's high watermark may be lower than one that readers have seen.
+    pub(crate) is_settled: bool,
+}
+
+/// `known` is the leadership that the client believes in; negative if it does not say.
+fn leading(role: &mut Role, known: LeaderEpoch) -> Result<&mut Leading, ResponseError> {
+    let Role::Leader(leading) = role else { return Err(ResponseError::NotLeaderOrFollower) };
+    match leading.leadership.epoch() {
+        epoch if known.0 < 0 || known == epoch => Ok(leading),
+        epoch if known < epoch => Err(ResponseError::FencedLeaderEpoch),
+        _ => Err(ResponseError::UnknownLeaderEpoch),
+    }
+}
+
+fn extent(state: &mut State, known: LeaderEpoch) -> Result<Extent, ResponseError> {
+    let leadership = &leading(&mut state.role, known)?.leadership;
+    Ok(Extent {
+        start: state.log.start(),
+        high_watermark: state.high_watermark,
+        leader_epoch: leadership.epoch(),
+        is_settled: state.high_watermark >= leadership.inherited,
+    })
+}
+
+impl Partition {
+    /// For a client that does not say which leadership it believes in.
+    pub(crate) const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
+
+    fn storage_error(&self, error: &io::Error) -> ResponseError {
+        tracing::error!("{}: {error}", self.name);
+        ResponseError::KafkaStorageError
+    }
+
+    fn check(&self, records: &[u8]) -> Result<batch::Header, ResponseError> {
+        if records.len() > self.settings.max_batch_bytes {
+            return Err(ResponseError::MessageTooLarge);
+        }
+        match Batch::read(records).and_then(|batch| batch.check().map(|()| batch.header)) {
+            Ok(header) if header.size_bytes == records.len() && !header.is_transactional() => Ok(header),
+            Ok(_) | Err(BatchError::Inconsistent) => Err(ResponseError::InvalidRecord),
+            Err(BatchError::Format(_)) => Err(ResponseError::UnsupportedForMessageFormat),
+            Err(BatchError::Checksum | BatchError::Truncated) => Err(ResponseError::CorruptMessage),
+        }
+    }
+
+    /// Checks one batch, gives it its offsets in place, and appends it.
+    pub(crate) fn produce(self: &Arc<Self>, records: &mut [u8], waits_for_all: bool) -> Result<Written, ResponseError> {
+        let header = self.check(records)?;
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let leadership = &leading(&mut state.role, Self::ANY_EPOCH)?.leadership;
+        let epoch = leadership.epoch();
+        if waits_for_all && leadership.in_sync_count() < self.settings.min_in_sync {
+            return Err(ResponseError::NotEnoughReplicas);
+        }
+        let offsets = match state.log.producers().check(&header)? {
+            Some(already_written) => already_written,
+            None => {
+                let base = state.log.end();
+                batch::assign(records, base.0, epoch.0);
+                self.append(state, records).map_err(|error| self.storage_error(&error))?;
+                base..state.log.end()
+            }
+        };
+        let leading = leading(&mut state.role, epoch)?;
+        leading.links.iter().for_each(|link| link.changed.mark(self.id));
+        let commit = waits_for_all.then(|| {
+            let (writer, commit) = oneshot::channel();
+            let place = leading.writers.partition_point(|(end, _)| *end <= offsets.end);
+            leading.writers.insert(place, (offsets.end, writer));
+            Commit(commit)
+        });
+        if waits_for_all && self.around.flush_before_ack {
+            state.flush_to = state.flush_to.max(offsets.end);
+            self.flush_if_wanted(state);
+        }
+        self.commit(state);
+        Ok(Written { base: offsets.start, log_start: state.log.start(), commit })
+    }
+
+    /// Appends committed batches to `out`, from the one that holds `offset`. `reader` is notified
+    /// when there are more, or the leader changes.
+    pub(crate) fn consume(
+        &self,
+        known: LeaderEpoch,
+        offset: Offset,
+        (max_bytes, at_least_one): (usize, bool),
+        reader: Option<&Arc<Notify>>,
+        out: &mut Vec<u8>,
+    ) -> Result<Extent, ResponseError> {
+        let mut state = self.state.lock();
+        let extent = extent(&mut state, known)?;
+        if offset < extent.start || offset > state.log.end() {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        let limit = ReadLimit { end: extent.high_watermark, max_bytes, at_least_one };
+        state.log.read(offset, limit, out).map_err(|error| self.storage_error(&error))?;
+        if let Some(reader) = reader {
+            state.readers.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(reader));
+            state.readers.push(Arc::downgrade(reader));
+        }
+        Ok(extent)
+    }
+
+    pub(crate) fn extent(&self, known: LeaderEpoch) -> Result<Extent, ResponseError> {
+        extent(&mut self.state.lock(), known)
+    }
+
+    /// The first committed record stamped `timestamp` or later, and its stamp.
+    pub(crate) fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, ResponseError> {
+        let mut state = self.state.lock();
+        let found = state.log.find_time(timestamp).map_err(|error| self.storage_error(&error))?;
+        Ok(found.filter(|(offset, _)| *offset < state.high_watermark))
+    }
+
+    /// The newest epoch that is not after `epoch`, and the offset at which it ends.
+    pub(crate) fn end_of_epoch(
+        &self,
+        known: LeaderEpoch,
+        epoch: LeaderEpoch,
+    ) -> Result<(LeaderEpoch, Offset), ResponseError> {
+        let mut state = self.state.lock();
+        let extent = extent(&mut state, known)?;
+        Ok(match epoch.cmp(&extent.leader_epoch) {
+            std::cmp::Ordering::Greater => (LeaderEpoch(-1), Offset(-1)),
+            std::cmp::Ordering::Equal => (epoch, state.log.end()),
+            std::cmp::Ordering::Less => state.log.end_of_epoch(epoch).unwrap_or((epoch, extent.start)),
+        })
+    }
+}

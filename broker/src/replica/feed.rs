@@ -1,0 +1,174 @@
+//! The leader's end of a replication connection: it answers one follower's fetches as soon as
+//! there is something to send.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use chronik_wire::frame::{self, Frames};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use super::Replicas;
+use super::messages::{self, Action, Fetch, Marks, Position, Updates};
+use super::partition::{Link, Partition};
+use crate::ids::{NodeEpoch, NodeId, PartitionId};
+use crate::sealed::damaged;
+
+/// A new high watermark is not worth a message of its own: it waits for records, or for this.
+const KEEP_ALIVE: Duration = Duration::from_millis(500);
+/// Either end gives up a connection that has been silent this long.
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(5);
+const PARTITION_BYTES: usize = 1 << 20;
+const ANSWER_BYTES: usize = 4 << 20;
+const MAX_FETCH_BYTES: usize = 64 << 20;
+
+struct Followed {
+    partition: Arc<Partition>,
+    position: Position,
+    /// What the follower was last told.
+    marks: Marks,
+    is_queued: bool,
+}
+
+struct Feed {
+    replicas: Arc<Replicas>,
+    link: Link,
+    life: NodeEpoch,
+    followed: HashMap<PartitionId, Followed>,
+    /// Positions under a leadership that this node has not heard of yet.
+    early: HashMap<PartitionId, Position>,
+    /// Partitions that may have something to send, longest waiting first.
+    queue: VecDeque<PartitionId>,
+    /// Partitions whose high watermark the follower will still have to be told.
+    unsettled: HashSet<PartitionId>,
+}
+
+/// Serves a follower until its connection ends.
+pub(crate) async fn feed(
+    replicas: Arc<Replicas>,
+    mut stream: TcpStream,
+    follower: NodeId,
+    life: NodeEpoch,
+) -> io::Result<()> {
+    static SERIAL: AtomicU64 = AtomicU64::new(0);
+    let link = Link { follower, serial: SERIAL.fetch_add(1, Ordering::Relaxed), changed: Arc::default() };
+    let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
+    let mut feed = Feed {
+        replicas,
+        link,
+        life,
+        followed: HashMap::new(),
+        early: HashMap::new(),
+        queue: VecDeque::new(),
+        unsettled: HashSet::new(),
+    };
+    let mut keep_alive = interval(KEEP_ALIVE);
+    keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut frames, mut out, mut marked) = (Frames::new(MAX_FETCH_BYTES), Vec::new(), Vec::new());
+    let (mut is_ready, mut is_due, mut silent_ticks) = (false, false, 0);
+    loop {
+        tokio::select! {
+            biased;
+            _ = keep_alive.tick() => {
+                (is_due, silent_ticks) = (true, silent_ticks + 1);
+                if KEEP_ALIVE * silent_ticks > SILENCE_LIMIT {
+                    return Err(io::ErrorKind::TimedOut.into());
+                }
+            }
+            Ok(()) = images.changed(), if !feed.early.is_empty() => {
+                let early = std::mem::take(&mut feed.early);
+                feed.hear(early.into_iter().map(|(id, position)| (id, Some(position))));
+            }
+            frame = frames.next(&mut stream) => {
+                let fetch: Fetch = postcard::from_bytes(&frame?).map_err(damaged)?;
+                (is_ready, silent_ticks) = (is_ready || fetch.is_ready, 0);
+                feed.hear(fetch.positions);
+            }
+            () = changed.wait(), if is_ready => {}
+        }
+        if !is_ready {
+            continue;
+        }
+        changed.move_to(&mut marked);
+        if is_due {
+            marked.extend(feed.unsettled.drain());
+        }
+        marked.drain(..).for_each(|id| feed.enqueue(id));
+        out.clear();
+        out.shrink_to(2 * ANSWER_BYTES);
+        if frame::write(&mut out, |out| feed.answer(out, is_due))? || is_due {
+            (is_ready, is_due) = (false, false);
+            timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
+        }
+    }
+}
+
+impl Feed {
+    fn hear(&mut self, positions: impl IntoIterator<Item = (PartitionId, Option<Position>)>) {
+        let now = Instant::now();
+        for (id, position) in positions {
+            let known = self.followed.remove(&id);
+            self.early.remove(&id);
+            let Some(position) = position else { continue };
+            let followed = known.filter(|known| known.position.leader_epoch == position.leader_epoch).or_else(|| {
+                Some(Followed {
+                    partition: self.replicas.get(id)?,
+                    position,
+                    marks: Marks::default(),
+                    is_queued: false,
+                })
+            });
+            match followed.filter(|followed| followed.partition.hear(&self.link, self.life, position, now)) {
+                Some(followed) => {
+                    self.followed.insert(id, Followed { position, ..followed });
+                    self.enqueue(id);
+                }
+                None => drop(self.early.insert(id, position)),
+            }
+        }
+    }
+
+    fn enqueue(&mut self, id: PartitionId) {
+        if self.followed.get_mut(&id).is_some_and(|followed| !std::mem::replace(&mut followed.is_queued, true)) {
+            self.queue.push_back(id);
+        }
+    }
+
+    /// Builds an answer, and says whether it is worth sending.
+    fn answer(&mut self, out: &mut Vec<u8>, with_marks: bool) -> io::Result<bool> {
+        let mut updates = Updates::new();
+        while let Some(id) = self.queue.pop_front() {
+            let Some(followed) = self.followed.get_mut(&id) else { continue };
+            // An id can be in the queue twice, and one position must not be answered twice.
+            if !std::mem::take(&mut followed.is_queued) {
+                continue;
+            }
+            let (partition, position) = (&followed.partition, followed.position);
+            let update = partition.answer(position, PARTITION_BYTES, out).unwrap_or_else(|error| {
+                tracing::error!("{}: cannot read for node {}: {error}", partition.name, self.link.follower);
+                None
+            });
+            let Some(update) = update else { continue };
+            if let Action::Append { records_bytes, marks } = update.action {
+                let is_urgent = records_bytes > 0 || marks.flush_to != followed.marks.flush_to;
+                if !with_marks || marks.high_watermark < position.end {
+                    self.unsettled.insert(id);
+                }
+                if !is_urgent && (!with_marks || marks == followed.marks) {
+                    continue;
+                }
+                followed.marks = marks;
+            }
+            updates.push((id, update));
+            if out.len() >= ANSWER_BYTES {
+                break;
+            }
+        }
+        messages::finish_answer(out, &updates)?;
+        Ok(!updates.is_empty())
+    }
+}

@@ -1,0 +1,178 @@
+//! The partitions that this node holds: leading and following, the in-sync set and the high
+//! watermark.
+
+mod clients;
+mod feed;
+mod fetcher;
+mod janitor;
+mod leadership;
+mod messages;
+mod partition;
+mod replication;
+#[cfg(test)]
+mod tests;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+pub(crate) use clients::Commit;
+pub(crate) use feed::feed;
+use kafka_protocol::ResponseError;
+use messages::Changed;
+use parking_lot::{Mutex, RwLock};
+pub(crate) use partition::Partition;
+use partition::Surroundings;
+use tokio::sync::watch;
+pub(crate) use upkeep::{follow_metadata, keep_in_sync_sets};
+
+use crate::config::Config;
+use crate::ids::{NodeId, PartitionId, TopicId};
+use crate::log::{Disk, Log, Storage};
+use crate::metadata::{Image, OFFSETS_TOPIC, Topic, TopicSettings};
+
+/// A budget is kept by removing whole segments, so each is a small part of it.
+const SEGMENTS_IN_BUDGET: u64 = 32;
+
+pub(crate) struct Replicas {
+    dir: PathBuf,
+    defaults: TopicSettings,
+    around: Arc<Surroundings>,
+    held: RwLock<HashMap<TopicId, HashMap<u32, Arc<Partition>>>>,
+    /// Logs found on disk, until the first image says which are still wanted.
+    recovered: Mutex<HashMap<PartitionId, Log>>,
+    /// The image whose roles the partitions have taken, so clients are never told of a leader
+    /// here that is not ready.
+    image: watch::Sender<Arc<Image>>,
+}
+
+/// `<topic>-<index>.<topic id>`. The name is only for people, and is cut to fit a file name.
+fn dir_name(topic: &Topic, index: u32) -> String {
+    format!("{:.150}-{index}.{}", topic.name, topic.id.0.simple())
+}
+
+fn parse_dir_name(name: &str) -> Option<PartitionId> {
+    let (name, topic) = name.rsplit_once('.')?;
+    Some(PartitionId { topic: TopicId(topic.parse().ok()?), index: name.rsplit_once('-')?.1.parse().ok()? })
+}
+
+impl Replicas {
+    /// Recovers the logs in `dir`, and starts the threads that flush and trim them.
+    pub(crate) fn open(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<Arc<Self>> {
+        let storage = Storage::new(disk);
+        let mut recovered = HashMap::new();
+        for name in storage.disk.list(&dir)? {
+            if let Some(id) = parse_dir_name(&name) {
+                recovered.insert(id, Log::recover(storage.clone(), dir.join(name))?);
+            }
+        }
+        let (to_flush, flushes) = mpsc::channel::<Arc<Partition>>();
+        let (over_budget, alarms) = mpsc::sync_channel(1);
+        let around = Surroundings {
+            me: config.node_id,
+            storage,
+            flush_before_ack: config.flush_before_ack,
+            disk_budget_bytes: config.disk_budget_bytes,
+            to_flush,
+            over_budget,
+            to_review: Changed::default(),
+        };
+        let replicas = Arc::new(Self {
+            dir,
+            defaults: config.topic_defaults,
+            around: Arc::new(around),
+            held: RwLock::default(),
+            recovered: Mutex::new(recovered),
+            image: watch::Sender::default(),
+        });
+
+        let flushes = Arc::new(Mutex::new(flushes));
+        for _ in 0..config.flush_threads {
+            let flushes = Arc::clone(&flushes);
+            let next = move || flushes.lock().recv().ok();
+            let work = || std::iter::from_fn(next).for_each(|partition| partition.flush());
+            thread::Builder::new().name("flusher".to_owned()).spawn(work)?;
+        }
+        let (own, interval) = (Arc::clone(&replicas), config.retention_check_interval);
+        thread::Builder::new().name("janitor".to_owned()).spawn(move || janitor::run(&own, &alarms, interval))?;
+        Ok(replicas)
+    }
+
+    pub(crate) fn image(&self) -> Arc<Image> {
+        self.image.borrow().clone()
+    }
+
+    pub(crate) fn watch(&self) -> watch::Receiver<Arc<Image>> {
+        self.image.subscribe()
+    }
+
+    pub(crate) fn used_bytes(&self) -> u64 {
+        self.around.storage.used_bytes()
+    }
+
+    fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
+        self.held.read().get(&id.topic)?.get(&id.index).cloned()
+    }
+
+    fn all(&self) -> Vec<Arc<Partition>> {
+        self.held.read().values().flat_map(HashMap::values).cloned().collect()
+    }
+
+    /// The partition that a client names.
+    pub(crate) fn find(&self, topic: &str, index: i32) -> Result<Arc<Partition>, ResponseError> {
+        let id = {
+            let image = self.image.borrow();
+            let id = image.topic_named(topic).zip(u32::try_from(index).ok());
+            let id = id.map(|(topic, index)| PartitionId { topic: topic.id, index });
+            id.filter(|id| image.partition(*id).is_some()).ok_or(ResponseError::UnknownTopicOrPartition)?
+        };
+        self.get(id).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    /// Makes the partitions match an image, and returns the logs of deleted topics.
+    fn adopt(&self, image: Arc<Image>, fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>) -> Vec<Log> {
+        let mut recovered = std::mem::take(&mut *self.recovered.lock());
+        let mut doomed = Vec::new();
+        for (id, topic) in image.topics_changed_since(&self.image()) {
+            let Some(topic) = topic else {
+                let partitions = self.held.write().remove(&id).unwrap_or_default();
+                doomed.extend(partitions.values().map(|partition| partition.close()));
+                continue;
+            };
+            for (index, state) in
+                (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&self.around.me))
+            {
+                let id = PartitionId { topic: id, index };
+                let partition = self.get(id).unwrap_or_else(|| self.hold(topic, id, recovered.remove(&id)));
+                partition.assume(state, &mut *fetcher_for);
+            }
+        }
+        self.image.send_replace(image);
+        doomed.extend(recovered.into_values());
+        doomed.retain(|log| log.size_bytes() > 0);
+        doomed
+    }
+
+    fn hold(&self, topic: &Topic, id: PartitionId, log: Option<Log>) -> Arc<Partition> {
+        let mut settings = self.defaults.with(&topic.configs).unwrap_or(self.defaults);
+        if let Some(budget) = self.around.disk_budget_bytes {
+            settings.segment_bytes = settings.segment_bytes.min((budget / SEGMENTS_IN_BUDGET).max(64 << 10));
+        }
+        let log =
+            log.unwrap_or_else(|| Log::new(self.around.storage.clone(), self.dir.join(dir_name(topic, id.index))));
+        let (name, is_internal) = (format!("{}-{}", topic.name, id.index), topic.name == OFFSETS_TOPIC);
+        let partition = Arc::new(Partition::new(id, name, settings, is_internal, log, Arc::clone(&self.around)));
+        self.held.write().entry(id.topic).or_default().insert(id.index, Arc::clone(&partition));
+        partition
+    }
+
+    /// Puts every log on disk with a checkpoint, so that the next start reads none of them.
+    pub(crate) fn close(&self) -> io::Result<()> {
+        let logs: Vec<_> = self.all().iter().map(|partition| partition.close()).collect();
+        let outcomes: Vec<_> = logs.into_iter().map(|mut log| log.close()).collect();
+        outcomes.into_iter().collect()
+    }
+}

@@ -1,0 +1,230 @@
+//! This node's copy of one partition: its log, its role, and those who wait on it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::{Arc, Weak, mpsc};
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use super::leadership::{Leadership, Progress};
+use super::messages::Changed;
+use crate::ids::{LeaderEpoch, NodeId, Offset, PartitionId};
+use crate::log::{Log, Storage};
+use crate::metadata::{PartitionState, TopicSettings};
+
+/// What all of a node's partitions share.
+pub(super) struct Surroundings {
+    pub(super) me: NodeId,
+    pub(super) storage: Storage,
+    pub(super) flush_before_ack: bool,
+    pub(super) disk_budget_bytes: Option<u64>,
+    pub(super) to_flush: mpsc::Sender<Arc<Partition>>,
+    /// Wakes the janitor.
+    pub(super) over_budget: mpsc::SyncSender<()>,
+    /// Partitions where a follower outside the in-sync set may be ready to join.
+    pub(super) to_review: Changed,
+}
+
+pub(crate) struct Partition {
+    pub(super) id: PartitionId,
+    /// `topic-index`, for the node's log.
+    pub(super) name: String,
+    pub(super) settings: TopicSettings,
+    /// Kept whatever the disk budget says.
+    pub(super) is_internal: bool,
+    pub(super) around: Arc<Surroundings>,
+    pub(super) state: Mutex<State>,
+}
+
+pub(super) struct State {
+    pub(super) log: Log,
+    pub(super) role: Role,
+    pub(super) high_watermark: Offset,
+    /// Records below this are wanted on disk.
+    pub(super) flush_to: Offset,
+    is_flushing: bool,
+    /// Consumers that wait for the high watermark to move.
+    pub(super) readers: Vec<Weak<Notify>>,
+}
+
+pub(super) enum Role {
+    /// There is no leader.
+    Idle,
+    /// The topic is deleted, or the node is stopping. No role follows this one.
+    Closed,
+    Leader(Box<Leading>),
+    Follower {
+        leader: NodeId,
+        epoch: LeaderEpoch,
+        fetcher: Arc<Changed>,
+    },
+}
+
+pub(super) struct Leading {
+    pub(super) leadership: Leadership,
+    /// Writers that wait for their records, which end at the offset, to be committed.
+    pub(super) writers: VecDeque<(Offset, oneshot::Sender<Result<(), ResponseError>>)>,
+    /// Writers may have been told that records below this are on every in-sync disk.
+    pub(super) promised_flushed: Offset,
+    pub(super) links: Vec<Link>,
+}
+
+/// A follower's connection, as a leading partition sees it.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub(super) follower: NodeId,
+    /// Rises with each connection, so that a lingering old one is not believed.
+    pub(super) serial: u64,
+    pub(super) changed: Arc<Changed>,
+}
+
+impl State {
+    /// What a follower has to reach.
+    pub(super) fn asked(&self) -> Progress {
+        Progress { written: self.log.end(), flushed: self.flush_to }
+    }
+
+    fn wake_readers(&mut self) {
+        self.readers.drain(..).filter_map(|reader| reader.upgrade()).for_each(|reader| reader.notify_one());
+    }
+}
+
+impl Partition {
+    pub(super) fn new(
+        id: PartitionId,
+        name: String,
+        settings: TopicSettings,
+        is_internal: bool,
+        log: Log,
+        around: Arc<Surroundings>,
+    ) -> Self {
+        // Which recovered records were promised to be on disk is not known, so all of them are.
+        let flush_to = if around.flush_before_ack { log.end() } else { Offset(0) };
+        let state = State {
+            high_watermark: log.start(),
+            log,
+            role: Role::Idle,
+            flush_to,
+            is_flushing: false,
+            readers: Vec::new(),
+        };
+        Self { id, name, settings, is_internal, around, state: Mutex::new(state) }
+    }
+
+    /// Takes the role that the controller gave. `fetcher_for` finds the connection to a leader.
+    pub(super) fn assume(self: &Arc<Self>, given: &PartitionState, fetcher_for: impl FnOnce(NodeId) -> Arc<Changed>) {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        match &mut state.role {
+            Role::Leader(leading) if leading.leadership.epoch() == given.leader_epoch => {
+                leading.leadership.update(given)
+            }
+            Role::Follower { epoch, .. } if *epoch == given.leader_epoch => {}
+            Role::Closed => {}
+            _ => {
+                self.resign(state);
+                state.flush_to = state.flush_to.min(state.log.end());
+                state.role = match given.leader {
+                    None => Role::Idle,
+                    Some(leader) if leader == self.around.me => Role::Leader(Box::new(Leading {
+                        leadership: Leadership::new(leader, given.clone(), state.asked(), Instant::now()),
+                        writers: VecDeque::new(),
+                        promised_flushed: state.flush_to,
+                        links: Vec::new(),
+                    })),
+                    Some(leader) => {
+                        let fetcher = fetcher_for(leader);
+                        fetcher.mark(self.id);
+                        Role::Follower { leader, epoch: given.leader_epoch, fetcher }
+                    }
+                };
+                self.flush_if_wanted(state);
+            }
+        }
+        self.commit(state);
+    }
+
+    /// Ends the partition's work for good, and hands over its log.
+    pub(super) fn close(&self) -> Log {
+        let mut state = self.state.lock();
+        self.resign(&mut state);
+        state.role = Role::Closed;
+        state.log.take()
+    }
+
+    /// Ends the current role. Writers that wait are dropped, which tells them so.
+    fn resign(&self, state: &mut State) {
+        if let Role::Follower { fetcher, .. } = std::mem::replace(&mut state.role, Role::Idle) {
+            fetcher.mark(self.id);
+        }
+        state.wake_readers();
+    }
+
+    /// On a leader: moves the high watermark, and answers the writers whose records are safe.
+    pub(super) fn commit(&self, state: &mut State) {
+        let Role::Leader(leading) = &mut state.role else { return };
+        let own = Progress { written: state.log.end(), flushed: state.log.flushed() };
+        let Some(committed) = leading.leadership.committed(own) else { return };
+        let safe = if self.around.flush_before_ack { committed.flushed } else { committed.written };
+        let has_enough = leading.leadership.in_sync_count() >= self.settings.min_in_sync;
+        while let Some((end, writer)) = leading.writers.pop_front_if(|(end, _)| *end <= safe) {
+            leading.promised_flushed = leading.promised_flushed.max(end.min(state.flush_to));
+            let _ = writer.send(if has_enough { Ok(()) } else { Err(ResponseError::NotEnoughReplicasAfterAppend) });
+        }
+        if committed.written > state.high_watermark {
+            state.high_watermark = committed.written;
+            state.wake_readers();
+        }
+    }
+
+    pub(super) fn append(&self, state: &mut State, batches: &[u8]) -> io::Result<()> {
+        if let Some(budget) = self.around.disk_budget_bytes.filter(|_| !self.is_internal) {
+            let used = self.around.storage.used_bytes();
+            if used > budget {
+                let _ = self.around.over_budget.try_send(());
+            }
+            // Retention cannot pass the high watermark, so while that is stuck only this helps.
+            if used > budget.saturating_add(budget / 4).saturating_add(64 << 20) {
+                return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the logs are far over log.dir.max.bytes"));
+            }
+        }
+        state.log.append(batches, self.settings.segment_bytes)
+    }
+
+    pub(super) fn flush_if_wanted(self: &Arc<Self>, state: &mut State) {
+        if state.log.flushed() < state.flush_to.min(state.log.end()) && !std::mem::replace(&mut state.is_flushing, true)
+        {
+            let _ = self.around.to_flush.send(Arc::clone(self));
+        }
+    }
+
+    /// Syncs all that has been written by now, so writers that came meanwhile share one flush.
+    pub(super) fn flush(self: &Arc<Self>) {
+        let flush = self.state.lock().log.begin_flush();
+        let outcome = flush.and_then(|flush| {
+            let outcome = flush.run();
+            self.state.lock().log.finish_flush(&flush, outcome)
+        });
+        let mut state = self.state.lock();
+        state.is_flushing = false;
+        if let Err(error) = outcome {
+            if !matches!(state.role, Role::Closed) {
+                tracing::error!("{}: a flush failed: {error}", self.name);
+            }
+            if let Role::Leader(leading) = &mut state.role {
+                for (_, writer) in leading.writers.drain(..) {
+                    let _ = writer.send(Err(ResponseError::KafkaStorageError));
+                }
+            }
+            return;
+        }
+        if let Role::Follower { fetcher, .. } = &state.role {
+            fetcher.mark(self.id);
+        }
+        self.commit(&mut state);
+        self.flush_if_wanted(&mut state);
+    }
+}

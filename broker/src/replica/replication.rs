@@ -1,0 +1,142 @@
+//! One partition's steps of replication, on the leader and on a follower. They take and return
+//! messages; `feed` and `fetcher` carry those over the network.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chronik_wire::batch;
+
+use super::leadership::{Progress, Review};
+use super::messages::{Action, Marks, Position, Update};
+use super::partition::{Link, Partition, Role};
+use crate::ids::{NodeEpoch, NodeId};
+use crate::log::{Log, ReadLimit};
+use crate::metadata::Image;
+use crate::metadata::controller::InSyncChange;
+use crate::sealed::damaged;
+
+/// What a follower must do before it can go on from its position, if anything. The logs agree up
+/// to the follower's end if the leader has its last epoch, at least that far.
+fn repair(log: &Log, position: Position) -> Option<Action> {
+    match position.last_epoch.map(|last| (last, log.end_of_epoch(last))) {
+        None if position.end == log.start() => None,
+        Some((last, Some((epoch, end)))) if position.end >= log.start() => {
+            (epoch != last || end < position.end).then_some(Action::Truncate { epoch, end })
+        }
+        _ => Some(Action::RestartAt(log.start())),
+    }
+}
+
+impl Partition {
+    /// On the leader: a follower says where it is. False if this node does not lead that epoch,
+    /// which it may do a moment later.
+    pub(super) fn hear(&self, link: &Link, life: NodeEpoch, position: Position, now: Instant) -> bool {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let asked = state.asked();
+        let Role::Leader(leading) = &mut state.role else { return false };
+        if leading.leadership.epoch() != position.leader_epoch {
+            return false;
+        }
+        match leading.links.iter_mut().find(|known| known.follower == link.follower) {
+            Some(known) if known.serial > link.serial => return false,
+            Some(known) if known.serial < link.serial => *known = link.clone(),
+            Some(_) => {}
+            None => leading.links.push(link.clone()),
+        }
+        if repair(&state.log, position).is_none() {
+            let progress = Progress { written: position.end, flushed: position.flushed };
+            let is_outside = leading.leadership.report(link.follower, life, progress, asked, now);
+            if is_outside && position.end >= state.high_watermark {
+                self.around.to_review.mark(self.id);
+            }
+            self.commit(state);
+        }
+        true
+    }
+
+    /// On the leader: what a follower at `position` needs next. Its records are appended to `out`.
+    pub(super) fn answer(&self, position: Position, max_bytes: usize, out: &mut Vec<u8>) -> io::Result<Option<Update>> {
+        let mut state = self.state.lock();
+        if !matches!(&state.role, Role::Leader(leading) if leading.leadership.epoch() == position.leader_epoch) {
+            return Ok(None);
+        }
+        let action = match repair(&state.log, position) {
+            Some(repair) => repair,
+            None => {
+                let (before, end) = (out.len(), state.log.end());
+                state.log.read(position.end, ReadLimit { end, max_bytes, at_least_one: true }, out)?;
+                let marks = Marks { high_watermark: state.high_watermark, flush_to: state.flush_to };
+                Action::Append { records_bytes: out.len() - before, marks }
+            }
+        };
+        Ok(Some(Update { leader_epoch: position.leader_epoch, action }))
+    }
+
+    /// On the leader: the change to the in-sync set that the controller should be asked for.
+    pub(super) fn review(&self, image: &Image, max_lag: Duration, now: Instant) -> Option<InSyncChange> {
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        let asked = state.asked();
+        let Role::Leader(leading) = &mut state.role else { return None };
+        leading.writers.retain(|(_, writer)| !writer.is_closed());
+        let promised = Progress { written: state.high_watermark, flushed: leading.promised_flushed };
+        let is_active = |id, life| image.is_active_as(id, life);
+        leading.leadership.review(self.id, Review { asked, promised, max_lag, now, is_active: &is_active })
+    }
+
+    /// Where this replica is, if it follows `node`.
+    pub(super) fn position_under(&self, node: NodeId) -> Option<Position> {
+        let state = self.state.lock();
+        let log = &state.log;
+        match state.role {
+            Role::Follower { leader, epoch, .. } if leader == node => Some(Position {
+                leader_epoch: epoch,
+                end: log.end(),
+                last_epoch: log.last_epoch(),
+                flushed: log.flushed(),
+            }),
+            _ => None,
+        }
+    }
+
+    /// On a follower: does what the leader says, unless it is no longer the leader.
+    pub(super) fn obey(self: &Arc<Self>, update: Update, records: &[u8]) -> io::Result<()> {
+        batch::split(records).try_for_each(|batch| batch?.check_crc()).map_err(damaged)?;
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
+        if !matches!(state.role, Role::Follower { epoch, .. } if epoch == update.leader_epoch) {
+            return Ok(());
+        }
+        let end_before = state.log.end();
+        match update.action {
+            Action::Append { marks, .. } => {
+                if !records.is_empty() {
+                    self.append(state, records)?;
+                }
+                state.high_watermark = state.high_watermark.max(marks.high_watermark);
+                state.flush_to = state.flush_to.max(marks.flush_to);
+                self.flush_if_wanted(state);
+            }
+            Action::Truncate { epoch, end } => {
+                let own_end = state.log.end_of_epoch(epoch).map_or(state.log.start(), |(_, end)| end);
+                state.log.truncate(end.min(own_end))?;
+                tracing::info!(
+                    "{}: cut back from offset {end_before} to {} to match the leader",
+                    self.name,
+                    state.log.end()
+                );
+            }
+            Action::RestartAt(offset) => {
+                state.log.restart_at(offset)?;
+                tracing::info!(
+                    "{}: the leader cannot continue from offset {end_before}; starting at {offset}",
+                    self.name
+                );
+            }
+        }
+        state.high_watermark = state.high_watermark.clamp(state.log.start(), state.log.end());
+        Ok(())
+    }
+}

@@ -1,0 +1,181 @@
+//! Replicas of one partition on simulated disks, with the test carrying their messages.
+
+use std::sync::{Arc, mpsc};
+use std::time::Instant;
+
+use chronik_wire::batch::Producer;
+use kafka_protocol::ResponseError;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::Commit;
+use super::partition::{Link, Partition, Surroundings};
+use crate::ids::*;
+use crate::log::simulated::SimulatedDisk;
+use crate::log::tests::{batch_of, values_from};
+use crate::log::{Log, Storage};
+use crate::metadata::PartitionState;
+
+struct Replica {
+    disk: Arc<SimulatedDisk>,
+    partition: Arc<Partition>,
+    flushes: mpsc::Receiver<Arc<Partition>>,
+}
+
+impl Replica {
+    fn on(disk: Arc<SimulatedDisk>, id: usize) -> Self {
+        let (to_flush, flushes) = mpsc::channel();
+        let storage = Storage::new(disk.clone());
+        let log = Log::recover(storage.clone(), "/logs/t-0".into()).unwrap();
+        let around = Surroundings {
+            me: NodeId(id as i32),
+            storage,
+            flush_before_ack: true,
+            disk_budget_bytes: None,
+            to_flush,
+            over_budget: mpsc::sync_channel(1).0,
+            to_review: Default::default(),
+        };
+        let settings = crate::config::tests::config(&[("log.segment.bytes", "1024")]).unwrap().topic_defaults;
+        let id = PartitionId { topic: TopicId::default(), index: 0 };
+        Self {
+            disk,
+            partition: Arc::new(Partition::new(id, "t-0".into(), settings, false, log, Arc::new(around))),
+            flushes,
+        }
+    }
+
+    fn flush(&self) {
+        self.flushes.try_iter().for_each(|partition| partition.flush());
+    }
+
+    fn values(&self) -> Vec<Vec<u8>> {
+        values_from(&mut self.partition.state.lock().log, Offset(0), 1 << 20)
+    }
+}
+
+struct Trio {
+    replicas: Vec<Replica>,
+    leader: usize,
+    epoch: i32,
+}
+
+impl Trio {
+    fn new() -> Self {
+        let mut trio =
+            Self { replicas: (0..3).map(|id| Replica::on(Arc::default(), id)).collect(), leader: 0, epoch: 0 };
+        trio.elect(0);
+        trio
+    }
+
+    fn elect(&mut self, leader: usize) {
+        (self.leader, self.epoch) = (leader, self.epoch + 1);
+        let all = vec![NodeId(0), NodeId(1), NodeId(2)];
+        let state = PartitionState {
+            replicas: all.clone(),
+            in_sync: all,
+            leader: Some(NodeId(leader as i32)),
+            leader_epoch: LeaderEpoch(self.epoch),
+            epoch: PartitionEpoch(self.epoch as u32),
+        };
+        self.replicas.iter().for_each(|replica| replica.partition.assume(&state, |_| Arc::default()));
+    }
+
+    fn produce(&self, value: &[u8], producer: Producer) -> Commit {
+        let mut batch = batch_of(&[value.to_vec()], producer);
+        self.replicas[self.leader].partition.produce(&mut batch, true).unwrap().commit.unwrap()
+    }
+
+    /// One report and one answer.
+    fn fetch(&self, follower: usize) {
+        let (leader, own) = (&self.replicas[self.leader].partition, &self.replicas[follower].partition);
+        let Some(position) = own.position_under(NodeId(self.leader as i32)) else { return };
+        let link = Link { follower: NodeId(follower as i32), serial: 0, changed: Arc::default() };
+        assert!(leader.hear(&link, NodeEpoch(1), position, Instant::now()));
+        let mut records = Vec::new();
+        let update = leader.answer(position, 400, &mut records).unwrap().unwrap();
+        own.obey(update, &records).unwrap();
+    }
+
+    fn settle(&self, rounds: usize) {
+        for id in (0..3).cycle().take(3 * rounds) {
+            self.fetch(id);
+            self.replicas[id].flush();
+        }
+    }
+}
+
+#[test]
+fn a_write_is_acknowledged_only_when_every_in_sync_disk_has_it() {
+    let trio = Trio::new();
+    let mut commit = trio.produce(b"one", Producer::NONE);
+    for id in 0..3 {
+        for follower in [1, 2, 1, 2] {
+            trio.fetch(follower);
+        }
+        assert!(commit.0.try_recv().is_err());
+        trio.replicas[id].flush();
+    }
+    trio.fetch(2);
+    assert_eq!(commit.0.try_recv(), Ok(Ok(())));
+}
+
+#[test]
+fn a_new_leader_reports_no_offsets_until_its_high_watermark_has_caught_up() {
+    let mut trio = Trio::new();
+    trio.produce(b"one", Producer::NONE);
+    trio.fetch(1);
+    trio.fetch(2);
+    trio.elect(1);
+    let extent = |id: usize| trio.replicas[id].partition.extent(Partition::ANY_EPOCH).map(|extent| extent.is_settled);
+    assert_eq!((extent(0), extent(1)), (Err(ResponseError::NotLeaderOrFollower), Ok(false)));
+    trio.settle(1);
+    assert_eq!(extent(1), Ok(true));
+}
+
+#[test]
+fn a_retry_after_a_leader_change_is_not_written_twice() {
+    let mut trio = Trio::new();
+    let producer = Producer { id: 1, epoch: 0, base_sequence: 0 };
+    trio.produce(b"once", producer);
+    trio.fetch(1);
+    trio.elect(1);
+    let mut commit = trio.produce(b"once", producer);
+    trio.settle(3);
+    assert_eq!(commit.0.try_recv(), Ok(Ok(())));
+    assert_eq!(trio.replicas[2].values(), [b"once"]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), cases: 200, ..Default::default() })]
+
+    #[test]
+    fn acknowledged_writes_survive_elections_and_power_cuts_and_replicas_agree(steps in vec((0..24u8, 0..3usize), 1..150)) {
+        let mut trio = Trio::new();
+        let mut writes = Vec::new();
+        for (number, (kind, id)) in steps.iter().copied().enumerate() {
+            match kind {
+                0 => trio.elect(id),
+                1 => {
+                    let disk = trio.replicas[id].disk.clone();
+                    disk.lose_power(number);
+                    trio.replicas[id] = Replica::on(disk, id);
+                    trio.elect(number % 3);
+                }
+                2..7 => {
+                    let value = vec![number as u8; 100];
+                    writes.push((trio.produce(&value, Producer::NONE), value));
+                }
+                7..13 => trio.replicas[id].flush(),
+                _ => trio.fetch(id),
+            }
+        }
+        trio.settle(steps.len() + 3);
+        let kept = trio.replicas[trio.leader].values();
+        prop_assert!(trio.replicas.iter().all(|replica| replica.values() == kept));
+        for (mut commit, value) in writes {
+            prop_assert!(commit.0.try_recv() != Ok(Ok(())) || kept.contains(&value), "write {} was lost", value[0]);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Keeps a node's replicas in step with the controller: takes roles from each new image, and asks
+//! for changes to in-sync sets.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::{MissedTickBehavior, interval, sleep};
+
+use super::Replicas;
+use super::fetcher::Fetcher;
+use super::messages::Changed;
+use crate::ids::{NodeEpoch, NodeId};
+use crate::metadata::controller::Command;
+use crate::quorum::Quorum;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+const REVIEW_PAUSE: Duration = Duration::from_millis(10);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Call this only once the quorum's image holds the node's registration as `life`. An older image
+/// could still name the node as a leader, with records that it has lost.
+pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, life: NodeEpoch) {
+    let mut fetchers: HashMap<NodeId, Arc<Changed>> = HashMap::new();
+    let mut fetcher_for = |leader| {
+        let start = || {
+            let changed = Arc::default();
+            let (replicas, quorum) = (Arc::clone(&replicas), quorum.clone());
+            tokio::spawn(Fetcher { replicas, quorum, life, leader, changed: Arc::clone(&changed) }.run());
+            changed
+        };
+        Arc::clone(fetchers.entry(leader).or_insert_with(start))
+    };
+    let mut images = quorum.images();
+    loop {
+        let image = images.borrow_and_update().clone();
+        let doomed = replicas.adopt(image, &mut fetcher_for);
+        if !doomed.is_empty() {
+            tokio::task::spawn_blocking(|| {
+                for error in doomed.into_iter().filter_map(|log| log.destroy().err()) {
+                    tracing::warn!("cannot remove a deleted topic's files: {error}");
+                }
+            });
+        }
+        if images.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+pub(crate) async fn keep_in_sync_sets(replicas: Arc<Replicas>, quorum: Quorum, max_lag: Duration) {
+    let mut tick = interval(REVIEW_INTERVAL);
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let to_review = &replicas.around.to_review;
+    loop {
+        let partitions = tokio::select! {
+            _ = tick.tick() => replicas.all(),
+            () = to_review.wait() => {
+                let mut ids = Vec::new();
+                to_review.move_to(&mut ids);
+                ids.into_iter().filter_map(|id| replicas.get(id)).collect()
+            }
+        };
+        let (image, now) = (replicas.image(), Instant::now());
+        let changes: Vec<_> =
+            partitions.iter().filter_map(|partition| partition.review(&image, max_lag, now)).collect();
+        if !changes.is_empty() {
+            // The outcome arrives with the image. A change that got lost is proposed again.
+            let command = Command::ChangeInSync { leader: replicas.around.me, changes };
+            if let Err(refusal) = quorum.change(command, CONTROLLER_TIMEOUT).await {
+                tracing::warn!("cannot change in-sync sets: {refusal}");
+            }
+        }
+        sleep(REVIEW_PAUSE).await;
+    }
+}
