@@ -1,0 +1,195 @@
+//! The report that ends a run.
+//!
+//! Scripts grep it for the labels of chronik-bench 0.1, or take its last 25 lines. So each of those
+//! labels appears once, and all of them are in those lines.
+
+use chronik_results::{Acks, Mode, RunResult, TargetKind};
+
+use crate::{grouped, latency_text};
+
+const WIDTH: usize = 76;
+const NOT_OBSERVED: &str = "not observed";
+
+struct Sheet(String);
+
+impl Sheet {
+    fn rule(&mut self, corner: char) {
+        self.0.extend([corner].into_iter().chain(std::iter::repeat_n('═', WIDTH + 1)).chain(['\n']));
+    }
+
+    /// A user's text cannot start a line of its own, or steer the terminal.
+    fn line(&mut self, text: &str) {
+        self.0.push_str("║ ");
+        self.0.extend(text.trim_end().chars().map(|letter| if letter.is_control() { ' ' } else { letter }));
+        self.0.push('\n');
+    }
+
+    fn section(&mut self, title: &str) {
+        self.rule('╠');
+        self.line(title);
+    }
+
+    fn field(&mut self, label: &str, value: impl AsRef<str>) {
+        self.line(&format!("{:<17} {}", format!("{label}:"), value.as_ref()));
+    }
+
+    fn figure(&mut self, label: &str, figure: impl AsRef<str>, unit: &str) {
+        self.field(label, format!("{:>12} {unit}", figure.as_ref()));
+    }
+
+    fn paragraph(&mut self, text: &str) {
+        let mut line = String::new();
+        for word in text.split_whitespace() {
+            if !line.is_empty() && line.chars().count() + word.chars().count() > WIDTH {
+                self.line(&std::mem::replace(&mut line, "  ".to_owned()));
+            }
+            line.extend([word, " "]);
+        }
+        self.line(&line);
+    }
+}
+
+pub fn terminal_report(result: &RunResult) -> String {
+    let mut sheet = Sheet(String::new());
+    sheet.rule('╔');
+    sheet.line("Chronik Benchmark Results");
+    setting(&mut sheet, result);
+    details(&mut sheet, result);
+    if !result.warnings.is_empty() {
+        sheet.section("WARNINGS");
+        for warning in &result.warnings {
+            sheet.paragraph(&format!("[{}] {}", warning.code, warning.message));
+        }
+    }
+    headline(&mut sheet, result);
+    sheet.rule('╚');
+    sheet.0
+}
+
+fn setting(sheet: &mut Sheet, result: &RunResult) {
+    let (target, workload) = (&result.target, &result.workload);
+    sheet.rule('╠');
+    if let Some(label) = &result.label {
+        sheet.field("Label", label);
+    }
+    let nodes = format!("{} broker{}", target.nodes, if target.nodes == 1 { "" } else { "s" });
+    match target.kind {
+        TargetKind::Local => sheet.field("Target", format!("local cluster, {nodes}")),
+        TargetKind::External => sheet.field("Target", format!("{} ({nodes})", target.bootstrap_servers)),
+    }
+    let shape = [("partitions", workload.partitions), ("replication", workload.replication_factor.map(u32::from))];
+    let shape: String = shape.iter().filter_map(|(name, count)| Some(format!(", {name} {}", (*count)?))).collect();
+    sheet.field("Topic", format!("{}{}{shape}", workload.topic, if result.mode == Mode::Metadata { "-*" } else { "" }));
+    let pace = match workload.rate_limit {
+        0 => "closed loop".to_owned(),
+        rate => format!("{} a second on schedule", grouped(rate)),
+    };
+    let size = grouped(result.message_size);
+    let load = match result.mode {
+        Mode::Produce | Mode::RoundTrip => format!("{pace}, {size} bytes each, acks={}", workload.acks.as_str()),
+        Mode::Consume => format!("{pace}, {size} bytes on average"),
+        Mode::Metadata => format!("{pace}; a message is one create or delete"),
+    };
+    sheet.field("Load", load);
+}
+
+fn details(sheet: &mut Sheet, result: &RunResult) {
+    let latency = &result.latency;
+    let others = [
+        ("Ack", latency.ack.as_ref().filter(|_| result.mode != Mode::Produce)),
+        ("Service", latency.service.as_ref().filter(|_| result.workload.rate_limit > 0)),
+        ("End to end", latency.end_to_end.as_ref().filter(|_| result.mode != Mode::RoundTrip)),
+    ];
+    for (label, latency) in others {
+        if let Some(latency) = latency {
+            let [median, tail] = [latency.p50_us, latency.p99_us].map(latency_text);
+            sheet.field(label, format!("median {median}, 99th percentile {tail}"));
+        }
+    }
+    if result.unsent_messages > 0 {
+        sheet.field("Unsent", grouped(result.unsent_messages));
+    }
+    if let Some(outage_ms) = result.longest_outage_ms {
+        sheet.field("Longest outage", latency_text((outage_ms * 1000.0) as u64));
+    }
+    if let Some(found) = result.integrity {
+        let [acknowledged, lost, corrupt] = [found.acknowledged, found.lost, found.corrupt].map(grouped);
+        sheet.field("Integrity", format!("{acknowledged} acknowledged, {lost} lost, {corrupt} corrupt,"));
+        let [duplicated, reordered, unverified] = [found.duplicated, found.reordered, found.unverified].map(grouped);
+        sheet.line(&format!("{:18}{duplicated} duplicated, {reordered} reordered, {unverified} unverified", ""));
+    }
+    let control = &result.control_plane;
+    sheet.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
+    sheet.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+}
+
+fn headline(sheet: &mut Sheet, result: &RunResult) {
+    sheet.rule('╠');
+    sheet.field("Mode", format!("{:?}", result.mode));
+    let partial = if result.complete { "" } else { " (incomplete)" };
+    sheet.field("Duration", format!("{:.2}s{partial}", result.duration.as_secs_f64()));
+    sheet.field("Concurrency", result.concurrency.to_string());
+    sheet.field("Compression", format!("{:?}", result.compression));
+    let control = &result.control_plane;
+    sheet.field("Elections", control.elections.map_or(NOT_OBSERVED.into(), grouped));
+    let snapshots = control.snapshots_created.zip(control.snapshots_installed);
+    let snapshots = snapshots.map(|(made, got)| format!("{} created, {} installed", grouped(made), grouped(got)));
+    sheet.field("Snapshots", snapshots.as_deref().unwrap_or(NOT_OBSERVED));
+
+    sheet.section("THROUGHPUT");
+    sheet.figure("Messages", grouped(result.total_messages), "total");
+    let failed_pct = result.success_pct().map_or(0.0, |success| 100.0 - success);
+    sheet.figure("Failed", grouped(result.failed_messages), &format!("({failed_pct:.2}%)"));
+    sheet.figure("Data transferred", format!("{:.2}", result.total_mib()), "MB");
+    sheet.figure("Message rate", grouped(result.throughput_msg_per_sec.round() as u64), "msg/s");
+    sheet.figure("Bandwidth", format!("{:.2}", result.mib_per_sec()), "MB/s");
+
+    let meaning = match result.mode {
+        Mode::Produce if result.workload.acks == Acks::None => "until written to the socket; acks=0 gets no answer",
+        Mode::Produce => "until acknowledged",
+        Mode::RoundTrip => "end to end",
+        Mode::Consume => "waits for the next record",
+        Mode::Metadata => "per create or delete",
+    };
+    let bound = if result.unsent_messages > 0 { ", lower bounds" } else { "" };
+    sheet.section(&format!("LATENCY ({meaning}{bound})"));
+    for (label, micros) in result.percentiles_us() {
+        match micros {
+            Some(micros) => sheet.figure(label, grouped(micros), &format!("μs  ({:>8.2} ms)", micros as f64 / 1e3)),
+            None => sheet.field(label, NOT_OBSERVED),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use chronik_results::{Integrity, Latency, Warning};
+
+    use super::*;
+
+    #[test]
+    fn each_label_that_scripts_grep_is_there_once_and_in_the_last_25_lines() {
+        let mut result = RunResult::default();
+        result.label = Some("two\nlines\u{1b}[2J".into());
+        result.integrity = Some(Integrity::default());
+        result.latency.end_to_end = Some(Latency::default());
+        result.warnings = vec![Warning::new("failures", "word ".repeat(100))];
+        let report = terminal_report(&result);
+        let tail: Vec<_> = report.lines().rev().take(25).collect();
+        let labels = "Mode,Duration,Concurrency,Compression,Messages,Failed,Data transferred,Message rate,Bandwidth,\
+                      p50,p90,p95,p99,p99.9,max,Elections,Snapshots";
+        for label in labels.split(',').map(|label| format!("{label}:")) {
+            assert_eq!(report.matches(&label).count(), 1, "{label}");
+            assert!(tail.iter().any(|line| line.starts_with(&format!("║ {label}"))), "{label}");
+        }
+        assert!(report.contains("two lines [2J") && report.lines().all(|line| line.chars().count() <= 80));
+    }
+
+    #[test]
+    fn unsent_messages_mark_the_percentiles_as_lower_bounds() {
+        let mut result = RunResult::default();
+        assert!(!terminal_report(&result).contains("lower bounds"));
+        result.unsent_messages = 1;
+        assert!(terminal_report(&result).contains("lower bounds"));
+    }
+}

@@ -1,0 +1,235 @@
+//! The result file. `docs/results.md` describes each field.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Compression, ControlPlane, Latencies, Latency, Mode, Workload};
+
+pub const SCHEMA_VERSION: u32 = 1;
+
+const MIB: f64 = (1 << 20) as f64;
+
+/// What was not observed is `None`. The fields from `mode` to `compression` are those of
+/// chronik-bench 0.1.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunResult {
+    pub schema_version: u32,
+    pub mode: Mode,
+    pub duration: Duration,
+    /// Successes only.
+    pub total_messages: u64,
+    pub failed_messages: u64,
+    pub total_bytes: u64,
+    pub latency_p50_us: Option<u64>,
+    pub latency_p90_us: Option<u64>,
+    pub latency_p95_us: Option<u64>,
+    pub latency_p99_us: Option<u64>,
+    pub latency_p999_us: Option<u64>,
+    pub latency_max_us: Option<u64>,
+    pub message_size: u64,
+    pub concurrency: u64,
+    pub compression: Compression,
+
+    pub label: Option<String>,
+    pub started_at: Timestamp,
+    pub complete: bool,
+    pub throughput_msg_per_sec: f64,
+    pub unsent_messages: u64,
+    pub longest_outage_ms: Option<f64>,
+    pub warnings: Vec<Warning>,
+    pub errors: BTreeMap<String, u64>,
+    pub integrity: Option<Integrity>,
+    pub control_plane: ControlPlane,
+    pub tool: Tool,
+    pub host: Host,
+    pub target: Target,
+    pub workload: Workload,
+    pub resources: Resources,
+    pub latency: Latencies,
+    pub slowest: Vec<SlowSecond>,
+    pub intervals: Vec<Interval>,
+}
+
+impl RunResult {
+    /// The name and figures of the latency that the mode is about.
+    pub fn headline(&self) -> (&'static str, Option<&Latency>) {
+        match self.mode {
+            Mode::Produce => ("ack", self.latency.ack.as_ref()),
+            Mode::RoundTrip => ("end_to_end", self.latency.end_to_end.as_ref()),
+            Mode::Consume => ("poll", self.latency.poll.as_ref()),
+            Mode::Metadata => ("operation", self.latency.operation.as_ref()),
+        }
+    }
+
+    /// Fills the fields that repeat or follow from the workload, the counts and the latencies.
+    pub fn derive_headline(&mut self) {
+        let workload = &self.workload;
+        self.schema_version = SCHEMA_VERSION;
+        (self.mode, self.compression) = (workload.mode, workload.compression);
+        (self.message_size, self.concurrency) = (workload.message_size, workload.concurrency);
+        self.throughput_msg_per_sec = self.per_second(self.total_messages as f64);
+        let figures = self.headline().1.map(|l| [l.p50_us, l.p90_us, l.p95_us, l.p99_us, l.p999_us, l.max_us]);
+        [
+            self.latency_p50_us,
+            self.latency_p90_us,
+            self.latency_p95_us,
+            self.latency_p99_us,
+            self.latency_p999_us,
+            self.latency_max_us,
+        ] = figures.map_or([None; 6], |figures| figures.map(Some));
+    }
+
+    /// The headline percentiles and the maximum, each with its label.
+    pub fn percentiles_us(&self) -> [(&'static str, Option<u64>); 6] {
+        [
+            ("p50", self.latency_p50_us),
+            ("p90", self.latency_p90_us),
+            ("p95", self.latency_p95_us),
+            ("p99", self.latency_p99_us),
+            ("p99.9", self.latency_p999_us),
+            ("max", self.latency_max_us),
+        ]
+    }
+
+    fn per_second(&self, amount: f64) -> f64 {
+        if self.duration.is_zero() { 0.0 } else { amount / self.duration.as_secs_f64() }
+    }
+
+    pub fn total_mib(&self) -> f64 {
+        self.total_bytes as f64 / MIB
+    }
+
+    pub fn mib_per_sec(&self) -> f64 {
+        self.per_second(self.total_mib())
+    }
+
+    /// `None` when no message had an outcome.
+    pub fn success_pct(&self) -> Option<f64> {
+        let outcomes = self.total_messages as f64 + self.failed_messages as f64;
+        (outcomes > 0.0).then(|| 100.0 * self.total_messages as f64 / outcomes)
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub code: String,
+    /// What was seen, and the remedy.
+    pub message: String,
+}
+
+impl Warning {
+    pub fn new(code: &str, message: impl Into<String>) -> Self {
+        Self { code: code.to_owned(), message: message.into() }
+    }
+}
+
+/// What reading back showed, in messages of the window.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Integrity {
+    pub acknowledged: u64,
+    pub lost: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupt: u64,
+    /// Removed by retention before it was read, or out of the reader's reach at the end.
+    pub unverified: u64,
+}
+
+/// A stretch of the run. A message is in the interval in which it succeeded or failed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Interval {
+    pub start_s: f64,
+    pub length_s: f64,
+    pub messages: u64,
+    pub failed: u64,
+    pub p50_us: Option<u64>,
+    pub p99_us: Option<u64>,
+    pub p999_us: Option<u64>,
+    pub max_us: Option<u64>,
+    /// How far behind its schedule the generator sent, at worst. `None` in a closed loop.
+    pub max_lateness_us: Option<u64>,
+    /// Produce requests that the client sent again.
+    pub retries: Option<u64>,
+    pub throttled_ms: Option<u64>,
+    pub hdr: Option<String>,
+}
+
+/// The slowest message of one second.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct SlowSecond {
+    pub at_s: f64,
+    pub latency_us: u64,
+    pub broker: Option<i32>,
+    pub partition: Option<i32>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Tool {
+    pub name: String,
+    pub version: String,
+    pub commit: Option<String>,
+    /// `release` or `debug`.
+    pub profile: String,
+    pub client: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Host {
+    pub cpu: Option<String>,
+    pub cores: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub kernel: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TargetKind {
+    Local,
+    #[default]
+    External,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Target {
+    pub kind: TargetKind,
+    pub bootstrap_servers: String,
+    /// Brokers that the cluster listed.
+    pub nodes: u32,
+    /// The settings that affect durability, as far as the cluster tells them.
+    pub settings: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resources {
+    pub generator: Usage,
+    /// Local nodes only.
+    pub nodes: Vec<NodeUsage>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// User and system time during the window.
+    pub cpu_s: Option<f64>,
+    /// The most resident memory since the process started.
+    pub peak_memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct NodeUsage {
+    pub id: i32,
+    #[serde(flatten)]
+    pub usage: Usage,
+}

@@ -1,0 +1,130 @@
+//! Every effective setting of a run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Produce,
+    Consume,
+    RoundTrip,
+    Metadata,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Compression {
+    #[default]
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Acks {
+    #[serde(rename = "0")]
+    None,
+    #[default]
+    #[serde(rename = "1")]
+    Leader,
+    #[serde(rename = "all")]
+    All,
+}
+
+impl Acks {
+    /// As `--acks` and Kafka's clients spell it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "0",
+            Self::Leader => "1",
+            Self::All => "all",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum KeyPattern {
+    #[default]
+    Random,
+    Sequential,
+    Fixed,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PayloadPattern {
+    #[default]
+    Random,
+    Zeros,
+    Text,
+}
+
+/// The cluster that a run starts for itself.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct LocalCluster {
+    pub nodes: u16,
+    /// Dedicated controllers; 0 when every node is broker and controller.
+    pub controllers: u16,
+    /// The settings that the user gave.
+    pub broker_config: BTreeMap<String, String>,
+    pub broker_bin: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Workload {
+    pub mode: Mode,
+    pub driver: String,
+    pub topic: String,
+    /// How many topics carry the load.
+    pub topics: u32,
+    /// Per topic. `None` is the cluster's choice, until the topic has been seen.
+    pub partitions: Option<u32>,
+    pub replication_factor: Option<u16>,
+    pub concurrency: u64,
+    pub producers: u16,
+    pub message_size: u64,
+    /// Messages a second in total; 0 is a closed loop.
+    pub rate_limit: u64,
+    /// 0 is until interrupted, or until `message_count`.
+    pub duration_s: f64,
+    pub warmup_s: f64,
+    /// 0 is no limit.
+    pub message_count: u64,
+    pub acks: Acks,
+    pub compression: Compression,
+    pub linger_ms: u64,
+    pub batch_size: u64,
+    pub request_timeout_ms: u64,
+    pub message_timeout_ms: u64,
+    pub key_pattern: KeyPattern,
+    pub payload_pattern: PayloadPattern,
+    /// `None` is a fresh group for the run.
+    pub consumer_group: Option<String>,
+    pub auto_commit: bool,
+    pub create_topic: bool,
+    pub delete_topic_after: bool,
+    pub validate: bool,
+    pub max_failures: Option<u64>,
+    pub local_cluster: Option<LocalCluster>,
+    /// What the client library was told. Empty where the mode has no such client.
+    pub producer_settings: BTreeMap<String, String>,
+    pub consumer_settings: BTreeMap<String, String>,
+}
+
+impl Workload {
+    /// Whether the run reads back what it sends, and so stamps each payload.
+    pub fn reads_back(&self) -> bool {
+        self.mode == Mode::RoundTrip || (self.mode == Mode::Produce && self.validate)
+    }
+}
