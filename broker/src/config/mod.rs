@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use address::{Address, Listeners};
-pub use properties::read_properties;
+pub use properties::{properties_text, read_properties};
 use settings::Settings;
 
 use crate::ids::NodeId;

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use java_properties::PropertiesIter;
+use java_properties::{PropertiesIter, PropertiesWriter};
 
 use super::ConfigError;
 
@@ -23,6 +23,16 @@ pub fn read_properties(path: &Path) -> Result<Vec<(String, String)>, ConfigError
         return Err(failed(&"it is over the limit of 256 MiB for an input file"));
     }
     parse(&bytes).map_err(|cause| failed(&cause))
+}
+
+/// The text of a file that `read_properties` reads back as `pairs`.
+pub fn properties_text(pairs: &[(String, String)]) -> Vec<u8> {
+    let mut text = Vec::new();
+    let mut writer = PropertiesWriter::new_with_encoding(&mut text, UTF_8);
+    let written = pairs.iter().try_for_each(|(name, value)| writer.write(name, value));
+    written.and_then(|()| writer.finish()).expect("memory takes any write");
+    drop(writer);
+    text
 }
 
 fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
@@ -46,6 +56,12 @@ fn unquoted(value: &str) -> &str {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn what_is_written_reads_back() {
+        let pairs = [("log.dirs".to_owned(), "/a b\\c\nnode.id=9 #\u{1f600}".to_owned())];
+        assert_eq!(super::parse(&super::properties_text(&pairs)).unwrap(), pairs);
+    }
+
     #[test]
     fn every_ordinary_way_to_save_a_file_reads_the_same() {
         let text = "# a comment\r\nnode.id = \"7\" \r\n\r\nlog.dirs: /data/\\\r\n    caf\u{e9}\r\n";

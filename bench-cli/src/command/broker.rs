@@ -1,0 +1,72 @@
+//! `chronik-bench broker`: one node.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use chronik_broker::NodeError;
+use chronik_broker::config::{Config, read_properties};
+use clap::Args;
+use tokio::sync::oneshot;
+
+use super::values;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::interrupt;
+
+#[derive(Args)]
+#[group(id = "broker")]
+pub(super) struct Flags {
+    /// A properties file; flags override it
+    file: Option<PathBuf>,
+    /// The same as FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "file")]
+    config: Option<PathBuf>,
+    /// A setting; repeatable
+    #[arg(long, alias = "override", value_name = "KEY=VALUE", value_parser = values::setting)]
+    broker_config: Vec<(String, String)>,
+    /// Sets `node.id` [default: 1]
+    #[arg(long, value_name = "ID")]
+    node_id: Option<String>,
+    /// Sets `log.dirs` [default: chronik-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Sets `listeners`, such as PLAINTEXT://127.0.0.1:9092
+    #[arg(long, value_name = "LIST")]
+    listeners: Option<String>,
+    /// End at once when stdin closes, which it does when the process that started this one dies
+    #[arg(long, hide = true)]
+    exit_with_stdin: bool,
+}
+
+pub(super) fn run(flags: Flags) -> Outcome {
+    let mut settings = flags.file.or(flags.config).map(|path| read_properties(&path)).transpose()?.unwrap_or_default();
+    settings.extend(flags.broker_config);
+    let named = [("node.id", flags.node_id), ("log.dirs", flags.data_dir), ("listeners", flags.listeners)];
+    settings.extend(named.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+    let config = Config::new(&settings)?;
+
+    interrupt::listen()?;
+    let (stop, stopping) = oneshot::channel::<()>();
+    thread::spawn(move || {
+        while !interrupt::has_come() {
+            thread::sleep(Duration::from_millis(50));
+        }
+        drop(stop);
+    });
+    if flags.exit_with_stdin {
+        thread::spawn(|| {
+            let _ = io::copy(&mut io::stdin().by_ref(), &mut io::sink());
+            signal_hook::low_level::exit(Exit::Interrupted as i32);
+        });
+    }
+    chronik_broker::run(config, stopping).map_err(|error| match error {
+        NodeError::DataDir(_) => {
+            Failure::could_not_run(error, "Give `log.dirs` a directory that is this node's alone.")
+        }
+        NodeError::Listen { .. } => {
+            Failure::could_not_run(error, "Stop what uses that address, or change `listeners`.")
+        }
+        NodeError::Stopped(_) => Failure::could_not_run(error, "Put that right, and start the node again."),
+    })
+}

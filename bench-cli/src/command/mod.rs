@@ -1,0 +1,83 @@
+//! The command line: one file for each command, which parses, calls and prints.
+
+mod broker;
+mod cluster;
+mod local;
+mod run;
+mod values;
+mod workload;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+use crate::console;
+use crate::failure::Exit;
+
+const EXAMPLES: &str = "\
+Examples:
+  chronik-bench --nodes 3 -c 128 -s 256 -d 30s             Start three nodes, and measure them
+  chronik-bench -b kafka-1:9092 -t test --rate-limit 50k   Latency at a fixed rate
+  chronik-bench -m round-trip --validate                   End to end, checking every message
+
+Exit codes: 0 done, 1 a finding, 2 bad input, 3 could not run, 130 interrupted";
+
+/// Measures a Kafka-protocol cluster: throughput, latency, and the Raft elections and snapshots meanwhile
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true, args_override_self = true, after_help = EXAMPLES, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: run::Flags,
+    /// Log what the client and the nodes do
+    #[arg(short, long, global = true, help_heading = "Options")]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a local cluster until Ctrl-C
+    Cluster(cluster::Flags),
+    /// Run one node, from a properties file or flags
+    Broker(broker::Flags),
+}
+
+fn start_logging(is_verbose: bool) {
+    let (own, raft) = if is_verbose { (Level::DEBUG, LevelFilter::INFO) } else { (Level::INFO, LevelFilter::OFF) };
+    let filter = Targets::new().with_default(own).with_target("openraft", raft);
+    let lines =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(filter).init();
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    start_logging(cli.verbose);
+    let outcome = match cli.command {
+        None => run::run(cli.run),
+        Some(Command::Cluster(flags)) => cluster::run(flags),
+        Some(Command::Broker(flags)) => broker::run(flags),
+    };
+    let exit =
+        outcome.inspect_err(|failure| console::say(failure)).map_or_else(|failure| failure.exit, |()| Exit::Done);
+    ExitCode::from(exit as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn the_manual_names_every_flag() {
+        let (manual, command) = (include_str!("../../../docs/commands.md"), super::Cli::command());
+        command.clone().debug_assert();
+        let flags = command.get_subcommands().chain([&command]).flat_map(|command| command.get_arguments());
+        for flag in flags.filter(|flag| !flag.is_hide_set()).filter_map(|flag| flag.get_long()) {
+            assert!(manual.contains(&format!("--{flag}")), "docs/commands.md lacks --{flag}");
+        }
+    }
+}

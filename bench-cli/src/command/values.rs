@@ -1,0 +1,162 @@
+//! Values as people type them.
+
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
+
+const DEFAULT_KAFKA_PORT: u16 = 9092;
+const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
+/// Whole numbers up to here are exact in an `f64`.
+const MAX_NUMBER: f64 = (1u64 << 53) as f64;
+
+fn tidy(text: &str) -> String {
+    text.trim().to_lowercase().replace('_', "")
+}
+
+/// A number with a unit from `units`, which has to come out whole.
+fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
+    let text = tidy(text);
+    let unit = text.trim_start_matches(|letter: char| letter.is_ascii_digit() || letter == '.');
+    let scale = if unit.is_empty() {
+        1.0
+    } else {
+        units.iter().find(|(names, _)| names.split(' ').any(|name| name == unit.trim()))?.1
+    };
+    let value = text[..text.len() - unit.len()].parse::<f64>().ok()? * scale;
+    ((value - value.round()).abs() < 1e-6 && value <= MAX_NUMBER).then_some(value.round() as u64)
+}
+
+pub(super) fn size(text: &str) -> Result<u64, String> {
+    let units = [("b byte bytes", 0), ("k kb kib", 10), ("m mb mib", 20), ("g gb gib", 30)];
+    scaled(text, &units.map(|(names, bits)| (names, f64::from(1 << bits))))
+        .ok_or_else(|| "give a whole number of bytes, such as 256, 1KiB or 1.5m".to_owned())
+}
+
+pub(super) fn count(text: &str) -> Result<u64, String> {
+    scaled(text, &[("k", 1e3), ("m", 1e6), ("g", 1e9)])
+        .ok_or_else(|| "give a whole number that is not negative, such as 50000, 50_000 or 50k".to_owned())
+}
+
+fn span(text: &str, bare_unit: &str) -> Result<Duration, String> {
+    let mut text = tidy(text).replace("milliseconds", "ms").replace("millisecond", "ms");
+    if text.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
+        text = format!("0{text}{bare_unit}");
+    }
+    match humantime::parse_duration(&text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err("give at most ten years".to_owned()),
+        Err(_) => Err(format!("give a time such as 30s, 1m30s or 500ms; a bare number is in {bare_unit}")),
+    }
+}
+
+/// A bare number is seconds.
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    span(text, "s")
+}
+
+/// A bare number is milliseconds.
+pub(super) fn millis(text: &str) -> Result<u64, String> {
+    let whole = Some(span(text, "ms")?).filter(|span| span.subsec_nanos().is_multiple_of(1_000_000));
+    whole.map(|span| span.as_millis() as u64).ok_or_else(|| "give whole milliseconds".to_owned())
+}
+
+/// One of `choices`, whatever its letter case, and with or without a mark between its words.
+pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    let plain = |text: &str| {
+        let text = tidy(text);
+        if text.starts_with('-') { text } else { text.replace(['-', ' '], "") }
+    };
+    let found = choices.iter().find(|(name, _)| plain(name) == plain(text));
+    found
+        .map(|(_, value)| *value)
+        .ok_or_else(|| format!("give one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
+}
+
+pub(super) fn setting(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("give KEY=VALUE, such as num.partitions=6")?;
+    Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// Brokers, as `host:port,host:port`.
+pub(super) fn servers(text: &str) -> Result<String, String> {
+    let server = |item: &str| {
+        let (scheme, address) = item.split_once("://").unwrap_or(("plaintext", item));
+        if !scheme.eq_ignore_ascii_case("plaintext") {
+            return Err(format!("`{scheme}://` is not supported: give the address of a PLAINTEXT listener"));
+        }
+        let address = address.trim_end_matches('/');
+        let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+            Some((host, port)) => (host, port.parse().unwrap_or(0)),
+            None => (address, DEFAULT_KAFKA_PORT),
+        };
+        let is_name = host.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter));
+        let is_ipv6 = host
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+            .is_some_and(|ip| ip.parse::<std::net::Ipv6Addr>().is_ok());
+        match port > 0 && (is_name || is_ipv6) && !host.chars().all(|letter| letter.is_ascii_digit()) {
+            true => Ok(format!("{host}:{port}")),
+            false => {
+                Err("give host:port, or several with commas between, such as localhost:9092,[::1]:9093".to_owned())
+            }
+        }
+    };
+    let items = text.split(|letter: char| letter == ',' || letter.is_whitespace()).filter(|item| !item.is_empty());
+    let list = items.map(server).collect::<Result<Vec<_>, _>>()?;
+    if list.is_empty() { server("") } else { Ok(list.join(",")) }
+}
+
+/// A port on loopback, or `host:port`.
+pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
+    let on_loopback = text.trim().parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    let named = || text.trim().to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    on_loopback.or_else(named).ok_or_else(|| "give a port, or an address such as 0.0.0.0:9100".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_and_counts_are_decimal() {
+        assert_eq!(
+            ["256", "1KiB", "1kb", "1k", " 1 K ", "1.5m"].map(size),
+            [256, 1024, 1024, 1024, 1024, 3 << 19].map(Ok)
+        );
+        assert_eq!(
+            ["50000", "50_000", "50k", "1M", "1.1k"].map(count),
+            [50_000, 50_000, 50_000, 1_000_000, 1100].map(Ok)
+        );
+        for bad in ["", "-1", "1.5", "k", "1x", "1e3", "nan", "1,5", "99999999999999999999"] {
+            assert!(size(bad).is_err() && count(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn durations_take_every_usual_form() {
+        let forms = ["30", "30s", "1m30s", "500ms", "0", "0.5", "1.5s", "2 Minutes", "1M", "1hr", "5 milliseconds"];
+        let expected_ms = [30_000, 30_000, 90_000, 500, 0, 500, 1500, 120_000, 60_000, 3_600_000, 5];
+        assert_eq!(forms.map(duration), expected_ms.map(|ms| Ok(Duration::from_millis(ms))));
+        assert_eq!(["5", "5ms", "2s"].map(millis), [5, 5, 2000].map(Ok));
+        assert!(["-1", "soon", "1x", "999999999999999999999", "11y"].iter().all(|bad| duration(bad).is_err()));
+    }
+
+    #[test]
+    fn a_choice_ignores_case_and_marks_but_not_a_sign() {
+        let choices = [("round-trip", 1), ("1", 2), ("-1", 3)];
+        let found = ["Round-Trip", "round_trip", "RoundTrip", "1", "-1"].map(|text| choice(text, &choices));
+        assert_eq!(found, [1, 1, 1, 2, 3].map(Ok));
+        assert_eq!(choice("round", &choices), Err("give one of round-trip, 1, -1".into()));
+    }
+
+    #[test]
+    fn server_lists_are_put_in_one_form() {
+        for (typed, meant) in
+            [("a:9092, b:9093,", "a:9092,b:9093"), ("PLAINTEXT://a:1", "a:1"), ("a [::1]", "a:9092,[::1]:9092")]
+        {
+            assert_eq!(servers(typed).as_deref(), Ok(meant));
+        }
+        assert!(
+            ["", "a:", ":1", "9092", "a:99999", "SSL://a:1", "user:pw@a:1"].iter().all(|bad| servers(bad).is_err())
+        );
+    }
+}

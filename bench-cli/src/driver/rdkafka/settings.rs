@@ -1,0 +1,108 @@
+//! What librdkafka is told. Each default that would measure the client, not the broker, is set here
+//! on purpose, and lands in the result.
+
+use std::collections::BTreeMap;
+
+use chronik_results::{Mode, Workload};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::{ClientConfig, ClientContext};
+
+pub(super) type Settings = BTreeMap<String, String>;
+
+/// Room for a key, and for the headers of a record, a batch and a request.
+const FRAMING_BYTES: u64 = 1024;
+const DEFAULT_BATCH_LIMIT_BYTES: u64 = 1_000_000;
+
+pub(crate) fn client_version() -> String {
+    format!("librdkafka {}", rdkafka::util::get_rdkafka_version().1)
+}
+
+/// The largest batch that the client may make, and so that a broker has to take.
+pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
+    (workload.message_size.max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+}
+
+fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
+    let shared: [(&str, &dyn ToString); _] = [
+        ("client.id", &"chronik-bench"),
+        // A request to a paused broker lasts this long: `request.timeout.ms` binds only the broker.
+        ("socket.timeout.ms", &workload.request_timeout_ms.clamp(1000, 300_000)),
+        ("socket.nagle.disable", &true),
+        ("reconnect.backoff.ms", &20),
+        ("reconnect.backoff.max.ms", &200),
+        ("retry.backoff.ms", &20),
+        ("retry.backoff.max.ms", &100),
+        ("topic.metadata.refresh.interval.ms", &5000),
+        ("topic.metadata.refresh.fast.interval.ms", &20),
+        ("allow.auto.create.topics", &false),
+        ("enable.metrics.push", &false),
+    ];
+    shared.iter().chain(own).map(|(name, value)| ((*name).to_owned(), value.to_string())).collect()
+}
+
+pub(super) fn admin_settings(workload: &Workload, creates_on_demand: bool) -> Settings {
+    with_shared(workload, &[("allow.auto.create.topics", &creates_on_demand)])
+}
+
+pub(crate) fn producer_settings(workload: &Workload) -> Settings {
+    with_shared(
+        workload,
+        &[
+            ("acks", &workload.acks.as_str()),
+            ("compression.type", &format!("{:?}", workload.compression).to_lowercase()),
+            ("linger.ms", &workload.linger_ms),
+            ("batch.size", &workload.batch_size),
+            ("batch.num.messages", &1_000_000),
+            ("request.timeout.ms", &workload.request_timeout_ms),
+            ("message.timeout.ms", &workload.message_timeout_ms),
+            ("message.max.bytes", &batch_limit_bytes(workload)),
+            ("enable.idempotence", &false),
+            ("enable.sparse.connections", &false),
+            // `--concurrency` is the only bound on the queue.
+            ("queue.buffering.max.messages", &0),
+            ("queue.buffering.max.kbytes", &i32::MAX),
+        ],
+    )
+}
+
+pub(crate) fn consumer_settings(workload: &Workload) -> Settings {
+    // A consumer that goes round a local topic again must not wait out a fetch at the old place.
+    let goes_round = workload.mode == Mode::Consume && workload.local_cluster.is_some();
+    with_shared(
+        workload,
+        &[
+            ("enable.auto.commit", &workload.auto_commit),
+            ("enable.auto.offset.store", &false),
+            ("auto.offset.reset", &"earliest"),
+            ("enable.partition.eof", &(workload.mode == Mode::Consume)),
+            ("partition.assignment.strategy", &"range"),
+            ("session.timeout.ms", &10_000),
+            ("heartbeat.interval.ms", &250),
+            ("fetch.min.bytes", &1),
+            ("fetch.wait.max.ms", if goes_round { &1 } else { &FETCH_WAIT_MS }),
+            ("fetch.queue.backoff.ms", &1),
+            ("fetch.error.backoff.ms", &20),
+            ("queued.min.messages", &20_000),
+            ("queued.max.messages.kbytes", &16_384),
+        ],
+    )
+}
+
+pub(super) const FETCH_WAIT_MS: u64 = 100;
+
+pub(super) fn client_config(servers: &str, settings: &Settings) -> ClientConfig {
+    let mut config = ClientConfig::from_iter(settings.clone());
+    let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
+    config.set_log_level(if is_verbose { RDKafkaLogLevel::Info } else { RDKafkaLogLevel::Critical });
+    config.set("bootstrap.servers", servers);
+    config
+}
+
+/// Sends the client's log to `--verbose`.
+pub(super) struct Logged;
+
+impl ClientContext for Logged {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("librdkafka {facility}: {message}");
+    }
+}

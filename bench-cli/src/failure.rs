@@ -1,0 +1,58 @@
+//! How a command ends: its exit code, and what it tells the user when it fails.
+
+use std::fmt;
+
+use chronik_broker::config::ConfigError;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Done = 0,
+    Finding = 1,
+    BadInput = 2,
+    CouldNotRun = 3,
+    Interrupted = 130,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Failure {
+    pub(crate) exit: Exit,
+    pub(crate) cause: String,
+    pub(crate) remedy: String,
+}
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+impl Failure {
+    fn new(exit: Exit, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self { exit, cause: cause.to_string(), remedy: remedy.to_string() }
+    }
+
+    pub(crate) fn finding(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self::new(Exit::Finding, cause, remedy)
+    }
+
+    pub(crate) fn bad_input(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self::new(Exit::BadInput, cause, remedy)
+    }
+
+    pub(crate) fn could_not_run(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
+        Self::new(Exit::CouldNotRun, cause, remedy)
+    }
+
+    pub(crate) fn interrupted(cause: impl fmt::Display) -> Self {
+        Self::new(Exit::Interrupted, cause, "")
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", if self.exit == Exit::Interrupted { "interrupted" } else { "error" }, self.cause)?;
+        self.remedy.lines().try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::bad_input(error.cause, error.remedy)
+    }
+}

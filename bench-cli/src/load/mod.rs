@@ -1,0 +1,22 @@
+//! What to send and when, and what became of it. Nothing here knows a client.
+
+mod collector;
+mod flight;
+mod integrity;
+mod intervals;
+mod pacer;
+mod payload;
+mod ranges;
+mod recorder;
+mod stamp;
+mod timeline;
+
+pub(crate) use collector::{Collector, Totals};
+pub(crate) use flight::{Flight, Ticket};
+pub(crate) use integrity::{Acknowledged, Audit, Sighting, Tail};
+pub(crate) use pacer::Share;
+pub use pacer::{Pacer, Step};
+pub(crate) use payload::{Key, Keys, Payloads, Pool};
+pub use recorder::{Kind, Recorder, Slice};
+pub(crate) use stamp::{Reading, RunId, STAMP_BYTES, Stamp};
+pub use timeline::Timeline;

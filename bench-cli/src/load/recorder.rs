@@ -1,0 +1,156 @@
+//! One thread's record of the window. It shares nothing, and hands over one slice a second.
+
+use std::collections::BTreeMap;
+use std::sync::mpsc::Sender;
+
+use chronik_results::{Micros, SlowSecond, new_histogram};
+
+use super::timeline::SECOND_NS;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Ack,
+    Service,
+    EndToEnd,
+    Poll,
+    Operation,
+}
+
+const KINDS: usize = 5;
+
+/// What happened during some time of the window.
+#[derive(Debug, Default)]
+pub struct Slice {
+    /// Which recorder made it, and the second that it covers.
+    pub(super) recorder: usize,
+    pub(super) second: u64,
+    /// The recorder has nothing more for seconds before this one.
+    pub(super) next_second: u64,
+    pub(crate) messages: u64,
+    pub(crate) bytes: u64,
+    pub(crate) failed: u64,
+    pub(crate) errors: BTreeMap<String, u64>,
+    histograms: [Option<Micros>; KINDS],
+    pub(super) slowest: Option<SlowSecond>,
+    pub(crate) max_lateness_us: Option<u64>,
+    pub(crate) retries: Option<u64>,
+    pub(crate) throttled_ms: Option<u64>,
+    pub(crate) last_success_ns: Option<u64>,
+    pub(crate) last_failure_ns: Option<u64>,
+}
+
+/// A sum that is `None` only if neither side was observed.
+pub(super) fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    a.into_iter().chain(b).reduce(u64::saturating_add)
+}
+
+impl Slice {
+    pub(crate) fn histogram(&self, kind: Kind) -> Option<&Micros> {
+        self.histograms[kind as usize].as_ref()
+    }
+
+    pub(crate) fn fail(&mut self, cause: &str, count: u64) {
+        self.failed += count;
+        match self.errors.get_mut(cause) {
+            Some(total) => *total += count,
+            None => drop(self.errors.insert(cause.to_owned(), count)),
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        other.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
+        for (ours, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
+            if let Some(theirs) = theirs {
+                ours.get_or_insert_with(new_histogram).add(theirs).expect("a histogram grows to fit");
+            }
+        }
+        self.slowest = self.slowest.into_iter().chain(other.slowest).max_by_key(|slow| slow.latency_us);
+        self.max_lateness_us = self.max_lateness_us.max(other.max_lateness_us);
+        self.retries = sum(self.retries, other.retries);
+        self.throttled_ms = sum(self.throttled_ms, other.throttled_ms);
+        self.last_success_ns = self.last_success_ns.max(other.last_success_ns);
+        self.last_failure_ns = self.last_failure_ns.max(other.last_failure_ns);
+    }
+}
+
+/// Call `advance` with the time, then note what happened at that time. Note only what belongs to the
+/// window. Dropping the recorder hands over the rest.
+#[derive(Debug)]
+pub struct Recorder {
+    slice: Slice,
+    headline: Kind,
+    start_ns: u64,
+    now_ns: u64,
+    slice_end_ns: u64,
+    out: Sender<Slice>,
+}
+
+impl Recorder {
+    pub fn new(number: usize, headline: Kind, start_ns: u64, out: Sender<Slice>) -> Self {
+        let slice = Slice { recorder: number, ..Slice::default() };
+        Self { slice, headline, start_ns, now_ns: 0, slice_end_ns: start_ns + SECOND_NS, out }
+    }
+
+    #[inline]
+    pub fn advance(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+        if now_ns >= self.slice_end_ns {
+            let second = (now_ns - self.start_ns) / SECOND_NS;
+            self.slice_end_ns = self.start_ns + (second + 1) * SECOND_NS;
+            self.hand_over(second);
+        }
+    }
+
+    #[cold]
+    fn hand_over(&mut self, next_second: u64) {
+        let next = Slice { recorder: self.slice.recorder, second: next_second, ..Slice::default() };
+        let _ = self.out.send(Slice { next_second, ..std::mem::replace(&mut self.slice, next) });
+    }
+
+    /// Records the time since `from_ns`. `place` gives the broker and the partition, and is asked only
+    /// about the slowest message so far of its second.
+    #[inline]
+    pub fn time(&mut self, kind: Kind, from_ns: u64, place: impl FnOnce() -> (Option<i32>, Option<i32>)) {
+        let latency_us = ((self.now_ns.saturating_sub(from_ns) + 500) / 1000).max(1);
+        let histogram = self.slice.histograms[kind as usize].get_or_insert_with(new_histogram);
+        histogram.record(latency_us).expect("a histogram grows to fit");
+        if kind == self.headline && self.slice.slowest.is_none_or(|slowest| latency_us > slowest.latency_us) {
+            let (broker, partition) = place();
+            let at_s = self.now_ns.saturating_sub(self.start_ns) as f64 / 1e9;
+            self.slice.slowest = Some(SlowSecond { at_s, latency_us, broker, partition });
+        }
+    }
+
+    #[inline]
+    pub fn succeed(&mut self, bytes: u64) {
+        self.slice.messages += 1;
+        self.slice.bytes += bytes;
+        self.slice.last_success_ns = Some(self.now_ns);
+    }
+
+    pub(crate) fn fail(&mut self, cause: &str) {
+        self.slice.fail(cause, 1);
+        self.slice.last_failure_ns = Some(self.now_ns);
+    }
+
+    /// A message that was due at `due_ns` is being sent.
+    pub(crate) fn send_on_schedule(&mut self, due_ns: u64) {
+        self.slice.max_lateness_us = self.slice.max_lateness_us.max(Some(self.now_ns.saturating_sub(due_ns) / 1000));
+    }
+
+    /// What the client has met since it was last asked.
+    pub(crate) fn friction(&mut self, retries: u64, throttled_ms: u64) {
+        if self.now_ns >= self.start_ns {
+            self.slice.retries = sum(self.slice.retries, Some(retries));
+            self.slice.throttled_ms = sum(self.slice.throttled_ms, Some(throttled_ms));
+        }
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.hand_over(u64::MAX);
+    }
+}

@@ -1,0 +1,146 @@
+//! What a cluster tells about itself over the Kafka protocol. Nothing is asked that it does not advertise.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use chronik_broker::metrics::ADDRESSES_SETTING;
+use chronik_wire::client::Connection;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeQuorumRequest, MetadataRequest, MetadataResponse, TopicName,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::tally::{Leader, QuorumReading};
+
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+/// Of the broker and of the topic. Where both have one, the topic's holds.
+const DURABILITY_SETTINGS: [&str; 8] = [
+    "log.flush.before.ack",
+    "log.flush.interval.messages",
+    "log.flush.interval.ms",
+    "flush.messages",
+    "flush.ms",
+    "min.insync.replicas",
+    "unclean.leader.election.enable",
+    "write.caching",
+];
+
+#[derive(Debug, Default)]
+pub(super) struct Survey {
+    pub(super) durability: BTreeMap<String, String>,
+    /// Each node's metrics, as `host:port`.
+    pub(super) metrics: BTreeMap<i32, String>,
+}
+
+pub(super) struct Kafka {
+    /// The next to try is first.
+    addresses: Vec<String>,
+    topic: Option<StrBytes>,
+    connection: Option<Connection>,
+}
+
+fn is_loopback(address: &str) -> bool {
+    let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+impl Kafka {
+    pub(super) fn new(servers: &str, topic: Option<&str>) -> Self {
+        let topic = topic.map(|topic| topic.to_owned().into());
+        Self { addresses: servers.split(',').map(str::to_owned).collect(), topic, connection: None }
+    }
+
+    /// A connection is put back only after use, so that one that failed or was cancelled is dropped.
+    async fn take_connection(&mut self) -> Option<Connection> {
+        for _ in 0..self.addresses.len() {
+            if self.connection.is_none() {
+                self.addresses.rotate_left(1);
+                self.connection = Connection::open(self.addresses.last()?).await.ok();
+            }
+        }
+        self.connection.take()
+    }
+
+    async fn metadata(&self, connection: &mut Connection) -> Option<MetadataResponse> {
+        let topics =
+            self.topic.iter().map(|name| MetadataRequestTopic::default().with_name(Some(TopicName(name.clone()))));
+        // Before version 4 there is no such field, and only its default can be sent.
+        let creates = connection.version_of::<MetadataRequest>()? < 4;
+        let request =
+            MetadataRequest::default().with_topics(Some(topics.collect())).with_allow_auto_topic_creation(creates);
+        connection.call(&request).await.ok()
+    }
+
+    pub(super) async fn survey(&mut self) -> Option<Survey> {
+        let mut connection = self.take_connection().await?;
+        let brokers = self.metadata(&mut connection).await?.brokers;
+        connection.version_of::<DescribeConfigsRequest>()?;
+        self.connection = Some(connection);
+        let address =
+            |host: &str, port| if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+        let brokers: Vec<_> =
+            brokers.iter().map(|broker| (broker.node_id.0, address(&broker.host, broker.port))).collect();
+        self.addresses.extend(brokers.iter().map(|(_, address)| address.clone()));
+        for (id, address) in brokers {
+            if let Some(survey) = self.ask_settings(id, &address).await {
+                return Some(survey);
+            }
+        }
+        None
+    }
+
+    /// A broker describes only itself.
+    async fn ask_settings(&self, id: i32, address: &str) -> Option<Survey> {
+        let keys: Vec<StrBytes> = DURABILITY_SETTINGS.into_iter().chain([ADDRESSES_SETTING]).map(Into::into).collect();
+        let resources =
+            [(BROKER, id.to_string().into())].into_iter().chain(self.topic.clone().map(|name| (TOPIC, name)));
+        let resources = resources.map(|(kind, name)| {
+            let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name);
+            resource.with_configuration_keys(Some(keys.clone()))
+        });
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
+        let mut results = Connection::open(address).await.ok()?.call(&request).await.ok()?.results;
+        results.sort_by_key(|result| result.resource_type == TOPIC);
+        let settings =
+            results.into_iter().flat_map(|result| result.configs).filter(|config| keys.contains(&config.name));
+        let mut durability: BTreeMap<_, _> =
+            settings.filter_map(|config| Some((config.name.to_string(), config.value?.to_string()))).collect();
+
+        let listed = durability.remove(ADDRESSES_SETTING).unwrap_or_default();
+        let node = |item: &str| item.split_once('@').and_then(|(id, at)| Some((id.parse().ok()?, at.to_owned())));
+        // Another machine's loopback address would lead to something else on this one.
+        let metrics = listed.split(',').filter_map(node).filter(|(_, at)| is_loopback(address) || !is_loopback(at));
+        Some(Survey { durability, metrics: metrics.collect() })
+    }
+
+    /// The leader of each partition of the topic, and the state of the quorum.
+    pub(super) async fn read(&mut self) -> (Option<Vec<Leader>>, Option<QuorumReading>) {
+        let Some(mut connection) = self.take_connection().await else { return (None, None) };
+        let Some(metadata) = self.metadata(&mut connection).await else { return (None, None) };
+        let leaders =
+            metadata.topics.first().filter(|topic| self.topic.is_some() && !topic.partitions.is_empty()).map(|topic| {
+                let partitions = topic.partitions.iter();
+                partitions
+                    .map(|p| Leader { partition: p.partition_index, node: p.leader_id.0, epoch: p.leader_epoch })
+                    .collect()
+            });
+        let mut quorum = None;
+        if connection.version_of::<DescribeQuorumRequest>().is_some() {
+            let topic = TopicData::default().with_topic_name(TopicName("__cluster_metadata".into()));
+            let request = DescribeQuorumRequest::default()
+                .with_topics(vec![topic.with_partitions(vec![PartitionData::default()])]);
+            let Ok(response) = connection.call(&request).await else { return (leaders, None) };
+            let state = response.topics.first().and_then(|topic| topic.partitions.first());
+            quorum = state.filter(|state| state.error_code == 0).and_then(|state| {
+                let (term, committed) = (state.leader_epoch.try_into().ok()?, state.high_watermark.try_into().ok()?);
+                Some(QuorumReading { term, leader: Some(state.leader_id.0).filter(|id| *id >= 0), committed })
+            });
+        }
+        self.connection = Some(connection);
+        (leaders, quorum)
+    }
+}

@@ -1,0 +1,143 @@
+//! Watches the cluster's control plane, on a thread and on connections of its own.
+
+mod kafka;
+mod scrape;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use chronik_results::{ControlPlane, Warning};
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::{sleep_until, timeout};
+
+use kafka::Kafka;
+pub(crate) use scrape::{Metrics, scrape};
+use tally::{NodeReading, Tally};
+
+use crate::failure::{Failure, Outcome};
+
+const PERIOD: Duration = Duration::from_millis(200);
+const READ_PATIENCE: Duration = Duration::from_secs(2);
+/// The reading that the window is counted from starts this long before it.
+const LEAD: Duration = Duration::from_millis(10);
+
+struct Shared {
+    tally: Tally,
+    window_start: Option<Instant>,
+}
+
+impl Shared {
+    /// Seconds into the window, once it has opened.
+    fn at_s(&self) -> Option<f64> {
+        Some(Instant::now().checked_duration_since(self.window_start?)?.as_secs_f64())
+    }
+}
+
+pub(crate) struct Probe {
+    shared: Arc<Mutex<Shared>>,
+    /// Dropping it asks for the last readings.
+    alive: watch::Sender<()>,
+    thread: JoinHandle<()>,
+    /// The cluster's settings that affect durability.
+    pub(crate) durability: BTreeMap<String, String>,
+}
+
+enum Source {
+    Kafka(Box<Kafka>),
+    Node(i32, String),
+}
+
+impl Source {
+    async fn read(&mut self, shared: &Mutex<Shared>) {
+        match self {
+            Self::Kafka(kafka) => {
+                let (leaders, quorum) = timeout(READ_PATIENCE, kafka.read()).await.unwrap_or_default();
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                shared.tally.leaders(leaders, at_s);
+                shared.tally.described(quorum, at_s);
+            }
+            Self::Node(id, address) => {
+                let metrics = timeout(READ_PATIENCE, scrape(address)).await.ok().flatten();
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                shared.tally.node(*id, metrics.as_ref().and_then(NodeReading::from_metrics), at_s);
+            }
+        }
+    }
+
+    async fn keep_reading(mut self, shared: &Mutex<Shared>, mut alive: watch::Receiver<()>) {
+        let periodically = async {
+            loop {
+                let now = Instant::now();
+                let lead = shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
+                sleep_until(lead.map_or(now + PERIOD, |lead| lead.min(now + PERIOD)).into()).await;
+                self.read(shared).await;
+            }
+        };
+        tokio::select! {
+            _ = alive.changed() => {}
+            () = periodically => {}
+        }
+        self.read(shared).await;
+    }
+}
+
+impl Probe {
+    /// Finds out what the cluster offers, and takes the first readings. Without a `topic`, leader
+    /// changes are counted over the whole cluster, where it tells them.
+    pub(crate) fn start(servers: &str, topic: Option<&str>) -> Outcome<Self> {
+        let shared = Arc::new(Mutex::new(Shared { tally: Tally::new(topic.is_none()), window_start: None }));
+        let ((alive, is_alive), (ready, durability)) = (watch::channel(()), mpsc::channel());
+        let (mut kafka, theirs) = (Box::new(Kafka::new(servers, topic)), Arc::clone(&shared));
+        let watch = async move {
+            let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
+            let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
+            let mut sources: Vec<_> = nodes.chain([Source::Kafka(kafka)]).collect();
+            join_all(sources.iter_mut().map(|source| source.read(&theirs))).await;
+            let _ = ready.send(survey.durability);
+            join_all(sources.into_iter().map(|source| source.keep_reading(&theirs, is_alive.clone()))).await;
+        };
+        let thread = in_background("probe", watch)?;
+        Ok(Self { shared, alive, thread, durability: durability.recv().unwrap_or_default() })
+    }
+
+    pub(crate) fn open_window(&self, start: Instant) {
+        self.shared.lock().window_start = Some(start);
+    }
+
+    pub(crate) fn so_far(&self) -> (ControlPlane, Vec<Warning>) {
+        self.shared.lock().tally.report()
+    }
+
+    /// Takes the last readings.
+    pub(crate) fn finish(self) -> (ControlPlane, Vec<Warning>) {
+        drop(self.alive);
+        let _ = self.thread.join();
+        self.shared.lock().tally.report()
+    }
+}
+
+fn no_thread(error: std::io::Error) -> Failure {
+    Failure::could_not_run(format!("cannot start a thread: {error}"), "Raise `ulimit -n` and `-u`.")
+}
+
+pub(crate) fn runtime() -> Outcome<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(no_thread)
+}
+
+/// Runs `work` on a thread of its own.
+pub(crate) fn in_background(name: &str, work: impl Future<Output = ()> + Send + 'static) -> Outcome<JoinHandle<()>> {
+    let runtime = runtime()?;
+    let run = move || {
+        runtime.block_on(work);
+        // A name lookup that hangs must not hold up the end.
+        runtime.shutdown_background();
+    };
+    thread::Builder::new().name(name.to_owned()).spawn(run).map_err(no_thread)
+}

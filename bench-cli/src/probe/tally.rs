@@ -1,0 +1,313 @@
+//! Turns readings into the window's counts and events. No I/O: each reading comes with its time, which
+//! is `None` before the window opens.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use chronik_broker::metrics as names;
+use chronik_results::{ControlPlane, Event, EventKind, Warning};
+
+use super::Metrics;
+
+const MAX_EVENTS_OF_A_KIND: usize = 500;
+const STORM_TERMS: usize = 3;
+const STORM_SPAN_S: f64 = 10.0;
+const STORM_SNAPSHOTS: u64 = 10;
+const STORM_ENTRIES_EACH: u64 = 100;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct QuorumReading {
+    pub(super) term: u64,
+    pub(super) leader: Option<i32>,
+    pub(super) committed: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct NodeReading {
+    start_time: f64,
+    quorum: QuorumReading,
+    snapshot_index: u64,
+    created: u64,
+    installed: u64,
+    leader_changes: u64,
+}
+
+impl NodeReading {
+    pub(super) fn from_metrics(metrics: &Metrics) -> Option<Self> {
+        let count = |name| metrics.get(name).map(|value| value as u64);
+        let leader = metrics.get(names::LEADER).map(|id| id as i32).filter(|id| *id >= 0);
+        Some(Self {
+            start_time: metrics.get(names::START_TIME)?,
+            quorum: QuorumReading { term: count(names::TERM)?, leader, committed: count(names::APPLIED_INDEX)? },
+            snapshot_index: count(names::SNAPSHOT_INDEX)?,
+            created: count(names::SNAPSHOTS_CREATED)?,
+            installed: count(names::SNAPSHOTS_INSTALLED)?,
+            leader_changes: count(names::PARTITION_LEADER_CHANGES)?,
+        })
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Leader {
+    pub(super) partition: i32,
+    /// -1 while there is none.
+    pub(super) node: i32,
+    pub(super) epoch: i32,
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    last: Option<NodeReading>,
+    is_silent: bool,
+    has_restarted: bool,
+    leader_changes: u64,
+    /// The newest snapshots: how many, and the entries that they covered.
+    recent: VecDeque<(u64, u64)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Tally {
+    /// Leader changes come from the nodes' counters, not from one topic's metadata.
+    counts_all_topics: bool,
+    nodes: BTreeMap<i32, Node>,
+    created: u64,
+    installed: u64,
+    /// The highest term and index so far.
+    quorum: Option<QuorumReading>,
+    is_described: bool,
+    elections: u64,
+    entries: u64,
+    term_times_s: VecDeque<f64>,
+    leaders: BTreeMap<i32, Leader>,
+    has_leaders: bool,
+    leader_changes: u64,
+    /// Some source was first read only after the window had opened.
+    began_late: bool,
+    events: BTreeMap<EventKind, Vec<Event>>,
+    election_storm: Option<String>,
+    snapshot_storm: Option<String>,
+}
+
+impl Tally {
+    pub(super) fn new(counts_all_topics: bool) -> Self {
+        Self { counts_all_topics, ..Self::default() }
+    }
+
+    fn event(&mut self, at_s: f64, kind: EventKind, node: Option<i32>, detail: String) {
+        let events = self.events.entry(kind).or_default();
+        if events.len() < MAX_EVENTS_OF_A_KIND {
+            events.push(Event { at_s, kind, node, detail });
+        }
+    }
+
+    fn quorum(&mut self, now: QuorumReading, at_s: Option<f64>) {
+        self.began_late |= self.quorum.is_none() && at_s.is_some();
+        let before = self.quorum.unwrap_or(now);
+        let (term, committed) = (before.term.max(now.term), before.committed.max(now.committed));
+        self.quorum = Some(QuorumReading { term, committed, leader: now.leader });
+        let Some(at_s) = at_s else { return };
+        self.entries += committed - before.committed;
+        if term > before.term {
+            self.elections += term - before.term;
+            self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
+            self.term_times_s.extend(std::iter::repeat_n(at_s, (term - before.term).min(STORM_TERMS as u64) as usize));
+            self.term_times_s.retain(|earlier_s| at_s - earlier_s <= STORM_SPAN_S);
+            if self.term_times_s.len() >= STORM_TERMS {
+                self.election_storm
+                    .get_or_insert(format!("{STORM_TERMS} Raft terms began in the 10 s before {at_s:.1} s"));
+            }
+        }
+        // The winner is known a moment after the term has begun.
+        let latest = self.events.get_mut(&EventKind::Election).and_then(|events| events.last_mut());
+        if let Some(event) = latest.filter(|event| now.term == term && event.node.is_none()) {
+            event.node = now.leader;
+        }
+    }
+
+    /// The answer to DescribeQuorum.
+    pub(super) fn described(&mut self, reading: Option<QuorumReading>, at_s: Option<f64>) {
+        self.is_described = reading.is_some();
+        // It counts entries where a node gives the last one's index, so the two are not mixed.
+        if let Some(reading) = reading.filter(|_| self.nodes.values().all(|node| node.last.is_none())) {
+            self.quorum(reading, at_s);
+        }
+    }
+
+    pub(super) fn node(&mut self, id: i32, reading: Option<NodeReading>, at_s: Option<f64>) {
+        let node = self.nodes.entry(id).or_default();
+        let was_silent = std::mem::replace(&mut node.is_silent, reading.is_none());
+        let Some(now) = reading else {
+            if let Some(at_s) = at_s.filter(|_| !was_silent) {
+                self.event(at_s, EventKind::NodeUnreachable, Some(id), "its metrics stopped answering".into());
+            }
+            return;
+        };
+        let before = node.last.replace(now);
+        self.began_late |= before.is_none() && at_s.is_some();
+        if let Some((before, at_s)) = before.zip(at_s) {
+            self.count_node(id, before, now, at_s);
+        }
+        self.quorum(now.quorum, at_s);
+    }
+
+    fn count_node(&mut self, id: i32, mut before: NodeReading, now: NodeReading, at_s: f64) {
+        let node = self.nodes.entry(id).or_default();
+        let has_restarted = now.start_time != before.start_time;
+        if has_restarted {
+            (before.created, before.installed, node.has_restarted) = (0, 0, true);
+        }
+        // A restarted node replays changes that were counted already.
+        if !node.has_restarted {
+            node.leader_changes += now.leader_changes.saturating_sub(before.leader_changes);
+        }
+        let (created, installed) =
+            (now.created.saturating_sub(before.created), now.installed.saturating_sub(before.installed));
+        self.created += created;
+        self.installed += installed;
+        if created > 0 {
+            let covered = now.snapshot_index.saturating_sub(before.snapshot_index);
+            node.recent.push_back((created, covered));
+            while node.recent.iter().skip(1).map(|(count, _)| count).sum::<u64>() >= STORM_SNAPSHOTS {
+                node.recent.pop_front();
+            }
+            let (count, entries) = node.recent.iter().fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+            if covered < created && !has_restarted {
+                self.snapshot_storm.get_or_insert(format!("Node {id} saved a snapshot twice at one index"));
+            } else if count >= STORM_SNAPSHOTS && entries < count * STORM_ENTRIES_EACH {
+                self.snapshot_storm
+                    .get_or_insert(format!("Node {id} took {count} snapshots for {entries} new entries"));
+            }
+        }
+        for (count, kind) in [(created, EventKind::SnapshotCreated), (installed, EventKind::SnapshotInstalled)] {
+            if count > 0 {
+                self.event(at_s, kind, Some(id), format!("{count} up to index {}", now.snapshot_index));
+            }
+        }
+        if has_restarted {
+            self.event(at_s, EventKind::NodeRestarted, Some(id), "it is a new process".into());
+        }
+    }
+
+    pub(super) fn leaders(&mut self, leaders: Option<Vec<Leader>>, at_s: Option<f64>) {
+        self.has_leaders = leaders.is_some();
+        self.began_late |= self.has_leaders && self.leaders.is_empty() && at_s.is_some();
+        for now in leaders.into_iter().flatten().filter(|leader| leader.node >= 0) {
+            let known = self.leaders.entry(now.partition).or_insert(now);
+            // A broker that is behind tells an older epoch.
+            let before = if now.epoch < known.epoch { now } else { std::mem::replace(known, now) };
+            if let Some(at_s) = at_s.filter(|_| now.node != before.node) {
+                self.leader_changes += 1;
+                let detail = format!("partition {} moved from node {}", now.partition, before.node);
+                self.event(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
+            }
+        }
+    }
+
+    pub(super) fn report(&self) -> (ControlPlane, Vec<Warning>) {
+        let nodes = || self.nodes.values().filter(|node| node.last.is_some());
+        let (has_nodes, hears_nodes) = (nodes().count() > 0, nodes().any(|node| !node.is_silent));
+        let hears_quorum = if has_nodes { hears_nodes } else { self.is_described };
+        // A source that fell silent cannot vouch for a zero.
+        let observed = |count: u64, is_heard: bool| (is_heard || count > 0).then_some(count);
+        let mut found = ControlPlane::default();
+        found.elections = observed(self.elections, hears_quorum);
+        found.metadata_entries = observed(self.entries, hears_quorum);
+        found.snapshots_created = observed(self.created, hears_nodes);
+        found.snapshots_installed = observed(self.installed, hears_nodes);
+        found.partition_leader_changes = match self.counts_all_topics {
+            true => observed(nodes().map(|node| node.leader_changes).max().unwrap_or(0), hears_nodes),
+            false => observed(self.leader_changes, self.has_leaders),
+        };
+        let sources = [
+            (has_nodes, "metrics"),
+            (self.quorum.is_some(), "describe_quorum"),
+            (!self.leaders.is_empty(), "metadata"),
+        ];
+        found.source = sources.iter().find(|(was_read, _)| *was_read).map(|(_, name)| (*name).to_owned());
+        found.events = self.events.values().flatten().cloned().collect();
+        found.events.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+
+        let is_partial = self.began_late
+            || (has_nodes && self.nodes.values().any(|node| node.is_silent))
+            || (self.quorum.is_some() && !hears_quorum);
+        let partial = is_partial.then(|| "Part of the cluster did not answer for part of the window".to_owned());
+        let warnings = [
+            (
+                "election_storm",
+                &self.election_storm,
+                "Look for an overloaded controller, or raise `controller.quorum.election.timeout.ms`.",
+            ),
+            (
+                "snapshot_storm",
+                &self.snapshot_storm,
+                "Raise `metadata.log.max.entries.between.snapshots` and its limits of bytes and time.",
+            ),
+            ("counters_partial", &partial, "Read the control plane's counters as lower bounds, and check the nodes."),
+        ];
+        let warnings = warnings
+            .iter()
+            .filter_map(|(code, seen, remedy)| Some(Warning::new(code, format!("{}. {remedy}", seen.as_ref()?))));
+        (found, warnings.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(start_time: f64, term: u64, created: u64, snapshot_index: u64) -> Option<NodeReading> {
+        let quorum = QuorumReading { term, leader: Some(1), committed: snapshot_index };
+        Some(NodeReading { start_time, quorum, snapshot_index, created, ..NodeReading::default() })
+    }
+
+    /// The first reading is the baseline, and the others follow `step_s` apart.
+    fn tally(step_s: f64, readings: impl IntoIterator<Item = Option<NodeReading>>) -> (ControlPlane, Vec<String>) {
+        let mut tally = Tally::new(false);
+        for (step, reading) in readings.into_iter().enumerate() {
+            tally.node(1, reading, (step > 0).then_some(step as f64 * step_s));
+        }
+        let (found, warnings) = tally.report();
+        (found, warnings.into_iter().map(|warning| warning.code).collect())
+    }
+
+    #[test]
+    fn only_the_window_counts_and_a_restart_takes_nothing_back() {
+        let readings =
+            [reading(1.0, 4, 7, 3500), reading(1.0, 4, 8, 4000), None, reading(2.0, 0, 0, 0), reading(2.0, 5, 1, 4500)];
+        let (found, warnings) = tally(1.0, readings);
+        assert_eq!((found.elections, found.snapshots_created, found.metadata_entries), (Some(1), Some(2), Some(1000)));
+        assert!(
+            found
+                .events
+                .iter()
+                .any(|event| (event.kind, event.node, event.at_s) == (EventKind::Election, Some(1), 4.0))
+        );
+        assert!(warnings.is_empty());
+    }
+
+    #[test]
+    fn silence_is_not_zero() {
+        assert_eq!(tally(1.0, [None, None]), (ControlPlane::default(), vec![]));
+        let (found, warnings) = tally(1.0, [reading(1.0, 1, 0, 0), None]);
+        assert_eq!((found.elections, found.snapshots_created, warnings), (None, None, vec!["counters_partial".into()]));
+    }
+
+    #[test]
+    fn storms_are_told_from_ordinary_work() {
+        let terms = || (1..=4).map(|term| reading(1.0, term, 0, 0));
+        let snapshots = |count, entries| (0..=count).map(move |n| reading(1.0, 1, n, n * entries));
+        assert_eq!(tally(5.0, terms()).1, ["election_storm"]);
+        assert_eq!(tally(1.0, snapshots(10, 99)).1, ["snapshot_storm"]);
+        assert_eq!(tally(1.0, snapshots(1, 0)).1, ["snapshot_storm"]);
+        let calm = [tally(5.1, terms()), tally(1.0, snapshots(9, 99)), tally(1.0, snapshots(50, 100))];
+        assert!(calm.iter().all(|(_, warnings)| warnings.is_empty()));
+    }
+
+    #[test]
+    fn a_stale_answer_or_a_missing_leader_is_no_change() {
+        let mut tally = Tally::new(false);
+        for (step, (node, epoch)) in [(1, 0), (-1, 1), (2, 2), (1, 0), (2, 2)].into_iter().enumerate() {
+            tally.leaders(Some(vec![Leader { partition: 0, node, epoch }]), (step > 0).then_some(1.0));
+        }
+        assert_eq!(tally.report().0.partition_leader_changes, Some(1));
+    }
+}

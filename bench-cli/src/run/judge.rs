@@ -1,0 +1,182 @@
+//! A run judges itself: each warning says what was seen, and what to do about it.
+
+use std::time::Duration;
+
+use chronik_dashboards::{grouped, latency_text};
+use chronik_results::{Mode, RunResult, Warning};
+
+/// A thread that used this much of a core could not have gone much faster.
+const BUSY_SHARE: f64 = 0.9;
+/// A percentile rests on the samples beyond it.
+const SAMPLES_BEYOND: f64 = 10.0;
+
+/// What the result itself does not hold.
+#[derive(Debug, Default)]
+pub(super) struct Evidence {
+    /// From the window's end to the last success.
+    pub(super) drain: Duration,
+    pub(super) is_drained: bool,
+    /// The share of a core that the generator's busiest thread used.
+    pub(super) busiest_thread: Option<f64>,
+}
+
+/// The commonest errors, in brackets after a space.
+pub(super) fn causes(result: &RunResult) -> String {
+    let mut errors: Vec<_> = result.errors.iter().collect();
+    errors.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+    let errors: Vec<_> = errors.iter().take(3).map(|(name, count)| format!("{} {name}", grouped(**count))).collect();
+    if errors.is_empty() { String::new() } else { format!(" ({})", errors.join(", ")) }
+}
+
+pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> {
+    let checks = [
+        ("failures", failures(result)),
+        ("rate_not_met", rate_not_met(result, evidence)),
+        ("generator_bound", generator_bound(result, evidence)),
+        ("few_samples", few_samples(result)),
+        ("throttled", throttled(result)),
+        ("long_drain", long_drain(result, evidence)),
+        ("topic_drained", topic_drained(result, evidence)),
+        ("unverified", unverified(result)),
+        ("resent", resent(result)),
+        ("not_validated", not_validated(result)),
+        ("debug_build", debug_build(result)),
+    ];
+    checks.into_iter().filter_map(|(code, message)| Some(Warning::new(code, message?))).collect()
+}
+
+fn failures(result: &RunResult) -> Option<String> {
+    let (failed, causes) = (grouped(result.failed_messages), causes(result));
+    let message = format!(
+        "{failed} messages failed{causes}, and the latencies leave them out. --verbose shows the client's log."
+    );
+    (result.failed_messages > 0).then_some(message)
+}
+
+fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
+    let rate = result.workload.rate_limit as f64;
+    let shortfall = rate * result.duration.as_secs_f64() - result.total_messages as f64;
+    let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !evidence.is_drained;
+    (result.unsent_messages > 0 || is_short).then(|| {
+        let [reached, asked, unsent] =
+            [result.throughput_msg_per_sec.round() as u64, result.workload.rate_limit, result.unsent_messages]
+                .map(grouped);
+        format!(
+            "The run reached {reached} of {asked} messages a second, and {unsent} that were due were never sent. \
+             Lower --rate-limit, or raise a --concurrency that holds it back."
+        )
+    })
+}
+
+fn generator_bound(result: &RunResult, evidence: &Evidence) -> Option<String> {
+    let share = evidence.busiest_thread.filter(|share| *share >= BUSY_SHARE)?;
+    let remedy = match result.mode {
+        Mode::Consume => "Use more partitions, and a --concurrency to match",
+        _ => "Add --producers if there are idle cores, or run from more machines",
+    };
+    Some(format!(
+        "A thread of the generator used {:.0}% of a core, so the target may be faster than this. {remedy}.",
+        share * 100.0
+    ))
+}
+
+fn few_samples(result: &RunResult) -> Option<String> {
+    let count = result.headline().1?.count;
+    let tails = [("p50", 0.5), ("p90", 0.1), ("p95", 0.05), ("p99", 0.01), ("p99.9", 0.001)];
+    let (first, _) = tails.into_iter().find(|(_, tail)| count as f64 * tail < SAMPLES_BEYOND)?;
+    Some(format!(
+        "With {} samples, fewer than 10 lie beyond {first}, so the tail from there on is noise. Run for longer.",
+        grouped(count)
+    ))
+}
+
+fn throttled(result: &RunResult) -> Option<String> {
+    let millis: u64 = result.intervals.iter().filter_map(|interval| interval.throttled_ms).sum();
+    let time = latency_text(millis * 1000);
+    (millis > 0).then(|| {
+        format!(
+            "Brokers throttled the client for {time} in all, so this measures a quota. Raise it, or lower the load."
+        )
+    })
+}
+
+fn long_drain(result: &RunResult, evidence: &Evidence) -> Option<String> {
+    let time = latency_text(evidence.drain.as_micros() as u64);
+    (evidence.drain > result.duration.saturating_sub(evidence.drain) / 20).then(|| {
+        format!("The last messages took {time} after the window closed, which counts in the duration. Lower the load, or run for longer.")
+    })
+}
+
+fn topic_drained(result: &RunResult, evidence: &Evidence) -> Option<String> {
+    let (count, seconds) = (grouped(result.total_messages), result.duration.as_secs_f64());
+    evidence.is_drained.then(|| {
+        format!("The topic ran out after {count} messages, and the clock stopped at the last one, at {seconds:.2} s. Fill it with more for a longer run.")
+    })
+}
+
+fn unverified(result: &RunResult) -> Option<String> {
+    let count = result.integrity.map(|found| found.unverified).filter(|count| *count > 0)?;
+    Some(format!(
+        "{} acknowledged messages could not be checked: retention removed them first, or the reader could not reach them. \
+         Lower the load, or keep more of the log.",
+        grouped(count)
+    ))
+}
+
+fn resent(result: &RunResult) -> Option<String> {
+    let found = result.integrity.filter(|found| found.duplicated + found.reordered > 0)?;
+    let [duplicated, reordered] = [found.duplicated, found.reordered].map(grouped);
+    Some(format!(
+        "{duplicated} messages were stored twice and {reordered} out of order. A client's retries do that without idempotence; \
+         if the intervals show no retries, look at the broker."
+    ))
+}
+
+fn not_validated(result: &RunResult) -> Option<String> {
+    let message = "--validate checks what a run sends, and this mode sends nothing. Use it with produce or round-trip.";
+    (result.workload.validate && !result.workload.reads_back()).then(|| message.to_owned())
+}
+
+fn debug_build(result: &RunResult) -> Option<String> {
+    let message = "This is an unoptimised build, which is many times slower. Use `cargo run --release`.";
+    (result.tool.profile == "debug").then(|| message.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use chronik_results::{Integrity, Interval, Latency};
+
+    use super::*;
+
+    fn codes(change: impl FnOnce(&mut RunResult, &mut Evidence)) -> Vec<String> {
+        let (mut result, mut evidence, mut latency) = (RunResult::default(), Evidence::default(), Latency::default());
+        (result.duration, result.total_messages, result.workload.rate_limit) = (Duration::from_secs(10), 10_000, 1000);
+        latency.count = 10_000;
+        (result.latency.ack, result.intervals) = (Some(latency), vec![Interval::default()]);
+        (evidence.drain, evidence.busiest_thread) = (Duration::from_millis(400), Some(0.8));
+        change(&mut result, &mut evidence);
+        result.derive_headline();
+        warnings(&result, &evidence).into_iter().map(|warning| warning.code).collect()
+    }
+
+    #[test]
+    fn each_flaw_earns_its_warning_and_no_other() {
+        assert!(codes(|_, _| ()).is_empty());
+        assert_eq!(codes(|result, _| result.failed_messages = 1), ["failures"]);
+        assert_eq!(codes(|result, _| result.unsent_messages = 1), ["rate_not_met"]);
+        assert_eq!(codes(|result, _| result.total_messages = 9000), ["rate_not_met"]);
+        assert_eq!(codes(|_, evidence| evidence.busiest_thread = Some(0.95)), ["generator_bound"]);
+        assert_eq!(codes(|result, _| result.latency.ack.as_mut().unwrap().count = 9999), ["few_samples"]);
+        assert_eq!(codes(|result, _| result.intervals[0].throttled_ms = Some(3)), ["throttled"]);
+        assert_eq!(codes(|_, evidence| evidence.drain = Duration::from_millis(500)), ["long_drain"]);
+        assert_eq!(codes(|_, evidence| evidence.is_drained = true), ["topic_drained"]);
+        assert_eq!(
+            codes(|result, _| result.integrity = Some(Integrity { unverified: 1, ..Default::default() })),
+            ["unverified"]
+        );
+        assert_eq!(
+            codes(|result, _| result.integrity = Some(Integrity { reordered: 1, ..Default::default() })),
+            ["resent"]
+        );
+    }
+}

@@ -1,0 +1,74 @@
+//! `--prometheus-port`: the run's figures while it goes on, renewed each second.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use chronik_broker::metrics::{Sample, serve};
+use chronik_results::{ControlPlane, percentile};
+use parking_lot::Mutex;
+
+use crate::failure::{Failure, Outcome};
+use crate::load::{Slice, Totals};
+use crate::probe::in_background;
+
+pub(crate) struct Live {
+    samples: Arc<Mutex<Vec<Sample>>>,
+    pub(crate) address: SocketAddr,
+}
+
+/// What has not been observed yet is left out.
+fn samples(
+    second: &Slice,
+    sum: &Slice,
+    latency_at: impl Fn(f64) -> Option<u64>,
+    control: &ControlPlane,
+) -> Vec<Sample> {
+    let counts = [
+        ("chronik_bench_messages_sent_total", "Messages of the window that succeeded.", Some(sum.messages)),
+        ("chronik_bench_messages_failed_total", "Messages of the window that failed.", Some(sum.failed)),
+        ("chronik_bench_bytes_sent_total", "Payload bytes of the messages that succeeded.", Some(sum.bytes)),
+        ("chronik_bench_latency_p50_microseconds", "The window's median latency so far.", latency_at(50.0)),
+        ("chronik_bench_latency_p90_microseconds", "The window's 90th percentile so far.", latency_at(90.0)),
+        ("chronik_bench_latency_p99_microseconds", "The window's 99th percentile so far.", latency_at(99.0)),
+        ("chronik_bench_latency_p999_microseconds", "The window's 99.9th percentile so far.", latency_at(99.9)),
+        ("chronik_bench_throughput_msg_per_sec", "Messages in the last whole second.", Some(second.messages)),
+        ("chronik_bench_elections_total", "Raft terms begun in the window.", control.elections),
+        (
+            "chronik_bench_snapshots_created_total",
+            "Snapshots taken in the window, over all nodes.",
+            control.snapshots_created,
+        ),
+    ];
+    let counts = counts.into_iter().filter_map(|(name, help, value)| Some(Sample { name, help, value: value? as f64 }));
+    let value = second.bytes as f64 / f64::from(1 << 20);
+    counts
+        .chain([Sample { name: "chronik_bench_throughput_mb_per_sec", help: "MiB in the last whole second.", value }])
+        .collect()
+}
+
+impl Live {
+    pub(crate) fn serve(address: SocketAddr) -> Outcome<Self> {
+        let bind = || {
+            let listener = TcpListener::bind(address)?;
+            listener.set_nonblocking(true)?;
+            Ok((listener.local_addr()?, listener))
+        };
+        let (address, listener) = bind().map_err(|error: std::io::Error| {
+            Failure::bad_input(format!("cannot serve metrics on {address}: {error}"), "Give another --prometheus-port.")
+        })?;
+        let nothing = Slice::default();
+        let samples = Arc::new(Mutex::new(samples(&nothing, &nothing, |_| None, &ControlPlane::default())));
+        let latest = Arc::clone(&samples);
+        in_background("metrics", async move {
+            if let Ok(listener) = tokio::net::TcpListener::from_std(listener) {
+                serve(listener, move || latest.lock().clone()).await;
+            }
+        })?;
+        Ok(Self { samples, address })
+    }
+
+    pub(super) fn publish(&self, second: &Slice, totals: &Totals, control: &ControlPlane) {
+        let latency_at = |percent| percentile(totals.sum.histogram(totals.headline)?, percent);
+        *self.samples.lock() = samples(second, &totals.sum, latency_at, control);
+    }
+}

@@ -1,0 +1,148 @@
+//! One run, from a checked plan to a delivered result.
+
+mod delivery;
+mod host;
+mod judge;
+mod live;
+mod modes;
+mod progress;
+mod resources;
+mod target;
+mod watch;
+
+use std::path::PathBuf;
+
+use chronik_dashboards::grouped;
+use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
+
+pub(crate) use delivery::Delivery;
+pub(crate) use live::Live;
+
+use crate::cluster::{Cluster, Scratch, Spec};
+use crate::driver::rdkafka::Admin;
+use crate::failure::{Exit, Failure, Outcome};
+use crate::load::RunId;
+use watch::Stage;
+
+pub(crate) enum Destination {
+    External(String),
+    Local { spec: Spec, data_dir: Option<PathBuf> },
+}
+
+pub(crate) struct Plan {
+    pub(crate) run: RunId,
+    pub(crate) workload: Workload,
+    pub(crate) destination: Destination,
+    pub(crate) label: Option<String>,
+    /// 0 is no progress lines.
+    pub(crate) report_interval_s: u64,
+    pub(crate) delivery: Delivery,
+    pub(crate) live: Option<Live>,
+}
+
+/// A run whose window opened, whatever came of it.
+struct Finished {
+    result: RunResult,
+    refusal: Option<Failure>,
+    is_interrupted: bool,
+}
+
+pub(crate) fn run(plan: &Plan) -> Outcome {
+    let (mut spec, data_dir) = match &plan.destination {
+        Destination::External(servers) => return conclude(plan, measure(plan, servers, None, Vec::new())?),
+        Destination::Local { spec, data_dir } => (spec.clone(), data_dir.as_deref()),
+    };
+    let scratch = Scratch::create(data_dir)?;
+    spec.default_to("log.dir.max.bytes", scratch.budget_bytes() / u64::from(spec.brokers));
+    let node_budget_bytes = spec.number("log.dir.max.bytes").unwrap_or(u64::MAX);
+    let in_memory = scratch.is_in_memory().then(|| {
+        let place = scratch.path().display();
+        Warning::new(
+            "tmpfs",
+            format!("The nodes' data in {place} is in memory, so no disk is measured. Give a --data-dir on a disk."),
+        )
+    });
+    let finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|mut cluster| {
+        measure(plan, &cluster.bootstrap_servers(), Some((&mut cluster, node_budget_bytes)), Vec::from_iter(in_memory))
+    });
+    let lost_a_node =
+        finished.as_ref().is_ok_and(|run| run.result.warnings.iter().any(|warning| warning.code == "node_died"));
+    let outcome = finished.and_then(|finished| conclude(plan, finished));
+    let has_failed = outcome.as_ref().is_err_and(|failure| matches!(failure.exit, Exit::Finding | Exit::CouldNotRun));
+    if !has_failed && !lost_a_node {
+        return outcome;
+    }
+    let note = format!("The nodes' logs are kept in {}.", scratch.keep_logs().display());
+    outcome
+        .inspect(|()| crate::console::say(&note))
+        .map_err(|failure| Failure { remedy: format!("{}\n{note}", failure.remedy), ..failure })
+}
+
+fn measure(
+    plan: &Plan,
+    servers: &str,
+    local: Option<(&mut Cluster, u64)>,
+    warnings: Vec<Warning>,
+) -> Outcome<Finished> {
+    let mut draft = RunResult::default();
+    (draft.label, draft.workload, draft.warnings) = (plan.label.clone(), plan.workload.clone(), warnings);
+    (draft.tool, draft.host) = (host::tool(), host::host());
+    draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
+    draft.target.bootstrap_servers = servers.to_owned();
+
+    let admin = Admin::new(servers, &plan.workload, false)?;
+    draft.target.nodes = target::reach(&admin, servers, &plan.workload.topic)?;
+    let (cluster, node_budget_bytes) = local.unzip();
+    if plan.workload.mode == Mode::Metadata {
+        return modes::metadata(Stage { plan, draft, cluster }, &admin);
+    }
+    let topic = target::prepare_topic(&admin, &mut draft)?;
+    let stage = Stage { plan, draft, cluster };
+    let mut finished = match plan.workload.mode {
+        Mode::Consume => modes::consume(stage, &admin, &topic.shape, node_budget_bytes),
+        _ => modes::produce(stage, &admin, &topic.shape),
+    };
+    let kept = topic.dispose(&admin, &plan.workload);
+    if let Ok(finished) = &mut finished {
+        finished.result.warnings.extend(kept);
+    }
+    finished
+}
+
+fn conclude(plan: &Plan, Finished { result, refusal, is_interrupted }: Finished) -> Outcome {
+    plan.delivery.deliver(&result)?;
+    if let Some(refusal) = refusal {
+        return Err(refusal);
+    }
+    let damage = result.integrity.filter(|found| found.lost + found.corrupt > 0);
+    let limit = result.workload.max_failures.filter(|limit| result.failed_messages > *limit);
+    let failed = grouped(result.failed_messages);
+    if is_interrupted {
+        Err(Failure::interrupted("the result holds what was measured until then"))
+    } else if let Some(found) = damage {
+        let cause = format!(
+            "{} acknowledged messages were lost, and {} were corrupt",
+            grouped(found.lost),
+            grouped(found.corrupt)
+        );
+        Err(Failure::finding(
+            cause,
+            "With --acks 1, a leader that dies takes its newest messages with it. With --acks all, look at the broker.",
+        ))
+    } else if result.total_messages == 0 && result.failed_messages == 0 && result.mode == Mode::Consume {
+        let cause = format!("no message was read from topic `{}`", result.workload.topic);
+        Err(Failure::could_not_run(
+            cause,
+            "Fill it with a produce run first. A --consumer-group goes on from what it has committed.",
+        ))
+    } else if result.total_messages == 0 {
+        let cause = format!("no message succeeded, and {failed} failed{}", judge::causes(&result));
+        Err(Failure::could_not_run(cause, "Check that the brokers are healthy; --verbose shows the client's log."))
+    } else if let Some(limit) = limit {
+        let cause =
+            format!("{failed} messages failed{}, which is more than --max-failures {limit}", judge::causes(&result));
+        Err(Failure::finding(cause, "The result's `intervals` and `control_plane.events` show when."))
+    } else {
+        Ok(())
+    }
+}

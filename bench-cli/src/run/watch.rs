@@ -1,0 +1,197 @@
+//! Starts the clock and the threads of the load, watches them from this thread, and sums up.
+
+use std::thread;
+use std::time::Duration;
+
+use chronik_results::{ControlPlane, Mode, RunResult, Warning, Workload};
+use jiff::Timestamp;
+
+use super::progress::Progress;
+use super::resources::Meter;
+use super::{Finished, Plan, judge};
+use crate::cluster::Cluster;
+use crate::driver::{Ending, Job};
+use crate::failure::{Failure, Outcome};
+use crate::interrupt;
+use crate::load::{Collector, Recorder, RunId, Timeline, Totals};
+use crate::probe::Probe;
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long messages in flight get after an interrupt.
+const GRACE: Duration = Duration::from_secs(2);
+const CHECKPOINT_SECONDS: u64 = 60;
+
+pub(super) type Worker<'a> = Box<dyn FnOnce(Job<'_>, Recorder) -> Ending + Send + 'a>;
+
+/// Runs each worker on a thread, and calls `attend` until it returns false. Also tells whether a
+/// signal cut the window short.
+fn drive(
+    job: Job<'_>,
+    workers: Vec<Worker<'_>>,
+    collector: &mut Collector,
+    mut attend: impl FnMut(&mut Collector) -> bool,
+) -> Outcome<(Vec<Ending>, bool)> {
+    thread::scope(|scope| {
+        let mut threads = Vec::new();
+        for worker in workers {
+            let recorder = collector.recorder();
+            let spawned = thread::Builder::new().name("load".into()).spawn_scoped(scope, move || worker(job, recorder));
+            threads.push(spawned.map_err(|error| {
+                job.timeline.stop(Duration::ZERO);
+                Failure::could_not_run(
+                    format!("cannot start a thread: {error}"),
+                    "Raise `ulimit -u`, or use fewer clients.",
+                )
+            })?);
+        }
+        let mut is_interrupted = false;
+        while attend(collector) {
+            if interrupt::has_come() && !std::mem::replace(&mut is_interrupted, true) {
+                job.timeline.stop(GRACE);
+            }
+        }
+        let endings =
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        Ok((endings.collect(), is_interrupted))
+    })
+}
+
+/// Load that only prepares for the window.
+pub(super) fn unwatched(
+    workload: &Workload,
+    run: RunId,
+    window: Option<Duration>,
+    workers: Vec<Worker<'_>>,
+) -> Outcome {
+    let job = Job { workload, timeline: &Timeline::begin(Duration::ZERO, window), run };
+    let (endings, _) =
+        drive(job, workers, &mut Collector::new(workload.mode, 0), |collector| collector.collect(TICK, |_, _| ()))?;
+    endings.into_iter().find_map(|ending| ending.refusal).map_or(Ok(()), Err)
+}
+
+/// A cluster that is ready for load, and what is known of the result so far.
+pub(super) struct Stage<'a> {
+    pub(super) plan: &'a Plan,
+    pub(super) draft: RunResult,
+    pub(super) cluster: Option<&'a mut Cluster>,
+}
+
+impl Stage<'_> {
+    pub(super) fn watch(self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
+        let Self { plan, mut draft, mut cluster } = self;
+        let workload = draft.workload.clone();
+        let probe = Probe::start(
+            &draft.target.bootstrap_servers,
+            (workload.mode != Mode::Metadata).then_some(&workload.topic),
+        )?;
+        draft.target.settings = probe.durability.clone();
+        let mut meter =
+            Meter::new(cluster.iter().flat_map(|cluster| &cluster.nodes).map(|node| (node.place.id, node.pid())));
+        let mut progress = Progress::new(&workload, plan.report_interval_s);
+        interrupt::check()?;
+
+        let warmup = Duration::from_secs_f64(if workload.mode == Mode::Consume { 0.0 } else { workload.warmup_s });
+        let window = Some(Duration::from_secs_f64(workload.duration_s)).filter(|window| !window.is_zero());
+        let timeline = Timeline::begin(warmup, window);
+        let start_ns = timeline.start_ns();
+        probe.open_window(timeline.start());
+        draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(start_ns).into()).unwrap_or_default();
+        let mut collector = Collector::new(workload.mode, start_ns);
+        let job = Job { workload: &workload, timeline: &timeline, run: plan.run };
+        let (endings, was_signalled) = drive(job, workers, &mut collector, |collector| {
+            let now_ns = timeline.now_ns();
+            let warmup_left = Duration::from_nanos(start_ns.saturating_sub(now_ns));
+            if warmup_left.is_zero() {
+                meter.sample();
+            }
+            progress.tick(&timeline, now_ns);
+            for death in cluster.iter_mut().flat_map(|cluster| cluster.new_deaths()) {
+                progress.say(&death);
+                draft.warnings.push(Warning::new("node_died", format!("During the run, {death}. Its log is kept.")));
+            }
+            collector.collect(if warmup_left.is_zero() { TICK } else { warmup_left.min(TICK) }, |second, totals| {
+                // The last second closes early, and its count is no rate.
+                let elapsed = Duration::from_secs(totals.seconds);
+                if timeline.start().elapsed() < elapsed {
+                    return;
+                }
+                progress.second(second, totals);
+                plan.live.iter().for_each(|live| live.publish(second, totals, &probe.so_far().0));
+                if totals.seconds.is_multiple_of(CHECKPOINT_SECONDS) {
+                    let mut partial = sum_up(&draft, totals, elapsed, probe.so_far(), &meter);
+                    partial.derive_headline();
+                    plan.delivery.checkpoint(&partial);
+                }
+            })
+        })?;
+        drop(progress);
+        meter.finish();
+
+        let totals = &collector.totals;
+        let has_count = (1..=totals.sum.messages + totals.sum.failed).contains(&workload.message_count);
+        let is_drained = workload.mode == Mode::Consume && !has_count && endings.iter().all(|ending| ending.is_drained);
+        let window_end_ns = timeline.end_ns().min(timeline.now_ns());
+        let end_ns = match totals.sum.last_success_ns {
+            Some(last_ns) if has_count || is_drained => last_ns,
+            // A schedule's last message is due before the window closes.
+            last_ns if timeline.end_ns() < u64::MAX => last_ns.unwrap_or(0).max(timeline.end_ns()),
+            last_ns => last_ns.unwrap_or(window_end_ns),
+        };
+        let mut result =
+            sum_up(&draft, totals, Duration::from_nanos(end_ns.saturating_sub(start_ns)), probe.finish(), &meter);
+        if let Some(last_ns) = totals.sum.last_failure_ns.filter(|last_ns| *last_ns > end_ns) {
+            result.intervals = totals.intervals(Duration::from_nanos(last_ns - start_ns));
+        }
+        add_endings(&mut result, &endings);
+
+        let refusal = endings.into_iter().find_map(|ending| ending.refusal);
+        let is_open_ended = window.is_none() && workload.message_count == 0 && window_end_ns > start_ns;
+        let is_interrupted = was_signalled && !is_open_ended;
+        result.complete = !is_interrupted && refusal.is_none();
+        result.derive_headline();
+        let drain = Duration::from_nanos(end_ns.saturating_sub(window_end_ns));
+        let evidence = judge::Evidence { drain, is_drained, busiest_thread: meter.busiest_thread() };
+        result.warnings.splice(0..0, judge::warnings(&result, &evidence));
+        // Cleaning up can take a while, and a second signal would cut it short.
+        plan.delivery.checkpoint(&result);
+        Ok(Finished { result, refusal, is_interrupted })
+    }
+}
+
+fn sum_up(
+    draft: &RunResult,
+    totals: &Totals,
+    duration: Duration,
+    probed: (ControlPlane, Vec<Warning>),
+    meter: &Meter,
+) -> RunResult {
+    let (mut result, sum) = (draft.clone(), &totals.sum);
+    (result.duration, result.total_messages, result.total_bytes) = (duration, sum.messages, sum.bytes);
+    (result.failed_messages, result.errors) = (sum.failed, sum.errors.clone());
+    (result.latency, result.slowest, result.intervals) =
+        (totals.latencies(), totals.slowest.clone(), totals.intervals(duration));
+    (result.control_plane, result.resources) = (probed.0, meter.resources());
+    result.warnings.extend(probed.1);
+    if result.workload.mode == Mode::Consume && sum.messages > 0 {
+        result.workload.message_size = (sum.bytes + sum.messages / 2) / sum.messages;
+    }
+    result
+}
+
+fn add_endings(result: &mut RunResult, endings: &[Ending]) {
+    result.unsent_messages = endings.iter().map(|ending| ending.unsent).sum();
+    result.longest_outage_ms =
+        endings.iter().filter_map(|ending| ending.longest_outage_ns).max().map(|ns| ns as f64 / 1e6);
+    let Some((integrity, arrived)) = endings.iter().find_map(|ending| ending.audit) else { return };
+    result.integrity = result.workload.validate.then_some(integrity);
+    if result.workload.mode == Mode::RoundTrip {
+        // A round trip succeeds if it was both acknowledged and read back.
+        (result.total_messages, result.total_bytes) = (arrived, arrived * result.workload.message_size);
+        let unread = integrity.acknowledged - arrived;
+        if unread > 0 {
+            result.failed_messages += unread;
+            result.errors.insert("NOT_READ_BACK".to_owned(), unread);
+            result.intervals.last_mut().into_iter().for_each(|last| last.failed += unread);
+        }
+    }
+}
