@@ -1,0 +1,93 @@
+//! Runs during which something breaks.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use crate::clients;
+use crate::harness::{Desk, eventually, free_port, names_in, number, seconds, signal, warns};
+use crate::lifecycle::children_of;
+use crate::proxy::{self, Fault};
+
+#[test]
+fn leaders_move_when_a_node_dies_and_nothing_acknowledged_is_lost() {
+    let desk = Desk::new();
+    let mut cluster = desk.cluster("");
+    let run = desk
+        .start_run(&format!("-b {} --validate --acks all --rate-limit 500 -n 4000", cluster.servers))
+        .until_measuring();
+    let metrics = cluster.nodes[0]["metrics"].as_str().unwrap();
+    let leader =
+        eventually("a leader", || clients::metric(metrics, "chronik_raft_leader_id").filter(|id| *id > 0.0)) as i64;
+    signal(cluster.pid_of(leader), Signal::KILL);
+    let result = run.ends_with(0).result();
+    assert_eq!(
+        [&result["total_messages"], &result["integrity"]["lost"], &result["integrity"]["unverified"]],
+        [4000, 0, 0]
+    );
+    assert!(number(&result, "control_plane/elections") >= 1.0 && number(&result, "longest_outage_ms") >= 100.0);
+    assert!(result["control_plane"]["events"].as_array().unwrap().iter().any(|event| event["kind"] == "election"));
+    assert!(number(&result, "control_plane/partition_leader_changes") >= 1.0);
+    cluster.running.until_it_says(&format!("node {leader} ended"));
+}
+
+#[test]
+fn a_broker_that_dies_leaves_what_was_measured() {
+    for mode in ["produce", "round-trip --validate", "metadata"] {
+        let desk = Desk::new();
+        let (broker, address) = desk.broker("");
+        let timeouts = "--message-timeout-ms 1000 --request-timeout-ms 1000";
+        let mut run =
+            desk.start_run(&format!("-b {address} -m {mode} -d 6 --rate-limit 100 {timeouts}")).until_measuring();
+        run.until_it_says("[   2 s]");
+        drop(broker);
+        let result = run.ends_with(0).result();
+        assert!(number(&result, "total_messages") > 0.0 && number(&result, "failed_messages") > 0.0, "{mode}");
+        assert!(seconds(&result) >= 6.0 && result["complete"] == true && warns(&result, "counters_partial"), "{mode}");
+        assert!(
+            result["control_plane"]["elections"].is_null() && result["integrity"]["lost"].as_u64().unwrap_or(0) == 0,
+            "{mode}"
+        );
+    }
+}
+
+#[test]
+fn an_outage_is_not_taken_for_the_end_of_the_topic() {
+    let desk = Desk::new();
+    let (broker, address) = desk.broker("");
+    desk.measure(&format!("-b {address} -n 100"));
+    let run = desk.start_run(&format!("-b {address} -m consume -d 7")).until_measuring();
+    drop(broker);
+    let result = run.ends_with(0).result();
+    assert!(seconds(&result) >= 7.0 && !warns(&result, "topic_drained"));
+}
+
+#[test]
+fn a_local_node_that_dies_is_reported_and_its_log_is_kept() {
+    let desk = Desk::new();
+    let mut run = desk.start_run("--nodes 3 -d 0 --rate-limit 100").until_measuring();
+    signal(children_of(run.pid())[0], Signal::KILL);
+    run.until_it_says("ended (");
+    assert!(warns(&run.stops_on(Signal::INT, 0).says(&["logs are kept"]).result(), "node_died"));
+    let kept = desk.path("tmp").join(&names_in(desk.path("tmp"))[0]);
+    assert_eq!(names_in(kept.join("node-1")), ["node.log", "node.properties"]);
+}
+
+#[test]
+fn validation_catches_each_planted_fault() {
+    for (fault, field, code) in
+        [(Fault::Lose, "lost", 1), (Fault::Double, "duplicated", 0), (Fault::Corrupt, "corrupt", 1)]
+    {
+        let (desk, listener, port) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
+        let front = listener.local_addr().unwrap();
+        let _broker =
+            desk.broker(&format!("--listeners 127.0.0.1:{port} --broker-config advertised.listeners={front}"));
+        proxy::start(listener, format!("127.0.0.1:{port}"), fault);
+        let result =
+            desk.start_run(&format!("-b {front} -m round-trip --validate -n 50 -c 1")).ends_with(code).result();
+        for name in ["lost", "duplicated", "reordered", "corrupt", "unverified"] {
+            assert_eq!(result["integrity"][name], u64::from(name == field), "{fault:?}: {name}");
+        }
+        assert_eq!([&result["total_messages"], &result["failed_messages"]], [50 - code, code], "{fault:?}");
+    }
+}

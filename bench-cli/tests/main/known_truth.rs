@@ -1,0 +1,124 @@
+//! The measurement against an endpoint whose behaviour is known. Only counts and lower bounds are
+//! asserted, which noise cannot break. `--nocapture` shows the errors that `docs/methodology.md` gives.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::harness::{Desk, number, over_intervals, seconds, warns};
+use crate::stand_in::{Script, StandIn};
+
+fn measure(script: Script, arguments: &str) -> (serde_json::Value, StandIn) {
+    let endpoint = StandIn::start(script);
+    (Desk::new().measure(&format!("-b {} -s 100 {arguments}", endpoint.address)), endpoint)
+}
+
+fn delayed(millis: u64) -> Script {
+    Script { delay: Duration::from_millis(millis), ..Script::default() }
+}
+
+fn stalled(millis: std::ops::Range<u64>) -> Script {
+    Script { stall: Duration::from_millis(millis.start)..Duration::from_millis(millis.end), ..Script::default() }
+}
+
+#[test]
+fn a_delay_shows_in_the_median() {
+    for pace in ["-c 8", "--rate-limit 1000"] {
+        let (result, endpoint) = measure(delayed(20), &format!("-d 3 {pace}"));
+        let mut holds_us = endpoint.seen().holds_us.clone();
+        holds_us.sort();
+        let (true_us, reported_us) = (holds_us[(holds_us.len() - 1) / 2] as f64, number(&result, "latency_p50_us"));
+        println!("20 ms delay, {pace}: the endpoint's median hold is {true_us} µs, and p50 is {reported_us} µs");
+        assert!(reported_us >= true_us && true_us >= 20_000.0);
+        assert_eq!(result["total_messages"], holds_us.len());
+    }
+}
+
+#[test]
+fn a_stall_shows_in_the_tail_even_when_the_concurrency_holds_messages_back() {
+    // Of 10,000 messages, 2,000 fall due in the stall, and wait from 2 s down to nothing.
+    let (result, _) = measure(stalled(4000..6000), "-d 10 --rate-limit 1000 -c 64");
+    let [p90, p99, service_p99, outage] =
+        ["latency_p90_us", "latency_p99_us", "latency/service/p99_us", "longest_outage_ms"]
+            .map(|path| number(&result, path));
+    println!(
+        "2 s stall: p90 {p90} µs of 1000000, p99 {p99} µs of 1900000, outage {outage} ms, service p99 {service_p99} µs"
+    );
+    assert!(p90 >= 800_000.0 && p99 >= 1_600_000.0 && outage >= 1500.0);
+    assert_eq!(number(&result, "total_messages") + number(&result, "unsent_messages"), 10_000.0);
+    assert!(over_intervals(&result, "max_lateness_us") >= 1_500_000.0);
+    assert!(number(&result, "slowest/0/at_s") >= 6.0 && result["slowest"][0]["broker"] == 7);
+}
+
+#[test]
+fn a_count_puts_exactly_that_many_records_on_the_wire() {
+    for load in
+        ["-c 1", "-c 128", "-c 5000", "--producers 3", "--rate-limit 5k --producers 7", "--acks 0", "--linger-ms 5"]
+    {
+        let (result, endpoint) = measure(Script::default(), &format!("-n 1000 {load}"));
+        crate::harness::eventually("the records", || (endpoint.seen().records >= 1000).then_some(()));
+        let seen = endpoint.seen();
+        assert_eq!((seen.records, seen.value_bytes), (1000, 100_000), "{load}");
+        assert_eq!(
+            [&result["total_messages"], &result["total_bytes"], &result["latency"]["ack"]["count"]],
+            [1000, 100_000, 1000]
+        );
+        assert_eq!(over_intervals(&result, "messages"), 1000.0);
+    }
+}
+
+#[test]
+fn the_rate_limit_is_a_total() {
+    let (result, endpoint) = measure(Script::default(), "-d 3 --rate-limit 1000 -c 2000 --producers 4");
+    let (sent, rate) = (number(&result, "total_messages"), number(&result, "throughput_msg_per_sec"));
+    println!("1,000 a second for 3 s: {sent} messages, {rate} a second");
+    assert_eq!((sent + number(&result, "unsent_messages"), sent), (3000.0, endpoint.seen().records as f64));
+    assert!(seconds(&result) >= 3.0 && (rate - sent / seconds(&result)).abs() < 1e-6);
+    assert_eq!(endpoint.seen().producing_connections.len(), 4);
+}
+
+#[test]
+fn the_concurrency_is_a_total_and_is_reached() {
+    let (_, endpoint) = measure(stalled(0..2000), "-n 100 -c 10 --producers 3");
+    assert_eq!(endpoint.seen().most_unacknowledged, 10);
+}
+
+#[test]
+fn the_warmup_is_sent_and_not_measured() {
+    let (result, endpoint) = measure(Script::default(), "-w 2 -n 50 --rate-limit 100");
+    assert_eq!([&result["total_messages"], &result["latency"]["ack"]["count"]], [50, 50]);
+    assert!((51..=250).contains(&endpoint.seen().records));
+}
+
+#[test]
+fn a_target_that_is_behind_leaves_messages_unsent() {
+    let (result, _) = measure(delayed(300), "-d 1 --rate-limit 1000 -c 10");
+    assert!(number(&result, "total_messages") <= 50.0 && warns(&result, "rate_not_met"));
+    assert_eq!(number(&result, "total_messages") + number(&result, "unsent_messages"), 1000.0);
+}
+
+#[test]
+fn the_drain_counts_in_the_duration() {
+    let (result, _) = measure(stalled(0..3000), "-d 1 -c 4");
+    assert!(seconds(&result) >= 3.0 && warns(&result, "long_drain") && result["total_messages"] == 4);
+}
+
+#[test]
+fn failures_are_counted_by_cause_and_have_no_latency() {
+    let (endpoint, desk) = (StandIn::start(Script { error: Some((10..15, 10)), ..Script::default() }), Desk::new());
+    let ended = desk.start_run(&format!("-b {} -n 100 -c 1 --max-failures 4", endpoint.address)).ends_with(1);
+    let result = ended.says(&["5 messages failed", "--max-failures 4"]).result();
+    assert_eq!(
+        [&result["total_messages"], &result["failed_messages"], &result["latency"]["ack"]["count"]],
+        [95, 5, 95]
+    );
+    assert!(result["errors"] == json!({ "MESSAGE_TOO_LARGE": 5 }) && warns(&result, "failures"));
+}
+
+#[test]
+fn retries_and_throttling_are_counted() {
+    let not_enough_replicas = Some((3..6, 19));
+    let (result, _) = measure(Script { error: not_enough_replicas, throttle_ms: 2, ..Script::default() }, "-n 20 -c 1");
+    assert_eq!((number(&result, "total_messages"), over_intervals(&result, "retries")), (20.0, 3.0));
+    assert!(over_intervals(&result, "throttled_ms") >= 40.0 && warns(&result, "throttled"));
+}

@@ -1,0 +1,14 @@
+//! Tests of the binary: real processes, real sockets, and a real client.
+
+mod bad_input;
+mod clients;
+mod faults;
+mod foreign_broker;
+mod harness;
+mod known_truth;
+mod lifecycle;
+mod modes;
+mod outputs;
+mod proxy;
+mod stand_in;
+mod stored_data;

@@ -1,0 +1,68 @@
+//! A TCP proxy in front of a real broker, which plants one fault.
+
+use std::io::Write;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::thread;
+
+use bytes::BytesMut;
+use chronik_wire::frame::Header;
+use chronik_wire::produce::Request;
+use kafka_protocol::messages::ApiKey;
+use parking_lot::Mutex;
+
+use crate::stand_in::{acknowledgement, read_frame};
+
+/// The number of the produce request, or of the fetch with records, that the fault strikes.
+const VICTIM: i64 = 0;
+const STAMP_SIGNATURE: &[u8] = b"\xc7CB1";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Fault {
+    /// Acknowledges a request, and keeps it from the broker.
+    Lose,
+    /// Passes a request on twice.
+    Double,
+    /// Changes a byte of a payload on its way to a consumer.
+    Corrupt,
+}
+
+pub(crate) fn start(listener: TcpListener, broker: String, fault: Fault) {
+    let count = Arc::new(AtomicI64::new(0));
+    thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let Ok(mut server) = TcpStream::connect(&broker) else { continue };
+            [&client, &server].iter().for_each(|stream| stream.set_nodelay(true).unwrap());
+            let to_client = Arc::new(Mutex::new(client.try_clone().unwrap()));
+            let (mut from_server, back, theirs, ours) =
+                (server.try_clone().unwrap(), Arc::clone(&to_client), Arc::clone(&count), Arc::clone(&count));
+            thread::spawn(move || {
+                while let Some(mut frame) = read_frame(&mut from_server) {
+                    let stamp =
+                        frame.windows(4).position(|bytes| bytes == STAMP_SIGNATURE).filter(|_| fault == Fault::Corrupt);
+                    if let Some(at) = stamp.filter(|_| theirs.fetch_add(1, Ordering::Relaxed) == VICTIM) {
+                        frame[at + 40] ^= 1;
+                    }
+                    let _ = back.lock().write_all(&frame);
+                }
+            });
+            thread::spawn(move || {
+                while let Some(frame) = read_frame(&mut client) {
+                    let mut body = BytesMut::from(&frame[4..]);
+                    let header = Header::read(&mut body).unwrap();
+                    let is_produce = header.api == ApiKey::Produce && fault != Fault::Corrupt;
+                    let _ = match (is_produce && ours.fetch_add(1, Ordering::Relaxed) == VICTIM).then_some(fault) {
+                        Some(Fault::Lose) => {
+                            let request = Request::read(body, header.version).unwrap();
+                            to_client.lock().write_all(&acknowledgement(header, &request.topics[0], 0, VICTIM))
+                        }
+                        Some(_) => server.write_all(&frame.repeat(2)),
+                        None => server.write_all(&frame),
+                    };
+                }
+                let _ = server.shutdown(Shutdown::Both);
+            });
+        }
+    });
+}

@@ -1,0 +1,181 @@
+//! An endpoint whose behaviour is known exactly. It serves ApiVersions, Metadata and Produce, advertises
+//! Fetch v4 without serving it, and keeps count of what arrives.
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bytes::BytesMut;
+use chronik_wire::batch;
+use chronik_wire::frame::Header;
+use chronik_wire::produce::{self, Outcome, Topic};
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{ApiKey, ApiVersionsResponse, BrokerId, MetadataRequest, MetadataResponse};
+use parking_lot::{Mutex, MutexGuard};
+
+const PARTITIONS: i32 = 2;
+const SERVED: [(ApiKey, i16, i16); 4] =
+    [(ApiKey::Produce, 0, 7), (ApiKey::Fetch, 4, 4), (ApiKey::Metadata, 0, 8), (ApiKey::ApiVersions, 0, 3)];
+
+#[derive(Clone, Default)]
+pub(crate) struct Script {
+    /// Before each acknowledgement.
+    pub(crate) delay: Duration,
+    /// Nothing is acknowledged during this time after the first record.
+    pub(crate) stall: std::ops::Range<Duration>,
+    /// An error code for the produce requests with these numbers.
+    pub(crate) error: Option<(std::ops::Range<u64>, i16)>,
+    pub(crate) throttle_ms: i32,
+    pub(crate) advertised_port: Option<u16>,
+}
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) records: u64,
+    pub(crate) value_bytes: u64,
+    pub(crate) compressed_batches: u64,
+    pub(crate) keys: BTreeSet<Option<Vec<u8>>>,
+    pub(crate) most_unacknowledged: u64,
+    pub(crate) producing_connections: BTreeSet<u16>,
+    pub(crate) unserved: Vec<ApiKey>,
+    /// How long each acknowledged record was really held, in microseconds.
+    pub(crate) holds_us: Vec<u64>,
+    requests: u64,
+    first_record: Option<Instant>,
+}
+
+pub(crate) struct StandIn {
+    pub(crate) address: String,
+    seen: Arc<Mutex<Seen>>,
+}
+
+/// A frame with its length in front.
+pub(crate) fn read_frame(stream: &mut TcpStream) -> Option<Vec<u8>> {
+    let mut frame = vec![0; 4];
+    stream.read_exact(&mut frame).ok()?;
+    frame.resize(4 + u32::from_be_bytes(frame[..].try_into().unwrap()) as usize, 0);
+    stream.read_exact(&mut frame[4..]).ok().map(|()| frame)
+}
+
+/// The answer to a produce request for one partition, which is all that librdkafka puts in one.
+pub(crate) fn acknowledgement(header: Header, topic: &Topic<BytesMut>, error_code: i16, base_offset: i64) -> Vec<u8> {
+    let (mut out, outcome) = (Vec::new(), Outcome { error_code, base_offset, log_start_offset: 0 });
+    produce::respond(
+        &mut out,
+        header,
+        &[Topic { name: topic.name.clone(), partitions: vec![(topic.partitions[0].0, outcome)] }],
+    );
+    out
+}
+
+impl StandIn {
+    pub(crate) fn start(script: Script) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, seen) = (listener.local_addr().unwrap(), Arc::default());
+        let shared = Arc::clone(&seen);
+        thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let (script, seen) = (script.clone(), Arc::clone(&shared));
+                thread::spawn(move || serve(stream, &script, &seen));
+            }
+        });
+        Self { address: address.to_string(), seen }
+    }
+
+    pub(crate) fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock()
+    }
+}
+
+struct Answer {
+    frame: Vec<u8>,
+    records: u64,
+    arrived: Instant,
+    due: Instant,
+}
+
+fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
+    stream.set_nodelay(true).unwrap();
+    let (port, peer) = (stream.local_addr().unwrap().port(), stream.peer_addr().map_or(0, |peer| peer.port()));
+    let ((answers, waiting), mut writer, shared) =
+        (mpsc::channel::<Answer>(), stream.try_clone().unwrap(), Arc::clone(seen));
+    thread::spawn(move || {
+        for Answer { frame, records, arrived, due } in waiting {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            shared.lock().holds_us.extend((0..records).map(|_| arrived.elapsed().as_micros() as u64));
+            let _ = writer.write_all(&frame);
+        }
+    });
+    while let Some(frame) = read_frame(&mut stream) {
+        let (arrived, mut body) = (Instant::now(), BytesMut::from(&frame[4..]));
+        let header = Header::read(&mut body).unwrap();
+        let mut answer = Answer { frame: Vec::new(), records: 0, arrived, due: arrived };
+        match header.api {
+            ApiKey::ApiVersions => versions(header, &mut answer.frame),
+            ApiKey::Metadata => metadata(header, body, script.advertised_port.unwrap_or(port), &mut answer.frame),
+            ApiKey::Produce => {
+                let mut seen = seen.lock();
+                seen.producing_connections.insert(peer);
+                take_records(header, body, script, &mut seen, &mut answer);
+            }
+            other => return seen.lock().unserved.push(other),
+        }
+        let _ = answers.send(answer);
+    }
+}
+
+fn versions(header: Header, out: &mut Vec<u8>) {
+    let api = |(api, least, most)| {
+        ApiVersion::default().with_api_key(api as i16).with_min_version(least).with_max_version(most)
+    };
+    header.respond(out, &ApiVersionsResponse::default().with_api_keys(SERVED.map(api).into())).unwrap();
+}
+
+fn metadata(header: Header, body: BytesMut, port: u16, out: &mut Vec<u8>) {
+    let request: MetadataRequest = chronik_wire::decode(&mut body.freeze(), header.version).unwrap();
+    let me = BrokerId(7);
+    let partition = |index| {
+        let partition = MetadataResponsePartition::default().with_partition_index(index).with_leader_id(me);
+        partition.with_replica_nodes(vec![me]).with_isr_nodes(vec![me])
+    };
+    let topics = request.topics.into_iter().flatten();
+    let topics = topics.map(|topic| {
+        MetadataResponseTopic::default().with_name(topic.name).with_partitions((0..PARTITIONS).map(partition).collect())
+    });
+    let broker =
+        MetadataResponseBroker::default().with_node_id(me).with_host("127.0.0.1".into()).with_port(port.into());
+    let response =
+        MetadataResponse::default().with_brokers(vec![broker]).with_controller_id(me).with_topics(topics.collect());
+    header.respond(out, &response).unwrap();
+}
+
+fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen, answer: &mut Answer) {
+    let request = produce::Request::read(body, header.version).unwrap();
+    let (topic, number, first_offset) = (&request.topics[0], seen.requests, seen.records);
+    let error = script.error.clone().filter(|(numbers, _)| numbers.contains(&number)).map(|(_, code)| code);
+    for batch in batch::split(&topic.partitions[0].1).map(Result::unwrap).filter(|_| error.is_none()) {
+        batch.check().unwrap();
+        answer.records += batch.header.last_offset_delta as u64 + 1;
+        seen.compressed_batches += u64::from(batch.header.is_compressed());
+        for record in batch.records().into_iter().flatten() {
+            seen.value_bytes += record.value.unwrap().len() as u64;
+            seen.keys.insert(record.key.map(<[u8]>::to_vec));
+        }
+    }
+    seen.requests += 1;
+    seen.records += answer.records;
+    seen.most_unacknowledged = seen.most_unacknowledged.max(seen.records - seen.holds_us.len() as u64);
+    let first = *seen.first_record.get_or_insert(answer.arrived);
+    let is_stalled = script.stall.contains(&answer.arrived.saturating_duration_since(first));
+    answer.due = if is_stalled { first + script.stall.end } else { answer.arrived + script.delay };
+    if request.acks != 0 {
+        answer.frame = acknowledgement(header, topic, error.unwrap_or(0), first_offset as i64);
+        *answer.frame.last_chunk_mut().unwrap() = script.throttle_ms.to_be_bytes();
+    }
+}
