@@ -19,4 +19,4 @@ pub use pacer::{Pacer, Step};
 pub(crate) use payload::{Key, Keys, Payloads, Pool};
 pub use recorder::{Kind, Recorder, Slice};
 pub(crate) use stamp::{Reading, RunId, STAMP_BYTES, Stamp};
-pub use timeline::Timeline;
+pub(crate) use timeline::Timeline;

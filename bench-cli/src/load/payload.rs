@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn keys_spread_evenly_unless_fixed() {
         let spread = |pattern| {
-            let (mut keys, mut counts) = (Keys::new(pattern, 3, Share { index: 1, of: 3 }), [0; 3]);
+            let (mut keys, mut counts) = (Keys::new(pattern, 3, Share::WHOLE), [0; 3]);
             (0..9000).for_each(|_| counts[keys.next().1 as usize] += 1);
             counts
         };

@@ -7,7 +7,7 @@ pub(crate) const SECOND_NS: u64 = 1_000_000_000;
 
 /// Shared by every thread of a run. Only its ends move, and only towards the start.
 #[derive(Debug)]
-pub struct Timeline {
+pub(crate) struct Timeline {
     origin: Instant,
     /// The wall clock is read once, so that a step in it cannot move a measurement.
     wall_origin_ns: u64,
@@ -18,7 +18,7 @@ pub struct Timeline {
 
 impl Timeline {
     /// Starts the warm-up now. Without a `window`, the run goes on until it is stopped.
-    pub fn begin(warmup: Duration, window: Option<Duration>) -> Self {
+    pub(crate) fn begin(warmup: Duration, window: Option<Duration>) -> Self {
         let start_ns = warmup.as_nanos() as u64;
         Self {
             origin: Instant::now(),

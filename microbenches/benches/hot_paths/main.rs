@@ -1,0 +1,15 @@
+//! One binary for all microbenchmarks, which keeps link time down.
+
+mod batches;
+mod generator;
+
+use std::time::Duration;
+
+use criterion::{Criterion, criterion_group, criterion_main};
+
+criterion_group! {
+    name = hot_paths;
+    config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(3));
+    targets = batches::bench, generator::bench
+}
+criterion_main!(hot_paths);
