@@ -3,6 +3,7 @@
 use std::fmt;
 
 use chronik_broker::config::ConfigError;
+use chronik_results::ReadError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Exit {
@@ -31,6 +32,17 @@ impl Failure {
         Self::new(Exit::Finding, cause, remedy)
     }
 
+    /// A finding that the command's own output has told.
+    pub(crate) fn already_reported() -> Self {
+        Self::finding("", "")
+    }
+
+    pub(crate) fn tell(&self) {
+        if !self.cause.is_empty() {
+            crate::console::say(self);
+        }
+    }
+
     pub(crate) fn bad_input(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
         Self::new(Exit::BadInput, cause, remedy)
     }
@@ -48,6 +60,12 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", if self.exit == Exit::Interrupted { "interrupted" } else { "error" }, self.cause)?;
         self.remedy.lines().try_for_each(|line| write!(f, "\n  {line}"))
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        Self::bad_input(&error, error.remedy)
     }
 }
 

@@ -64,6 +64,24 @@ impl Output {
         })
     }
 
+    /// Checks the places that were given, each under its flag, and that no two are one.
+    pub(crate) fn check_all<const N: usize>(given: [(&str, Option<&Path>); N]) -> Outcome<[Option<Self>; N]> {
+        let mut places = [const { None }; N];
+        for (index, (flag, path)) in given.iter().enumerate() {
+            let Some(place) = path.map(|path| Self::check(flag, path)).transpose()? else { continue };
+            let twin =
+                places.iter().position(|other| other.as_ref() == Some(&place) && !matches!(place, Self::Stream(_)));
+            if let Some(twin) = twin {
+                return Err(Failure::bad_input(
+                    format!("{} and {flag} both name {place}", given[twin].0),
+                    "Give each its own place.",
+                ));
+            }
+            places[index] = Some(place);
+        }
+        Ok(places)
+    }
+
     fn resolve(path: &Path) -> io::Result<Self> {
         if path == Path::new("-") {
             return Ok(Self::Stdout);
@@ -99,6 +117,22 @@ impl Output {
             Self::Stream(path) => open_stream(path)?.write_all(text.as_bytes()),
             Self::File(path) => replace_file(path, text.as_bytes()),
         }
+    }
+
+    /// For a command's main output. A reader that has stopped reading is no failure.
+    pub(crate) fn deliver(&self, text: &str) -> Outcome {
+        self.write(text).or_else(|error| match error.kind() {
+            io::ErrorKind::BrokenPipe => Ok(()),
+            _ => Err(Failure::could_not_run(format!("cannot write {self}: {error}"), "Give a place with room.")),
+        })
+    }
+
+    /// For what can be made again from the JSON. False if it was not written.
+    pub(crate) fn write_or_warn(&self, text: &str) -> bool {
+        let warn = |error: &io::Error| {
+            console::say(format_args!("warning: cannot write {self}: {error}\n  The JSON holds all of its figures."))
+        };
+        self.write(text).inspect_err(warn).is_ok()
     }
 }
 

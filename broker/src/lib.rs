@@ -12,6 +12,9 @@ pub mod metrics;
 mod node;
 mod quorum;
 mod replica;
+#[cfg(feature = "rigs")]
+#[doc(hidden)]
+pub mod rigs;
 mod sealed;
 mod server;
 

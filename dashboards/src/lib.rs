@@ -1,7 +1,14 @@
-//! Reports drawn from benchmark results.
+//! Reports drawn from benchmark results: for a terminal, for a pull request, and as one offline page.
 
+mod bins;
+mod command_line;
+mod html;
 mod number;
+mod tables;
 mod terminal;
 
+pub use command_line::command_line;
+pub use html::{comparison_page, report_page};
 pub use number::{grouped, latency_text};
+pub use tables::{comparison_markdown, comparison_text, summary_text};
 pub use terminal::terminal_report;

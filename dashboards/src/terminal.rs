@@ -5,9 +5,12 @@
 
 use chronik_results::{Acks, Mode, RunResult, TargetKind};
 
-use crate::{grouped, latency_text};
+use crate::bins::{headline_histogram, log_bins};
+use crate::number::{grouped, latency_text, one_line, wrapped};
 
 const WIDTH: usize = 76;
+const BAR_WIDTH: f64 = 32.0;
+const MAX_BARS: usize = 10;
 const NOT_OBSERVED: &str = "not observed";
 
 struct Sheet(String);
@@ -17,11 +20,8 @@ impl Sheet {
         self.0.extend([corner].into_iter().chain(std::iter::repeat_n('═', WIDTH + 1)).chain(['\n']));
     }
 
-    /// A user's text cannot start a line of its own, or steer the terminal.
     fn line(&mut self, text: &str) {
-        self.0.push_str("║ ");
-        self.0.extend(text.trim_end().chars().map(|letter| if letter.is_control() { ' ' } else { letter }));
-        self.0.push('\n');
+        self.0.extend(["║ ", &one_line(text.trim_end()), "\n"]);
     }
 
     fn section(&mut self, title: &str) {
@@ -36,17 +36,6 @@ impl Sheet {
     fn figure(&mut self, label: &str, figure: impl AsRef<str>, unit: &str) {
         self.field(label, format!("{:>12} {unit}", figure.as_ref()));
     }
-
-    fn paragraph(&mut self, text: &str) {
-        let mut line = String::new();
-        for word in text.split_whitespace() {
-            if !line.is_empty() && line.chars().count() + word.chars().count() > WIDTH {
-                self.line(&std::mem::replace(&mut line, "  ".to_owned()));
-            }
-            line.extend([word, " "]);
-        }
-        self.line(&line);
-    }
 }
 
 pub fn terminal_report(result: &RunResult) -> String {
@@ -55,10 +44,11 @@ pub fn terminal_report(result: &RunResult) -> String {
     sheet.line("Chronik Benchmark Results");
     setting(&mut sheet, result);
     details(&mut sheet, result);
+    distribution(&mut sheet, result);
     if !result.warnings.is_empty() {
         sheet.section("WARNINGS");
         for warning in &result.warnings {
-            sheet.paragraph(&format!("[{}] {}", warning.code, warning.message));
+            wrapped(&format!("[{}] {}", warning.code, warning.message), WIDTH).iter().for_each(|line| sheet.line(line));
         }
     }
     headline(&mut sheet, result);
@@ -121,6 +111,20 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
     let control = &result.control_plane;
     sheet.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
     sheet.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+}
+
+fn distribution(sheet: &mut Sheet, result: &RunResult) {
+    let Some(histogram) = headline_histogram(result) else { return };
+    let widths = [3, 2, 1].into_iter().map(|per_decade| log_bins(&histogram, per_decade));
+    let bins = widths.reduce(|fine, coarse| if fine.len() <= MAX_BARS { fine } else { coarse }).unwrap_or_default();
+    let tallest = bins.iter().map(|bin| bin.share).fold(0.0, f64::max);
+    sheet.section("DISTRIBUTION");
+    for bin in bins {
+        // A sliver marks a bin that is not empty: the tail is what matters most.
+        let blocks = (bin.share / tallest * BAR_WIDTH).round() as usize;
+        let bar = if blocks == 0 && bin.share > 0.0 { "▏".to_owned() } else { "█".repeat(blocks) };
+        sheet.line(&format!("up to {:>9} {:>8.3}% {bar}", latency_text(bin.high_us.round() as u64), bin.share * 100.0));
+    }
 }
 
 fn headline(sheet: &mut Sheet, result: &RunResult) {

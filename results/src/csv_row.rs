@@ -1,11 +1,11 @@
-//! A result as one CSV row: the columns of chronik-bench 0.1 in their order, then ours.
+//! Results as CSV rows: the columns of chronik-bench 0.1 in their order, then ours.
 
 use std::fmt::Display;
 
 use crate::RunResult;
 
 /// Keeps a spreadsheet from running a user's text as a formula.
-pub fn inert(text: &str) -> String {
+pub(crate) fn inert(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(['\t', '\r']);
     if is_formula { format!("'{text}") } else { text.to_owned() }
 }
@@ -57,11 +57,12 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
     columns
 }
 
-/// A header and one row.
-pub fn to_csv(result: &RunResult) -> String {
-    let (header, row): (Vec<_>, Vec<_>) = columns(result).into_iter().unzip();
+/// A header, and a row for each result.
+pub fn to_csv(results: &[RunResult]) -> String {
+    let header: Vec<_> = columns(&RunResult::default()).into_iter().map(|(name, _)| name).collect();
+    let rows = results.iter().map(|result| columns(result).into_iter().map(|(_, value)| value).collect());
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for record in [header, row] {
+    for record in [header].into_iter().chain(rows) {
         writer.write_record(record).expect("memory takes any write");
     }
     String::from_utf8(writer.into_inner().expect("memory takes any write")).expect("every cell is text")
@@ -72,7 +73,7 @@ mod tests {
     use super::*;
 
     fn value_of(result: &RunResult, column: &str) -> String {
-        let text = to_csv(result);
+        let text = to_csv(std::slice::from_ref(result));
         let mut reader = csv::Reader::from_reader(text.as_bytes());
         let index = reader.headers().unwrap().iter().position(|name| name == column).unwrap();
         reader.records().next().unwrap().unwrap()[index].to_owned()

@@ -1,5 +1,7 @@
 //! Latency histograms, their summaries, and their text form.
 
+use std::io::Read;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hdrhistogram::Histogram;
@@ -10,6 +12,10 @@ use serde::{Deserialize, Serialize};
 pub type Micros = Histogram<u64>;
 
 const DIGITS: u8 = 3;
+const COMPRESSED_V2_COOKIE: [u8; 4] = [0x1c, 0x84, 0x93, 0x14];
+const MAX_COUNTS_BYTES: u32 = 1 << 20;
+/// From 0 to p99.99.
+const CURVE_STEPS: u32 = 80;
 const HOUR_US: u64 = 3_600_000_000;
 
 /// Starts small and grows to fit, so that no value is clipped.
@@ -42,6 +48,11 @@ pub fn encode_histogram(histogram: &Micros) -> String {
 /// `None` if the text is not a histogram.
 pub fn decode_histogram(text: &str) -> Option<Micros> {
     let bytes = STANDARD.decode(text).ok()?;
+    // The library reserves whatever length the header states, before it reads that much.
+    let mut header = [0; 8];
+    flate2::read::ZlibDecoder::new(bytes.get(8..)?).read_exact(&mut header).ok()?;
+    let is_compressed = bytes.starts_with(&COMPRESSED_V2_COOKIE);
+    (is_compressed && u64::from_be_bytes(header) as u32 <= MAX_COUNTS_BYTES).then_some(())?;
     let mut histogram: Micros = Deserializer::new().deserialize(&mut bytes.as_slice()).ok()?;
     histogram.auto(true);
     Some(histogram)
@@ -78,6 +89,14 @@ impl Latency {
             mean_us: histogram.mean(),
             hdr: encode_histogram(histogram),
         })
+    }
+
+    /// Percentiles and their latencies, closer together towards the tail, as far as there are samples.
+    pub(crate) fn curve(&self) -> Vec<(f64, f64)> {
+        let Some(histogram) = decode_histogram(&self.hdr) else { return Vec::new() };
+        let tails = (0..=CURVE_STEPS).map(|step| 10f64.powf(-4.0 * f64::from(step) / f64::from(CURVE_STEPS)));
+        let percents = tails.take_while(|tail| tail * self.count as f64 >= 0.999).map(|tail| 100.0 * (1.0 - tail));
+        percents.filter_map(|percent| Some((percent, percentile(&histogram, percent)? as f64))).collect()
     }
 }
 

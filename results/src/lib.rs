@@ -1,14 +1,20 @@
-//! The result of a benchmark run, and its files. Everything after a run reads only [`RunResult`].
+//! The result of a benchmark run, its files, those of other tools, and the verdict on two sets of runs.
 
+pub mod compare;
 mod control_plane;
 mod csv_row;
 mod latency;
+mod read;
+mod record;
 mod run;
 mod workload;
 
 pub use control_plane::{ControlPlane, Event, EventKind};
-pub use csv_row::{inert, to_csv};
+use csv_row::inert;
+pub use csv_row::to_csv;
 pub use latency::{Latencies, Latency, Micros, decode_histogram, encode_histogram, new_histogram, percentile};
+pub use read::{Loaded, ReadError};
+pub use record::{Origin, PERCENTILES, Percentiles, Record, Stretch, settings_of};
 pub use run::{
     Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target, TargetKind, Tool,
     Usage, Warning,

@@ -12,7 +12,7 @@ const DEFAULT_NODES: u16 = 3;
 const DEFAULT_PARTITIONS: u32 = 3;
 const DEFAULT_REPLICATION: u16 = 3;
 
-#[derive(Args, Default, PartialEq)]
+#[derive(Args, Clone, Default, PartialEq)]
 #[group(id = "local")]
 #[command(next_help_heading = "Local cluster")]
 pub(super) struct Flags {

@@ -1,8 +1,11 @@
 //! The command line: one file for each command, which parses, calls and prints.
 
+mod ab;
 mod broker;
 mod cluster;
+mod compare;
 mod local;
+mod report;
 mod run;
 mod values;
 mod workload;
@@ -14,14 +17,14 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::console;
-use crate::failure::Exit;
+use crate::failure::{Exit, Failure};
 
 const EXAMPLES: &str = "\
 Examples:
   chronik-bench --nodes 3 -c 128 -s 256 -d 30s             Start three nodes, and measure them
   chronik-bench -b kafka-1:9092 -t test --rate-limit 50k   Latency at a fixed rate
   chronik-bench -m round-trip --validate                   End to end, checking every message
+  chronik-bench --nodes 3 --repeat 6 --json-output new     Six runs, for `compare base new`
 
 Exit codes: 0 done, 1 a finding, 2 bad input, 3 could not run, 130 interrupted";
 
@@ -44,6 +47,12 @@ enum Command {
     Cluster(cluster::Flags),
     /// Run one node, from a properties file or flags
     Broker(broker::Flags),
+    /// Give a verdict on two sets of results
+    Compare(compare::Flags),
+    /// Run two broker builds, settings or clusters by turns, then compare them
+    Ab(Box<ab::Flags>),
+    /// Draw one page for one result or many
+    Report(report::Flags),
 }
 
 fn start_logging(is_verbose: bool) {
@@ -61,9 +70,11 @@ pub fn main() -> ExitCode {
         None => run::run(cli.run),
         Some(Command::Cluster(flags)) => cluster::run(flags),
         Some(Command::Broker(flags)) => broker::run(flags),
+        Some(Command::Compare(flags)) => compare::run(flags),
+        Some(Command::Ab(flags)) => ab::run(*flags),
+        Some(Command::Report(flags)) => report::run(flags),
     };
-    let exit =
-        outcome.inspect_err(|failure| console::say(failure)).map_or_else(|failure| failure.exit, |()| Exit::Done);
+    let exit = outcome.inspect_err(Failure::tell).map_or_else(|failure| failure.exit, |()| Exit::Done);
     ExitCode::from(exit as u8)
 }
 

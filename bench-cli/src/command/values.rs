@@ -71,6 +71,18 @@ pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, St
         .ok_or_else(|| format!("give one of {}", choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ")))
 }
 
+/// A percentage, with or without its sign, as a share.
+pub(super) fn share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().trim_end_matches('%').trim_end().replace(',', ".").parse::<f64>().ok();
+    match percent.filter(|percent| (0.0..100.0).contains(percent)) {
+        Some(percent) if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
+            Err(format!("that could be {percent}% or {}%: give it with a % sign", (percent * 1e6).round() / 1e4))
+        }
+        Some(percent) => Ok(percent / 100.0),
+        None => Err("give a percentage from 0 to below 100, such as 5%".to_owned()),
+    }
+}
+
 pub(super) fn setting(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give KEY=VALUE, such as num.partitions=6")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
@@ -138,6 +150,12 @@ mod tests {
         assert_eq!(forms.map(duration), expected_ms.map(|ms| Ok(Duration::from_millis(ms))));
         assert_eq!(["5", "5ms", "2s"].map(millis), [5, 5, 2000].map(Ok));
         assert!(["-1", "soon", "1x", "999999999999999999999", "11y"].iter().all(|bad| duration(bad).is_err()));
+    }
+
+    #[test]
+    fn a_share_is_a_percentage_and_an_ambiguous_one_is_refused() {
+        assert_eq!(["5%", "5", "2,5 %", "0.5%", "0"].map(share), [0.05, 0.05, 0.025, 0.005, 0.0].map(Ok));
+        assert!(["0.05", "100%", "-1%", "nan", "much"].iter().all(|bad| share(bad).is_err()));
     }
 
     #[test]

@@ -50,7 +50,7 @@ const KEYS: [(&str, KeyPattern); 4] = [
 const PAYLOADS: [(&str, PayloadPattern); 3] =
     [("random", PayloadPattern::Random), ("zeros", PayloadPattern::Zeros), ("text", PayloadPattern::Text)];
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[group(id = "workload")]
 #[command(next_help_heading = "Load", allow_negative_numbers = true)]
 pub(super) struct Flags {

@@ -10,14 +10,14 @@ const POOL_BYTES: usize = 8 << 20;
 const VOCABULARY_WORDS: usize = 8192;
 
 #[derive(Debug)]
-pub(crate) struct Pool {
+pub struct Pool {
     bytes: Vec<u8>,
     message_bytes: usize,
 }
 
 impl Pool {
     /// The seed is fixed: two runs compress the same bytes.
-    pub(crate) fn new(pattern: PayloadPattern, message_bytes: usize) -> Self {
+    pub fn new(pattern: PayloadPattern, message_bytes: usize) -> Self {
         let (mut rng, length) = (Rng::with_seed(0x5eed), POOL_BYTES + message_bytes);
         let bytes = match pattern {
             PayloadPattern::Zeros => vec![0; length],
@@ -29,6 +29,11 @@ impl Pool {
             }
         };
         Self { bytes, message_bytes }
+    }
+
+    pub fn cycle(&self) -> impl Iterator<Item = &[u8]> {
+        let mut payloads = self.payloads(Share::WHOLE);
+        std::iter::repeat_with(move || payloads.next())
     }
 
     /// Each sender starts at another place.

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use chronik_dashboards::terminal_report;
-use chronik_results::{RunResult, to_csv};
+use chronik_dashboards::{report_page, terminal_report};
+use chronik_results::{Record, RunResult, to_csv};
 
 use crate::console;
 use crate::failure::{Failure, Outcome};
@@ -16,14 +16,18 @@ const DEFAULT_FOLDER: &str = "results/runs";
 pub(crate) struct Delivery {
     json: Output,
     csv: Option<Output>,
+    html: Option<Output>,
     /// The user did not choose the JSON's place, and is told it.
     is_default: bool,
+    /// One of a series is not reported by itself.
+    has_report: bool,
     /// Repeated above the report, unless stdout and stderr are one.
     heading: Option<String>,
 }
 
-fn default_json(run: RunId) -> PathBuf {
-    let name = format!("{}-{run}.json", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+/// A new name under `results/runs/`, for a folder or, with an ending, for a file.
+pub(crate) fn default_place(run: RunId) -> PathBuf {
+    let name = format!("{}-{run}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
     let nearest = Path::new(DEFAULT_FOLDER).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
     // A command line that works elsewhere must not fail in a read-only directory.
     let is_usable = nearest.is_dir() && rustix::fs::access(nearest, rustix::fs::Access::WRITE_OK).is_ok();
@@ -35,23 +39,24 @@ fn default_json(run: RunId) -> PathBuf {
 }
 
 impl Delivery {
-    pub(crate) fn check(json: Option<&Path>, csv: Option<&Path>, run: RunId) -> Outcome<Self> {
-        let csv = csv.map(|path| Output::check("--csv-output", path)).transpose()?;
-        let Some(path) = json else {
-            return Ok(Self { json: Output::File(default_json(run)), csv, is_default: true, heading: None });
-        };
-        let json = Output::check("--json-output", path)?;
-        if csv.as_ref() == Some(&json) && !matches!(json, Output::Stream(_)) {
-            return Err(Failure::bad_input(
-                format!("--json-output and --csv-output both name {json}"),
-                "Give each its own place.",
-            ));
-        }
-        Ok(Self { json, csv, is_default: false, heading: None })
+    pub(crate) fn check(json: Option<&Path>, csv: Option<&Path>, html: Option<&Path>, run: RunId) -> Outcome<Self> {
+        let [json, csv, html] =
+            Output::check_all([("--json-output", json), ("--csv-output", csv), ("--html-output", html)])?;
+        let (is_default, place) = (json.is_none(), default_place(run));
+        let by_default = |ending| Output::File(place.with_added_extension(ending));
+        let html = html.or_else(|| is_default.then(|| by_default("html")));
+        Ok(Self {
+            json: json.unwrap_or_else(|| by_default("json")),
+            csv,
+            html,
+            is_default,
+            has_report: true,
+            heading: None,
+        })
     }
 
-    fn takes_stdout(&self) -> bool {
-        self.json == Output::Stdout || self.csv == Some(Output::Stdout)
+    pub(crate) fn of_series(file: PathBuf) -> Self {
+        Self { json: Output::File(file), csv: None, html: None, is_default: false, has_report: false, heading: None }
     }
 
     /// Opens the run's output with `heading`. It is progress, and a saved report needs it too.
@@ -73,13 +78,14 @@ impl Delivery {
             let _ = self.write_json(result);
         }
         if let Some(csv @ Output::File(_)) = &self.csv {
-            let _ = csv.write(&to_csv(result));
+            let _ = csv.write(&to_csv(std::slice::from_ref(result)));
         }
     }
 
     /// Fails only if the result reached no place at all.
     pub(super) fn deliver(&self, result: &RunResult) -> Outcome {
-        let mut is_stdout_taken = self.takes_stdout();
+        let mut is_stdout_taken =
+            [Some(&self.json), self.csv.as_ref(), self.html.as_ref()].contains(&Some(&Output::Stdout));
         let mut saved = self.write_json(result);
         match &saved {
             Ok(()) if self.is_default => console::say(format_args!("Result saved to {}", self.json)),
@@ -92,13 +98,21 @@ impl Delivery {
             }
             _ => {}
         }
-        if let Some((csv, Err(error))) = self.csv.as_ref().map(|csv| (csv, csv.write(&to_csv(result)))) {
-            console::say(format_args!("warning: cannot write {csv}: {error}\n  The JSON holds all of its figures."));
+        if let Some(csv) = &self.csv {
+            csv.write_or_warn(&to_csv(std::slice::from_ref(result)));
         }
-        let report = terminal_report(result);
-        let heading = self.heading.as_ref().map_or_else(String::new, |heading| format!("{heading}\n"));
-        if is_stdout_taken || console::print(&(heading + &report)).is_err() {
-            console::say(report.trim_end());
+        if let Some(html) = &self.html
+            && html.write_or_warn(&report_page(&[Record::of("", result.clone())], &[]))
+            && self.is_default
+        {
+            console::say(format_args!("Page saved to {html}"));
+        }
+        if self.has_report {
+            let report = terminal_report(result);
+            let heading = self.heading.as_ref().map_or_else(String::new, |heading| format!("{heading}\n"));
+            if is_stdout_taken || console::print(&(heading + &report)).is_err() {
+                console::say(report.trim_end());
+            }
         }
         saved.or_else(|error| match error.kind() {
             // The reader took what it wanted.

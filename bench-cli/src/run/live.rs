@@ -8,7 +8,7 @@ use chronik_results::{ControlPlane, percentile};
 use parking_lot::Mutex;
 
 use crate::failure::{Failure, Outcome};
-use crate::load::{Slice, Totals};
+use crate::load::{Kind, Slice, Totals};
 use crate::probe::in_background;
 
 pub(crate) struct Live {
@@ -17,12 +17,8 @@ pub(crate) struct Live {
 }
 
 /// What has not been observed yet is left out.
-fn samples(
-    second: &Slice,
-    sum: &Slice,
-    latency_at: impl Fn(f64) -> Option<u64>,
-    control: &ControlPlane,
-) -> Vec<Sample> {
+fn samples(second: &Slice, sum: &Slice, headline: Kind, control: &ControlPlane) -> Vec<Sample> {
+    let latency_at = |percent| percentile(sum.histogram(headline)?, percent);
     let counts = [
         ("chronik_bench_messages_sent_total", "Messages of the window that succeeded.", Some(sum.messages)),
         ("chronik_bench_messages_failed_total", "Messages of the window that failed.", Some(sum.failed)),
@@ -41,9 +37,18 @@ fn samples(
     ];
     let counts = counts.into_iter().filter_map(|(name, help, value)| Some(Sample { name, help, value: value? as f64 }));
     let value = second.bytes as f64 / f64::from(1 << 20);
-    counts
-        .chain([Sample { name: "chronik_bench_throughput_mb_per_sec", help: "MiB in the last whole second.", value }])
-        .collect()
+    let recent = [
+        ("chronik_bench_recent_latency_p50_seconds", "The median latency of the last whole second.", 50.0),
+        ("chronik_bench_recent_latency_p99_seconds", "The 99th percentile of the last whole second.", 99.0),
+        ("chronik_bench_recent_latency_p999_seconds", "The 99.9th percentile of the last whole second.", 99.9),
+        ("chronik_bench_recent_latency_max_seconds", "The worst latency of the last whole second.", 100.0),
+    ];
+    let recent = recent.into_iter().filter_map(|(name, help, percent)| {
+        Some(Sample { name, help, value: percentile(second.histogram(headline)?, percent)? as f64 / 1e6 })
+    });
+    let bandwidth =
+        Sample { name: "chronik_bench_throughput_mb_per_sec", help: "MiB in the last whole second.", value };
+    counts.chain([bandwidth]).chain(recent).collect()
 }
 
 impl Live {
@@ -57,7 +62,7 @@ impl Live {
             Failure::bad_input(format!("cannot serve metrics on {address}: {error}"), "Give another --prometheus-port.")
         })?;
         let nothing = Slice::default();
-        let samples = Arc::new(Mutex::new(samples(&nothing, &nothing, |_| None, &ControlPlane::default())));
+        let samples = Arc::new(Mutex::new(samples(&nothing, &nothing, Kind::Ack, &ControlPlane::default())));
         let latest = Arc::clone(&samples);
         in_background("metrics", async move {
             if let Ok(listener) = tokio::net::TcpListener::from_std(listener) {
@@ -68,7 +73,6 @@ impl Live {
     }
 
     pub(super) fn publish(&self, second: &Slice, totals: &Totals, control: &ControlPlane) {
-        let latency_at = |percent| percentile(totals.sum.histogram(totals.headline)?, percent);
-        *self.samples.lock() = samples(second, &totals.sum, latency_at, control);
+        *self.samples.lock() = samples(second, &totals.sum, totals.headline, control);
     }
 }

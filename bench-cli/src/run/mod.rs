@@ -7,6 +7,7 @@ mod live;
 mod modes;
 mod progress;
 mod resources;
+mod series;
 mod target;
 mod watch;
 
@@ -15,8 +16,9 @@ use std::path::PathBuf;
 use chronik_dashboards::grouped;
 use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
 
-pub(crate) use delivery::Delivery;
+pub(crate) use delivery::{Delivery, default_place};
 pub(crate) use live::Live;
+pub(crate) use series::{Series, run_by_turns};
 
 use crate::cluster::{Cluster, Scratch, Spec};
 use crate::driver::rdkafka::Admin;
@@ -29,15 +31,36 @@ pub(crate) enum Destination {
     Local { spec: Spec, data_dir: Option<PathBuf> },
 }
 
+impl Destination {
+    pub(crate) fn name(&self) -> String {
+        match self {
+            Self::External(servers) => servers.clone(),
+            Self::Local { spec, .. } => format!("a local cluster of {}", spec.brokers + spec.controllers),
+        }
+    }
+}
+
+/// What to measure.
 pub(crate) struct Plan {
-    pub(crate) run: RunId,
     pub(crate) workload: Workload,
     pub(crate) destination: Destination,
     pub(crate) label: Option<String>,
+}
+
+/// How the runs of one command show themselves while they go on.
+pub(crate) struct Sitting {
     /// 0 is no progress lines.
     pub(crate) report_interval_s: u64,
-    pub(crate) delivery: Delivery,
     pub(crate) live: Option<Live>,
+}
+
+/// One carrying out of a plan.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    plan: &'a Plan,
+    id: RunId,
+    delivery: &'a Delivery,
+    sitting: &'a Sitting,
 }
 
 /// A run whose window opened, whatever came of it.
@@ -47,9 +70,10 @@ struct Finished {
     is_interrupted: bool,
 }
 
-pub(crate) fn run(plan: &Plan) -> Outcome {
+pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting) -> Outcome {
+    let run = Run { plan, id, delivery, sitting };
     let (mut spec, data_dir) = match &plan.destination {
-        Destination::External(servers) => return conclude(plan, measure(plan, servers, None, Vec::new())?),
+        Destination::External(servers) => return conclude(delivery, measure(run, servers, None, Vec::new())?),
         Destination::Local { spec, data_dir } => (spec.clone(), data_dir.as_deref()),
     };
     let scratch = Scratch::create(data_dir)?;
@@ -63,11 +87,11 @@ pub(crate) fn run(plan: &Plan) -> Outcome {
         )
     });
     let finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|mut cluster| {
-        measure(plan, &cluster.bootstrap_servers(), Some((&mut cluster, node_budget_bytes)), Vec::from_iter(in_memory))
+        measure(run, &cluster.bootstrap_servers(), Some((&mut cluster, node_budget_bytes)), Vec::from_iter(in_memory))
     });
     let lost_a_node =
-        finished.as_ref().is_ok_and(|run| run.result.warnings.iter().any(|warning| warning.code == "node_died"));
-    let outcome = finished.and_then(|finished| conclude(plan, finished));
+        finished.as_ref().is_ok_and(|ran| ran.result.warnings.iter().any(|warning| warning.code == "node_died"));
+    let outcome = finished.and_then(|finished| conclude(delivery, finished));
     let has_failed = outcome.as_ref().is_err_and(|failure| matches!(failure.exit, Exit::Finding | Exit::CouldNotRun));
     if !has_failed && !lost_a_node {
         return outcome;
@@ -79,12 +103,12 @@ pub(crate) fn run(plan: &Plan) -> Outcome {
 }
 
 fn measure(
-    plan: &Plan,
+    run: Run<'_>,
     servers: &str,
     local: Option<(&mut Cluster, u64)>,
     warnings: Vec<Warning>,
 ) -> Outcome<Finished> {
-    let mut draft = RunResult::default();
+    let (plan, mut draft) = (run.plan, RunResult::default());
     (draft.label, draft.workload, draft.warnings) = (plan.label.clone(), plan.workload.clone(), warnings);
     (draft.tool, draft.host) = (host::tool(), host::host());
     draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
@@ -94,10 +118,10 @@ fn measure(
     draft.target.nodes = target::reach(&admin, servers, &plan.workload.topic)?;
     let (cluster, node_budget_bytes) = local.unzip();
     if plan.workload.mode == Mode::Metadata {
-        return modes::metadata(Stage { plan, draft, cluster }, &admin);
+        return modes::metadata(Stage { run, draft, cluster }, &admin);
     }
     let topic = target::prepare_topic(&admin, &mut draft)?;
-    let stage = Stage { plan, draft, cluster };
+    let stage = Stage { run, draft, cluster };
     let mut finished = match plan.workload.mode {
         Mode::Consume => modes::consume(stage, &admin, &topic.shape, node_budget_bytes),
         _ => modes::produce(stage, &admin, &topic.shape),
@@ -109,8 +133,8 @@ fn measure(
     finished
 }
 
-fn conclude(plan: &Plan, Finished { result, refusal, is_interrupted }: Finished) -> Outcome {
-    plan.delivery.deliver(&result)?;
+fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: Finished) -> Outcome {
+    delivery.deliver(&result)?;
     if let Some(refusal) = refusal {
         return Err(refusal);
     }

@@ -32,7 +32,7 @@ fn in_group(
 ) -> Outcome<Finished> {
     let (workload, servers) = (&stage.draft.workload, &stage.draft.target.bootstrap_servers);
     let (id, is_removed) =
-        (group_id(workload, stage.plan.run), workload.consumer_group.is_none() && stage.cluster.is_none());
+        (group_id(workload, stage.run.id), workload.consumer_group.is_none() && stage.cluster.is_none());
     let group = Group::join(servers, workload, &id, shape.partitions, size)?;
     let mut finished = work(stage, &group);
     drop(group);
@@ -101,7 +101,7 @@ pub(super) fn consume(
         let (workload, warmup) = (&stage.draft.workload, Duration::from_secs_f64(stage.draft.workload.warmup_s));
         if !warmup.is_zero() {
             console::say(format_args!("Warming up for at most {}", humantime::format_duration(warmup)));
-            unwatched(workload, stage.plan.run, Some(warmup), consumers(group, &pass(true)))?;
+            unwatched(workload, stage.run.id, Some(warmup), consumers(group, &pass(true)))?;
             group.settle();
         }
         stage.watch(consumers(group, &pass(false)))
@@ -131,12 +131,12 @@ fn fill(stage: &Stage<'_>, shape: &Shape, node_budget_bytes: u64) -> Outcome {
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
     let pool = Pool::new(workload.payload_pattern, workload.message_size as usize);
     let mut producer = Producer::connect(&stage.draft.target.bootstrap_servers, &workload, shape, &pool, Share::WHOLE)?;
-    unwatched(&workload, stage.plan.run, None, vec![Box::new(|job, recorder| producer.run(job, recorder).0)])?;
+    unwatched(&workload, stage.run.id, None, vec![Box::new(|job, recorder| producer.run(job, recorder).0)])?;
     interrupt::check()
 }
 
 pub(super) fn metadata(stage: Stage<'_>, admin: &Admin) -> Outcome<Finished> {
-    let churn = Churn::prove(admin, &stage.draft.workload.topic, stage.plan.run)?;
+    let churn = Churn::prove(admin, &stage.draft.workload.topic, stage.run.id)?;
     let is_external = stage.cluster.is_none();
     // The proof's delete is still spreading, and is not the window's.
     thread::sleep(Duration::from_millis(100));

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::progress::Progress;
 use super::resources::Meter;
-use super::{Finished, Plan, judge};
+use super::{Finished, Run, judge};
 use crate::cluster::Cluster;
 use crate::driver::{Ending, Job};
 use crate::failure::{Failure, Outcome};
@@ -71,14 +71,14 @@ pub(super) fn unwatched(
 
 /// A cluster that is ready for load, and what is known of the result so far.
 pub(super) struct Stage<'a> {
-    pub(super) plan: &'a Plan,
+    pub(super) run: Run<'a>,
     pub(super) draft: RunResult,
     pub(super) cluster: Option<&'a mut Cluster>,
 }
 
 impl Stage<'_> {
     pub(super) fn watch(self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
-        let Self { plan, mut draft, mut cluster } = self;
+        let Self { run, mut draft, mut cluster } = self;
         let workload = draft.workload.clone();
         let probe = Probe::start(
             &draft.target.bootstrap_servers,
@@ -87,7 +87,7 @@ impl Stage<'_> {
         draft.target.settings = probe.durability.clone();
         let mut meter =
             Meter::new(cluster.iter().flat_map(|cluster| &cluster.nodes).map(|node| (node.place.id, node.pid())));
-        let mut progress = Progress::new(&workload, plan.report_interval_s);
+        let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
         interrupt::check()?;
 
         let warmup = Duration::from_secs_f64(if workload.mode == Mode::Consume { 0.0 } else { workload.warmup_s });
@@ -97,7 +97,7 @@ impl Stage<'_> {
         probe.open_window(timeline.start());
         draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(start_ns).into()).unwrap_or_default();
         let mut collector = Collector::new(workload.mode, start_ns);
-        let job = Job { workload: &workload, timeline: &timeline, run: plan.run };
+        let job = Job { workload: &workload, timeline: &timeline, run: run.id };
         let (endings, was_signalled) = drive(job, workers, &mut collector, |collector| {
             let now_ns = timeline.now_ns();
             let warmup_left = Duration::from_nanos(start_ns.saturating_sub(now_ns));
@@ -116,11 +116,11 @@ impl Stage<'_> {
                     return;
                 }
                 progress.second(second, totals);
-                plan.live.iter().for_each(|live| live.publish(second, totals, &probe.so_far().0));
+                run.sitting.live.iter().for_each(|live| live.publish(second, totals, &probe.so_far().0));
                 if totals.seconds.is_multiple_of(CHECKPOINT_SECONDS) {
                     let mut partial = sum_up(&draft, totals, elapsed, probe.so_far(), &meter);
                     partial.derive_headline();
-                    plan.delivery.checkpoint(&partial);
+                    run.delivery.checkpoint(&partial);
                 }
             })
         })?;
@@ -153,7 +153,7 @@ impl Stage<'_> {
         let evidence = judge::Evidence { drain, is_drained, busiest_thread: meter.busiest_thread() };
         result.warnings.splice(0..0, judge::warnings(&result, &evidence));
         // Cleaning up can take a while, and a second signal would cut it short.
-        plan.delivery.checkpoint(&result);
+        run.delivery.checkpoint(&result);
         Ok(Finished { result, refusal, is_interrupted })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use chronik_wire::codec::Codec;
+
 use crate::harness::{Desk, free_port, warns};
 use crate::stand_in::{Script, StandIn};
 
@@ -34,10 +36,13 @@ fn key_patterns_reach_the_wire() {
 }
 
 #[test]
-fn compression_reaches_the_wire() {
-    let endpoint = StandIn::start(Script::default());
-    Desk::new().measure(&format!("-b {} -n 200 --compression gzip --payload-pattern text", endpoint.address));
-    assert!(endpoint.seen().compressed_batches > 0);
+fn each_codec_reaches_the_wire() {
+    for codec in Codec::ALL {
+        let endpoint = StandIn::start(Script::default());
+        Desk::new().measure(&format!("-b {} -n 200 --compression {codec:?} --payload-pattern text", endpoint.address));
+        let seen = endpoint.seen();
+        assert!(seen.codecs.contains(&codec) && seen.value_bytes == 200 * 1024, "{codec:?}");
+    }
 }
 
 #[test]

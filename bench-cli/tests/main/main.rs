@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod clients;
+mod comparing;
 mod faults;
 mod foreign_broker;
 mod harness;

@@ -24,7 +24,7 @@ fn bench() -> (Desk, String) {
 fn the_report_the_json_and_the_csv_agree() {
     let (desk, run) = bench();
     let ended = desk.start(&format!("{run} --label v1 --csv-output out.csv")).ends_with(0);
-    let saved = format!("results/runs/{}", names_in(desk.path("results/runs"))[0]);
+    let saved = format!("results/runs/{}", names_in(desk.path("results/runs"))[1]);
     let ended = ended.says(&[&saved]);
     let result: RunResult = serde_json::from_value(desk.json(&saved).unwrap()).unwrap();
     let p99 = percentile(&decode_histogram(&result.latency.ack.unwrap().hdr).unwrap(), 99.0);

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BytesMut;
 use chronik_wire::batch;
+use chronik_wire::codec::Codec;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::{self, Outcome, Topic};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
@@ -39,7 +40,7 @@ pub(crate) struct Script {
 pub(crate) struct Seen {
     pub(crate) records: u64,
     pub(crate) value_bytes: u64,
-    pub(crate) compressed_batches: u64,
+    pub(crate) codecs: Vec<Codec>,
     pub(crate) keys: BTreeSet<Option<Vec<u8>>>,
     pub(crate) most_unacknowledged: u64,
     pub(crate) producing_connections: BTreeSet<u16>,
@@ -160,10 +161,10 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
     let (topic, number, first_offset) = (&request.topics[0], seen.requests, seen.records);
     let error = script.error.clone().filter(|(numbers, _)| numbers.contains(&number)).map(|(_, code)| code);
     for batch in batch::split(&topic.partitions[0].1).map(Result::unwrap).filter(|_| error.is_none()) {
-        batch.check().unwrap();
+        batch.check(usize::MAX).unwrap();
         answer.records += batch.header.last_offset_delta as u64 + 1;
-        seen.compressed_batches += u64::from(batch.header.is_compressed());
-        for record in batch.records().into_iter().flatten() {
+        seen.codecs.extend(batch.header.codec());
+        for record in batch.open(usize::MAX).unwrap().records() {
             seen.value_bytes += record.value.unwrap().len() as u64;
             seen.keys.insert(record.key.map(<[u8]>::to_vec));
         }

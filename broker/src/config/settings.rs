@@ -25,6 +25,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("delete.topic.enable", "true"),
     ("min.insync.replicas", "1"),
     ("message.max.bytes", "1048588"),
+    ("message.max.inflated.bytes", "104857600"),
     ("log.segment.bytes", "134217728"),
     ("log.retention.bytes", "-1"),
     ("log.retention.ms", ""),

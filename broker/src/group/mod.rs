@@ -64,7 +64,7 @@ impl Shard {
             let extent = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, &mut bytes);
             let extent = extent.map_err(|_| ResponseError::NotCoordinator)?;
             for batch in batch::split(&bytes).flatten() {
-                for record in batch.records().into_iter().flatten() {
+                for record in batch.open(usize::MAX).iter().flat_map(batch::Opened::records) {
                     let Some((group, place)) = record.key.and_then(offsets::decode_key) else { continue };
                     let offsets = &mut self.groups.entry(group).or_default().offsets;
                     match record.value.and_then(offsets::decode_value) {

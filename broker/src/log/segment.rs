@@ -152,8 +152,8 @@ impl Segment {
             if header.max_timestamp >= timestamp {
                 bytes.resize(header.size_bytes.min((self.summary.size_bytes - position) as usize), 0);
                 file.read(&mut bytes, position)?;
-                let records = Batch::read(&bytes).map_err(damaged)?.records();
-                let found = records.and_then(|mut records| records.find(|record| record.timestamp >= timestamp));
+                let opened = Batch::read(&bytes).and_then(|batch| batch.open(usize::MAX)).map_err(damaged)?;
+                let found = opened.records().find(|record| record.timestamp >= timestamp);
                 let whole_batch = (Offset(header.base_offset), header.max_timestamp);
                 return Ok(Some(found.map_or(whole_batch, |record| (Offset(record.offset), record.timestamp))));
             }

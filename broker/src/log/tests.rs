@@ -50,8 +50,9 @@ pub(crate) fn values_from(log: &mut Log, from: Offset, max_bytes: usize) -> Vec<
     while from.0 + (values.len() as i64) < log.end().0 {
         let (next, mut bytes) = (from.0 + values.len() as i64, Vec::new());
         log.read(Offset(next), ReadLimit { end: log.end(), max_bytes, at_least_one: true }, &mut bytes).unwrap();
-        let records = batch::split(&bytes).flat_map(|batch| batch.unwrap().records().unwrap());
-        let records: Vec<_> = records.filter(|record| record.offset >= next).collect();
+        let batches: Vec<_> = batch::split(&bytes).map(|batch| batch.unwrap().open(0).unwrap()).collect();
+        let records: Vec<_> =
+            batches.iter().flat_map(|batch| batch.records()).filter(|record| record.offset >= next).collect();
         assert_eq!(records[0].offset, next);
         values.extend(records.iter().map(|record| record.value.unwrap().to_vec()));
     }

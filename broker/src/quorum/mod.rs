@@ -26,6 +26,8 @@ use openraft::SnapshotPolicy;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 pub(crate) use policy::SnapshotThresholds;
+#[cfg(feature = "rigs")]
+pub(crate) use snapshot::{load_image, save_image};
 use store::Store;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;

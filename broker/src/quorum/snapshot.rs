@@ -110,3 +110,16 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
         }
     }
 }
+
+/// Saves an image as a node saves a snapshot.
+#[cfg(feature = "rigs")]
+pub(crate) fn save_image(dir: &Path, image: &Image, index: u64) -> io::Result<()> {
+    let id = StoredLogId { index, term: 1 };
+    let replayed = Replayed { last: Some(id.into()), image: image.clone(), ..Replayed::default() };
+    save(dir, id, &replayed.encode()?).map(drop)
+}
+
+#[cfg(feature = "rigs")]
+pub(crate) fn load_image(dir: &Path) -> io::Result<Image> {
+    Ok(load(dir, None)?.image)
+}

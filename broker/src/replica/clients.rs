@@ -71,11 +71,15 @@ impl Partition {
         if records.len() > self.settings.max_batch_bytes {
             return Err(ResponseError::MessageTooLarge);
         }
-        match Batch::read(records).and_then(|batch| batch.check().map(|()| batch.header)) {
+        match Batch::read(records).and_then(|batch| batch.check(self.around.max_inflated_bytes).map(|()| batch.header))
+        {
             Ok(header) if header.size_bytes == records.len() && !header.is_transactional() => Ok(header),
+            Err(BatchError::TooLarge) => Err(ResponseError::MessageTooLarge),
             Ok(_) | Err(BatchError::Inconsistent) => Err(ResponseError::InvalidRecord),
             Err(BatchError::Format(_)) => Err(ResponseError::UnsupportedForMessageFormat),
-            Err(BatchError::Checksum | BatchError::Truncated) => Err(ResponseError::CorruptMessage),
+            Err(BatchError::Checksum | BatchError::Truncated | BatchError::Compression) => {
+                Err(ResponseError::CorruptMessage)
+            }
         }
     }
 

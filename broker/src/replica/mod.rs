@@ -75,6 +75,7 @@ impl Replicas {
             me: config.node_id,
             storage,
             flush_before_ack: config.flush_before_ack,
+            max_inflated_bytes: config.max_inflated_bytes,
             disk_budget_bytes: config.disk_budget_bytes,
             to_flush,
             over_budget,

@@ -20,6 +20,7 @@ pub(super) struct Surroundings {
     pub(super) me: NodeId,
     pub(super) storage: Storage,
     pub(super) flush_before_ack: bool,
+    pub(super) max_inflated_bytes: usize,
     pub(super) disk_budget_bytes: Option<u64>,
     pub(super) to_flush: mpsc::Sender<Arc<Partition>>,
     /// Wakes the janitor.

@@ -29,6 +29,7 @@ impl Replica {
         let storage = Storage::new(disk.clone());
         let log = Log::recover(storage.clone(), "/logs/t-0".into()).unwrap();
         let around = Surroundings {
+            max_inflated_bytes: 1 << 20,
             me: NodeId(id as i32),
             storage,
             flush_before_ack: true,

@@ -1,7 +1,10 @@
 //! Record batches in message format 2: read, checked and stamped where they lie, without copying.
 
+use std::borrow::Cow;
+
 use bytes::{Buf, BufMut};
 
+use crate::codec::Codec;
 use crate::{crc32c, varint};
 
 /// Bytes before a batch's first record.
@@ -13,7 +16,6 @@ const CRC_AT: usize = 17;
 const CRC_COVERS_FROM: usize = 21;
 const MAGIC: u8 = 2;
 const CODEC_BITS: i16 = 0b111;
-const LAST_CODEC: i16 = 4;
 const TRANSACTION_BITS: i16 = 0b11_0000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -26,6 +28,10 @@ pub enum BatchError {
     Checksum,
     #[error("the batch's lengths and counts do not agree")]
     Inconsistent,
+    #[error("the batch's records cannot be inflated")]
+    Compression,
+    #[error("the batch's records inflate to more than the limit")]
+    TooLarge,
 }
 
 /// The fixed part of a batch.
@@ -90,8 +96,9 @@ impl Header {
         self.base_offset.saturating_add(i64::from(self.last_offset_delta) + 1)
     }
 
-    pub fn is_compressed(&self) -> bool {
-        self.attributes & CODEC_BITS != 0
+    /// `None` for a number that names no codec.
+    pub fn codec(&self) -> Option<Codec> {
+        Codec::ALL.get((self.attributes & CODEC_BITS) as usize).copied()
     }
 
     pub fn is_transactional(&self) -> bool {
@@ -126,19 +133,15 @@ impl<'a> Batch<'a> {
         (crc32c(&self.bytes[CRC_COVERS_FROM..]) == self.header.crc).then_some(()).ok_or(BatchError::Checksum)
     }
 
-    /// What a broker asks of a producer's batch: its checksum, and that its counts and lengths
-    /// agree. Compressed records are not opened.
-    pub fn check(&self) -> Result<(), BatchError> {
+    /// What a broker asks of a producer's batch: its checksum, and that its counts and lengths agree.
+    pub fn check(&self, max_inflated_bytes: usize) -> Result<(), BatchError> {
         self.check_crc()?;
-        let header = &self.header;
-        let count = i64::from(header.record_count);
-        if count != i64::from(header.last_offset_delta) + 1 || header.attributes & CODEC_BITS > LAST_CODEC {
+        let (header, count) = (&self.header, i64::from(self.header.record_count));
+        if count != i64::from(header.last_offset_delta) + 1 {
             return Err(BatchError::Inconsistent);
         }
-        if header.is_compressed() {
-            return Ok(());
-        }
-        let mut rest = &self.bytes[HEADER_BYTES..];
+        let opened = self.open(max_inflated_bytes)?;
+        let mut rest = &opened.body[..];
         for delta in 0..count {
             let record = read_record(header, &mut rest).ok_or(BatchError::Inconsistent)?;
             if record.offset != header.base_offset.wrapping_add(delta) {
@@ -148,10 +151,28 @@ impl<'a> Batch<'a> {
         rest.is_empty().then_some(()).ok_or(BatchError::Inconsistent)
     }
 
-    /// The records, or `None` if they are compressed.
-    pub fn records(&self) -> Option<impl Iterator<Item = Record<'a>> + use<'a>> {
-        let (header, mut rest) = (self.header, &self.bytes[HEADER_BYTES..]);
-        (!header.is_compressed()).then(|| std::iter::from_fn(move || read_record(&header, &mut rest)))
+    /// Inflates the records if they are compressed, and borrows them otherwise.
+    pub fn open(&self, max_inflated_bytes: usize) -> Result<Opened<'a>, BatchError> {
+        let stored = &self.bytes[HEADER_BYTES..];
+        let body = match self.header.codec().ok_or(BatchError::Compression)? {
+            Codec::None => Cow::Borrowed(stored),
+            codec => Cow::Owned(codec.inflate(stored, max_inflated_bytes)?),
+        };
+        Ok(Opened { header: self.header, body })
+    }
+}
+
+/// A batch whose records can be read.
+#[derive(Debug, Clone)]
+pub struct Opened<'a> {
+    header: Header,
+    body: Cow<'a, [u8]>,
+}
+
+impl Opened<'_> {
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
+        let mut rest = &self.body[..];
+        std::iter::from_fn(move || read_record(&self.header, &mut rest))
     }
 }
 
@@ -194,9 +215,10 @@ fn read_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> 
     body.is_empty().then_some(record)
 }
 
-/// Builds one uncompressed batch.
+/// Builds one batch.
 #[derive(Debug, Default)]
 pub struct Builder {
+    codec: Codec,
     records: Vec<u8>,
     scratch: Vec<u8>,
     count: i32,
@@ -205,6 +227,10 @@ pub struct Builder {
 }
 
 impl Builder {
+    pub fn compressed(codec: Codec) -> Self {
+        Self { codec, ..Self::default() }
+    }
+
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
@@ -227,14 +253,13 @@ impl Builder {
     }
 
     pub fn finish(&self, producer: Producer) -> Vec<u8> {
-        let size_bytes = HEADER_BYTES + self.records.len();
-        let mut out = Vec::with_capacity(size_bytes);
+        let mut out = Vec::with_capacity(HEADER_BYTES + self.records.len());
         out.put_i64(0);
-        out.put_i32((size_bytes - LEADER_EPOCH_AT) as i32);
+        out.put_i32(0);
         out.put_i32(-1);
         out.put_u8(MAGIC);
         out.put_u32(0);
-        out.put_i16(0);
+        out.put_i16(self.codec as i16);
         out.put_i32(self.count - 1);
         out.put_i64(self.base_timestamp);
         out.put_i64(self.max_timestamp);
@@ -242,7 +267,9 @@ impl Builder {
         out.put_i16(producer.epoch);
         out.put_i32(producer.base_sequence);
         out.put_i32(self.count);
-        out.put_slice(&self.records);
+        self.codec.compress(&self.records, &mut out);
+        let length = (out.len() - LEADER_EPOCH_AT) as i32;
+        out[LENGTH_AT..LEADER_EPOCH_AT].copy_from_slice(&length.to_be_bytes());
         let crc = crc32c(&out[CRC_COVERS_FROM..]);
         out[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
         out
@@ -271,10 +298,11 @@ mod tests {
 
     #[test]
     fn a_false_record_count_is_refused_despite_a_good_checksum() {
-        let mut builder = Builder::default();
-        builder.push(0, None, Some(b"only one")).count = 2;
-        let bytes = builder.finish(Producer::NONE);
-        assert_eq!(Batch::read(&bytes).unwrap().check(), Err(BatchError::Inconsistent));
+        for mut builder in Codec::ALL.map(Builder::compressed) {
+            builder.push(0, None, Some(b"only one")).count = 2;
+            let bytes = builder.finish(Producer::NONE);
+            assert_eq!(Batch::read(&bytes).unwrap().check(99), Err(BatchError::Inconsistent));
+        }
     }
 
     proptest! {
@@ -285,7 +313,7 @@ mod tests {
             let mut bytes = build(&records);
             assign(&mut bytes, base, 7);
             let batch = Batch::read(&bytes).unwrap();
-            prop_assert_eq!(batch.check(), Ok(()));
+            prop_assert_eq!(batch.check(0), Ok(()));
             prop_assert_eq!(batch.header.next_offset(), base + records.len() as i64);
 
             let theirs = RecordBatchDecoder::decode(&mut &bytes[..]).unwrap().records;
@@ -295,7 +323,8 @@ mod tests {
                 key: record.key.as_deref(),
                 value: record.value.as_deref(),
             });
-            let ours: Vec<_> = batch.records().unwrap().collect();
+            let opened = batch.open(0).unwrap();
+            let ours: Vec<_> = opened.records().collect();
             prop_assert_eq!(&ours, &theirs.collect::<Vec<_>>());
             prop_assert!(ours.iter().map(|record| record.value).eq(records.iter().map(|input| input.2.as_deref())));
         }
@@ -306,7 +335,7 @@ mod tests {
             prop_assert!(Batch::read(&bytes[..at.index(bytes.len())]).is_err());
             let at = MAGIC_AT + at.index(bytes.len() - MAGIC_AT);
             bytes[at] ^= 1 << bit;
-            prop_assert!(Batch::read(&bytes).and_then(|batch| batch.check()).is_err());
+            prop_assert!(Batch::read(&bytes).and_then(|batch| batch.check(0)).is_err());
         }
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod batch;
 pub mod client;
+pub mod codec;
 pub mod frame;
 mod guard;
 pub mod produce;

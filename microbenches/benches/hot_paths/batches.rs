@@ -1,31 +1,60 @@
-//! Record batches: building one, checking it as a leader does, and reading its records.
+//! Record batches: building one, checking it as a leader does, reading its records, and each codec.
 
 use std::hint::black_box;
 
+use chronik_bench::load::Pool;
+use chronik_results::PayloadPattern;
 use chronik_wire::batch::{Batch, Builder, Producer};
+use chronik_wire::codec::Codec;
 use criterion::{BenchmarkId, Criterion, Throughput};
 
 const BATCH_BYTES: usize = 16 << 10;
 
-/// A batch of about 16 KiB, and how many records it has.
-pub(crate) fn batch_of(message_bytes: usize) -> (Vec<u8>, u64) {
-    let (mut builder, payload, count) = (Builder::default(), vec![7; message_bytes], BATCH_BYTES / message_bytes);
-    for _ in 0..count {
-        builder.push(0, Some(b"0123456789abcdef"), Some(&payload));
-    }
-    (builder.finish(Producer::NONE), count as u64)
+/// Text, as the generator makes it, for a batch of about 16 KiB.
+pub(crate) fn payloads(message_bytes: usize) -> Vec<Vec<u8>> {
+    let pool = Pool::new(PayloadPattern::Text, message_bytes);
+    pool.cycle().take(BATCH_BYTES / message_bytes).map(<[u8]>::to_vec).collect()
 }
 
-pub(crate) fn bench(criterion: &mut Criterion) {
+pub(crate) fn batch_of(payloads: &[Vec<u8>], codec: Codec) -> Vec<u8> {
+    let mut builder = Builder::compressed(codec);
+    for payload in payloads {
+        builder.push(0, Some(b"0123456789abcdef"), Some(payload));
+    }
+    builder.finish(Producer::NONE)
+}
+
+pub(crate) fn batches(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("batch");
     for size in [100, 1024] {
-        let (bytes, count) = batch_of(size);
+        let payloads = payloads(size);
+        let bytes = batch_of(&payloads, Codec::None);
         let batch = || Batch::read(black_box(&bytes)).unwrap();
-        group.throughput(Throughput::Elements(count));
-        group.bench_function(BenchmarkId::new("encode", size), |b| b.iter(|| batch_of(black_box(size))));
-        group.bench_function(BenchmarkId::new("check", size), |b| b.iter(|| batch().check().unwrap()));
+        group.throughput(Throughput::Elements(payloads.len() as u64));
+        group.bench_function(BenchmarkId::new("encode", size), |b| {
+            b.iter(|| batch_of(black_box(&payloads), Codec::None))
+        });
+        group.bench_function(BenchmarkId::new("check", size), |b| b.iter(|| batch().check(0).unwrap()));
         group.bench_function(BenchmarkId::new("decode", size), |b| {
-            b.iter(|| batch().records().unwrap().map(black_box).count())
+            b.iter(|| batch().open(0).unwrap().records().map(black_box).count())
+        });
+    }
+}
+
+pub(crate) fn codecs(criterion: &mut Criterion) {
+    let (mut group, plain) = (criterion.benchmark_group("codec"), batch_of(&payloads(256), Codec::None));
+    group.throughput(Throughput::Bytes(plain.len() as u64));
+    for codec in Codec::ALL.into_iter().filter(|codec| *codec != Codec::None) {
+        let (name, mut packed, mut out) = (format!("{codec:?}").to_lowercase(), Vec::new(), Vec::new());
+        codec.compress(&plain, &mut packed);
+        group.bench_function(BenchmarkId::new("compress", &name), |b| {
+            b.iter(|| {
+                out.clear();
+                codec.compress(black_box(&plain), &mut out);
+            })
+        });
+        group.bench_function(BenchmarkId::new("inflate", &name), |b| {
+            b.iter(|| codec.inflate(black_box(&packed), plain.len()).unwrap())
         });
     }
 }

@@ -2,6 +2,8 @@
 
 mod batches;
 mod generator;
+mod node;
+mod storage;
 
 use std::time::Duration;
 
@@ -10,6 +12,6 @@ use criterion::{Criterion, criterion_group, criterion_main};
 criterion_group! {
     name = hot_paths;
     config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(3));
-    targets = batches::bench, generator::bench
+    targets = batches::batches, batches::codecs, storage::log, storage::metadata, generator::bench, node::bench
 }
 criterion_main!(hot_paths);

@@ -1,0 +1,96 @@
+//! `chronik-bench ab`: two builds, settings or clusters by turns, and then the verdict.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::compare::Judging;
+use super::{run, values};
+use crate::console;
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::run::{Series, run_by_turns};
+
+const DEFAULT_PAIRS: u64 = 6;
+
+#[derive(Args)]
+#[group(id = "ab")]
+#[command(next_help_heading = "Sides")]
+pub(super) struct Flags {
+    /// The build of chronik-bench that is the base side's broker [default: this one]
+    #[arg(long, value_name = "PATH")]
+    base_bin: Option<PathBuf>,
+    /// The build that is the new side's broker [default: this one]
+    #[arg(long, value_name = "PATH")]
+    new_bin: Option<PathBuf>,
+    /// A broker setting of the base side; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
+    base_config: Vec<(String, String)>,
+    /// A broker setting of the new side; repeatable
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
+    new_config: Vec<(String, String)>,
+    /// The running cluster that is the base side
+    #[arg(long, value_name = "SERVERS", value_parser = values::servers, requires = "new_servers")]
+    base_servers: Option<String>,
+    /// The running cluster that is the new side
+    #[arg(long, value_name = "SERVERS", value_parser = values::servers, requires = "base_servers")]
+    new_servers: Option<String>,
+    #[command(flatten)]
+    judging: Judging,
+    #[command(flatten)]
+    run: run::Flags,
+}
+
+impl Flags {
+    /// The run's flags, as one side has them.
+    fn side(
+        &self,
+        name: &str,
+        bin: &Option<PathBuf>,
+        config: &[(String, String)],
+        servers: &Option<String>,
+    ) -> Outcome<run::Flags> {
+        let mut run = self.run.clone();
+        run.local.broker_bin = bin.clone().or(run.local.broker_bin);
+        run.local.broker_config.extend_from_slice(config);
+        run.label = Some(run.label.map_or(name.to_owned(), |label| format!("{label} {name}")));
+        if run.bootstrap_servers.is_some() || (servers.is_some() && run.local != Default::default()) {
+            let remedy = "Give --base-servers and --new-servers alone, or describe two local clusters.";
+            return Err(Failure::bad_input(
+                "a side is either a running cluster or a local one, and -b names neither",
+                remedy,
+            ));
+        }
+        // Neither the environment nor a broker on the default port may stand in for a side.
+        run.bootstrap_servers = servers.clone();
+        run.local.controllers = run.local.controllers.or(servers.is_none().then_some(0));
+        Ok(run)
+    }
+}
+
+pub(super) fn run(flags: Flags) -> Outcome {
+    let base = flags.side("base", &flags.base_bin, &flags.base_config, &flags.base_servers)?.plan()?;
+    let new = flags.side("new", &flags.new_bin, &flags.new_config, &flags.new_servers)?.plan()?;
+    if flags.run.dry_run {
+        let both = serde_json::json!({ "base": base.0.workload, "new": new.0.workload });
+        return Output::Stdout.deliver(&format!("{both:#}\n"));
+    }
+    let (folder, page, csv) = flags.run.series_outputs()?;
+    let sides =
+        [("base", base), ("new", new)].map(|(name, (plan, _))| Series { plan, name, folder: folder.join(name) });
+    sides.iter().try_for_each(|side| side.prepare(flags.run.append))?;
+    let sitting = flags.run.sit()?;
+    let [base, new] = sides.each_ref().map(|side| side.plan.destination.name());
+    console::say(format_args!("Measuring {base} (base) against {new} (new), topic {}", sides[0].plan.workload.topic));
+    run::show_live(&sitting);
+
+    let ran = run_by_turns(&sides, flags.run.repeat.unwrap_or(DEFAULT_PAIRS), &sitting);
+    let (base, new) = (sides[0].records()?, sides[1].records()?);
+    run::write_csv(csv.as_ref(), &[&base[..], &new[..]].concat());
+    if [&base, &new].iter().any(|runs| runs.iter().all(|run| run.is_incomplete)) {
+        return ran;
+    }
+    console::say(format_args!("Results saved in {}", folder.display()));
+    let judged = flags.judging.judge(&base, &new, Vec::new(), page.as_ref());
+    ran.and(judged)
+}

@@ -1,0 +1,103 @@
+//! Runs one after another, each saved in a folder: repeats of one plan, or two plans by turns.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use chronik_dashboards::{grouped, latency_text};
+use chronik_results::{Loaded, Record};
+
+use super::{Delivery, Plan, Sitting};
+use crate::failure::{Exit, Failure, Outcome};
+use crate::load::RunId;
+use crate::output::Output;
+use crate::{console, interrupt};
+
+/// A plan, and the folder that holds its results.
+pub(crate) struct Series {
+    pub(crate) plan: Plan,
+    pub(crate) name: &'static str,
+    pub(crate) folder: PathBuf,
+}
+
+fn holds_results(folder: &Path) -> bool {
+    let mut paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.any(|path| path.extension().is_some_and(|ending| ending == "json"))
+}
+
+impl Series {
+    /// Makes the folder. Results that are there already would count as evidence, so that takes `appends`.
+    pub(crate) fn prepare(&self, appends: bool) -> Outcome {
+        let (folder, workload) = (&self.folder, &self.plan.workload);
+        if workload.duration_s == 0.0 && workload.message_count == 0 {
+            return Err(Failure::bad_input(
+                "a run with --duration 0 never ends, so it cannot be repeated",
+                "Give a --duration or a --message-count.",
+            ));
+        }
+        if holds_results(folder) && !appends {
+            let cause = format!("{} already holds results", folder.display());
+            return Err(Failure::bad_input(
+                cause,
+                "Add --append to keep them and add to them, or give --json-output another folder.",
+            ));
+        }
+        fs::create_dir_all(folder).map_err(|error| {
+            Failure::bad_input(
+                format!("cannot make the folder {}: {error}", folder.display()),
+                "For several runs, --json-output is a folder.",
+            )
+        })?;
+        Output::check("--json-output", &self.next_file())?;
+        self.records().map(drop)
+    }
+
+    fn next_file(&self) -> PathBuf {
+        let number = |entry: fs::DirEntry| {
+            entry.file_name().to_str()?.strip_prefix("run-")?.strip_suffix(".json")?.parse::<u32>().ok()
+        };
+        let last = fs::read_dir(&self.folder).into_iter().flatten().flatten().filter_map(number).max();
+        self.folder.join(format!("run-{:03}.json", last.map_or(1, |last| u64::from(last) + 1)))
+    }
+
+    /// All that the folder holds.
+    pub(crate) fn records(&self) -> Outcome<Vec<Record>> {
+        Ok(if holds_results(&self.folder) {
+            Loaded::read(std::slice::from_ref(&self.folder))?.records
+        } else {
+            Vec::new()
+        })
+    }
+}
+
+fn summary(file: PathBuf) -> Option<String> {
+    let result = Loaded::read(&[file]).ok()?.records.pop()?.whole?;
+    let [p50, p99] =
+        [result.latency_p50_us, result.latency_p99_us].map(|micros| micros.map_or("-".to_owned(), latency_text));
+    let warnings: String = result.warnings.iter().map(|warning| format!(" [{}]", warning.code)).collect();
+    let [rate, failed] = [result.throughput_msg_per_sec.round() as u64, result.failed_messages].map(grouped);
+    Some(format!("  {rate} msg/s, p50 {p50}, p99 {p99}, {failed} failed{warnings}"))
+}
+
+/// Every other round goes backwards, so that a machine that drifts favours no side. A finding is
+/// returned at the end; any other failure ends the series at once.
+pub(crate) fn run_by_turns(all: &[Series], rounds: u64, sitting: &Sitting) -> Outcome {
+    let mut outcome = Ok(());
+    for round in 1..=rounds {
+        for turn in 0..all.len() {
+            let series = &all[if round % 2 == 1 { turn } else { all.len() - 1 - turn }];
+            interrupt::check().map_err(|_| Failure::interrupted("the runs that had finished are saved"))?;
+            let file = series.next_file();
+            console::say(format_args!("{} {round} of {rounds}: {}", series.name, file.display()));
+            let ran = super::run(&series.plan, RunId::random(), &Delivery::of_series(file.clone()), sitting);
+            summary(file).into_iter().for_each(console::say);
+            match ran {
+                Err(failure) if failure.exit == Exit::Interrupted => {
+                    return Err(Failure::interrupted("the runs that had finished are saved"));
+                }
+                Err(failure) if failure.exit != Exit::Finding => return Err(failure),
+                ran => outcome = outcome.and(ran),
+            }
+        }
+    }
+    outcome
+}

@@ -1,0 +1,198 @@
+//! `--repeat`, `ab`, `compare` and `report`.
+
+use std::fs;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::{Desk, names_in};
+use crate::stand_in::{Script, StandIn};
+
+/// Results that differ from the stored one in their rate, and in what `change` does.
+fn write_runs(desk: &Desk, folder: &str, rates: &[f64], change: impl Fn(&mut Value)) {
+    fs::create_dir_all(desk.path(folder)).unwrap();
+    for (number, rate) in rates.iter().enumerate() {
+        let mut result: Value = serde_json::from_str(include_str!("../fixtures/result-v1.json")).unwrap();
+        result["throughput_msg_per_sec"] = (*rate).into();
+        change(&mut result);
+        fs::write(desk.path(&format!("{folder}/{number}.json")), result.to_string()).unwrap();
+    }
+}
+
+#[track_caller]
+fn compared(desk: &Desk, arguments: &str, code: i32) -> Value {
+    serde_json::from_str(&desk.start(&format!("{arguments} --format json")).ends_with(code).stdout).unwrap()
+}
+
+fn metric<'a>(comparison: &'a Value, name: &str) -> &'a Value {
+    comparison["metrics"].as_array().unwrap().iter().find(|metric| metric["name"] == name).unwrap()
+}
+
+#[test]
+fn the_verdict_decides_the_exit_code() {
+    let desk = Desk::new();
+    write_runs(&desk, "base", &[99.0, 100.0, 101.0], |_| ());
+    write_runs(&desk, "slow", &[79.0, 80.0, 81.0], |_| ());
+    write_runs(&desk, "spiky", &[99.0, 100.0, 101.0], |result| result["latency_max_us"] = 900_000.into());
+    for (arguments, verdict, code) in [
+        ("base slow", "regressed", 1),
+        ("slow base", "improved", 0),
+        ("base spiky", "unchanged", 0),
+        ("base spiky --gate Throughput,latency_max_us", "regressed", 1),
+        ("base slow --threshold 30%", "unchanged", 0),
+        ("base slow --threshold 20", "inconclusive", 0),
+        ("base/1.json slow/1.json", "inconclusive", 0),
+        ("base/1.json slow/1.json --fail-on inconclusive", "inconclusive", 1),
+        ("base/1.json slow/1.json --no-test", "regressed", 1),
+    ] {
+        assert_eq!(compared(&desk, &format!("compare {arguments}"), code)["verdict"], verdict, "{arguments}");
+    }
+    let single = compared(&desk, "compare base/1.json slow/1.json", 0);
+    let rate = metric(&single, "throughput_msg_per_sec");
+    assert!(rate["base"] == 100.0 && rate["new"] == 80.0 && (rate["change_pct"].as_f64().unwrap() + 20.0).abs() < 1e-9);
+    let table = desk.start("compare base slow").ends_with(1).stdout;
+    assert!(table.contains("-20.0%") && table.lines().last().unwrap().starts_with("Verdict: regressed"), "{table}");
+}
+
+#[test]
+fn a_file_that_cannot_be_used_is_exit_2_with_its_name() {
+    let desk = Desk::new();
+    write_runs(&desk, "good", &[1.0], |_| ());
+    write_runs(&desk, "newer", &[1.0], |result| result["schema_version"] = 2.into());
+    write_runs(&desk, "partial", &[1.0], |result| result["complete"] = false.into());
+    let whole = fs::read_to_string(desk.path("good/0.json")).unwrap();
+    for (name, text) in [("empty.json", ""), ("cut.json", &whole[..whole.len() / 2]), ("other.json", "{\"a\": 1}")] {
+        fs::write(desk.path(name), text).unwrap();
+    }
+    for (name, cause) in [
+        ("empty.json", "empty"),
+        ("cut.json", "truncated"),
+        ("other.json", "not a benchmark result"),
+        ("newer/0.json", "schema_version is 2"),
+        ("absent.json", "No such file"),
+        ("tmp", "holds no result"),
+    ] {
+        desk.start(&format!("compare good {name}")).ends_with(2).says(&[name, cause]);
+        desk.start(&format!("report good {name} --html-output page.html")).ends_with(2).says(&[name, cause]);
+    }
+    desk.start("compare good partial").ends_with(2).says(&["partial/0.json", "incomplete"]);
+    desk.start("report --html-output good/0.json partial").ends_with(2).says(&["would replace a result"]);
+    assert!(!desk.path("page.html").exists());
+}
+
+#[test]
+fn a_users_text_stays_text_in_every_format() {
+    let (desk, label) = (Desk::new(), "<script>alert(1)</script>|[x](http://x)*\u{1b}[2J");
+    write_runs(&desk, "a", &[1.0, 2.0], |result| result["label"] = label.into());
+    write_runs(&desk, "b", &[1.0], |result| {
+        (result["label"], result["host"]["cpu"]) = ("<b>".into(), label.into());
+        result["control_plane"]["events"][0]["detail"] = label.into();
+    });
+    for command in ["report a/0.json", "report b", "report a b", "compare a b"] {
+        let page = desk.start(&format!("{command} --html-output -")).ends_with(0).stdout;
+        assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("<b>"), "{command}");
+    }
+    let markdown = desk.start("compare a b --format markdown").ends_with(0).stdout;
+    assert!(markdown.contains(r"&lt;/script&gt;\|\[x\](http\://x)\*") && !markdown.contains('<'), "{markdown}");
+    assert!(
+        ["compare a b", "report a b"].iter().all(|command| !desk.start(command).ends_with(0).stdout.contains('\u{1b}'))
+    );
+}
+
+#[test]
+fn a_run_gets_a_page_whose_command_repeats_it() {
+    let desk = Desk::new();
+    let flags = "--nodes 1 -m round-trip --validate -n 50 -w 1ms -s 64 -p 2 --rate-limit 9k --producers 2 --acks all --compression lz4 \
+                 --key-pattern none --payload-pattern text --disable-auto-commit --broker-config num.io.threads=2";
+    let awkward = ["--label=-$(touch owned) 'a'", "--consumer-group=`touch owned`; \"b\""];
+    desk.start_with(flags, |command| {
+        command.args(awkward);
+    })
+    .ends_with(0)
+    .says(&["Page saved to results/runs/"]);
+    let [page, json] = <[String; 2]>::try_from(names_in(desk.path("results/runs")))
+        .unwrap()
+        .map(|name| format!("results/runs/{name}"));
+    let page = fs::read_to_string(desk.path(&page)).unwrap();
+    for title in ["Throughput over time", "Latency over time", "Latency by percentile", "Latency histogram"] {
+        assert!(page.contains(title), "{title}");
+    }
+    let command = page
+        .split("<pre class=\"command\">chronik-bench")
+        .nth(1)
+        .unwrap()
+        .split("</pre>")
+        .next()
+        .unwrap()
+        .replace("&quot;", "\"");
+    let script = format!("\"$0\" {command} --dry-run");
+    let repeated = Command::new("sh")
+        .args(["-c", &script, env!("CARGO_BIN_EXE_chronik-bench")])
+        .current_dir(desk.path(""))
+        .output()
+        .unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&repeated.stdout).unwrap(), desk.json(&json).unwrap()["workload"]);
+    assert!(!desk.path("owned").exists());
+}
+
+#[test]
+fn repeats_fill_a_folder_and_add_to_it_only_when_asked() {
+    let (desk, run) = (Desk::new(), "--nodes 1 -n 20 -w 0 --json-output out");
+    let ended = desk.start(&format!("{run} --repeat 2 --csv-output out/all.csv")).ends_with(0);
+    assert!(ended.stdout.contains("(2 runs)") && ended.stdout.contains("throughput"));
+    let first = fs::read(desk.path("out/run-001.json")).unwrap();
+    desk.start(&format!("{run} --repeat 1")).ends_with(2).says(&["already holds results", "--append"]);
+    desk.start(&format!("{run} --repeat 1 --append --html-output page.html")).ends_with(0);
+    assert_eq!(names_in(desk.path("out")), ["all.csv", "run-001.json", "run-002.json", "run-003.json"]);
+    assert!(fs::read(desk.path("out/run-001.json")).unwrap() == first && desk.path("page.html").exists());
+    assert_eq!(fs::read_to_string(desk.path("out/all.csv")).unwrap().lines().count(), 3);
+    assert_eq!(compared(&desk, "compare out out", 0)["workloads"][0]["base_runs"], 3, "the CSV repeats two of them");
+    desk.start("--nodes 1 -d 0 --repeat 2").ends_with(2).says(&["never ends"]);
+}
+
+#[test]
+fn ab_takes_turns_and_finds_the_slower_cluster() {
+    let [fast, slow] =
+        [0, 500].map(|millis| StandIn::start(Script { delay: Duration::from_millis(millis), ..Script::default() }));
+    let (desk, sides) = (Desk::new(), format!("--base-servers {} --new-servers {}", fast.address, slow.address));
+    let comparison = compared(&desk, &format!("ab {sides} -n 5 -w 0 --json-output out --html-output page.html"), 1);
+    assert_eq!([&comparison["verdict"], &metric(&comparison, "latency_p50_us")["verdict"]], ["regressed"; 2]);
+    assert_eq!([fast.seen().records, slow.seen().records], [30, 30]);
+    let mut runs: Vec<_> = ["base", "new"]
+        .iter()
+        .flat_map(|side| (1..=6).map(move |n| format!("out/{side}/run-00{n}.json")))
+        .map(|name| desk.json(&name).unwrap())
+        .collect();
+    runs.sort_by_key(|run| run["started_at"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap());
+    assert_eq!(runs.iter().map(|run| &run["label"].as_str().unwrap()[..1]).collect::<String>(), "bnnbbnnbbnnb");
+    assert!(fs::read_to_string(desk.path("page.html")).unwrap().contains("Regressed."));
+}
+
+#[test]
+fn ab_gives_each_side_its_own_build_and_settings() {
+    let desk = Desk::new();
+    fs::write(
+        desk.path("wrapper"),
+        format!("#!/bin/sh\necho >> started\nexec '{}' \"$@\"\n", env!("CARGO_BIN_EXE_chronik-bench")),
+    )
+    .unwrap();
+    assert!(Command::new("chmod").arg("+x").arg(desk.path("wrapper")).status().unwrap().success());
+    let sides = "--new-bin wrapper --base-config log.flush.before.ack=false";
+    let comparison = compared(&desk, &format!("ab {sides} --nodes 1 -n 5 -w 0 --repeat 2 --json-output out"), 0);
+    assert_eq!(fs::read_to_string(desk.path("started")).unwrap(), "\n\n");
+    assert!(comparison["warnings"].to_string().contains("log.flush.before.ack is false against true"), "{comparison}");
+    desk.start("ab --nodes 1 --base-servers 127.0.0.1:1 --new-servers 127.0.0.1:1").ends_with(2).says(&["either"]);
+    desk.start("ab --nodes 1 --new-config no.such=1").ends_with(2).says(&["no.such"]);
+}
+
+#[test]
+fn an_interrupted_series_keeps_what_finished() {
+    let (endpoint, desk) = (StandIn::start(Script::default()), Desk::new());
+    let mut series =
+        desk.start(&format!("-b {} -d 1 -w 0 --rate-limit 100 --repeat 500 --json-output out", endpoint.address));
+    series.until_it_says("Run 2 of");
+    assert!(series.stops_on(Signal::INT, 130).stdout.contains("throughput"));
+    assert_eq!(desk.json("out/run-001.json").unwrap()["complete"], true);
+}

@@ -1,0 +1,96 @@
+//! Handles on the broker's insides, for the microbenchmarks.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use chronik_wire::batch;
+use uuid::Uuid;
+
+use crate::config::Address;
+use crate::ids::{NodeId, Offset, TopicId};
+use crate::log::{Log, ReadLimit, RealDisk, Storage};
+use crate::metadata::controller::{Command, NewTopic, Placement, Policy, decide};
+use crate::metadata::{Image, Record, Registration};
+use crate::quorum::{load_image, save_image};
+
+const SEGMENT_BYTES: u64 = 16 << 20;
+const KEPT_SEGMENTS: usize = 4;
+const TOPIC_PARTITIONS: u32 = 10;
+
+/// A partition's log on a real disk, which keeps its newest few segments.
+pub struct LogRig(Log);
+
+impl LogRig {
+    pub fn new(dir: &Path) -> Self {
+        Self(Log::new(Storage::new(Arc::new(RealDisk::new(16))), dir.join("log")))
+    }
+
+    pub fn append(&mut self, bytes: &mut [u8]) -> io::Result<()> {
+        let log = &mut self.0;
+        batch::assign(bytes, log.end().0, 0);
+        log.append(bytes, SEGMENT_BYTES)?;
+        let oldest = log.segments().next().filter(|_| log.segments().count() > KEPT_SEGMENTS);
+        oldest.map_or(Ok(()), |oldest| log.remove_below(oldest.end, log.end()).map(drop))
+    }
+
+    /// Reads from the record that is `place` after the log's start, counted round and round.
+    pub fn read(&mut self, place: i64, max_bytes: usize, out: &mut Vec<u8>) -> io::Result<()> {
+        let (start, end) = (self.0.start().0, self.0.end());
+        self.0.read(Offset(start + place % (end.0 - start)), ReadLimit { end, max_bytes, at_least_one: true }, out)
+    }
+}
+
+/// The history of a cluster of three, as its controller decided it.
+#[derive(Default)]
+pub struct MetadataRig {
+    image: Image,
+    entries: Vec<Vec<Record>>,
+}
+
+impl MetadataRig {
+    /// In topics of ten partitions with three replicas.
+    pub fn with_partitions(partitions: u32) -> Self {
+        let mut rig = Self::default();
+        for id in (1..=3).map(NodeId) {
+            let (address, incarnation) = (Address::loopback(1), Uuid::new_v4());
+            let (kafka, internal, metrics) = (Some(address.clone()), address.clone(), address);
+            rig.carry_out(&Command::Register(Registration { id, incarnation, kafka, internal, metrics }));
+            rig.carry_out(&Command::SetActive(id, rig.image.node(id).expect("it has registered").epoch, true));
+        }
+        for number in 0..partitions / TOPIC_PARTITIONS {
+            rig.carry_out(&Command::CreateTopic(NewTopic {
+                id: TopicId(Uuid::new_v4()),
+                name: format!("topic-{number}"),
+                placement: Placement::Spread { partitions: TOPIC_PARTITIONS, replication: 3 },
+                configs: Default::default(),
+                validate_only: false,
+            }));
+        }
+        rig
+    }
+
+    fn carry_out(&mut self, command: &Command) {
+        let records = decide(&self.image, command, Policy { restore_preferred_leaders: true }).expect("it is valid");
+        self.image.apply(&records);
+        self.entries.push(records);
+    }
+
+    /// Replays the history from nothing, and gives the number of partitions.
+    pub fn replay(&self) -> usize {
+        let mut image = Image::default();
+        for records in &self.entries {
+            image.apply(records);
+        }
+        image.partition_count()
+    }
+
+    pub fn write_snapshot(&self, dir: &Path, index: u64) -> io::Result<()> {
+        save_image(dir, &self.image, index)
+    }
+
+    /// Gives the number of partitions.
+    pub fn load_snapshot(dir: &Path) -> io::Result<usize> {
+        Ok(load_image(dir)?.partition_count())
+    }
+}

@@ -1,0 +1,74 @@
+//! The command that repeats a run.
+
+use std::fmt::Display;
+
+use chronik_results::{Mode, RunResult};
+
+#[derive(Default)]
+struct Words(Vec<String>);
+
+impl Words {
+    /// With `=`, a value that starts with a dash stays a value.
+    fn flag(&mut self, name: &str, value: impl Display) {
+        let value = value.to_string().replace('\0', "");
+        self.0.push(format!("--{name}={}", shlex::try_quote(&value).unwrap_or_default()));
+    }
+
+    fn optional(&mut self, name: &str, value: Option<impl Display>) {
+        value.into_iter().for_each(|value| self.flag(name, value));
+    }
+}
+
+fn lowercase(variant: impl std::fmt::Debug) -> String {
+    format!("{variant:?}").to_lowercase()
+}
+
+/// For a POSIX shell. It spells out each setting, so that a later release's defaults do not change it.
+pub fn command_line(result: &RunResult) -> String {
+    let (workload, mut words) = (&result.workload, Words(vec!["chronik-bench".to_owned()]));
+    match &workload.local_cluster {
+        None => words.flag("bootstrap-servers", &result.target.bootstrap_servers),
+        Some(local) => {
+            words.flag("nodes", local.nodes);
+            words.optional("controllers", Some(local.controllers).filter(|count| *count > 0));
+            local
+                .broker_config
+                .iter()
+                .for_each(|(name, value)| words.flag("broker-config", format_args!("{name}={value}")));
+            words.optional("broker-bin", local.broker_bin.as_ref());
+        }
+    }
+    words.flag("topic", &workload.topic);
+    words.flag(
+        "mode",
+        if workload.mode == Mode::RoundTrip { "round-trip".to_owned() } else { lowercase(workload.mode) },
+    );
+    words.flag("concurrency", workload.concurrency);
+    words.flag("message-size", workload.message_size);
+    words.flag("duration", format_args!("{}s", workload.duration_s));
+    words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
+    words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));
+    words.optional("rate-limit", Some(workload.rate_limit).filter(|rate| *rate > 0));
+    words.optional("producers", Some(workload.producers).filter(|count| *count > 1));
+    words.optional("partitions", workload.partitions);
+    words.optional("replication-factor", workload.replication_factor);
+    words.flag("acks", workload.acks.as_str());
+    words.flag("compression", lowercase(workload.compression));
+    words.flag("linger-ms", workload.linger_ms);
+    words.flag("batch-size", workload.batch_size);
+    words.flag("request-timeout-ms", workload.request_timeout_ms);
+    words.flag("message-timeout-ms", workload.message_timeout_ms);
+    words.flag("key-pattern", lowercase(workload.key_pattern));
+    words.flag("payload-pattern", lowercase(workload.payload_pattern));
+    words.optional("consumer-group", workload.consumer_group.as_ref());
+    words.optional("max-failures", workload.max_failures);
+    words.optional("label", result.label.as_ref());
+    let switches = [
+        ("--disable-auto-commit", !workload.auto_commit),
+        ("--create-topic", workload.create_topic),
+        ("--delete-topic-after", workload.delete_topic_after),
+        ("--validate", workload.validate),
+    ];
+    words.0.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (*name).to_owned()));
+    words.0.join(" ")
+}

@@ -1,0 +1,179 @@
+//! Draws a chart with plotters, once for wide screens and once for narrow ones, so that its text keeps
+//! its size. The legend is HTML, where a long name can wrap.
+
+use maud::{Markup, PreEscaped, html};
+use plotters::coord::Shift;
+use plotters::prelude::*;
+
+use super::axis::Axis;
+
+/// Okabe and Ito's palette, which colour-blind readers can tell apart. Lines differ in their dashes too.
+pub(super) const COLOURS: [RGBColor; 7] = [
+    RGBColor(0x00, 0x72, 0xb2),
+    RGBColor(0xd5, 0x5e, 0x00),
+    RGBColor(0x00, 0x9e, 0x73),
+    RGBColor(0x00, 0x00, 0x00),
+    RGBColor(0xcc, 0x79, 0xa7),
+    RGBColor(0xe6, 0x9f, 0x00),
+    RGBColor(0x56, 0xb4, 0xe9),
+];
+/// Each with its CSS name: a dash's length and the gap after it.
+const DASHES: [(&str, Option<(u32, u32)>); 3] = [("solid", None), ("dashed", Some((8, 5))), ("dotted", Some((2, 4)))];
+const SIZES: [(&str, u32, u32); 2] = [("wide", 880, 270), ("narrow", 370, 250)];
+const FONT: (&str, u32) = ("sans-serif", 15);
+const EDGE_PX: u32 = 5;
+const LEFT_PX: u32 = 66;
+const RIGHT_PX: u32 = 26;
+const BOTTOM_PX: u32 = 42;
+const PIN_ROW_PX: u32 = 13;
+
+pub(super) type Point = (f64, f64);
+
+/// The `n`-th way to draw a line.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Ink(pub(super) usize);
+
+impl Ink {
+    fn colour(self) -> RGBColor {
+        COLOURS[self.0 % COLOURS.len()]
+    }
+
+    fn css(self) -> String {
+        let RGBColor(red, green, blue) = self.colour();
+        format!("#{red:02x}{green:02x}{blue:02x}")
+    }
+}
+
+pub(super) enum Mark {
+    Line(Ink, Vec<Point>),
+    Dots(Ink, Vec<Point>),
+    /// Two opposite corners, and how opaque it is.
+    Block(Ink, [Point; 2], f64),
+    /// An unbroken line, whatever the ink.
+    Whisker(Ink, [Point; 2]),
+}
+
+/// Moments on the x axis, in a row of their own above the plot.
+pub(super) struct Pins {
+    pub(super) name: &'static str,
+    pub(super) ink: Ink,
+    pub(super) shape: Shape,
+    pub(super) places: Vec<f64>,
+    /// Each also gets a line down through the plot.
+    pub(super) is_ruled: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Shape {
+    Triangle,
+    Diamond,
+    Square,
+    Wedge,
+}
+
+impl Shape {
+    fn glyph_and_corners(self) -> (&'static str, &'static [(i32, i32)]) {
+        match self {
+            Self::Triangle => ("▼", &[(-5, -5), (5, -5), (0, 5)]),
+            Self::Diamond => ("◆", &[(0, -5), (5, 0), (0, 5), (-5, 0)]),
+            Self::Square => ("■", &[(-3, -3), (3, -3), (3, 3), (-3, 3)]),
+            Self::Wedge => ("▲", &[(-5, 5), (5, 5), (0, -5)]),
+        }
+    }
+}
+
+pub(super) struct Chart {
+    pub(super) title: String,
+    pub(super) x: Axis,
+    pub(super) y: Axis,
+    pub(super) marks: Vec<Mark>,
+    pub(super) pins: Vec<Pins>,
+    pub(super) legend: Vec<(Ink, String)>,
+}
+
+type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
+
+impl Chart {
+    pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis, marks: Vec<Mark>) -> Self {
+        Self { title: title.into(), x, y, marks, pins: Vec::new(), legend: Vec::new() }
+    }
+
+    fn top_px(&self) -> u32 {
+        10 + PIN_ROW_PX * self.pins.len() as u32
+    }
+
+    fn draw(&self, root: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
+        let (width, height) = root.dim_in_pixel();
+        let x = self.x.with_ticks((width - EDGE_PX - LEFT_PX - RIGHT_PX).into(), 55.0, false);
+        let y = self.y.with_ticks((height - EDGE_PX - BOTTOM_PX - self.top_px()).into(), 26.0, true);
+        let mut builder = ChartBuilder::on(root);
+        builder.margin(EDGE_PX).margin_top(self.top_px()).margin_right(RIGHT_PX).x_label_area_size(BOTTOM_PX);
+        // An axis of names has no title, and needs the room for them.
+        builder.y_label_area_size(if y.title.is_empty() { LEFT_PX + 16 } else { LEFT_PX });
+        let mut chart = builder.build_cartesian_2d(x.clone(), y.clone())?;
+        let mut mesh = chart.configure_mesh();
+        mesh.label_style(FONT).axis_desc_style(FONT).bold_line_style(BLACK.mix(0.09)).axis_style(BLACK.mix(0.5));
+        mesh.x_desc(&x.title).y_desc(&y.title).draw()?;
+
+        for (pins, row) in self.pins.iter().zip(0..) {
+            let mut places: Vec<_> =
+                pins.places.iter().map(|place| chart.backend_coord(&(*place, y.range.start))).collect();
+            places.dedup();
+            for (x_px, bottom_px) in places {
+                let (y_px, colour) = (8 + PIN_ROW_PX as i32 * row, pins.ink.colour());
+                if pins.is_ruled {
+                    root.draw(&PathElement::new([(x_px, y_px), (x_px, bottom_px)], colour.mix(0.45)))?;
+                }
+                let corners = pins.shape.glyph_and_corners().1.iter().map(|(right, down)| (x_px + right, y_px + down));
+                root.draw(&Polygon::new(corners.collect::<Vec<_>>(), colour))?;
+            }
+        }
+        for mark in &self.marks {
+            match mark {
+                Mark::Line(ink, points) => match (DASHES[ink.0 % DASHES.len()].1, ink.colour().stroke_width(2)) {
+                    (None, style) => chart.draw_series(LineSeries::new(points.clone(), style)),
+                    (Some((dash, gap)), style) => {
+                        chart.draw_series(DashedLineSeries::new(points.clone(), dash, gap, style))
+                    }
+                },
+                Mark::Dots(ink, points) => {
+                    chart.draw_series(points.iter().map(|point| Circle::new(*point, 3, ink.colour().filled())))
+                }
+                Mark::Block(ink, corners, opacity) => {
+                    chart.draw_series([Rectangle::new(*corners, ink.colour().mix(*opacity).filled())])
+                }
+                Mark::Whisker(ink, ends) => chart.draw_series([PathElement::new(*ends, ink.colour().stroke_width(2))]),
+            }?;
+        }
+        root.present()
+    }
+
+    fn svg(&self, width: u32, height: u32) -> PreEscaped<String> {
+        let mut svg = String::new();
+        let drawn = self.draw(&SVGBackend::with_string(&mut svg, (width, height + self.top_px())).into_drawing_area());
+        drawn.expect("memory takes any drawing");
+        // plotters escapes the text that it draws. In HTML an SVG needs no namespace, and so no address.
+        PreEscaped(svg.replacen(" xmlns=\"http://www.w3.org/2000/svg\"", "", 1))
+    }
+
+    pub(super) fn figure(&self) -> Markup {
+        html! {
+            figure {
+                figcaption { (self.title) }
+                @if self.legend.len() + self.pins.len() > 0 {
+                    ul .legend {
+                        @for (ink, name) in &self.legend {
+                            li { i style={ "border-top: 3px " (DASHES[ink.0 % DASHES.len()].0) " " (ink.css()) } {} (name) }
+                        }
+                        @for pins in &self.pins {
+                            li { b style={ "color: " (pins.ink.css()) } { (pins.shape.glyph_and_corners().0) } (pins.name) }
+                        }
+                    }
+                }
+                @for (class, width, height) in SIZES {
+                    div class=(class) role="img" aria-label=(self.title) { (self.svg(width, height)) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The charts, each from the runs that it shows. A chart is `None` where they lack its data.
+
+use chronik_results::compare::{METRICS, Pair, Unit};
+use chronik_results::{EventKind, PERCENTILES, Record, RunResult, Stretch};
+
+use super::axis::Axis;
+use super::chart::{COLOURS, Chart, Ink, Mark, Pins, Point, Shape};
+use crate::bins::{headline_histogram, log_bins};
+
+const LATENCY_TITLE: &str = "Latency (ms, log scale)";
+const RATE_TITLE: &str = "Messages a second";
+/// With more, their lines would cover the chart.
+const MOST_RULES: usize = 40;
+/// Beyond this, an interval runs off the chart's edge.
+const WIDEST_CHANGE_PCT: f64 = 200.0;
+
+/// Runs that are drawn alike, under one name.
+pub(super) struct Series<'a> {
+    pub(super) name: String,
+    pub(super) runs: Vec<&'a Record>,
+}
+
+fn heights(marks: &[Mark]) -> Vec<f64> {
+    let points = marks.iter().flat_map(|mark| match mark {
+        Mark::Line(_, points) | Mark::Dots(_, points) => &points[..],
+        Mark::Block(_, corners, _) | Mark::Whisker(_, corners) => &corners[..],
+    });
+    points.map(|(_, y)| *y).collect()
+}
+
+fn on_log_latency(title: &str, x: Axis, marks: Vec<Mark>, legend: Vec<(Ink, String)>) -> Option<Chart> {
+    (!heights(&marks).is_empty())
+        .then(|| Chart { legend, ..Chart::new(title, x, Axis::log(LATENCY_TITLE, heights(&marks)), marks) })
+}
+
+/// A gap in the data is a gap in the line, and a point that stands alone is a dot.
+fn broken_line(ink: Ink, points: &[Option<Point>]) -> Vec<Mark> {
+    let parts = points
+        .split(Option::is_none)
+        .filter(|part| !part.is_empty())
+        .map(|part| part.iter().flatten().copied().collect());
+    parts.map(|part: Vec<_>| if part.len() == 1 { Mark::Dots(ink, part) } else { Mark::Line(ink, part) }).collect()
+}
+
+/// A logarithmic axis has no place for 0.
+fn millis(micros: Option<f64>) -> Option<f64> {
+    micros.filter(|micros| *micros > 0.0).map(|micros| micros / 1e3)
+}
+
+fn pins(record: &Record) -> Vec<Pins> {
+    let kinds: [(_, &[EventKind], _, _); 4] = [
+        ("election", &[EventKind::Election], Ink(1), Shape::Triangle),
+        ("leader change", &[EventKind::PartitionLeaderChange], Ink(4), Shape::Diamond),
+        ("snapshot", &[EventKind::SnapshotCreated, EventKind::SnapshotInstalled], Ink(6), Shape::Square),
+        ("node lost or back", &[EventKind::NodeUnreachable, EventKind::NodeRestarted], Ink(3), Shape::Wedge),
+    ];
+    let rows = kinds.into_iter().map(|(name, kinds, ink, shape)| {
+        let events = record.whole.iter().flat_map(|whole| &whole.control_plane.events);
+        let places: Vec<_> = events.filter(|event| kinds.contains(&event.kind)).map(|event| event.at_s).collect();
+        Pins { name, ink, shape, is_ruled: places.len() <= MOST_RULES, places }
+    });
+    rows.filter(|row| !row.places.is_empty()).collect()
+}
+
+fn time_axis(record: &Record) -> Axis {
+    Axis::linear("Time (s)", record.timeline.iter().map(|stretch| stretch.start_s + stretch.length_s))
+}
+
+fn middle_s(stretch: &Stretch) -> f64 {
+    stretch.start_s + stretch.length_s / 2.0
+}
+
+pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
+    record.timeline.first()?;
+    let steps =
+        record.timeline.iter().flat_map(|s| [(s.start_s, s.msg_per_sec), (s.start_s + s.length_s, s.msg_per_sec)]);
+    let marks = vec![Mark::Line(Ink(0), steps.collect())];
+    let y = Axis::linear(RATE_TITLE, heights(&marks)).padded();
+    Some(Chart { pins: pins(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) })
+}
+
+pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
+    let (mut marks, mut legend) = (Vec::new(), Vec::new());
+    for (index, ink) in [(0, Ink(0)), (3, Ink(9)), (4, Ink(19)), (5, Ink(17))] {
+        let points: Vec<_> = record
+            .timeline
+            .iter()
+            .map(|stretch| Some((middle_s(stretch), millis(stretch.latency_us[index])?)))
+            .collect();
+        let line = broken_line(ink, &points);
+        legend.extend((!line.is_empty()).then(|| (ink, PERCENTILES[index].0.to_owned())));
+        marks.extend(line);
+    }
+    Some(Chart { pins: pins(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
+}
+
+pub(super) fn histogram(result: &RunResult) -> Option<Chart> {
+    let bins = log_bins(&headline_histogram(result)?, 12);
+    let tallest = bins.iter().map(|bin| bin.share * 100.0).fold(0.0, f64::max);
+    // A bin that is not empty stays visible.
+    let bars = bins
+        .iter()
+        .filter(|bin| bin.share > 0.0)
+        .map(|bin| [(bin.low_us / 1e3, 0.0), (bin.high_us / 1e3, (bin.share * 100.0).max(tallest / 100.0))]);
+    let x = Axis::log(LATENCY_TITLE, bins.iter().flat_map(|bin| [bin.low_us / 1e3, bin.high_us / 1e3]));
+    let y = Axis::linear("Share of samples (%)", [tallest]).padded();
+    Some(Chart::new("Latency histogram", x, y, bars.map(|corners| Mark::Block(Ink(0), corners, 0.85)).collect()))
+}
+
+/// One curve for each run. There are inks for the last few series only.
+pub(super) fn curves(all: &[Series<'_>]) -> Option<Chart> {
+    let has_latency = |series: &&Series<'_>| series.runs.iter().any(|run| run.latency_us.iter().any(Option::is_some));
+    let with_latency: Vec<_> = all.iter().filter(has_latency).collect();
+    let shown = &with_latency[with_latency.len().saturating_sub(COLOURS.len())..];
+    let (mut marks, x) = (Vec::new(), Axis::tail());
+    for (series, ink) in shown.iter().zip((0..).map(Ink)) {
+        for run in &series.runs {
+            let stated =
+                PERCENTILES.iter().zip(run.latency_us).filter_map(|((_, percent), micros)| Some((*percent, micros?)));
+            let points = if run.curve.is_empty() { stated.collect() } else { run.curve.clone() };
+            let points = points.into_iter().filter(|(percent, _)| *percent <= x.range.end + 1e-9);
+            let points: Vec<_> =
+                points.filter_map(|(percent, micros)| Some((percent, millis(Some(micros))?))).collect();
+            marks.extend((run.curve.len() < 2).then(|| Mark::Dots(ink, points.clone())));
+            marks.push(Mark::Line(ink, points));
+        }
+    }
+    let legend = shown
+        .iter()
+        .zip(0..)
+        .filter(|_| all.len() > 1)
+        .map(|(series, index)| (Ink(index), series.name.clone()))
+        .collect();
+    let part = if shown.len() < with_latency.len() { format!(", for the last {}", shown.len()) } else { String::new() };
+    on_log_latency(&format!("Latency by percentile{part}"), x, marks, legend)
+}
+
+/// A dot for each run, and a line through the typical value of each series.
+fn trend(all: &[Series<'_>], title: &str, ink: Ink, scale: fn(Option<f64>) -> Option<f64>) -> Vec<Mark> {
+    let Some(metric) = METRICS.iter().find(|metric| metric.title == title) else { return Vec::new() };
+    let places = || all.iter().zip((0..).map(f64::from));
+    let dots =
+        places().flat_map(|(series, x)| series.runs.iter().filter_map(move |run| Some((x, scale(metric.value(run))?))));
+    let line: Vec<_> = places().map(|(series, x)| Some((x, scale(metric.typical(&series.runs))?))).collect();
+    broken_line(ink, &line).into_iter().chain([Mark::Dots(ink, dots.collect())]).collect()
+}
+
+pub(super) fn trends(all: &[Series<'_>], kind: &str) -> Vec<Chart> {
+    let x = Axis::names(kind, all.iter().map(|series| series.name.clone()).collect());
+    let rates = trend(all, "throughput", Ink(0), |rate| rate);
+    let rates = Chart::new("Trend of throughput", x.clone(), Axis::linear(RATE_TITLE, heights(&rates)).padded(), rates);
+    let legend = [(Ink(0), "p50"), (Ink(9), "p99"), (Ink(19), "p99.9")];
+    let (mut marks, mut shown) = (Vec::new(), Vec::new());
+    for (ink, title) in legend {
+        let line = trend(all, title, ink, millis);
+        shown.extend((!heights(&line).is_empty()).then(|| (ink, title.to_owned())));
+        marks.extend(line);
+    }
+    [rates].into_iter().chain(on_log_latency("Trend of latency", x, marks, shown)).collect()
+}
+
+/// Each change with its interval, against the band of the threshold.
+pub(super) fn changes(pair: &Pair<'_>, threshold_pct: f64) -> Option<Chart> {
+    let measured = pair.changes.iter().rev().filter(|change| change.metric.unit != Unit::Count);
+    let rows: Vec<_> = measured.filter_map(|change| Some((change, change.change_pct?))).collect();
+    rows.first()?;
+    let y = Axis::names("", rows.iter().map(|(change, _)| change.metric.title.to_owned()).collect());
+    let mut marks = vec![Mark::Block(Ink(3), [(-threshold_pct, y.range.start), (threshold_pct, y.range.end)], 0.1)];
+    let mut reach = vec![-2.0 * threshold_pct, 2.0 * threshold_pct];
+    for ((change, pct), place) in rows.into_iter().zip((0..).map(f64::from)) {
+        let [low, high] = change.interval_pct.unwrap_or([pct; 2]);
+        reach.extend([low, pct, high.min(WIDEST_CHANGE_PCT.max(pct * 1.2))]);
+        marks.extend([Mark::Whisker(Ink(0), [(low, place), (high, place)]), Mark::Dots(Ink(0), vec![(pct, place)])]);
+    }
+    let x = Axis::linear("Change from base (%)", reach).padded();
+    Some(Chart::new("Changes with their 95% intervals; the grey band is the threshold", x, y, marks))
+}

@@ -1,0 +1,135 @@
+//! The page of one run.
+
+use chronik_results::compare::{METRICS, by_workload, caveats};
+use chronik_results::{Record, RunResult, Warning, settings_of};
+use maud::{Markup, html};
+
+use super::figures::{self, Series};
+use super::{Finding, Tone, page, table};
+use crate::command_line;
+use crate::number::{figure, grouped, latency_text, trimmed};
+
+const NOT_OBSERVED: &str = "not observed";
+
+/// Whether the runs went well, as far as their files tell.
+pub(super) fn health(runs: &[&Record]) -> Finding {
+    let total =
+        |count: fn(&Record) -> Option<u64>| runs.iter().filter_map(|run| count(run)).reduce(u64::saturating_add);
+    let (lost, failed, unsent) = (total(|run| run.lost), total(|run| run.failed), total(|run| run.unsent));
+    let (tone, headline) = match () {
+        () if lost > Some(0) => (Tone::Bad, "Data was lost or corrupt."),
+        () if failed > Some(0) => (Tone::Bad, "Messages failed."),
+        () if runs.iter().any(|run| run.messages == Some(0)) => (Tone::Bad, "No message succeeded."),
+        () if runs.iter().any(|run| run.is_incomplete) => (Tone::Doubt, "Incomplete."),
+        () if unsent > Some(0) => (Tone::Doubt, "The rate was not met, so the latencies are lower bounds."),
+        () if runs.iter().any(|run| run.failed.is_none()) => (Tone::Doubt, "Failures are not in the file."),
+        () => (Tone::Good, "No message failed."),
+    };
+    let counts = [
+        (total(|run| run.messages), "succeeded"),
+        (failed, "failed"),
+        (unsent.filter(|count| *count > 0), "unsent"),
+        (lost, "lost or corrupt"),
+    ];
+    let counts: Vec<_> =
+        counts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", grouped(count?)))).collect();
+    let detail = if counts.is_empty() { String::new() } else { format!("{}.", counts.join(", ")) };
+    Finding { tone, headline: headline.to_owned(), detail }
+}
+
+fn tiles(record: &Record) -> Markup {
+    let always = ["elections", "snapshots"];
+    let metrics = METRICS.iter().filter_map(|metric| match metric.value(record) {
+        Some(value) => Some((metric.title, figure(metric.unit, Some(value)))),
+        None => always.contains(&metric.title).then(|| (metric.title, NOT_OBSERVED.to_owned())),
+    });
+    let others = [
+        ("bandwidth", record.mib_per_sec.map(|rate| format!("{} MiB/s", trimmed(rate, 2)))),
+        ("duration", record.duration_s.map(|seconds| format!("{} s", trimmed(seconds, 2)))),
+        (
+            "longest outage",
+            record.whole.as_ref().and_then(|whole| Some(latency_text((whole.longest_outage_ms? * 1e3) as u64))),
+        ),
+    ];
+    let tiles = metrics.chain(others.into_iter().filter_map(|(title, value)| Some((title, value?))));
+    html! { dl .tiles { @for (title, value) in tiles { div { dt { (title) } dd { (value) } } } } }
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn details(result: &RunResult) -> Markup {
+    let (events, resources) = (&result.control_plane.events, &result.resources);
+    let event_rows = events.iter().map(|event| {
+        [format!("{:?}", event.kind), format!("{:.2} s", event.at_s), or_dash(event.node), event.detail.clone()]
+    });
+    let slow_rows = result.slowest.iter().map(|slow| {
+        [format!("{:.2} s", slow.at_s), latency_text(slow.latency_us), or_dash(slow.broker), or_dash(slow.partition)]
+    });
+    let nodes = resources.nodes.iter().map(|node| (format!("node {}", node.id), node.usage));
+    let usage_rows = [("generator".to_owned(), resources.generator)].into_iter().chain(nodes).map(|(name, usage)| {
+        [
+            name,
+            or_dash(usage.cpu_s.map(|seconds| format!("{seconds:.2} s"))),
+            or_dash(usage.peak_memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20))),
+        ]
+    });
+    html! {
+        h2 { "Details" }
+        @if !result.errors.is_empty() {
+            (table(["Error", "Messages"], result.errors.iter().map(|(name, count)| [name.clone(), grouped(*count)])))
+        }
+        @if let Some(found) = result.integrity {
+            @let counts = [found.acknowledged, found.lost, found.corrupt, found.duplicated, found.reordered, found.unverified];
+            (table(["Acknowledged", "Lost", "Corrupt", "Duplicated", "Reordered", "Unverified"], [counts.map(grouped)].into_iter()))
+        }
+        @if !events.is_empty() {
+            details { summary { "Events (" (events.len()) ")" } (table(["Event", "At", "Node", "Detail"], event_rows)) }
+        }
+        details { summary { "Slowest seconds" } (table(["At", "Latency", "Broker", "Partition"], slow_rows)) }
+        details { summary { "Resources" } (table(["Process", "CPU", "Peak memory"], usage_rows)) }
+    }
+}
+
+/// The command that repeats a run, and what it was set to.
+pub(super) fn settings(record: &Record) -> Markup {
+    let all = record.whole.as_ref().map_or_else(|| record.settings.clone(), |whole| settings_of(whole));
+    let list = |of_client: bool| {
+        let chosen = all.iter().filter(move |(name, _)| name.contains("_settings.") == of_client);
+        html! { dl .settings { @for (name, value) in chosen { dt { (name.trim_start_matches("workload.")) } dd { (value) } } } }
+    };
+    html! {
+        @if let Some(whole) = &record.whole { pre .command { (command_line(whole)) } }
+        (list(false))
+        @if record.whole.is_some() { details { summary { "Client settings" } (list(true)) } }
+    }
+}
+
+pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
+    let (workload, whole) = (by_workload([record])[0].name(&[]), record.whole.as_deref());
+    let title = record.label.as_ref().map_or(workload.clone(), |label| format!("{label}: {workload}"));
+    let warnings = [whole.map_or(&[][..], |whole| &whole.warnings), about_reading, &caveats(&[record])].concat();
+    let charts = [
+        figures::rate_over_time(record),
+        figures::latency_over_time(record),
+        figures::curves(&[Series { name: String::new(), runs: vec![record] }]),
+        whole.and_then(figures::histogram),
+    ];
+    let body = html! {
+        (tiles(record))
+        p .note {
+            "Measured by " (record.origin.name())
+            @if let Some(whole) = whole {
+                " " (whole.tool.version) ", from " (whole.started_at.strftime("%Y-%m-%d %H:%M:%S")) " UTC. The latency is "
+                code { (whole.headline().0) }
+            }
+            "."
+        }
+        @for chart in charts.iter().flatten() { (chart.figure()) }
+        @if let Some(whole) = whole { (details(whole)) }
+        h2 { "Settings" }
+        (settings(record))
+    };
+    page(&title, &health(&[record]), &warnings, &body)
+}

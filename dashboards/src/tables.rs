@@ -1,0 +1,158 @@
+//! Comparisons and repeats as tables of text: for a terminal, and as Markdown.
+
+use chronik_results::Record;
+use chronik_results::compare::{Change, Comparison, METRICS, Pair, Unit, Verdict, by_workload};
+
+use crate::number::{figure, one_line, trimmed, wrapped};
+
+pub(crate) const HEADINGS: [&str; 6] = ["Metric", "Base", "New", "Change", "95% interval", "Verdict"];
+pub(crate) const FOOTNOTE: &str =
+    "* decides the verdict. Rates and latencies are geometric means over runs, and counts are plain means.";
+const WIDTH: usize = 100;
+
+fn percent(value: f64) -> String {
+    if value.abs() < 0.05 { "0.0%".to_owned() } else { format!("{value:+.1}%") }
+}
+
+pub(crate) fn cells(change: &Change) -> [String; 6] {
+    [
+        format!("{}{}", change.metric.title, if change.decides { " *" } else { "" }),
+        figure(change.metric.unit, change.base),
+        figure(change.metric.unit, change.new),
+        change.change_pct.map_or("-".to_owned(), percent),
+        change.interval_pct.map_or("-".to_owned(), |[low, high]| format!("{} to {}", percent(low), percent(high))),
+        if change.base.zip(change.new).is_some() || change.decides { change.verdict.as_str() } else { "-" }.to_owned(),
+    ]
+}
+
+/// Why the verdict is what it is, in a sentence or two.
+pub(crate) fn reason(comparison: &Comparison<'_>) -> String {
+    let deciding = comparison.changes().filter(|change| change.decides && change.verdict == comparison.verdict);
+    let mut titles: Vec<&str> = Vec::new();
+    for title in deciding.map(|change| change.metric.title) {
+        titles.extend((!titles.contains(&title)).then_some(title));
+    }
+    let (titles, threshold) = (titles.join(", "), trimmed(comparison.rules.threshold * 100.0, 2));
+    let untested = if comparison.rules.is_tested { "" } else { " Noise was not tested for." };
+    match comparison.verdict {
+        Verdict::Regressed => format!("Worse, with a threshold of {threshold}%: {titles}.{untested}"),
+        Verdict::Improved => {
+            format!("Better, with a threshold of {threshold}%: {titles}. Nothing that decides is worse.{untested}")
+        }
+        Verdict::Unchanged => format!("Within {threshold}%: {titles}.{untested}"),
+        Verdict::Inconclusive if titles.is_empty() => comparison.advice().unwrap_or_default(),
+        Verdict::Inconclusive => {
+            format!("Not settled at a threshold of {threshold}%: {titles}. {}", comparison.advice().unwrap_or_default())
+        }
+    }
+}
+
+/// A side's label where its runs agree on one, and how many they are.
+pub(crate) fn side_name(side: &str, runs: &[&Record]) -> String {
+    let label = runs.first().and_then(|first| first.label.as_deref()).filter(|label| *label != side);
+    let label = label.filter(|label| runs.iter().all(|run| run.label.as_deref() == Some(label)));
+    let count = format!("{} run{}", runs.len(), if runs.len() == 1 { "" } else { "s" });
+    label.map_or(format!("{side} ({count})"), |label| format!("{side} {label} ({count})"))
+}
+
+pub(crate) fn pair_title(pair: &Pair<'_>) -> String {
+    format!("{}: {} against {}", pair.workload, side_name("base", &pair.base), side_name("new", &pair.new))
+}
+
+/// The first column is set to the left, and the others to the right.
+fn aligned<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let rows: Vec<_> = [headings.map(str::to_owned)].into_iter().chain(rows).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let rest: String = row.iter().zip(widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        format!("{:<1$}{rest}\n", row[0], widths[0])
+    };
+    rows.iter().map(line).collect()
+}
+
+/// The verdict is last, where the eye and `tail` look.
+pub fn comparison_text(comparison: &Comparison<'_>) -> String {
+    let table = |pair: &Pair<'_>| {
+        format!("{}\n\n{}\n", one_line(&pair_title(pair)), aligned(HEADINGS, pair.changes.iter().map(cells)))
+    };
+    let warnings = comparison.warnings.iter().map(|warning| format!("warning [{}]: {}", warning.code, warning.message));
+    let verdict = format!("Verdict: {}. {}", comparison.verdict.as_str(), reason(comparison));
+    let notes: Vec<_> = [FOOTNOTE.to_owned()]
+        .into_iter()
+        .chain(warnings)
+        .chain([verdict])
+        .map(|note| wrapped(&note, WIDTH + 2).join("\n"))
+        .collect();
+    format!("{}{}\n", comparison.pairs.iter().map(table).collect::<String>(), notes.join("\n\n"))
+}
+
+/// Text that Markdown shows as it is. `@`, `#` and `:` would otherwise become links on a pull request.
+fn literal(text: &str) -> String {
+    let escape = |letter: char| match letter {
+        '<' => "&lt;".to_owned(),
+        '>' => "&gt;".to_owned(),
+        '&' => "&amp;".to_owned(),
+        '@' => "@&#8203;".to_owned(),
+        _ if "\\`*_{}[]#|~!$".contains(letter) => format!("\\{letter}"),
+        _ => letter.to_string(),
+    };
+    one_line(text).chars().map(escape).collect::<String>().replace("://", "\\://")
+}
+
+pub fn comparison_markdown(comparison: &Comparison<'_>) -> String {
+    let mut text = format!("## Verdict: {}\n\n{}\n\n", comparison.verdict.as_str(), literal(&reason(comparison)));
+    for warning in &comparison.warnings {
+        text += &format!("> **Warning:** {}\n\n", literal(&warning.message));
+    }
+    for pair in &comparison.pairs {
+        text +=
+            &format!("### {}\n\n| {} |\n|:--|--:|--:|--:|--:|:--|\n", literal(&pair_title(pair)), HEADINGS.join(" | "));
+        for change in &pair.changes {
+            let mut cells = cells(change).map(|cell| literal(&cell));
+            if change.verdict == Verdict::Regressed {
+                cells[5] = format!("**{}**", cells[5]);
+            }
+            text += &format!("| {} |\n", cells.join(" | "));
+        }
+        text += "\n";
+    }
+    text + &literal(FOOTNOTE) + "\n"
+}
+
+fn spread_table(runs: &[&Record]) -> String {
+    let rows = METRICS.iter().filter_map(|metric| {
+        let values = || runs.iter().filter_map(|run| metric.value(run));
+        let (typical, least, most) = (metric.typical(runs)?, values().reduce(f64::min)?, values().reduce(f64::max)?);
+        let range =
+            Some((most - least) / typical * 100.0).filter(|range| range.is_finite() && metric.unit != Unit::Count);
+        let [typical, least, most] = [typical, least, most].map(|value| figure(metric.unit, Some(value)));
+        Some([
+            metric.title.to_owned(),
+            typical,
+            least,
+            most,
+            range.map_or("-".to_owned(), |range| format!("{range:.1}%")),
+        ])
+    });
+    match runs {
+        [_] => aligned(["Metric", "Value"], rows.map(|[title, value, ..]| [title, value])),
+        _ => aligned(["Metric", "Typical", "Least", "Most", "Range"], rows),
+    }
+}
+
+/// What the runs of each workload and label came to. Incomplete ones stand apart.
+pub fn summary_text(records: &[Record]) -> String {
+    let (groups, mut parts) = (by_workload(records), Vec::new());
+    for group in &groups {
+        let mut left = group.runs.clone();
+        while let Some(&first) = left.first() {
+            let runs: Vec<_> = left
+                .extract_if(.., |run| (&run.label, run.is_incomplete) == (&first.label, first.is_incomplete))
+                .collect();
+            let name = side_name(if first.is_incomplete { "incomplete" } else { first.origin.name() }, &runs);
+            parts.push(format!("{}\n\n{}", one_line(&format!("{}: {name}", group.name(&groups))), spread_table(&runs)));
+        }
+    }
+    parts.join("\n")
+}

@@ -1,0 +1,127 @@
+//! Which runs are of one workload, and what differs between runs that are set side by side.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{Origin, Record, Warning};
+
+/// Runs that differ in one of these are not repeats of each other.
+const DEFINING: &str = "name mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
+    producers driver linger_ms batch_size key_pattern payload_pattern validate";
+/// A workload is always named by these.
+const NAMING: [&str; 5] = ["name", "mode", "message_size", "concurrency", "rate_limit"];
+
+/// The runs of one workload.
+#[derive(Debug, Clone)]
+pub struct Group<'a> {
+    pub runs: Vec<&'a Record>,
+    key: BTreeMap<&'static str, &'a str>,
+}
+
+impl Group<'_> {
+    /// Whether the two agree in all that both state.
+    pub(super) fn matches(&self, other: &Group<'_>) -> bool {
+        self.key.iter().all(|(name, value)| other.key.get(name).is_none_or(|theirs| theirs == value))
+    }
+
+    /// A few words that tell it from the others in `all`.
+    pub fn name(&self, all: &[Group<'_>]) -> String {
+        let is_telling = |name: &str, value: &str| {
+            let differs = |other: &Group<'_>| other.key.get(name).is_some_and(|theirs| *theirs != value);
+            let is_unused = value == "0" || (name == "message_size" && self.key.get("mode") == Some(&"Metadata"));
+            (NAMING.contains(&name) && !is_unused) || all.iter().any(differs)
+        };
+        let parts = DEFINING.split_whitespace().filter_map(|name| Some((name, *self.key.get(name)?)));
+        let parts = parts.filter(|(name, value)| is_telling(name, value)).map(|(name, value)| match name {
+            "name" | "mode" => value.to_owned(),
+            "message_size" => format!("{value} B"),
+            _ => format!("{} {value}", name.replace('_', " ")),
+        });
+        parts.collect::<Vec<_>>().join(", ")
+    }
+}
+
+/// In the order in which each workload first appears.
+pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<'a>> {
+    let mut groups: Vec<Group<'a>> = Vec::new();
+    for run in runs {
+        let stated = DEFINING
+            .split_whitespace()
+            .filter_map(|name| Some((name, run.settings.get(&format!("workload.{name}"))?.as_str())));
+        let key: BTreeMap<_, _> = stated.collect();
+        match groups.iter_mut().find(|group| group.key == key) {
+            Some(group) => group.runs.push(run),
+            None => groups.push(Group { runs: vec![run], key }),
+        }
+    }
+    groups
+}
+
+/// The values that runs have for a setting. Only a whole result of ours says, by silence, that one is unset.
+fn values<'a>(runs: &[&'a Record], name: &str) -> BTreeSet<&'a str> {
+    let value = |run: &&'a Record| run.settings.get(name).map(String::as_str).or(run.whole.as_ref().map(|_| "unset"));
+    runs.iter().filter_map(value).collect()
+}
+
+fn listed(values: &BTreeSet<&str>) -> String {
+    values.iter().copied().collect::<Vec<_>>().join(" or ")
+}
+
+/// One warning for each of workload, durability and host, which names every difference in it. `sides`
+/// are one or two sets of runs.
+pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
+    let names: BTreeSet<_> = sides.iter().flat_map(|runs| runs.iter()).flat_map(|run| run.settings.keys()).collect();
+    let mut found: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    for name in names {
+        let each: Vec<_> = sides.iter().map(|runs| values(runs, name)).filter(|values| !values.is_empty()).collect();
+        // A client or a cluster that one side does not have at all is named once, not setting by setting.
+        let is_implied = name.contains("_settings.")
+            || name.ends_with("local_cluster.controllers")
+            || name.ends_with("local_cluster.nodes");
+        let all: BTreeSet<_> = each.iter().flatten().filter(|value| !is_implied || **value != "unset").collect();
+        if all.len() > 1 {
+            let (kind, short) = match name.split_once('.').unwrap_or(("", name)) {
+                ("durability", short) | ("workload", short @ ("acks" | "replication_factor")) => ("durability", short),
+                ("host", short) => ("host", short),
+                ("workload", short) => ("workload", short.trim_start_matches("local_cluster.")),
+                _ => ("workload", name.as_str()),
+            };
+            found
+                .entry(kind)
+                .or_default()
+                .push(format!("{short} is {}", each.iter().map(listed).collect::<Vec<_>>().join(" against ")));
+        }
+    }
+    let warning = |(kind, list): (&str, Vec<String>)| {
+        Warning::new(
+            &format!("{kind}_differs"),
+            format!("The {kind} differs, which may explain a change: {}.", list.join("; ")),
+        )
+    };
+    found.into_iter().map(warning).collect()
+}
+
+/// What to keep in mind about other tools' figures.
+pub fn caveats(runs: &[&Record]) -> Vec<Warning> {
+    let origins: BTreeSet<_> = runs.iter().map(|run| run.origin).collect();
+    let is_mixed = origins.len() > 1;
+    let caveat = |origin: &Origin| match origin {
+        Origin::Original if is_mixed => Some(Warning::new(
+            "original_duration",
+            "chronik-bench 0.1 counts up to one report interval (5 s by default) of idle time in its duration, which \
+             understates its rate. Its figures are shown as it wrote them. Measure both sides with this release.",
+        )),
+        Origin::OpenMessaging if is_mixed => Some(Warning::new(
+            "other_tool",
+            "OpenMessaging's figures are its mean publish rate and its publish latency, which leaves out any wait for the schedule.",
+        )),
+        Origin::ProducerPerfTest => Some(Warning::new(
+            "whole_milliseconds",
+            "kafka-producer-perf-test gives percentiles in whole milliseconds, so rounding can hide a change or make one.",
+        )),
+        Origin::ConsumerPerfTest if is_mixed => {
+            Some(Warning::new("other_tool", "kafka-consumer-perf-test counts the time to join the group in its rate."))
+        }
+        _ => None,
+    };
+    origins.iter().filter_map(caveat).collect()
+}

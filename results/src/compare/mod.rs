@@ -1,0 +1,226 @@
+//! A verdict on two sets of runs. A run is the unit of evidence: the messages within one are not
+//! independent, and a test on them would call everything significant.
+
+mod likeness;
+mod metric;
+mod welch;
+
+use serde::Serialize;
+
+pub use likeness::{Group, by_workload, caveats, differences};
+pub use metric::{Change, METRICS, Metric, Unit};
+
+use crate::{Record, Warning};
+
+/// The worst is the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Unchanged,
+    Improved,
+    Inconclusive,
+    Regressed,
+}
+
+impl Verdict {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unchanged => "unchanged",
+            Self::Improved => "improved",
+            Self::Inconclusive => "inconclusive",
+            Self::Regressed => "regressed",
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Rules {
+    /// A share, below 1.
+    pub threshold: f64,
+    /// The names of the metrics that decide.
+    pub gate: Vec<&'static str>,
+    /// Without the test, the bare change is held against the threshold.
+    pub is_tested: bool,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { threshold: 0.05, gate: metric::DEFAULT_GATE.into(), is_tested: true }
+    }
+}
+
+impl Rules {
+    fn gates(&self, name: &str) -> bool {
+        self.gate.contains(&name)
+    }
+}
+
+/// One workload on both sides.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Pair<'a> {
+    pub workload: String,
+    pub base: Vec<&'a Record>,
+    pub new: Vec<&'a Record>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Comparison<'a> {
+    pub verdict: Verdict,
+    pub rules: Rules,
+    pub pairs: Vec<Pair<'a>>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum CompareError {
+    #[error("every result on the {side} side is incomplete: {names}")]
+    NothingComplete { side: &'static str, names: String },
+    #[error("no workload is on both sides: the base has [{base}], and the new side has [{new}]")]
+    NothingInCommon { base: String, new: String },
+}
+
+fn complete<'a>(
+    side: &'static str,
+    runs: &'a [Record],
+    warnings: &mut Vec<Warning>,
+) -> Result<Vec<Group<'a>>, CompareError> {
+    let (left_out, kept): (Vec<_>, Vec<_>) = runs.iter().partition(|run| run.is_incomplete);
+    let names = left_out.iter().map(|run| run.name.as_str()).collect::<Vec<_>>().join(", ");
+    if kept.is_empty() {
+        return Err(CompareError::NothingComplete { side, names });
+    }
+    warnings.extend(
+        (!left_out.is_empty())
+            .then(|| Warning::new("incomplete", format!("Incomplete results are left out: {names}."))),
+    );
+    Ok(by_workload(kept))
+}
+
+/// Two sides with one workload each are compared whatever differs. Otherwise workloads are paired.
+pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Result<Comparison<'a>, CompareError> {
+    let mut warnings = Vec::new();
+    let (base, new) = (complete("base", base, &mut warnings)?, complete("new", new, &mut warnings)?);
+    let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
+    let (mut pairs, mut is_paired) = (Vec::new(), vec![false; all.len()]);
+    for (base_index, old) in base.iter().enumerate() {
+        for (new_index, young) in new.iter().enumerate().filter(|(_, young)| is_single || old.matches(young)) {
+            (is_paired[base_index], is_paired[base.len() + new_index]) = (true, true);
+            let workload = young.name(if is_single { &[] } else { &all });
+            let changes =
+                METRICS.iter().filter_map(|metric| metric.judge(&workload, &old.runs, &young.runs, rules)).collect();
+            pairs.push(Pair { workload, base: old.runs.clone(), new: young.runs.clone(), changes });
+        }
+    }
+    if pairs.is_empty() {
+        let [base, new] =
+            [base, new].map(|side| side.iter().map(|group| group.name(&all)).collect::<Vec<_>>().join("; "));
+        return Err(CompareError::NothingInCommon { base, new });
+    }
+    for (index, group) in all.iter().enumerate().filter(|(index, _)| !is_paired[*index]) {
+        let side = if index < base.len() { "base" } else { "new" };
+        warnings.push(Warning::new(
+            "unpaired",
+            format!("Only the {side} side has the workload {}, which is left out.", group.name(&all)),
+        ));
+    }
+    for warning in pairs.iter().flat_map(|pair| doubts(pair, rules)) {
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+    let verdict_of =
+        |pair: &Pair<'_>| pair.changes.iter().filter(|change| change.decides).map(|change| change.verdict).max();
+    let verdict = pairs
+        .iter()
+        .map(|pair| verdict_of(pair).unwrap_or(Verdict::Inconclusive))
+        .max()
+        .unwrap_or(Verdict::Inconclusive);
+    Ok(Comparison { verdict, rules: rules.clone(), pairs, warnings })
+}
+
+fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
+    let runs = [&pair.base[..], &pair.new[..]].concat();
+    let mut warnings = [differences(&[&pair.base, &pair.new]), caveats(&runs)].concat();
+    let one_sided = pair.changes.iter().filter(|change| rules.gates(change.name) && !change.decides);
+    let one_sided: Vec<_> = one_sided.map(|change| change.metric.title).collect();
+    if !one_sided.is_empty() {
+        warnings.push(Warning::new(
+            "one_sided",
+            format!("Only one side has {}, which so cannot decide.", one_sided.join(", ")),
+        ));
+    }
+    if runs.iter().any(|run| run.unsent > Some(0)) {
+        warnings.push(Warning::new(
+            "rate_not_met",
+            "Some runs left messages unsent, so their latencies are lower bounds. Lower --rate-limit.",
+        ));
+    }
+    let was_warned = |run: &&Record| {
+        run.whole.iter().flat_map(|whole| &whole.warnings).any(|warning| warning.code == "generator_bound")
+    };
+    if runs.iter().any(was_warned) {
+        warnings.push(Warning::new(
+            "generator_bound",
+            "The generator was the limit in some runs, which can hide a change in the target.",
+        ));
+    }
+    warnings
+}
+
+impl Comparison<'_> {
+    pub fn changes(&self) -> impl Iterator<Item = &Change> {
+        self.pairs.iter().flat_map(|pair| &pair.changes)
+    }
+
+    /// What would settle an inconclusive comparison.
+    pub fn advice(&self) -> Option<String> {
+        let open = || self.changes().filter(|change| change.decides && change.verdict == Verdict::Inconclusive);
+        let has_few = self.pairs.iter().any(|pair| pair.base.len().min(pair.new.len()) < welch::LEAST_RUNS);
+        let needed = open().filter_map(|change| change.runs_to_settle).max();
+        let far = open().find(|change| change.runs_to_settle.is_none()).map(|change| change.metric.title);
+        let fewer = "Longer runs or a wider --threshold need fewer.";
+        (self.verdict == Verdict::Inconclusive).then(|| match (needed, far) {
+            (None, None) => "The two sides share no metric that decides. Choose others with --gate.".to_owned(),
+            _ if has_few => {
+                "A test needs at least 3 runs a side, and 6 do better: use --repeat 6. --no-test goes by the bare change.".into()
+            }
+            (Some(runs), None) => format!("About {runs} runs a side would settle it. {fewer}"),
+            (_, Some(title)) => {
+                let (most, rest) = (welch::MOST_RUNS_ADVISED, needed.map(|runs| format!(", and about {runs} the others")));
+                format!("Over {most} runs a side would settle {title}, which is near the threshold or 0{}. {fewer}", rest.unwrap_or_default())
+            }
+        })
+    }
+
+    pub fn to_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Stored<'a> {
+            verdict: Verdict,
+            threshold_pct: f64,
+            tested: bool,
+            advice: Option<String>,
+            workloads: Vec<serde_json::Value>,
+            metrics: Vec<&'a Change>,
+            warnings: &'a [Warning],
+        }
+        let workload = |pair: &Pair<'_>| serde_json::json!({ "name": pair.workload, "base_runs": pair.base.len(), "new_runs": pair.new.len() });
+        let stored = Stored {
+            verdict: self.verdict,
+            threshold_pct: (self.rules.threshold * 1e8).round() / 1e6,
+            tested: self.rules.is_tested,
+            advice: self.advice(),
+            workloads: self.pairs.iter().map(workload).collect(),
+            metrics: self.changes().collect(),
+            warnings: &self.warnings,
+        };
+        serde_json::to_string_pretty(&stored).expect("every key is a string") + "\n"
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,141 @@
+use fastrand::Rng;
+
+use super::*;
+use crate::{Mode, Origin};
+
+fn run(rate: f64) -> Record {
+    let latency_us = [Some(1000.0); 6];
+    Record { msg_per_sec: Some(rate), latency_us, failed: Some(0), ..Record::new(Origin::Ours, Mode::Produce) }
+}
+
+fn runs(rates: &[f64]) -> Vec<Record> {
+    rates.iter().copied().map(run).collect()
+}
+
+fn with(mut runs: Vec<Record>, change: impl Fn(&mut Record)) -> Vec<Record> {
+    runs.iter_mut().for_each(change);
+    runs
+}
+
+fn verdict(base: &[Record], new: &[Record]) -> Verdict {
+    compare(base, new, &Rules::default()).unwrap().verdict
+}
+
+/// Of 1,000 comparisons with 6 runs a side, how many are `regressed`. Throughput, p50 and p99 each have
+/// their own noise, which is the worst case for false alarms.
+fn alarms(noise: f64, drop: f64) -> usize {
+    let mut rng = Rng::with_seed(7);
+    let mut noisy = |value: f64| {
+        let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (std::f64::consts::TAU * rng.f64()).cos();
+        value * (1.0 + noise * normal)
+    };
+    let mut side = |rate: f64| -> Vec<_> {
+        let mut one =
+            || Record { latency_us: [Some(noisy(1e3)), None, None, Some(noisy(5e3)), None, None], ..run(noisy(rate)) };
+        (0..6).map(|_| one()).collect()
+    };
+    let count = (0..1000).filter(|_| verdict(&side(1e5), &side(1e5 * (1.0 - drop))) == Verdict::Regressed).count();
+    println!("noise {noise}, drop {drop}: regressed {count} times in 1,000");
+    count
+}
+
+#[test]
+fn equal_sides_are_rarely_called_regressed() {
+    assert!(alarms(0.04, 0.0) <= 10 && alarms(0.15, 0.0) <= 50);
+}
+
+#[test]
+fn a_real_drop_is_nearly_always_caught() {
+    assert!(alarms(0.04, 0.2) >= 950 && alarms(0.005, 0.07) >= 950);
+}
+
+#[test]
+fn the_interval_is_welchs_on_logarithms() {
+    // From SciPy's `ttest_ind(log(new), log(base), equal_var=False).confidence_interval()`.
+    let (base, new) = (runs(&[100.0, 104.0, 97.0, 101.0]), runs(&[80.0, 95.0, 88.0]));
+    let change = compare(&base, &new, &Rules::default()).unwrap().pairs[0].changes[0].clone();
+    let [low, high] = change.interval_pct.unwrap();
+    assert!((low + 28.3426).abs() < 1e-3 && (high - 5.7320).abs() < 1e-3, "{change:?}");
+    assert_eq!(change.verdict, Verdict::Inconclusive);
+}
+
+#[test]
+fn each_verdict_needs_the_whole_interval() {
+    let base = runs(&[99.0, 100.0, 101.0]);
+    let at = |scale: f64| verdict(&base, &runs(&[99.0 * scale, 100.0 * scale, 101.0 * scale]));
+    assert_eq!(
+        [0.9, 0.94, 1.0, 1.02, 1.1].map(at),
+        [Verdict::Regressed, Verdict::Inconclusive, Verdict::Unchanged, Verdict::Unchanged, Verdict::Improved]
+    );
+    assert_eq!(verdict(&base, &with(base.clone(), |run| run.latency_us[3] = Some(1100.0))), Verdict::Regressed);
+    assert_eq!(verdict(&base, &with(base.clone(), |run| run.latency_us[5] = Some(9000.0))), Verdict::Unchanged);
+}
+
+#[test]
+fn the_runs_that_are_advised_do_settle_it() {
+    let side =
+        |middle: f64, count: usize| runs(&(0..count).map(|n| middle * [0.96, 1.0, 1.04][n % 3]).collect::<Vec<_>>());
+    let (base, new) = (side(100.0, 3), side(92.0, 3));
+    let comparison = compare(&base, &new, &Rules::default()).unwrap();
+    let needed = comparison.pairs[0].changes[0].runs_to_settle.unwrap();
+    assert!((4..30).contains(&needed) && comparison.advice().unwrap().contains(&format!("About {needed} runs")));
+    assert_eq!(verdict(&side(100.0, needed), &side(92.0, needed)), Verdict::Regressed);
+}
+
+#[test]
+fn two_runs_are_too_few_unless_the_test_is_off() {
+    let (base, new) = (runs(&[100.0, 100.0]), runs(&[50.0, 50.0, 50.0]));
+    let comparison = compare(&base, &new, &Rules::default()).unwrap();
+    assert!(comparison.changes().all(|change| change.verdict == Verdict::Inconclusive));
+    assert_eq!(comparison.pairs[0].changes[0].change_pct, Some(-50.0));
+    let bare = |new| compare(&base, new, &Rules { is_tested: false, ..Rules::default() }).unwrap().verdict;
+    assert_eq!([bare(&new), bare(&base)], [Verdict::Regressed, Verdict::Unchanged]);
+}
+
+#[test]
+fn one_new_failure_or_lost_message_is_a_regression() {
+    let base = runs(&[100.0]);
+    assert_eq!(verdict(&base, &with(base.clone(), |run| run.failed = Some(1))), Verdict::Regressed);
+    assert_eq!(verdict(&base, &with(base.clone(), |run| run.lost = Some(1))), Verdict::Regressed);
+    let failing = with(runs(&[100.0; 3]), |run| run.failed = Some(5));
+    assert_eq!(
+        [verdict(&failing, &failing), verdict(&failing, &runs(&[100.0; 3]))],
+        [Verdict::Unchanged, Verdict::Improved]
+    );
+}
+
+#[test]
+fn workloads_are_paired_and_the_rest_is_named() {
+    let sized = |size: u32, rate| with(runs(&[rate; 3]), |run| run.set("message_size", size));
+    let base = [sized(100, 900.0), sized(1024, 100.0), sized(9, 1.0)].concat();
+    let new = [sized(1024, 100.0), sized(100, 900.0), with(sized(100, 1.0), |run| run.is_incomplete = true)].concat();
+    let comparison = compare(&base, &new, &Rules::default()).unwrap();
+    let names: Vec<_> = comparison.pairs.iter().map(|pair| pair.workload.as_str()).collect();
+    assert_eq!((comparison.verdict, names), (Verdict::Unchanged, vec!["Produce, 100 B", "Produce, 1024 B"]));
+    assert_eq!(
+        comparison.warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>(),
+        ["incomplete", "unpaired"]
+    );
+    assert!(matches!(compare(&base, &sized(5, 1.0), &Rules::default()), Err(CompareError::NothingInCommon { .. })));
+}
+
+#[test]
+fn each_difference_is_named() {
+    let side = |origin, values: [&str; 4]| {
+        let names = ["workload.message_size", "workload.acks", "durability.min.insync.replicas", "host.cores"];
+        let settings = names.into_iter().zip(values).map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        vec![Record { origin, settings, ..run(1.0) }]
+    };
+    let (base, new) = (side(Origin::Original, ["100", "1", "1", "2"]), side(Origin::Ours, ["256", "all", "2", "8"]));
+    let text = compare(&base, &new, &Rules::default()).unwrap().to_json();
+    for part in [
+        "message_size is 100 against 256",
+        "acks is 1 against all",
+        "min.insync.replicas is 1 against 2",
+        "cores is 2 against 8",
+        "understates",
+    ] {
+        assert!(text.contains(part), "{part}");
+    }
+    assert_eq!(compare(&new, &new, &Rules::default()).unwrap().warnings, []);
+}

@@ -1,0 +1,227 @@
+//! Reads results, ours and other tools'. The kind of a file is told from its content.
+
+mod json;
+mod open_messaging;
+mod perf_test;
+mod report;
+mod table;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+
+use crate::{Record, Warning};
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const MAX_DEPTH: usize = 4;
+/// In a folder, files with these endings have to be results.
+const RESULT_ENDINGS: [&str; 4] = ["json", "jsonl", "csv", "tsv"];
+/// These may be.
+const TEXT_ENDINGS: [&str; 4] = ["txt", "log", "out", ""];
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("cannot read {path}: {cause}")]
+pub struct ReadError {
+    pub path: String,
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Flaw {
+    Foreign,
+    Damaged(String),
+    Newer(u64),
+}
+
+/// Empty if the text is not of the reader's kind.
+type Found = Result<Vec<Record>, Flaw>;
+
+fn damaged(cause: impl std::fmt::Display) -> Flaw {
+    Flaw::Damaged(cause.to_string())
+}
+
+impl Flaw {
+    fn at(self, path: &Path) -> ReadError {
+        let (cause, remedy) = match self {
+            Self::Foreign => (
+                "it is not a benchmark result".to_owned(),
+                "Give JSON or CSV from chronik-bench, OpenMessaging's result JSON, or the output of Kafka's perf tools.",
+            ),
+            Self::Damaged(cause) => (cause, "Give a whole result file, or a folder of them."),
+            Self::Newer(version) => (
+                format!("its schema_version is {version}, and this release reads up to {}", crate::SCHEMA_VERSION),
+                "Use a newer chronik-bench.",
+            ),
+        };
+        ReadError { path: path.display().to_string(), cause, remedy }
+    }
+}
+
+/// Text as editors, shells and spreadsheets save it, with `\n` for line ends and no colour codes.
+fn decode(bytes: &[u8]) -> String {
+    let zeros = |first: usize| bytes.iter().skip(first).step_by(2).take(64).filter(|byte| **byte == 0).count();
+    let unmarked = match (zeros(0), zeros(1)) {
+        (0, 4..) => UTF_16LE,
+        (4.., 0) => UTF_16BE,
+        _ if str::from_utf8(bytes).is_ok() => UTF_8,
+        _ => WINDOWS_1252,
+    };
+    let (encoding, mark_bytes) = Encoding::for_bom(bytes).unwrap_or((unmarked, 0));
+    let text = encoding.decode_without_bom_handling(&bytes[mark_bytes..]).0.replace("\r\n", "\n").replace('\r', "\n");
+    // Files that were joined keep each one's mark, and text that was pasted has no-break spaces.
+    let text = text.replace(['\u{feff}', '\0'], "").replace('\u{a0}', " ");
+    let mut parts = text.split("\u{1b}[");
+    let plain = parts
+        .next()
+        .into_iter()
+        .chain(parts.map(|part| part.split_once(|c: char| c.is_ascii_alphabetic()).map_or(part, |(_, rest)| rest)));
+    plain.collect()
+}
+
+fn parse(bytes: &[u8]) -> Found {
+    let text = decode(bytes);
+    if text.trim().is_empty() {
+        return Err(damaged("it is empty"));
+    }
+    // The richest first: a saved terminal can hold both the JSON and the report of one run.
+    let readers = [json::read, table::read, perf_test::read_producer, perf_test::read_consumer, report::read];
+    readers
+        .iter()
+        .map(|read| read(&text))
+        .find(|found| !found.as_ref().is_ok_and(Vec::is_empty))
+        .unwrap_or(Err(Flaw::Foreign))
+}
+
+fn read_file(path: &Path) -> Found {
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(damaged)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(damaged("it is over the limit of 256 MiB for an input file"));
+    }
+    let mut records = parse(&bytes)?;
+    let is_one = records.len() == 1;
+    for (record, number) in records.iter_mut().zip(1..) {
+        record.name = if is_one { path.display().to_string() } else { format!("{} (run {number})", path.display()) };
+    }
+    Ok(records)
+}
+
+fn ending(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// Puts `v1.9` before `v1.10`.
+fn natural_order(path: &Path) -> Vec<(usize, Vec<u8>)> {
+    let runs = path.as_os_str().as_encoded_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run.to_vec())).collect()
+}
+
+fn files_under(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, ReadError> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.map_err(|error| damaged(error).at(folder))?;
+    paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    paths.sort_by_cached_key(|path| natural_order(path));
+    let mut files = Vec::new();
+    for path in paths {
+        if path.is_dir() && depth < MAX_DEPTH {
+            files.extend(files_under(&path, depth + 1)?);
+        } else if path.is_file() && RESULT_ENDINGS.iter().chain(&TEXT_ENDINGS).any(|known| ending(&path) == *known) {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+/// One run can be saved as JSON, as CSV and as a report, and is still one piece of evidence.
+fn is_same_run(a: &Record, b: &Record) -> bool {
+    let close = |a: Option<f64>, b: Option<f64>, within| a.zip(b).map_or(a == b, |(a, b)| (a - b).abs() <= within);
+    match (&a.whole, &b.whole) {
+        (Some(a), Some(b)) => a == b,
+        _ => {
+            let is_reformatted = ending(a.name.as_ref()) != ending(b.name.as_ref());
+            is_reformatted
+                && (a.origin, a.mode, a.messages, a.latency_us) == (b.origin, b.mode, b.messages, b.latency_us)
+                && close(a.duration_s, b.duration_s, 0.006)
+                && close(a.msg_per_sec, b.msg_per_sec, 0.6)
+                || Record { name: b.name.clone(), ..a.clone() } == *b
+        }
+    }
+}
+
+/// The runs in some files and folders, each once, in the order of their names.
+#[derive(Debug, Default)]
+pub struct Loaded {
+    pub records: Vec<Record>,
+    pub warnings: Vec<Warning>,
+}
+
+impl Loaded {
+    pub fn read(paths: &[PathBuf]) -> Result<Self, ReadError> {
+        let mut loaded = Self::default();
+        for path in paths {
+            if !path.is_dir() {
+                loaded.add(read_file(path).map_err(|flaw| flaw.at(path))?);
+                continue;
+            }
+            let mut has_result = false;
+            for file in files_under(path, 0)? {
+                match read_file(&file) {
+                    Err(Flaw::Foreign) if !RESULT_ENDINGS.contains(&ending(&file).as_str()) => {
+                        loaded.warnings.push(Warning::new(
+                            "not_a_result",
+                            format!("{} is not a result, and is left out.", file.display()),
+                        ));
+                    }
+                    found => {
+                        loaded.add(found.map_err(|flaw| flaw.at(&file))?);
+                        has_result = true;
+                    }
+                }
+            }
+            if !has_result {
+                return Err(damaged("the folder holds no result").at(path));
+            }
+        }
+        Ok(loaded)
+    }
+
+    fn add(&mut self, records: Vec<Record>) {
+        let richness = |record: &Record| (record.whole.is_some(), record.settings.len());
+        for record in records {
+            let Some(twin) =
+                self.records.iter_mut().find(|known| known.messages == record.messages && is_same_run(known, &record))
+            else {
+                self.records.push(record);
+                continue;
+            };
+            if ending(twin.name.as_ref()) == ending(record.name.as_ref()) {
+                self.warnings.push(Warning::new(
+                    "same_run",
+                    format!("{} is the same run as {}, and counts once.", record.name, twin.name),
+                ));
+            }
+            if richness(&record) > richness(twin) {
+                *twin = record;
+            }
+        }
+    }
+}
+
+/// A number as one of two conventions writes it: with `decimal` as its mark, and the other mark, a
+/// space or an apostrophe between groups of three digits.
+fn number(text: &str, decimal: char) -> Option<f64> {
+    let text = text.trim().trim_end_matches('%').trim_end();
+    let (whole, fraction) = text.split_once(decimal).unwrap_or((text, ""));
+    let groups: Vec<_> = whole.split([',', '.', ' ', '\'', '\u{2019}', '\u{202f}']).collect();
+    let is_grouped = (1..=3).contains(&groups[0].len())
+        && !whole.starts_with('0')
+        && groups[1..].iter().all(|group| group.len() == 3);
+    let plain = if fraction.is_empty() { groups.concat() } else { format!("{}.{fraction}", groups.concat()) };
+    plain.parse().ok().filter(|value: &f64| (groups.len() == 1 || is_grouped) && value.is_finite() && *value >= 0.0)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,60 @@
+//! The result JSON of the OpenMessaging Benchmark. Its latencies are in milliseconds.
+
+use serde_json::Value;
+
+use super::{Flaw, damaged};
+use crate::{Mode, Origin, Percentiles, Record, Stretch};
+
+/// It samples at this period, and does not say so in the file.
+const SAMPLE_S: f64 = 10.0;
+/// It has no p90.
+const SUFFIXES: [&str; 6] = ["50pct", "90pct", "95pct", "99pct", "999pct", "Max"];
+
+/// Jackson writes a number that is not finite as a string, which is no measurement.
+fn figure(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number: &f64| number.is_finite() && *number >= 0.0)
+}
+
+/// A histogram without samples gives zeros.
+fn percentiles(at: impl Fn(&str) -> Option<f64>) -> Percentiles {
+    SUFFIXES.map(|suffix| at(suffix).filter(|_| at("Max") != Some(0.0)).map(|ms| (ms * 1e6).round() / 1e3))
+}
+
+pub(super) fn read(file: &Value) -> Result<Record, Flaw> {
+    let series =
+        |name: &str| file[name].as_array().and_then(|items| items.iter().map(figure).collect::<Option<Vec<_>>>());
+    let rates = series("publishRate").filter(|rates| !rates.is_empty());
+    let rates = rates.ok_or_else(|| damaged("its `publishRate` is not a list of one or more numbers"))?;
+    let rate = rates.iter().sum::<f64>() / rates.len() as f64;
+
+    let mut record = Record::new(Origin::OpenMessaging, Mode::Produce);
+    (record.msg_per_sec, record.duration_s) = (Some(rate), Some(rates.len() as f64 * SAMPLE_S));
+    record.label = file["driver"].as_str().filter(|name| !name.is_empty()).map(str::to_owned);
+    record.failed = series("publishErrorRate")
+        .filter(|rates| !rates.is_empty())
+        .map(|rates| (rates.iter().sum::<f64>() * SAMPLE_S).round() as u64);
+    record.mib_per_sec =
+        figure(&file["messageSize"]).filter(|size| *size > 0.0).map(|size| rate * size / f64::from(1 << 20));
+    record.latency_us = percentiles(|suffix| figure(&file[format!("aggregatedPublishLatency{suffix}")]));
+    record.end_to_end_us = percentiles(|suffix| figure(&file[format!("aggregatedEndToEndLatency{suffix}")]));
+
+    let quantiles = file["aggregatedPublishLatencyQuantiles"].as_object().into_iter().flatten();
+    let point = |(percent, ms): (&String, &Value)| {
+        Some((percent.parse().ok().filter(|p| (0.0..=100.0).contains(p))?, figure(ms)? * 1e3))
+    };
+    record.curve = quantiles.filter_map(point).collect();
+    record.curve.sort_by(|a: &(f64, f64), b| a.0.total_cmp(&b.0));
+    let stretch = |(index, msg_per_sec): (usize, &f64)| Stretch {
+        start_s: index as f64 * SAMPLE_S,
+        length_s: SAMPLE_S,
+        msg_per_sec: *msg_per_sec,
+        latency_us: percentiles(|suffix| figure(&file[format!("publishLatency{suffix}")][index])),
+    };
+    record.timeline = rates.iter().enumerate().map(stretch).collect();
+
+    for (theirs, ours) in [("messageSize", "message_size"), ("topics", "topics"), ("partitions", "partitions")] {
+        figure(&file[theirs]).filter(|count| *count > 0.0).into_iter().for_each(|count| record.set(ours, count));
+    }
+    file["workload"].as_str().into_iter().for_each(|name| record.set("name", name));
+    Ok(record)
+}

@@ -1,0 +1,38 @@
+//! A saved terminal report: ours, or that of chronik-bench 0.1.
+
+use super::table::{CODECS, MODES, variant};
+use super::{Flaw, Found, damaged, number};
+use crate::{Origin, PERCENTILES, Record};
+
+fn record(report: &str) -> Result<Record, Flaw> {
+    let line =
+        |label: &str| report.lines().rev().find_map(|line| Some(line.split_once(&format!(" {label}:"))?.1.trim()));
+    let figure = |label| number(line(label)?.split_whitespace().next()?.trim_end_matches('s'), '.');
+    let count = |label| figure(label).map(|count| count as u64);
+    let cut = || damaged("it is truncated: the report lacks some of its lines");
+    let mode = line("Mode").and_then(|mode| variant(mode, &MODES)).ok_or_else(cut)?;
+    line("max").filter(|rest| rest.ends_with("ms)") || rest.ends_with("observed")).ok_or_else(cut)?;
+
+    let mut record = Record::new(if line("Elections").is_some() { Origin::Ours } else { Origin::Original }, mode);
+    (record.messages, record.failed, record.unsent) = (count("Messages"), count("Failed"), count("Unsent"));
+    (record.elections, record.snapshots) = (count("Elections"), count("Snapshots"));
+    (record.duration_s, record.mib_per_sec) = (figure("Duration"), figure("Bandwidth"));
+    record.msg_per_sec = Some(figure("Message rate").ok_or_else(cut)?);
+    record.latency_us = PERCENTILES.map(|(label, _)| figure(label).filter(|_| figure("max") > Some(0.0)));
+    record.is_incomplete = line("Duration").is_some_and(|rest| rest.contains("incomplete"));
+    record.label = line("Label").map(str::to_owned);
+    let found = |kind| {
+        line("Integrity")?.split(", ").find_map(|part| number(part.trim_end_matches(',').strip_suffix(kind)?, '.'))
+    };
+    record.lost = found("lost").zip(found("corrupt")).map(|(lost, corrupt)| (lost + corrupt) as u64);
+    count("Concurrency").into_iter().for_each(|count| record.set("concurrency", count));
+    line("Compression")
+        .and_then(|codec| variant(codec, &CODECS))
+        .into_iter()
+        .for_each(|codec| record.set("compression", format_args!("{codec:?}")));
+    Ok(record)
+}
+
+pub(super) fn read(text: &str) -> Found {
+    text.split("Chronik Benchmark Results").skip(1).map(record).collect()
+}

@@ -1,0 +1,170 @@
+//! One run of any tool, as far as its file tells. What a format lacks is absent.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{Latency, Mode, RunResult};
+
+/// The tool that wrote a file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Origin {
+    #[default]
+    Ours,
+    /// chronik-bench 0.1.
+    Original,
+    OpenMessaging,
+    ProducerPerfTest,
+    ConsumerPerfTest,
+}
+
+impl Origin {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours => "chronik-bench",
+            Self::Original => "chronik-bench 0.1",
+            Self::OpenMessaging => "OpenMessaging Benchmark",
+            Self::ProducerPerfTest => "kafka-producer-perf-test",
+            Self::ConsumerPerfTest => "kafka-consumer-perf-test",
+        }
+    }
+}
+
+/// The labels of [`Percentiles`], and where each lies from 0 to 100.
+pub const PERCENTILES: [(&str, f64); 6] =
+    [("p50", 50.0), ("p90", 90.0), ("p95", 95.0), ("p99", 99.0), ("p99.9", 99.9), ("max", 100.0)];
+
+/// In microseconds.
+pub type Percentiles = [Option<f64>; 6];
+
+/// A stretch of a run.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Stretch {
+    pub start_s: f64,
+    pub length_s: f64,
+    pub msg_per_sec: f64,
+    pub latency_us: Percentiles,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The file.
+    pub name: String,
+    pub origin: Origin,
+    pub label: Option<String>,
+    pub mode: Mode,
+    pub is_incomplete: bool,
+    pub duration_s: Option<f64>,
+    pub messages: Option<u64>,
+    pub failed: Option<u64>,
+    pub unsent: Option<u64>,
+    /// Lost or corrupt.
+    pub lost: Option<u64>,
+    pub elections: Option<u64>,
+    pub snapshots: Option<u64>,
+    pub msg_per_sec: Option<f64>,
+    pub mib_per_sec: Option<f64>,
+    /// The mode's headline.
+    pub latency_us: Percentiles,
+    /// Where a run measured it beside another headline.
+    pub end_to_end_us: Percentiles,
+    /// Points of the headline's distribution: a percentile, and its latency in microseconds.
+    pub curve: Vec<(f64, f64)>,
+    pub timeline: Vec<Stretch>,
+    /// The workload, the host and what affects durability, under names such as `host.cpu`.
+    pub settings: BTreeMap<String, String>,
+    /// All of it, where the file is a result of ours in JSON.
+    pub whole: Option<Box<RunResult>>,
+}
+
+/// Settings that change no figure, or that another one repeats.
+const INCIDENTAL: &str = "topic consumer_group create_topic delete_topic_after max_failures broker_bin client.id \
+    producer_settings.acks producer_settings.compression.type producer_settings.linger.ms producer_settings.batch.size \
+    producer_settings.message.max.bytes request.timeout.ms message.timeout.ms socket.timeout.ms enable.auto.commit";
+
+fn flatten(path: &str, value: &Value, into: &mut BTreeMap<String, String>) {
+    match value {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, value)| flatten(&format!("{path}.{name}"), value, into))
+        }
+        Value::Null => {}
+        Value::String(text) => drop(into.insert(path.to_owned(), text.clone())),
+        Value::Number(number) => drop(into.insert(path.to_owned(), number.as_f64().unwrap_or_default().to_string())),
+        other => drop(into.insert(path.to_owned(), other.to_string())),
+    }
+}
+
+/// Every setting of a result, under names such as `workload.acks`.
+pub fn settings_of(result: &RunResult) -> BTreeMap<String, String> {
+    let (target, host, mut settings) = (&result.target, &result.host, BTreeMap::new());
+    // The kernel's own share differs a little from boot to boot.
+    let memory_gib = host.memory_bytes.map(|bytes| bytes.div_ceil(1 << 30));
+    let parts = [
+        ("workload", serde_json::json!(result.workload)),
+        ("target", serde_json::json!({ "kind": target.kind, "nodes": target.nodes })),
+        ("durability", serde_json::json!(target.settings)),
+        (
+            "host",
+            serde_json::json!({ "cpu": host.cpu, "cores": host.cores, "memory_gib": memory_gib, "kernel": host.kernel }),
+        ),
+        ("tool", serde_json::json!({ "profile": result.tool.profile })),
+    ];
+    parts.iter().for_each(|(name, value)| flatten(name, value, &mut settings));
+    settings
+}
+
+fn percentiles_of(latency: &Latency) -> Percentiles {
+    [latency.p50_us, latency.p90_us, latency.p95_us, latency.p99_us, latency.p999_us, latency.max_us]
+        .map(|us| Some(us as f64))
+}
+
+impl Record {
+    pub(crate) fn new(origin: Origin, mode: Mode) -> Self {
+        let mut record = Self { origin, mode, ..Self::default() };
+        record.set("mode", format_args!("{mode:?}"));
+        record
+    }
+
+    pub(crate) fn set(&mut self, workload_setting: &str, value: impl ToString) {
+        self.settings.insert(format!("workload.{workload_setting}"), value.to_string());
+    }
+
+    pub fn of(name: &str, result: RunResult) -> Self {
+        let mut settings = settings_of(&result);
+        settings.retain(|name, _| {
+            !INCIDENTAL.split(' ').any(|end| name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.')))
+        });
+        let stretch = |interval: &crate::Interval| Stretch {
+            start_s: interval.start_s,
+            length_s: interval.length_s,
+            msg_per_sec: interval.messages as f64 / interval.length_s,
+            latency_us: [interval.p50_us, None, None, interval.p99_us, interval.p999_us, interval.max_us]
+                .map(|us| Some(us? as f64)),
+        };
+        let end_to_end = result.latency.end_to_end.as_ref().filter(|_| result.mode != Mode::RoundTrip);
+        Self {
+            name: name.to_owned(),
+            origin: Origin::Ours,
+            label: result.label.clone(),
+            mode: result.mode,
+            is_incomplete: !result.complete,
+            duration_s: Some(result.duration.as_secs_f64()),
+            messages: Some(result.total_messages),
+            failed: Some(result.failed_messages),
+            unsent: Some(result.unsent_messages),
+            lost: result.integrity.map(|found| found.lost.saturating_add(found.corrupt)),
+            elections: result.control_plane.elections,
+            snapshots: result.control_plane.snapshots_created,
+            msg_per_sec: Some(result.throughput_msg_per_sec),
+            mib_per_sec: Some(result.mib_per_sec()).filter(|_| result.mode != Mode::Metadata),
+            latency_us: result.percentiles_us().map(|(_, us)| Some(us? as f64)),
+            end_to_end_us: end_to_end.map_or([None; 6], percentiles_of),
+            curve: result.headline().1.map(Latency::curve).unwrap_or_default(),
+            timeline: result.intervals.iter().filter(|interval| interval.length_s > 0.0).map(stretch).collect(),
+            settings,
+            whole: Some(Box::new(result)),
+        }
+    }
+}

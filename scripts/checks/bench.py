@@ -1,0 +1,64 @@
+"""What the checks share: the binary under test, a cluster, and waiting with a deadline."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = str(Path(os.environ.get("CHRONIK_BENCH", ROOT / "target/debug/chronik-bench")).resolve())
+DEADLINE_S = 120
+
+T = TypeVar("T")
+
+
+def eventually(what: str, attempt: Callable[[], T | None]) -> T:
+    deadline = time.monotonic() + DEADLINE_S
+    while not (found := attempt()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(0.1)
+    return found
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def output_of(*command: str | Path, stdin: str = "") -> str:
+    done = subprocess.run(command, check=False, input=stdin, capture_output=True, text=True, timeout=DEADLINE_S)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def measure(flags: str, *more: str | Path) -> Any:
+    return json.loads(output_of(BINARY, "-w", "0", "--json-output", "-", *flags.split(), *more))
+
+
+@contextmanager
+def running(*command: str | Path) -> Iterator[subprocess.Popen[bytes]]:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(30)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+
+@contextmanager
+def cluster(folder: Path, *flags: str) -> Iterator[Any]:
+    """Gives the content of cluster.json."""
+    ready = folder / "cluster.json"
+    with running(BINARY, "cluster", "--base-port", "0", "--data-dir", folder, *flags):
+        eventually("the cluster", ready.exists)
+        yield json.loads(ready.read_text())

@@ -1,0 +1,58 @@
+"""Each kind of page in a real browser, wide and narrow. Screenshots go to target/screenshots/."""
+
+import shutil
+
+import pytest
+from bench import BINARY, ROOT, measure, output_of
+from playwright.sync_api import sync_playwright
+
+LABELS = ["v1.0", "=1+1", "<script>document.title='ran'</script>"]
+
+# Pairs of texts in a chart that touch, and texts that leave their chart.
+COLLISIONS = """() => [...document.querySelectorAll('svg')].flatMap(svg => {
+    const frame = svg.getBoundingClientRect();
+    const texts = [...svg.querySelectorAll('text')].map(text => [text.textContent, text.getBoundingClientRect()]);
+    const touch = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+    const leaves = a => a.left < frame.left - 1 || a.right > frame.right + 1 || a.bottom > frame.bottom + 1;
+    return texts.filter(([, a], i) => leaves(a) || texts.slice(0, i).some(([, b]) => touch(a, b))).map(([t]) => t);
+})"""
+
+
+@pytest.fixture(scope="module")
+def pages(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pages")
+    for number, label in enumerate(LABELS):
+        flags = ["--nodes", "1", "-d", "500ms", "-w", "0", "--repeat", "3", "--label", label]
+        output_of(BINARY, *flags, "--json-output", folder / str(number))
+    measure("--nodes 3 -m metadata -d 4", "--label", LABELS[2], "--html-output", folder / "run.html")
+    output_of(BINARY, "report", *[folder / name for name in "012"], "--html-output", folder / "trend.html")
+    output_of(
+        BINARY, "compare", folder / "1", folder / "2", "--gate=failures", "--html-output", folder / "compare.html"
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.mark.parametrize("width", [1200, 375])
+@pytest.mark.parametrize("name", ["run", "compare", "trend"])
+def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
+    page, requests, url = (
+        browser.new_page(viewport={"width": width, "height": 800}),
+        [],
+        (pages / f"{name}.html").as_uri(),
+    )
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: requests.append(message.text))
+    page.goto(url)
+    page.screenshot(path=ROOT / f"target/screenshots/{name}-{width}.png", full_page=True)
+    assert requests == [url]
+    assert page.locator("script").count() == 0 and LABELS[2] in page.inner_text("body")
+    assert page.locator("svg:visible").count() == page.locator("figure").count() >= 2
+    assert page.locator("h1 + #verdict").is_visible()
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(COLLISIONS) == []
