@@ -11,7 +11,7 @@ use criterion::{Criterion, criterion_group, criterion_main};
 
 criterion_group! {
     name = hot_paths;
-    config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(3));
+    config = Criterion::default().warm_up_time(Duration::from_millis(500)).measurement_time(Duration::from_secs(2)).nresamples(10_000);
     targets = batches::batches, batches::codecs, storage::log, storage::metadata, generator::bench, node::bench
 }
 criterion_main!(hot_paths);
