@@ -65,7 +65,7 @@ impl Cluster {
             if let Some(death) = self.new_deaths().into_iter().next() {
                 return Err(Failure::could_not_run(
                     format!("the local cluster did not start: {death}"),
-                    "Put that right, and start again.",
+                    "Check --broker-config, and that a --broker-bin is a build of chronik-bench.",
                 ));
             }
             let all = runtime.block_on(join_all(addresses.iter().map(|address| scrape(address.as_str()))));

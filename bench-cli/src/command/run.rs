@@ -7,6 +7,7 @@ use std::time::Duration;
 use chronik_dashboards::{report_page, summary_text};
 use chronik_results::{LocalCluster, Record, to_csv};
 use clap::Args;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{local, values, workload};
 use crate::cluster::Spec;
@@ -142,6 +143,9 @@ impl Flags {
         let live = self.prometheus_port.map(Live::serve).transpose()?;
         interrupt::listen()?;
         end_on_panic();
+        // Each client has connections and pipes for each broker.
+        let files = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
         Ok(Sitting { live, report_interval_s: self.report_interval_secs.as_secs_f64().ceil() as u64 })
     }
 

@@ -171,13 +171,15 @@ impl Flags {
 
         let spec = local.as_ref().map(|(spec, _)| &**spec);
         let partitions = self.partitions.or_else(|| spec?.number("num.partitions"));
-        let partitions =
-            partitions.map(|n| within("--partitions", n, 1..=MAX_PARTITIONS, "100,000 partitions in a run"));
+        let name = if self.partitions.is_some() { "--partitions" } else { "num.partitions" };
+        let partitions = partitions.map(|n| within(name, n, 1..=MAX_PARTITIONS, "100,000 partitions in a run"));
         w.partitions = partitions.transpose()?.map(|count| count as u32);
         let (most, limit) =
             spec.map_or((i16::MAX as u16, "32,767 replicas"), |spec| (spec.brokers, "one replica on each of --nodes"));
         let replication = self.replication_factor.or_else(|| spec?.number("default.replication.factor"));
-        let replication = replication.map(|n| within("--replication-factor", n, 1..=most.into(), limit));
+        let name =
+            if self.replication_factor.is_some() { "--replication-factor" } else { "default.replication.factor" };
+        let replication = replication.map(|n| within(name, n, 1..=most.into(), limit));
         w.replication_factor = replication.transpose()?.map(|count| count as u16);
         check_together(w)?;
 

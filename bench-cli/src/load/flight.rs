@@ -74,6 +74,11 @@ impl Flight {
         Some(ticket)
     }
 
+    /// Whether some partition has acknowledged nothing since before `time_ns`, with messages waiting.
+    pub(crate) fn has_waited_since(&self, time_ns: u64) -> bool {
+        self.waits.iter().any(|wait| wait.messages > 0 && wait.since_ns < time_ns)
+    }
+
     /// The numbers of the messages in flight.
     pub(crate) fn numbers(&self) -> Vec<usize> {
         (0..self.tickets.len()).filter(|number| self.tickets[*number].is_some()).collect()

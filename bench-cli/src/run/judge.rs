@@ -7,6 +7,7 @@ use chronik_results::{Mode, RunResult, Warning};
 
 /// A thread that used this much of a core could not have gone much faster.
 const BUSY_SHARE: f64 = 0.9;
+const LONG_PAUSE: Duration = Duration::from_millis(500);
 /// A percentile rests on the samples beyond it.
 const SAMPLES_BEYOND: f64 = 10.0;
 
@@ -16,6 +17,8 @@ pub(super) struct Evidence {
     /// From the window's end to the last success.
     pub(super) drain: Duration,
     pub(super) is_drained: bool,
+    /// The longest that the whole generator stood still.
+    pub(super) pause: Duration,
     /// The share of a core that the generator's busiest thread used.
     pub(super) busiest_thread: Option<f64>,
 }
@@ -33,6 +36,7 @@ pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> 
         ("failures", failures(result)),
         ("rate_not_met", rate_not_met(result, evidence)),
         ("generator_bound", generator_bound(result, evidence)),
+        ("generator_paused", generator_paused(evidence)),
         ("few_samples", few_samples(result)),
         ("throttled", throttled(result)),
         ("long_drain", long_drain(result, evidence)),
@@ -61,10 +65,12 @@ fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
         let [reached, asked, unsent] =
             [result.throughput_msg_per_sec.round() as u64, result.workload.rate_limit, result.unsent_messages]
                 .map(grouped);
-        format!(
-            "The run reached {reached} of {asked} messages a second, and {unsent} that were due were never sent. \
-             Lower --rate-limit, or raise a --concurrency that holds it back."
-        )
+        let remedy = match (result.unsent_messages, result.failed_messages) {
+            (0, 1..) => "Failures account for some of that: see their causes.".to_owned(),
+            (0, _) => "The target fell behind: lower --rate-limit.".to_owned(),
+            _ => format!("{unsent} that were due were never sent. Lower --rate-limit, or raise a --concurrency that holds it back."),
+        };
+        format!("The run reached {reached} of {asked} messages a second. {remedy}")
     })
 }
 
@@ -80,12 +86,19 @@ fn generator_bound(result: &RunResult, evidence: &Evidence) -> Option<String> {
     ))
 }
 
+fn generator_paused(evidence: &Evidence) -> Option<String> {
+    let time = latency_text(evidence.pause.as_micros() as u64);
+    (evidence.pause >= LONG_PAUSE).then(|| {
+        format!("The generator itself stood still for {time}, which shows as latency and as an outage. Run again, on a machine that is not suspended or overloaded.")
+    })
+}
+
 fn few_samples(result: &RunResult) -> Option<String> {
     let count = result.headline().1?.count;
     let tails = [("p50", 0.5), ("p90", 0.1), ("p95", 0.05), ("p99", 0.01), ("p99.9", 0.001)];
     let (first, _) = tails.into_iter().find(|(_, tail)| count as f64 * tail < SAMPLES_BEYOND)?;
     Some(format!(
-        "With {} samples, fewer than 10 lie beyond {first}, so the tail from there on is noise. Run for longer.",
+        "Fewer than 10 samples of {} lie beyond {first}, so the tail from there on is noise. Run for longer.",
         grouped(count)
     ))
 }
@@ -169,6 +182,7 @@ mod tests {
         assert_eq!(codes(|result, _| result.latency.ack.as_mut().unwrap().count = 9999), ["few_samples"]);
         assert_eq!(codes(|result, _| result.intervals[0].throttled_ms = Some(3)), ["throttled"]);
         assert_eq!(codes(|_, evidence| evidence.drain = Duration::from_millis(500)), ["long_drain"]);
+        assert_eq!(codes(|_, evidence| evidence.pause = Duration::from_secs(1)), ["generator_paused"]);
         assert_eq!(codes(|_, evidence| evidence.is_drained = true), ["topic_drained"]);
         assert_eq!(
             codes(|result, _| result.integrity = Some(Integrity { unverified: 1, ..Default::default() })),

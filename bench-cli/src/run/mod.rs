@@ -142,10 +142,13 @@ fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: F
     let limit = result.workload.max_failures.filter(|limit| result.failed_messages > *limit);
     let failed = grouped(result.failed_messages);
     if is_interrupted {
-        Err(Failure::interrupted("the result holds what was measured until then"))
+        Err(Failure::interrupted(match result.duration.is_zero() {
+            true => "the window had not opened, so the result holds no figure",
+            false => "the result holds what was measured until then",
+        }))
     } else if let Some(found) = damage {
         let cause = format!(
-            "{} acknowledged messages were lost, and {} were corrupt",
+            "of the acknowledged messages, {} lost and {} corrupt",
             grouped(found.lost),
             grouped(found.corrupt)
         );
@@ -161,7 +164,10 @@ fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: F
         ))
     } else if result.total_messages == 0 {
         let cause = format!("no message succeeded, and {failed} failed{}", judge::causes(&result));
-        Err(Failure::could_not_run(cause, "Check that the brokers are healthy; --verbose shows the client's log."))
+        Err(Failure::could_not_run(
+            cause,
+            "Check that the brokers are up, and that enough replicas are in sync; --verbose shows the client's log.",
+        ))
     } else if let Some(limit) = limit {
         let cause =
             format!("{failed} messages failed{}, which is more than --max-failures {limit}", judge::causes(&result));

@@ -3,7 +3,7 @@
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
+use chronik_results::{Acks, Mode, RunResult, TargetKind, Warning, Workload};
 
 use crate::driver::rdkafka::{Admin, Creation, Shape, TopicState};
 use crate::failure::{Failure, Outcome};
@@ -51,8 +51,27 @@ pub(super) struct Topic {
     is_ours: bool,
 }
 
-fn missing(topic: &str, why: &str) -> Failure {
-    let remedy = "Add --create-topic, or name a topic that exists with --topic.";
+/// A client retries such a write until it times out, and would never tell why. Only our broker is known to
+/// refuse it: Kafka 4 caps the setting at the number of replicas.
+pub(super) fn check_in_sync(draft: &RunResult) -> Outcome {
+    let workload = &draft.workload;
+    let needed = draft.target.settings.get("min.insync.replicas").and_then(|count| count.parse::<u16>().ok());
+    let needed = needed.filter(|_| draft.target.settings.contains_key("log.flush.before.ack"));
+    match needed.zip(workload.replication_factor) {
+        Some((needed, has)) if needed > has && workload.acks == Acks::All && !workload.producer_settings.is_empty() => {
+            Err(Failure::could_not_run(
+                format!(
+                    "every write to topic `{}` would get NOT_ENOUGH_REPLICAS: it has {has}, and min.insync.replicas is {needed}",
+                    workload.topic
+                ),
+                "Use a topic with more replicas, a lower min.insync.replicas, or --acks 1.",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn missing(topic: &str, why: &str, remedy: &str) -> Failure {
     Failure::could_not_run(format!("topic `{topic}` does not exist{why}"), remedy)
 }
 
@@ -66,7 +85,11 @@ pub(super) fn prepare_topic(admin: &Admin, draft: &mut RunResult) -> Outcome<Top
         if workload.create_topic {
             creation = Some(admin.create(name)?);
         } else if !will_produce {
-            return Err(missing(name, ", so there is nothing to consume"));
+            return Err(missing(
+                name,
+                ", so there is nothing to consume",
+                "Fill it first, by a produce run with --create-topic.",
+            ));
         } else if workload.delete_topic_after {
             creation = admin.create(name).ok();
         }
@@ -79,7 +102,11 @@ pub(super) fn prepare_topic(admin: &Admin, draft: &mut RunResult) -> Outcome<Top
         Some(TopicState::Ready(shape)) => Ok(Some(shape)),
         Some(TopicState::Missing) if on_demand.is_some() && began.elapsed() >= CREATION_PATIENCE => {
             Err(match creation {
-                None => missing(name, ", and the cluster does not create topics on demand"),
+                None => missing(
+                    name,
+                    ", and the cluster does not create topics on demand",
+                    "Add --create-topic, or name a topic that exists.",
+                ),
                 Some(_) => Failure::could_not_run(
                     format!(
                         "topic `{name}` does not exist, and this broker does not serve the request behind --create-topic"

@@ -85,6 +85,7 @@ impl Stage<'_> {
             (workload.mode != Mode::Metadata).then_some(&workload.topic),
         )?;
         draft.target.settings = probe.durability.clone();
+        super::target::check_in_sync(&draft)?;
         let mut meter =
             Meter::new(cluster.iter().flat_map(|cluster| &cluster.nodes).map(|node| (node.place.id, node.pid())));
         let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
@@ -98,8 +99,12 @@ impl Stage<'_> {
         draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(start_ns).into()).unwrap_or_default();
         let mut collector = Collector::new(workload.mode, start_ns);
         let job = Job { workload: &workload, timeline: &timeline, run: run.id };
+        let (mut pause, mut awake_ns) = (Duration::ZERO, 0);
         let (endings, was_signalled) = drive(job, workers, &mut collector, |collector| {
             let now_ns = timeline.now_ns();
+            // This thread never sleeps for more than a tick of its own accord.
+            pause = pause.max(Duration::from_nanos(now_ns.saturating_sub(start_ns.max(awake_ns))));
+            awake_ns = now_ns;
             let warmup_left = Duration::from_nanos(start_ns.saturating_sub(now_ns));
             if warmup_left.is_zero() {
                 meter.sample();
@@ -115,6 +120,7 @@ impl Stage<'_> {
                 if timeline.start().elapsed() < elapsed {
                     return;
                 }
+                let began = std::time::Instant::now();
                 progress.second(second, totals);
                 run.sitting.live.iter().for_each(|live| live.publish(second, totals, &probe.so_far().0));
                 if totals.seconds.is_multiple_of(CHECKPOINT_SECONDS) {
@@ -122,6 +128,7 @@ impl Stage<'_> {
                     partial.derive_headline();
                     run.delivery.checkpoint(&partial);
                 }
+                awake_ns += began.elapsed().as_nanos() as u64;
             })
         })?;
         drop(progress);
@@ -143,17 +150,23 @@ impl Stage<'_> {
             result.intervals = totals.intervals(Duration::from_nanos(last_ns - start_ns));
         }
         add_endings(&mut result, &endings);
+        if window_end_ns <= start_ns {
+            result.control_plane = ControlPlane::default();
+        }
 
         let refusal = endings.into_iter().find_map(|ending| ending.refusal);
         let is_open_ended = window.is_none() && workload.message_count == 0 && window_end_ns > start_ns;
         let is_interrupted = was_signalled && !is_open_ended;
         result.complete = !is_interrupted && refusal.is_none();
         result.derive_headline();
-        let drain = Duration::from_nanos(end_ns.saturating_sub(window_end_ns));
-        let evidence = judge::Evidence { drain, is_drained, busiest_thread: meter.busiest_thread() };
+        let drain = Duration::from_nanos(end_ns.saturating_sub(timeline.end_ns()));
+        let evidence = judge::Evidence { drain, is_drained, pause, busiest_thread: meter.busiest_thread() };
         result.warnings.splice(0..0, judge::warnings(&result, &evidence));
         // Cleaning up can take a while, and a second signal would cut it short.
         run.delivery.checkpoint(&result);
+        if was_signalled {
+            crate::console::say("Cleaning up; another signal skips that");
+        }
         Ok(Finished { result, refusal, is_interrupted })
     }
 }

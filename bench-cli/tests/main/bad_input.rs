@@ -127,3 +127,11 @@ fn a_dry_run_shows_the_resolved_workload_and_connects_to_nothing() {
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
 }
+
+#[test]
+fn too_few_replicas_for_acks_all_are_named() {
+    let run = Desk::new();
+    run.start_run("--nodes 1 --acks all --broker-config min.insync.replicas=2")
+        .ends_with(3)
+        .says(&["NOT_ENOUGH_REPLICAS", "--acks 1"]);
+}

@@ -91,3 +91,31 @@ fn validation_catches_each_planted_fault() {
         assert_eq!([&result["total_messages"], &result["failed_messages"]], [50 - code, code], "{fault:?}");
     }
 }
+
+#[test]
+fn a_run_that_starts_just_after_a_death_waits_for_the_new_leader() {
+    let desk = Desk::new();
+    let cluster = desk.cluster("");
+    desk.measure(&format!("-b {} -n 1", cluster.servers));
+    signal(cluster.pid_of(2), Signal::KILL);
+    assert_eq!(desk.measure(&format!("-b {} -n 100", cluster.servers))["total_messages"], 100);
+}
+
+#[test]
+fn a_pause_of_the_generator_is_called_that() {
+    let desk = Desk::new();
+    let run = desk.start_run("--nodes 1 -d 0 --rate-limit 100").until_measuring();
+    signal(run.pid(), Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    signal(run.pid(), Signal::CONT);
+    assert!(warns(&run.stops_on(Signal::INT, 0).result(), "generator_paused"));
+}
+
+#[test]
+fn operations_that_a_signal_cuts_short_are_counted() {
+    let desk = Desk::new();
+    let mut run = desk.start_run("--nodes 1 -m metadata -c 4 -d 1h").until_measuring();
+    signal(children_of(run.pid())[0], Signal::STOP);
+    run.until_it_says("] 0 msg/s");
+    assert_eq!(run.stops_on(Signal::INT, 130).result()["errors"]["ABANDONED_IN_FLIGHT"], 4);
+}

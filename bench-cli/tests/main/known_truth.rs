@@ -122,3 +122,11 @@ fn retries_and_throttling_are_counted() {
     assert_eq!((number(&result, "total_messages"), over_intervals(&result, "retries")), (20.0, 3.0));
     assert!(over_intervals(&result, "throttled_ms") >= 40.0 && warns(&result, "throttled"));
 }
+
+#[test]
+fn a_schedule_that_ends_before_the_window_has_no_drain() {
+    let (result, _) = measure(Script::default(), "-d 10 --rate-limit 1 -n 2");
+    assert!(!warns(&result, "long_drain") || seconds(&result) > 10.0);
+    let (result, _) = measure(Script::default(), "-d 2 --rate-limit 1");
+    assert!(result["total_messages"] == 2 && (!warns(&result, "long_drain") || seconds(&result) > 2.0));
+}

@@ -163,3 +163,11 @@ fn the_disk_budget_removes_the_oldest_records() {
         Some(clients::offsets(&cluster.servers, "t")).filter(|edges| edges.0 > 30_000 && edges.1 == 40_000)
     });
 }
+
+#[test]
+fn thousands_of_partitions_are_read_back() {
+    assert_eq!(
+        Desk::new().measure("--nodes 1 -p 3000 -s 100 -n 10000 -c 1000 --validate")["integrity"],
+        intact(10_000.0)
+    );
+}

@@ -29,6 +29,21 @@ pub(crate) struct Shape {
     pub(crate) leaders: BTreeMap<i32, String>,
 }
 
+impl Shape {
+    pub(super) fn of(metadata: &Metadata, topic: &str) -> Option<Self> {
+        let partitions = metadata.topics().iter().find(|found| found.name() == topic)?.partitions();
+        let address_of = |id| {
+            let broker = metadata.brokers().iter().find(|broker| broker.id() == id)?;
+            Some((id, format!("{}:{}", broker.host(), broker.port())))
+        };
+        Some(Self {
+            partitions: partitions.len() as u32,
+            replication: partitions.first()?.replicas().len() as u16,
+            leaders: partitions.iter().map(|partition| address_of(partition.leader())).collect::<Option<_>>()?,
+        })
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum TopicState {
     Missing,
@@ -112,19 +127,7 @@ impl Admin {
             }
             _ => {}
         }
-        let address_of = |id| {
-            let broker = metadata.brokers().iter().find(|broker| broker.id() == id)?;
-            Some((id, format!("{}:{}", broker.host(), broker.port())))
-        };
-        let partitions = found.partitions();
-        let leaders: Option<BTreeMap<_, _>> =
-            partitions.iter().map(|partition| address_of(partition.leader())).collect();
-        let shape = leaders.zip(partitions.first()).map(|(leaders, first)| Shape {
-            partitions: partitions.len() as u32,
-            replication: first.replicas().len() as u16,
-            leaders,
-        });
-        Ok(Some(shape.map_or(TopicState::Leaderless, TopicState::Ready)))
+        Ok(Some(Shape::of(&metadata, topic).map_or(TopicState::Leaderless, TopicState::Ready)))
     }
 
     pub(super) async fn try_create(&self, topic: &str, patience: Duration) -> Result<(), Code> {

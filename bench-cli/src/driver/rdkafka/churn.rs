@@ -52,6 +52,7 @@ impl<'a> Churn<'a> {
         let mut pacer = Pacer::new(timeline.start_ns(), workload.rate_limit, workload.message_count);
         let (mut pending, mut standing, mut named) = (FuturesUnordered::new(), Vec::new(), 0u64);
         let (mut ending, mut is_sending) = (Ending::default(), true);
+        let mut measured_pending = 0u64;
         loop {
             let (now_ns, end_ns, mut wake_ns) = (timeline.now_ns(), timeline.end_ns(), u64::MAX);
             recorder.advance(now_ns);
@@ -61,6 +62,7 @@ impl<'a> Churn<'a> {
                         if workload.rate_limit > 0 && due_ns >= timeline.start_ns() {
                             recorder.send_on_schedule(due_ns);
                         }
+                        measured_pending += u64::from(due_ns >= timeline.start_ns());
                         let is_delete = !standing.is_empty();
                         named += u64::from(!is_delete);
                         let topic = standing.pop().unwrap_or_else(|| format!("{}{named}", self.prefix));
@@ -84,6 +86,7 @@ impl<'a> Churn<'a> {
             };
             recorder.advance(timeline.now_ns());
             if operation.due_ns >= timeline.start_ns() {
+                measured_pending -= 1;
                 record(&mut recorder, &operation, outcome);
             }
             match outcome {
@@ -95,6 +98,7 @@ impl<'a> Churn<'a> {
                 _ => {}
             }
         }
+        (0..measured_pending).for_each(|_| recorder.fail(errors::ABANDONED));
         Ending { unsent: if pacer.is_spent() { 0 } else { pacer.unsent(timeline.end_ns()) }, ..ending }
     }
 

@@ -10,8 +10,9 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::errors::{self, code_of};
-use super::group::Member;
+use super::group::{Member, STORE_PERIOD_NS};
 use super::handle::source_of;
+use super::lookout::Lookout;
 use crate::driver::{Ending, Job, TICK, park_until, sleep_precisely};
 use crate::load::{Kind, Reading, Recorder, Stamp};
 
@@ -46,14 +47,26 @@ struct Reader<'a> {
     ran_out_ns: Option<u64>,
     at_end: BTreeSet<i32>,
     is_dry: bool,
+    lookout: Lookout,
+    store_ns: u64,
     ending: Ending,
 }
 
 pub(crate) fn consume(member: &Member, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
     sleep_precisely();
     let (ran_out_ns, at_end) = (Some(job.timeline.now_ns()), BTreeSet::new());
-    let mut reader =
-        Reader { member, job, pass, recorder, ran_out_ns, at_end, is_dry: false, ending: Ending::default() };
+    let mut reader = Reader {
+        member,
+        job,
+        pass,
+        recorder,
+        ran_out_ns,
+        at_end,
+        is_dry: false,
+        lookout: member.lookout(),
+        store_ns: 0,
+        ending: Ending::default(),
+    };
     member.set_reading(true);
     let mut upkeep_ns = 0;
     loop {
@@ -155,7 +168,10 @@ impl Reader<'_> {
             (_, code @ (Code::BadMessage | Code::BadCompression | Code::InvalidMessage)) if self.claim().is_some() => {
                 self.recorder.fail(&errors::name(code));
             }
-            _ => tracing::debug!("librdkafka, {:.1} s in: {error}", now_ns as f64 / 1e9),
+            _ => {
+                tracing::debug!("librdkafka: {error}");
+                self.lookout.alert(now_ns);
+            }
         }
     }
 
@@ -178,8 +194,12 @@ impl Reader<'_> {
             (true, false) => drop(self.pass.dry.fetch_sub(1, Relaxed)),
             _ => {}
         }
+        self.lookout.look(self.member.0.client(), self.member.topic(), now_ns, || false);
         if !self.pass.is_warmup {
-            self.member.store_positions();
+            if now_ns >= self.store_ns {
+                self.member.store_positions();
+                self.store_ns = timeline.now_ns() + STORE_PERIOD_NS;
+            }
             // A consumer with nothing to read would not notice that the others have reached the count.
             let count = workload.message_count;
             if (1..=self.pass.taken.load(Relaxed)).contains(&count) && self.due_ns(count) <= Some(now_ns) {

@@ -47,6 +47,8 @@ fn remedy(code: Code) -> Option<&'static str> {
     })
 }
 
+pub(super) const ABANDONED: &str = "ABANDONED_IN_FLIGHT";
+
 pub(super) fn is_lasting(code: Code) -> bool {
     remedy(code).is_some()
 }

@@ -15,6 +15,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::admin::PATIENCE;
 use super::errors::{self, code_of, refusal};
+use super::lookout::Lookout;
 use super::settings::{FETCH_WAIT_MS, Logged, client_config};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
@@ -23,6 +24,8 @@ use crate::interrupt;
 const JOIN_PATIENCE: Duration = Duration::from_secs(45);
 /// A group with other members never gives us every partition.
 const SETTLED: Duration = Duration::from_secs(3);
+/// Positions are stored for the next commit this often, as that visits every partition.
+pub(super) const STORE_PERIOD_NS: u64 = 1_000_000_000;
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
 /// The next offset to read in a partition, on a cache line of its own.
@@ -47,7 +50,8 @@ impl Context {
     fn list(&self, partitions: impl IntoIterator<Item = i32>, offset: impl Fn(i32) -> Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for partition in partitions {
-            let _ = list.add_partition_offset(&self.topic.name, partition, offset(partition));
+            // `add_partition_offset` searches the list each time, which thousands of partitions cannot afford.
+            let _ = list.add_partition(&self.topic.name, partition).set_offset(offset(partition));
         }
         list
     }
@@ -89,6 +93,10 @@ pub(crate) struct Member(pub(super) BaseConsumer<Context>);
 impl Member {
     pub(super) fn topic(&self) -> &str {
         &self.0.context().topic.name
+    }
+
+    pub(super) fn lookout(&self) -> Lookout {
+        Lookout::new(self.0.context().topic.positions.len())
     }
 
     pub(super) fn partitions(&self) -> Option<Vec<i32>> {

@@ -12,7 +12,6 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::bindings as c;
@@ -208,10 +207,8 @@ impl<'pool> Handle<'pool> {
         &self.client.context().0
     }
 
-    /// Whether the client has learned the topic's leaders.
-    pub(super) fn learn(&self, topic: &str, patience: Duration) -> bool {
-        let metadata = self.client.fetch_metadata(Some(topic), patience);
-        metadata.is_ok_and(|metadata| metadata.topics().iter().any(|topic| !topic.partitions().is_empty()))
+    pub(super) fn client(&self) -> &Client<impl ClientContext + use<>> {
+        &self.client
     }
 
     /// `refused` gets the number of each message that the client does not take.

@@ -6,6 +6,7 @@ mod consumer;
 mod errors;
 mod group;
 mod handle;
+mod lookout;
 mod producer;
 mod settings;
 mod verifier;

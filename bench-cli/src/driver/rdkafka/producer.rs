@@ -1,5 +1,6 @@
 //! One producer's thread: send what is due and has room, time what comes back, sleep in between.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::admin::{PATIENCE, Shape};
 use super::errors;
 use super::handle::{Handle, Outgoing};
+use super::lookout::Lookout;
 use super::settings::client_config;
 use crate::driver::{Ending, Job, park_until, sleep_precisely};
 use crate::failure::{Failure, Outcome};
@@ -21,6 +23,10 @@ const BURST_MESSAGES: usize = 256;
 const BURST_BYTES: usize = 1 << 20;
 /// librdkafka looks for messages that have timed out once a second.
 const TIMEOUT_SCAN_NS: u64 = 2_000_000_000;
+/// Kafka takes about 9 s to notice a dead broker.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
+/// A partition that acknowledges nothing for this long may have a new leader.
+const STUCK_NS: u64 = 250_000_000;
 const FRICTION_PERIOD_NS: u64 = 100_000_000;
 
 pub(crate) struct Producer<'a> {
@@ -41,19 +47,23 @@ impl<'a> Producer<'a> {
     ) -> Outcome<Self> {
         let config = client_config(servers, &workload.producer_settings);
         let handle = Handle::open(&config, &workload.topic).map_err(errors::no_client)?;
-        let unreached = || shape.leaders.iter().find(|(id, _)| !handle.signals().brokers_up.lock().contains(id));
-        let mut knows_topic = false;
-        let connected = interrupt::retry(PATIENCE, || {
-            knows_topic = knows_topic || handle.learn(&workload.topic, PATIENCE / 3);
-            Ok((knows_topic && unreached().is_none()).then_some(()))
+        let (mut leaders, topic) = (shape.leaders.clone(), &workload.topic);
+        let unreached = |leaders: &BTreeMap<i32, String>| {
+            let up = handle.signals().brokers_up.lock();
+            leaders.iter().find(|(id, _)| !up.contains(id)).map(|(id, address)| format!("broker {id} at {address}"))
+        };
+        // A leader that has just died is replaced meanwhile.
+        let connected = interrupt::retry(FAILOVER_PATIENCE, || {
+            let metadata = handle.client().fetch_metadata(Some(topic), PATIENCE / 3).ok();
+            let Some(now) = metadata.and_then(|metadata| Shape::of(&metadata, topic)) else { return Ok(None) };
+            leaders = now.leaders;
+            Ok(unreached(&leaders).is_none().then_some(()))
         })?;
-        match (connected, unreached()) {
-            (None, Some((id, address))) => Err(Failure::could_not_run(
-                format!(
-                    "broker {id} leads a partition of `{}`, and did not answer at {address} within 10 s",
-                    workload.topic
-                ),
-                "Check that it is up, and that this machine can reach the address in its `advertised.listeners`.",
+        match (connected, unreached(&leaders)) {
+            (None, Some(broker)) => Err(Failure::could_not_run(
+                format!("{broker} leads a partition of `{topic}`, and could not be reached within 15 s"),
+                "Check that it is up, and that this machine can reach the address in its `advertised.listeners`.\n\
+                 With many --producers, raise `ulimit -n`.",
             )),
             _ => Ok(Self { handle, pool, partitions: shape.partitions, share }),
         }
@@ -76,6 +86,7 @@ impl<'a> Producer<'a> {
             sequences: vec![0; tracked],
             producer: share.index as u16,
             friction: Friction::default(),
+            lookout: Lookout::new(partitions as usize),
             ledger: Ledger {
                 job,
                 recorder,
@@ -174,6 +185,7 @@ struct Sender<'a, 'pool> {
     sequences: Vec<u64>,
     producer: u16,
     friction: Friction,
+    lookout: Lookout,
     ledger: Ledger<'a>,
 }
 
@@ -207,7 +219,7 @@ impl Sender<'_, '_> {
             if self.ledger.flight.count() == 0 || now_ns >= deadline_ns || timeline.has_given_up(now_ns) {
                 for number in self.ledger.flight.numbers() {
                     if self.ledger.land(number, now_ns, false).is_some() {
-                        self.ledger.recorder.fail("ABANDONED_IN_FLIGHT");
+                        self.ledger.recorder.fail(errors::ABANDONED);
                     }
                 }
                 self.friction.least_unsettled = None;
@@ -228,7 +240,12 @@ impl Sender<'_, '_> {
                 }
             }
         }
-        self.note_friction(self.ledger.job.timeline.now_ns());
+        let Job { workload, timeline, .. } = self.ledger.job;
+        let now_ns = timeline.now_ns();
+        self.note_friction(now_ns);
+        let is_stuck =
+            || self.ledger.flight.has_waited_since(now_ns.saturating_sub(STUCK_NS + workload.linger_ms * 1_000_000));
+        self.lookout.look(self.handle.client(), &workload.topic, now_ns, is_stuck);
     }
 
     fn note_friction(&mut self, now_ns: u64) {

@@ -4,11 +4,13 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use chronik_results::Mode;
+use rdkafka::consumer::Consumer;
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset};
 
 use super::errors::{self, code_of};
-use super::group::Member;
+use super::group::{Member, STORE_PERIOD_NS};
+
 use super::handle::source_of;
 use crate::driver::{Ending, Job, TICK};
 use crate::load::{Acknowledged, Audit, Kind, Reading, Recorder, Sighting, Stamp, Tail};
@@ -37,6 +39,7 @@ pub(crate) fn read_back(
     let audit = Audit::new(start_offsets, acknowledged.len());
     let mut verifier = Verifier { member, job, recorder, audit, progress_ns: 0 };
     let (mut ending, mut upkeep_ns, mut all) = (Ending::default(), 0, None);
+    let (mut lookout, mut store_ns, mut settled) = (member.lookout(), 0, 0);
     member.set_reading(true);
     let all = loop {
         let polled = member.0.poll(TICK);
@@ -48,27 +51,36 @@ pub(crate) fn read_back(
                 ending.refusal = Some(errors::refusal(&format!("read topic `{}`", member.topic()), code_of(&error)));
                 job.timeline.stop(Duration::from_secs(1));
             }
-            Some(Err(error)) => tracing::debug!("librdkafka: {error}"),
+            Some(Err(error)) => {
+                tracing::debug!("librdkafka: {error}");
+                lookout.alert(now_ns);
+            }
             None => {}
         }
         if now_ns < upkeep_ns {
             continue;
         }
         upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
-        member.store_positions();
+        lookout.look(member.0.client(), member.topic(), now_ns, || false);
+        if now_ns >= store_ns {
+            member.store_positions();
+            store_ns = job.timeline.now_ns() + STORE_PERIOD_NS;
+        }
         if all.is_none() && acknowledged.iter().all(|list| list.get().is_some()) {
             all = Some(acknowledged.iter().filter_map(OnceLock::get).cloned().collect::<Vec<_>>());
             verifier.progress_ns = now_ns;
         }
         let is_stuck = now_ns >= verifier.progress_ns + job.workload.message_timeout_ms * 1_000_000;
         let is_over = |all: &mut Vec<_>| {
-            let is_done = (0..start_offsets.len()).all(|partition| !verifier.audit.awaits(partition, all));
-            is_done || is_stuck || job.timeline.has_given_up(now_ns)
+            settled +=
+                (settled..start_offsets.len()).take_while(|partition| !verifier.audit.awaits(*partition, all)).count();
+            settled == start_offsets.len() || is_stuck || job.timeline.has_given_up(now_ns)
         };
         if let Some(all) = all.take_if(is_over) {
             break all;
         }
     };
+    member.store_positions();
     member.set_reading(false);
     let mut is_reachable = !job.timeline.has_given_up(job.timeline.now_ns());
     ending.audit = Some(verifier.audit.close(&all, |partition| {
