@@ -66,11 +66,11 @@ fn listen(address: &Address, advertised: Option<&Address>) -> Result<(std::net::
     bind().map_err(|cause| NodeError::Listen { address: address.to_string(), cause })
 }
 
-/// Takes all the file descriptors that the process may have, and gives logs a quarter of them.
-fn log_file_allowance() -> usize {
+/// Takes all the file descriptors that the process may have. Logs get a quarter, and clients half.
+fn file_allowance() -> usize {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    (getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / 4).clamp(16, 16_384) as usize
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).clamp(64, 65_536) as usize
 }
 
 async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), NodeError> {
@@ -84,7 +84,7 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
         listen(listeners.metrics.as_ref().unwrap_or(&Address::loopback(0)), advertised.metrics.as_ref())?;
 
     let dir = Arc::new(DataDir::open(&config.data_dir, config.node_id).map_err(NodeError::DataDir)?);
-    let disk = Arc::new(RealDisk::new(log_file_allowance()));
+    let disk = Arc::new(RealDisk::new(file_allowance() / 4));
     let (followers, arriving) = mpsc::channel(256);
     let setup =
         Setup { config: Arc::clone(&config), dir: Arc::clone(&dir), socket, advertised: internal.clone(), followers };
@@ -152,7 +152,7 @@ async fn serve_partitions(
     let clients = async {
         let _ = replicas.watch().wait_for(|image| image.is_active_as(config.node_id, life)).await;
         on_ready();
-        server::serve(socket, Arc::clone(broker)).await;
+        server::serve(socket, Arc::clone(broker), file_allowance() / 2).await;
     };
     let serving = async { tokio::join!(followers, clients, broker.groups.keep_time()) };
     tokio::select! {

@@ -1,4 +1,4 @@
-//! Handles on the broker's insides, for the microbenchmarks.
+//! Handles on the broker's insides, for the microbenchmarks and the fuzzer.
 
 use std::io;
 use std::path::Path;
@@ -24,6 +24,14 @@ pub struct LogRig(Log);
 impl LogRig {
     pub fn new(dir: &Path) -> Self {
         Self(Log::new(Storage::new(Arc::new(RealDisk::new(16))), dir.join("log")))
+    }
+
+    /// Opens what is in `dir`, and reads all of it.
+    pub fn recover(dir: &Path) -> io::Result<()> {
+        let (mut log, mut bytes) =
+            (Log::recover(Storage::new(Arc::new(RealDisk::new(16))), dir.to_owned())?, Vec::new());
+        log.read(log.start(), ReadLimit { end: log.end(), max_bytes: 1 << 20, at_least_one: true }, &mut bytes)?;
+        log.find_time(0, log.start()).map(drop)
     }
 
     pub fn append(&mut self, bytes: &mut [u8]) -> io::Result<()> {

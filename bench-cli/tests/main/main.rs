@@ -3,6 +3,7 @@
 mod bad_input;
 mod clients;
 mod comparing;
+mod durability;
 mod faults;
 mod foreign_broker;
 mod harness;
@@ -10,6 +11,9 @@ mod known_truth;
 mod lifecycle;
 mod modes;
 mod outputs;
+mod protocol;
 mod proxy;
 mod stand_in;
 mod stored_data;
+mod topic_admin;
+mod wire;

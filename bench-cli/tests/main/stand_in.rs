@@ -66,7 +66,8 @@ pub(crate) fn read_frame(stream: &mut TcpStream) -> Option<Vec<u8>> {
 
 /// The answer to a produce request for one partition, which is all that librdkafka puts in one.
 pub(crate) fn acknowledgement(header: Header, topic: &Topic<BytesMut>, error_code: i16, base_offset: i64) -> Vec<u8> {
-    let (mut out, outcome) = (Vec::new(), Outcome { error_code, base_offset, log_start_offset: 0 });
+    let (mut out, outcome) =
+        (Vec::new(), Outcome { error_code, base_offset, log_append_time_ms: -1, log_start_offset: 0 });
     produce::respond(
         &mut out,
         header,

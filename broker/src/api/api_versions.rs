@@ -8,12 +8,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
-use super::{Broker, Serve};
+use super::{Broker, Call, Serve};
 
 impl Serve for ApiVersionsRequest {
     const SERVED: RangeInclusive<i16> = 0..=4;
 
-    async fn serve(self, _: &Broker, _: i16) -> ApiVersionsResponse {
+    async fn serve(self, _: &Broker, _: &Call) -> ApiVersionsResponse {
         served()
     }
 }

@@ -11,9 +11,9 @@ use uuid::Uuid;
 
 use crate::config::Config;
 use crate::group::Coordinator;
-use crate::ids::{NodeEpoch, TopicId, Version};
+use crate::ids::{NodeEpoch, NodeId, TopicId, Version};
 use crate::metadata::controller::{Command, NewTopic, Placement};
-use crate::metadata::{OFFSETS_TOPIC, Refusal};
+use crate::metadata::{Image, OFFSETS_TOPIC, Refusal, Topic};
 use crate::quorum::Quorum;
 use crate::replica::Replicas;
 
@@ -69,11 +69,31 @@ impl Broker {
         Ok(())
     }
 
+    /// A topic that an admin request may change, as it is now.
+    pub(super) async fn users_topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+        if name == OFFSETS_TOPIC {
+            return Err(Refusal::new(
+                ResponseError::InvalidTopicException,
+                "the groups' offsets topic cannot be changed",
+            ));
+        }
+        self.catch_up().await;
+        let topic = self.replicas.image().topic_named(name).cloned();
+        topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))
+    }
+
+    /// Any broker takes admin requests. Naming the quorum's leader saves them a hop.
+    pub(super) fn admin_node(&self, image: &Image) -> NodeId {
+        self.quorum.leader_id().filter(|id| image.is_active(*id)).unwrap_or(self.config.node_id)
+    }
+
     /// Creates a topic that a client has only named, in the shape that the settings give.
     pub(super) async fn create_by_default(&self, name: &str) -> Result<(), Refusal> {
-        let config = &self.config;
+        let (config, mut configs) = (&self.config, BTreeMap::new());
         let placement = match name {
             OFFSETS_TOPIC => {
+                configs.insert("cleanup.policy".to_owned(), "compact".to_owned());
+                configs.insert("segment.bytes".to_owned(), config.offsets_segment_bytes.to_string());
                 let brokers = self.replicas.image().brokers().count().try_into().unwrap_or(u16::MAX);
                 Placement::Spread {
                     partitions: config.offsets_partitions,
@@ -83,7 +103,7 @@ impl Broker {
             _ => Placement::Spread { partitions: config.default_partitions, replication: config.default_replication },
         };
         let id = TopicId(Uuid::new_v4());
-        let topic = NewTopic { id, name: name.to_owned(), placement, configs: BTreeMap::new(), validate_only: false };
+        let topic = NewTopic { id, name: name.to_owned(), placement, configs, validate_only: false };
         match self.change(Command::CreateTopic(topic), CONTROLLER_TIMEOUT).await {
             Err(refusal) if refusal.is(ResponseError::TopicAlreadyExists) => {
                 self.catch_up().await;

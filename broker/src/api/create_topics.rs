@@ -11,7 +11,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use uuid::Uuid;
 
 use super::broker::CHANGES_AT_ONCE;
-use super::{Broker, Serve, millis, text};
+use super::{Broker, Call, Serve, millis, text};
 use crate::ids::{NodeId, TopicId};
 use crate::metadata::controller::{Command, NewTopic, Placement};
 use crate::metadata::{OFFSETS_TOPIC, Refusal};
@@ -23,7 +23,7 @@ impl Serve for CreateTopicsRequest {
     const SERVED: RangeInclusive<i16> = 2..=7;
     const STARTS_AT_ONCE: bool = true;
 
-    async fn serve(self, broker: &Broker, _: i16) -> CreateTopicsResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> CreateTopicsResponse {
         let (limit, validate_only) = (millis(self.timeout_ms), self.validate_only);
         let results = stream::iter(self.topics).map(|wanted| async move {
             let outcome = create(broker, &wanted, validate_only, limit).await;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{DeleteTopicsRequest, DeleteTopicsResponse};
 use uuid::Uuid;
 
 use super::broker::CHANGES_AT_ONCE;
-use super::{Broker, Serve, millis, text};
+use super::{Broker, Call, Serve, millis, text};
 use crate::ids::TopicId;
 use crate::metadata::Refusal;
 use crate::metadata::controller::{Command, TopicRef};
@@ -18,7 +18,7 @@ impl Serve for DeleteTopicsRequest {
     const SERVED: RangeInclusive<i16> = 1..=6;
     const STARTS_AT_ONCE: bool = true;
 
-    async fn serve(self, broker: &Broker, _: i16) -> DeleteTopicsResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> DeleteTopicsResponse {
         let limit = millis(self.timeout_ms);
         let mut wanted: Vec<_> = self.topic_names.into_iter().map(|name| (Some(name), Uuid::nil())).collect();
         wanted.extend(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)));

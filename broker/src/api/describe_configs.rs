@@ -7,11 +7,11 @@ use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
-use super::{Broker, Serve, text};
-use crate::metadata::{OFFSETS_TOPIC, Refusal};
+use super::{Broker, Call, Serve, text};
+use crate::metadata::Refusal;
 use crate::metrics::ADDRESSES_SETTING;
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 #[derive(Clone, Copy)]
@@ -24,11 +24,8 @@ enum Source {
 impl Serve for DescribeConfigsRequest {
     const SERVED: RangeInclusive<i16> = 1..=4;
 
-    async fn serve(self, broker: &Broker, _: i16) -> DescribeConfigsResponse {
-        let is_unknown = |resource: &DescribeConfigsResource| {
-            resource.resource_type == TOPIC && broker.replicas.image().topic_named(&resource.resource_name).is_none()
-        };
-        if self.resources.iter().any(is_unknown) {
+    async fn serve(self, broker: &Broker, _: &Call) -> DescribeConfigsResponse {
+        if self.resources.iter().any(|resource| resource.resource_type == TOPIC) {
             broker.catch_up().await;
         }
         let results = self.resources.into_iter().map(|resource| {
@@ -38,7 +35,7 @@ impl Serve for DescribeConfigsRequest {
                     settings.retain(|(name, ..)| keys.is_empty() || keys.iter().any(|key| key == *name));
                     let configs = settings.into_iter().map(|(name, value, source)| {
                         let config = DescribeConfigsResourceResult::default().with_name(name.into()).with_value(Some(text(value)));
-                        config.with_read_only(true).with_config_source(source as i8)
+                        config.with_read_only(resource.resource_type != TOPIC).with_config_source(source as i8)
                     });
                     DescribeConfigsResult::default().with_configs(configs.collect())
                 }
@@ -56,10 +53,7 @@ fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Ve
         TOPIC => {
             let topic = image.topic_named(name);
             let topic = topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))?;
-            let mut settings = config.topic_defaults.with(&topic.configs).unwrap_or(config.topic_defaults);
-            if name == OFFSETS_TOPIC {
-                (settings.retention, settings.retention_bytes) = (None, None);
-            }
+            let settings = config.topic_defaults.with(&topic.configs).unwrap_or(config.topic_defaults);
             let source = |name| if topic.configs.contains_key(name) { Source::Topic } else { Source::Default };
             Ok(settings.describe().into_iter().map(|(name, value)| (name, value, source(name))).collect())
         }

@@ -7,14 +7,14 @@ use kafka_protocol::messages::describe_quorum_response::{PartitionData, ReplicaS
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
 
 use super::broker::CONTROLLER_TIMEOUT;
-use super::{Broker, Serve};
+use super::{Broker, Call, Serve};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 impl Serve for DescribeQuorumRequest {
     const SERVED: RangeInclusive<i16> = 0..=1;
 
-    async fn serve(self, broker: &Broker, _: i16) -> DescribeQuorumResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> DescribeQuorumResponse {
         let quorum = match broker.quorum.describe(CONTROLLER_TIMEOUT).await {
             Ok(quorum) => quorum,
             Err(refusal) => return DescribeQuorumResponse::default().with_error_code(refusal.code),

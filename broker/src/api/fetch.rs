@@ -11,13 +11,13 @@ use kafka_protocol::ResponseError;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Broker, Serve, millis};
+use super::{Broker, Call, Serve, millis};
 use crate::ids::{LeaderEpoch, Offset};
 
 impl Serve for FetchRequest {
     const SERVED: RangeInclusive<i16> = 4..=12;
 
-    async fn serve(self, broker: &Broker, _: i16) -> FetchResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> FetchResponse {
         if self.session_id != 0 && self.session_epoch > 0 {
             return FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
         }

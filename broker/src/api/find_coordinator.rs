@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use super::{Broker, Serve, text};
+use super::{Broker, Call, Serve, text};
 use crate::group;
 use crate::metadata::OFFSETS_TOPIC;
 
@@ -14,7 +14,7 @@ const GROUP: i8 = 0;
 impl Serve for FindCoordinatorRequest {
     const SERVED: RangeInclusive<i16> = 0..=3;
 
-    async fn serve(self, broker: &Broker, _: i16) -> FindCoordinatorResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> FindCoordinatorResponse {
         let nobody = FindCoordinatorResponse::default().with_node_id(BrokerId(-1)).with_port(-1);
         if self.key_type != GROUP {
             // Clients give up at this error, where they would retry most others.

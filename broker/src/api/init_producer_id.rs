@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
-use super::{Broker, Serve};
+use super::{Broker, Call, Serve};
 
 impl Serve for InitProducerIdRequest {
     const SERVED: RangeInclusive<i16> = 0..=4;
 
-    async fn serve(self, broker: &Broker, _: i16) -> InitProducerIdResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> InitProducerIdResponse {
         if self.transactional_id.is_some() {
             let error = ResponseError::TransactionalIdAuthorizationFailed;
             return InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1);

@@ -1,4 +1,4 @@
-//! JoinGroup. Versions from 5 on are for static members, which are not served.
+//! JoinGroup. A new member gets its id with its first generation, without a second round trip.
 
 use std::ops::RangeInclusive;
 
@@ -7,27 +7,31 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
-use super::{Broker, Serve, millis, text};
+use super::{Broker, Call, Serve, millis, text};
 use crate::group::{Answer, Join};
 
 impl Serve for JoinGroupRequest {
-    const SERVED: RangeInclusive<i16> = 0..=4;
+    const SERVED: RangeInclusive<i16> = 0..=6;
 
-    async fn serve(self, broker: &Broker, version: i16) -> JoinGroupResponse {
+    async fn serve(self, broker: &Broker, call: &Call) -> JoinGroupResponse {
         let is_new = self.member_id.is_empty();
-        let member_id = if is_new { format!("member-{}", Uuid::new_v4()) } else { self.member_id.to_string() };
+        let member_id = if is_new { format!("{:.200}-{}", call.client_id, Uuid::new_v4()) } else { self.member_id.to_string() };
         let join = Join {
             member_id: member_id.clone(),
             is_new,
+            instance_id: self.group_instance_id.map(|id| id.to_string()),
+            client_id: call.client_id.clone(),
+            client_host: format!("/{}", call.peer),
             session_timeout: millis(self.session_timeout_ms),
-            rebalance_timeout: millis(if version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }),
+            rebalance_timeout: millis(if call.version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }),
             protocol_type: self.protocol_type.to_string(),
             protocols: self.protocols.into_iter().map(|protocol| (protocol.name.to_string(), protocol.metadata)).collect(),
         };
         match broker.groups.join(&self.group_id, join).await {
             Ok(Answer::Joined { generation, protocol, leader, members }) => {
-                let members = members.into_iter().map(|(id, metadata)| {
-                    JoinGroupResponseMember::default().with_member_id(text(id)).with_metadata(metadata)
+                let members = members.into_iter().map(|(id, instance_id, metadata)| {
+                    let member = JoinGroupResponseMember::default().with_member_id(text(id)).with_metadata(metadata);
+ member.with_group_instance_id(instance_id.filter(|_| call.version >= 5).map(text))
                 });
                 JoinGroupResponse::default()
                     .with_generation_id(generation)

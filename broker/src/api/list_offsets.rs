@@ -7,7 +7,7 @@ use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 
-use super::{Broker, Serve, code};
+use super::{Broker, Call, Serve, code};
 use crate::ids::{LeaderEpoch, Offset};
 
 const LATEST: i64 = -1;
@@ -16,7 +16,7 @@ const EARLIEST: i64 = -2;
 impl Serve for ListOffsetsRequest {
     const SERVED: RangeInclusive<i16> = 1..=6;
 
-    async fn serve(self, broker: &Broker, version: i16) -> ListOffsetsResponse {
+    async fn serve(self, broker: &Broker, &Call { version, .. }: &Call) -> ListOffsetsResponse {
         if self.topics.iter().any(|topic| broker.replicas.image().topic_named(&topic.name).is_none()) {
             broker.catch_up().await;
         }

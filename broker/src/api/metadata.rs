@@ -7,14 +7,14 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic};
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Broker, Serve, text};
+use super::{Broker, Call, Serve, text};
 use crate::ids::{NodeId, TopicId};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic, check_topic_name};
 
 impl Serve for MetadataRequest {
     const SERVED: RangeInclusive<i16> = 0..=12;
 
-    async fn serve(self, broker: &Broker, version: i16) -> MetadataResponse {
+    async fn serve(self, broker: &Broker, &Call { version, .. }: &Call) -> MetadataResponse {
         // Version 0 has no null, and asks for all topics with an empty list.
         let wanted = self.topics.filter(|topics| version > 0 || !topics.is_empty());
         let may_create = self.allow_auto_topic_creation && broker.config.auto_create_topics;
@@ -46,12 +46,10 @@ impl Serve for MetadataRequest {
             let broker = MetadataResponseBroker::default().with_node_id(BrokerId(id.0));
             Some(broker.with_host(text(&address.host)).with_port(address.port.into()))
         });
-        // Any broker takes admin requests. Naming the quorum's leader saves them a hop.
-        let controller = broker.quorum.leader_id().filter(|id| image.is_active(*id)).unwrap_or(broker.config.node_id);
         MetadataResponse::default()
             .with_brokers(brokers.collect())
             .with_cluster_id(image.cluster_id.map(|id| text(id.simple())))
-            .with_controller_id(BrokerId(controller.0))
+            .with_controller_id(BrokerId(broker.admin_node(&image).0))
             .with_topics(topics)
     }
 }

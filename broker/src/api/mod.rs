@@ -4,6 +4,7 @@
 mod broker;
 mod produce;
 
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -17,24 +18,33 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 
+use crate::metadata::Refusal;
+
 /// A response frame that is not ready yet.
 pub(crate) type Later = BoxFuture<'static, Result<Vec<u8>, Malformed>>;
+
+/// Who asks, and in which version.
+struct Call {
+    version: i16,
+    client_id: String,
+    peer: IpAddr,
+}
 
 trait Serve: Request + Send + 'static {
     const SERVED: RangeInclusive<i16>;
     /// Whether the work starts on arrival, and not when all earlier requests have been answered.
     const STARTS_AT_ONCE: bool = false;
 
-    fn serve(self, broker: &Broker, version: i16) -> impl Future<Output = Self::Response> + Send;
+    fn serve(self, broker: &Broker, call: &Call) -> impl Future<Output = Self::Response> + Send;
 }
 
-fn begin<R: Serve>(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<Later, Malformed> {
+fn begin<R: Serve>(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Result<Later, Malformed> {
     // A copy, so that a request that waits does not pin the connection's read buffer.
     let request: R = decode(&mut Bytes::copy_from_slice(body), header.version)?;
     let broker = Arc::clone(broker);
     let work = async move {
         let mut out = Vec::new();
-        header.respond(&mut out, &request.serve(&broker, header.version).await).map(|()| out)
+        header.respond(&mut out, &request.serve(&broker, &call).await).map(|()| out)
     };
     Ok(match R::STARTS_AT_ONCE {
         true => tokio::spawn(work).map(|joined| joined.map_err(Malformed::because)?).boxed(),
@@ -51,9 +61,9 @@ macro_rules! apis {
         const SERVED: &[(i16, RangeInclusive<i16>)] =
             &[(ApiKey::Produce as i16, produce::SERVED), $(($request::KEY, <$request as Serve>::SERVED)),*];
 
-        fn dispatch(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Option<Result<Later, Malformed>> {
+        fn dispatch(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Option<Result<Later, Malformed>> {
             match header.api as i16 {
-                $($request::KEY => Some(begin::<$request>(broker, header, body)),)*
+                $($request::KEY => Some(begin::<$request>(broker, header, call, body)),)*
                 _ => None,
             }
         }
@@ -79,14 +89,23 @@ apis! {
     describe_configs: DescribeConfigsRequest,
     delete_groups: DeleteGroupsRequest,
     describe_quorum: DescribeQuorumRequest,
+    describe_groups: DescribeGroupsRequest,
+    list_groups: ListGroupsRequest,
+    delete_records: DeleteRecordsRequest,
+    create_partitions: CreatePartitionsRequest,
+    incremental_alter_configs: IncrementalAlterConfigsRequest,
+    offset_delete: OffsetDeleteRequest,
+    describe_cluster: DescribeClusterRequest,
 }
 
 /// Begins a request. A response that is ready is appended to `out`.
 pub(crate) async fn handle(
     broker: &Arc<Broker>,
+    peer: IpAddr,
     mut frame: BytesMut,
     out: &mut Vec<u8>,
 ) -> Result<Option<Later>, Malformed> {
+    let client_id = if is_produce(&frame) { String::new() } else { Header::client_id(&frame) };
     let header = Header::read(&mut frame)?;
     let is_served =
         SERVED.iter().any(|(key, versions)| *key == header.api as i16 && versions.contains(&header.version));
@@ -95,13 +114,24 @@ pub(crate) async fn handle(
         ApiKey::ApiVersions if !is_served => api_versions::refuse(header, out).map(|()| None),
         _ if !is_served => Err(unserved()),
         ApiKey::Produce => produce::handle(broker, header, frame, out).await,
-        _ => dispatch(broker, header, &frame).ok_or_else(unserved)?.map(Some),
+        _ => dispatch(broker, header, Call { version: header.version, client_id, peer }, &frame)
+            .ok_or_else(unserved)?
+            .map(Some),
     }
 }
 
 /// How much of a request stays in memory until it is answered. Produced records do not.
 pub(crate) fn held_bytes(frame: &[u8]) -> usize {
-    if frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes()) { 0 } else { frame.len() }
+    if is_produce(frame) { 0 } else { frame.len() }
+}
+
+fn is_produce(frame: &[u8]) -> bool {
+    frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+}
+
+/// The error code and the message of an admin request's result.
+fn verdict(outcome: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
+    outcome.map_or_else(|refusal| (refusal.code, Some(text(refusal))), |()| (0, None))
 }
 
 fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {

@@ -6,20 +6,21 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{Broker, Serve, code};
-use crate::group::Committed;
+use super::{Broker, Call, Serve, code};
+use crate::group::{Committed, Who};
 use crate::ids::{LeaderEpoch, Offset};
 
 /// Kafka's default for `offset.metadata.max.bytes`.
 const MAX_METADATA_BYTES: usize = 4096;
 
 impl Serve for OffsetCommitRequest {
-    const SERVED: RangeInclusive<i16> = 2..=6;
+    const SERVED: RangeInclusive<i16> = 2..=8;
 
-    async fn serve(self, broker: &Broker, _: i16) -> OffsetCommitResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> OffsetCommitResponse {
         let (image, mut offsets) = (broker.replicas.image(), Vec::new());
         let topics = self.topics.into_iter().map(|topic| {
-            let known = 0..image.topic_named(&topic.name).map_or(0, |known| known.partitions.len() as i32);
+            let known = image.topic_named(&topic.name);
+            let (topic_id, known) = known.map_or_else(Default::default, |known| (known.id, 0..known.partitions.len() as i32));
             let partitions = topic.partitions.iter().map(|given| {
                 let metadata = given.committed_metadata.as_deref().unwrap_or_default().to_owned();
                 let checked = match given.partition_index {
@@ -27,7 +28,7 @@ impl Serve for OffsetCommitRequest {
                     _ if metadata.len() > MAX_METADATA_BYTES => Err(ResponseError::OffsetMetadataTooLarge),
                     index => {
                         let (offset, leader_epoch) = (Offset(given.committed_offset), LeaderEpoch(given.committed_leader_epoch));
-                        offsets.push(((topic.name.to_string(), index), Committed { offset, leader_epoch, metadata }));
+                        offsets.push(((topic.name.to_string(), index), Committed { topic: topic_id, offset, leader_epoch, metadata }));
                         Ok(())
                     }
                 };
@@ -36,7 +37,8 @@ impl Serve for OffsetCommitRequest {
             OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
         let mut topics: Vec<_> = topics.collect();
-        let outcome = broker.groups.commit(&self.group_id, &self.member_id, self.generation_id_or_member_epoch, &offsets).await;
+        let who = Who { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref(), generation: self.generation_id_or_member_epoch };
+        let outcome = broker.groups.commit(&self.group_id, who, &offsets).await;
         let accepted = topics.iter_mut().flat_map(|topic| &mut topic.partitions).filter(|answer| answer.error_code == 0);
         accepted.for_each(|answer| answer.error_code = code(&outcome));
         OffsetCommitResponse::default().with_topics(topics)

@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartition, OffsetFetchResponseTopic};
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
-use super::{Broker, Serve, code, text};
+use super::{Broker, Call, Serve, code, text};
 use crate::group::Place;
 
 impl Serve for OffsetFetchRequest {
     const SERVED: RangeInclusive<i16> = 1..=7;
 
-    async fn serve(self, broker: &Broker, _: i16) -> OffsetFetchResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> OffsetFetchResponse {
         let outcome = broker.groups.offsets(&self.group_id);
         let (error_code, offsets) = (code(&outcome), outcome.unwrap_or_default());
         let wanted: Vec<Place> = match &self.topics {

@@ -5,13 +5,13 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use super::{Broker, Serve, code};
+use super::{Broker, Call, Serve, code};
 use crate::ids::{LeaderEpoch, Offset};
 
 impl Serve for OffsetForLeaderEpochRequest {
     const SERVED: RangeInclusive<i16> = 2..=4;
 
-    async fn serve(self, broker: &Broker, _: i16) -> OffsetForLeaderEpochResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> OffsetForLeaderEpochResponse {
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|wanted| {
                 let found = broker.replicas.find(&topic.topic, wanted.partition).and_then(|partition| {

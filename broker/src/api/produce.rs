@@ -6,20 +6,22 @@ use std::sync::atomic::Ordering;
 use bytes::BytesMut;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::{self, Outcome, Request, Topic};
-use chronik_wire::{Malformed, batch};
+use chronik_wire::{Malformed, batch, legacy};
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
 use super::{Broker, Later, millis};
 use crate::metadata::OFFSETS_TOPIC;
-use crate::replica::Commit;
+use crate::replica::{Commit, as_refusal};
 
-/// From 0, because librdkafka otherwise sends gzip and snappy uncompressed.
 pub(super) const SERVED: RangeInclusive<i16> = 0..=11;
 
+/// Earlier versions carry the old message formats.
+const FIRST_BATCH_VERSION: i16 = 3;
+
 fn failed(error: ResponseError) -> Outcome {
-    Outcome { error_code: error.code(), base_offset: -1, log_start_offset: -1 }
+    Outcome { error_code: error.code(), base_offset: -1, log_append_time_ms: -1, log_start_offset: -1 }
 }
 
 pub(super) async fn handle(
@@ -39,6 +41,13 @@ pub(super) async fn handle(
     for topic in request.topics {
         let mut partitions = Vec::with_capacity(topic.partitions.len());
         for (index, mut records) in topic.partitions {
+            let mut refusal = refusal;
+            if header.version < FIRST_BATCH_VERSION && legacy::is_legacy(&records) {
+                match legacy::convert(&records, broker.config.max_inflated_bytes) {
+                    Ok(converted) => records = bytes::Bytes::from(converted).into(),
+                    Err(error) => refusal = Some(as_refusal(error)),
+                }
+            }
             let mut attempt =
                 || refusal.map_or_else(|| append(broker, &topic.name, index, &mut records, request.acks), Err);
             let mut written = attempt();
@@ -94,5 +103,9 @@ fn append(
     let messages = batch::Header::read(records).map_or(0, |header| header.last_offset_delta as u64 + 1);
     broker.produced_messages.fetch_add(messages, Ordering::Relaxed);
     broker.produced_bytes.fetch_add(records.len() as u64, Ordering::Relaxed);
-    Ok((Outcome { error_code: 0, base_offset: written.base.0, log_start_offset: written.log_start.0 }, written.commit))
+    let (base_offset, log_append_time_ms) = (written.base.0, written.append_time_ms.unwrap_or(-1));
+    Ok((
+        Outcome { error_code: 0, base_offset, log_append_time_ms, log_start_offset: written.log_start.0 },
+        written.commit,
+    ))
 }

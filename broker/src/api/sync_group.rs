@@ -5,15 +5,16 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::{Broker, Serve};
-use crate::group::Answer;
+use super::{Broker, Call, Serve};
+use crate::group::{Answer, Who};
 
 impl Serve for SyncGroupRequest {
-    const SERVED: RangeInclusive<i16> = 0..=2;
+    const SERVED: RangeInclusive<i16> = 0..=4;
 
-    async fn serve(self, broker: &Broker, _: i16) -> SyncGroupResponse {
+    async fn serve(self, broker: &Broker, _: &Call) -> SyncGroupResponse {
         let assignments = self.assignments.into_iter().map(|given| (given.member_id.to_string(), given.assignment)).collect();
-        match broker.groups.sync(&self.group_id, &self.member_id, self.generation_id, assignments).await {
+        let who = Who { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref(), generation: self.generation_id };
+        match broker.groups.sync(&self.group_id, who, assignments).await {
             Ok(Answer::Assigned(assignment)) => SyncGroupResponse::default().with_assignment(assignment),
             other => SyncGroupResponse::default().with_error_code(other.err().unwrap_or(ResponseError::RebalanceInProgress).code()),
         }

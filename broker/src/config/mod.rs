@@ -37,6 +37,10 @@ pub struct Config {
     pub(crate) network_threads: usize,
     pub(crate) flush_threads: usize,
     pub(crate) request_max_bytes: usize,
+    pub(crate) queued_max_bytes: usize,
+    /// `None` leaves it to the limit on open files.
+    pub(crate) max_connections: Option<usize>,
+    pub(crate) max_idle: Duration,
     pub(crate) fetch_max_bytes: usize,
     pub(crate) max_inflated_bytes: usize,
     pub(crate) default_partitions: u32,
@@ -45,6 +49,7 @@ pub struct Config {
     pub(crate) delete_topics: bool,
     pub(crate) topic_defaults: TopicSettings,
     pub(crate) retention_check_interval: Duration,
+    pub(crate) compaction_check_interval: Duration,
     pub(crate) disk_budget_bytes: Option<u64>,
     pub(crate) flush_before_ack: bool,
     pub(crate) replica_max_lag: Duration,
@@ -57,6 +62,7 @@ pub struct Config {
     pub(crate) purge_timeout: Duration,
     pub(crate) offsets_partitions: u32,
     pub(crate) offsets_replication: u16,
+    pub(crate) offsets_segment_bytes: u64,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) group_session: std::ops::RangeInclusive<Duration>,
 }
@@ -87,19 +93,17 @@ impl Config {
             },
             flush_threads: s.number("num.io.threads", 1..=256)? as usize,
             request_max_bytes: s.number("socket.request.max.bytes", 1024..=int_max)? as usize,
+            queued_max_bytes: s.number("queued.max.request.bytes", 1024..=int_max)? as usize,
+            max_connections: Some(s.number("max.connections", 0..=int_max)? as usize).filter(|count| *count > 0),
+            max_idle: s.millis("connections.max.idle.ms", 100)?,
             fetch_max_bytes: s.number("fetch.max.bytes", 1024..=int_max)? as usize,
             max_inflated_bytes: s.number("message.max.inflated.bytes", 1024..=int_max)? as usize,
             default_partitions: s.number("num.partitions", 1..=MAX_PARTITIONS as i64)? as u32,
             default_replication: s.number("default.replication.factor", 1..=i16::MAX.into())? as u16,
             auto_create_topics: s.flag("auto.create.topics.enable")?,
             delete_topics: s.flag("delete.topic.enable")?,
-            topic_defaults: TopicSettings {
-                min_in_sync: s.number("min.insync.replicas", 1..=i16::MAX.into())? as usize,
-                max_batch_bytes: s.number("message.max.bytes", 1..=int_max)? as usize,
-                segment_bytes: s.number("log.segment.bytes", 1024..=int_max)? as u64,
-                retention_bytes: s.limit("log.retention.bytes")?,
-                retention: retention(s)?,
-            },
+            topic_defaults: topic_defaults(s)?,
+            compaction_check_interval: s.millis("log.cleaner.backoff.ms", 10)?,
             retention_check_interval: s.millis("log.retention.check.interval.ms", 10)?,
             disk_budget_bytes: s.limit("log.dir.max.bytes")?,
             flush_before_ack: s.flag("log.flush.before.ack")?,
@@ -117,6 +121,7 @@ impl Config {
             purge_timeout: s.millis("metadata.log.purge.timeout.ms", 0)?,
             offsets_partitions: s.number("offsets.topic.num.partitions", 1..=1000)? as u32,
             offsets_replication: s.number("offsets.topic.replication.factor", 1..=i16::MAX.into())? as u16,
+            offsets_segment_bytes: s.number("offsets.topic.segment.bytes", 1024..=int_max)? as u64,
             initial_rebalance_delay: s.millis("group.initial.rebalance.delay.ms", 0)?,
             group_session: s.millis("group.min.session.timeout.ms", 1)?
                 ..=s.millis("group.max.session.timeout.ms", 1)?,
@@ -166,6 +171,28 @@ fn is_broker(settings: &Settings, is_voter: bool) -> Result<bool, ConfigError> {
             Err(settings.invalid("process.roles", "`broker`, or add this node to `controller.quorum.voters`"))
         }
     }
+}
+
+/// Each setting of a broker that is the default of a topic's, with the topic's name for it.
+const TOPIC_DEFAULTS: [(&str, &str); 10] = [
+    ("min.insync.replicas", "min.insync.replicas"),
+    ("message.max.bytes", "max.message.bytes"),
+    ("log.message.timestamp.type", "message.timestamp.type"),
+    ("log.segment.bytes", "segment.bytes"),
+    ("log.roll.ms", "segment.ms"),
+    ("log.retention.bytes", "retention.bytes"),
+    ("log.cleanup.policy", "cleanup.policy"),
+    ("log.cleaner.min.compaction.lag.ms", "min.compaction.lag.ms"),
+    ("log.cleaner.min.cleanable.ratio", "min.cleanable.dirty.ratio"),
+    ("log.cleaner.delete.retention.ms", "delete.retention.ms"),
+];
+
+fn topic_defaults(settings: &Settings) -> Result<TopicSettings, ConfigError> {
+    let mut defaults = TopicSettings { retention: retention(settings)?, ..TopicSettings::default() };
+    for (name, on_topic) in TOPIC_DEFAULTS {
+        defaults.set(on_topic, settings.text(name)).map_err(|expected| settings.invalid(name, expected))?;
+    }
+    Ok(defaults)
 }
 
 /// The finest unit that is given holds, as in Kafka.

@@ -13,14 +13,14 @@ use bytes::Bytes;
 use chronik_wire::batch::{self, Builder, Producer};
 use kafka_protocol::ResponseError;
 use membership::Membership;
-pub(crate) use membership::{Answer, Join};
+pub(crate) use membership::{Answer, Description, Join, Who};
 pub(crate) use offsets::{Committed, Place};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::config::Config;
 use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
-use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::replica::{Commit, Partition, Replicas};
 
 const TICK: Duration = Duration::from_millis(200);
@@ -104,6 +104,12 @@ fn write<'a>(
     Ok(partition.produce(&mut builder.finish(Producer::NONE), true).map_err(as_coordinator)?.commit)
 }
 
+/// Whether the topic of a commit has been deleted, and perhaps made anew. A node that has only just
+/// become the coordinator has an image at least as new as any commit.
+fn is_replaced(image: &Image, (name, _): &Place, committed: &Committed) -> bool {
+    image.topic_named(name).is_none_or(|topic| topic.id != committed.topic)
+}
+
 async fn settle(commit: Option<Commit>) -> Result<(), ResponseError> {
     let Some(commit) = commit else { return Ok(()) };
     commit.wait(tokio::time::Instant::now() + WRITE_TIMEOUT).await.map_err(as_coordinator)
@@ -138,7 +144,15 @@ impl Coordinator {
             return Err(ResponseError::InvalidGroupId);
         }
         let partitions = self.replicas.image().topic_named(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
-        let index = partition_of(group_id, partitions.ok_or(ResponseError::NotCoordinator)?);
+        self.with_shard(partition_of(group_id, partitions.ok_or(ResponseError::NotCoordinator)?), |shard| {
+            let group = shard.groups.entry(group_id.to_owned()).or_default();
+            let outcome = work(group, &shard.partition);
+            group.deliver();
+            outcome
+        })?
+    }
+
+    fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard) -> T) -> Result<T, ResponseError> {
         let partition = self.replicas.find(OFFSETS_TOPIC, index as i32).map_err(|_| ResponseError::NotCoordinator)?;
         let extent = partition.extent(Partition::ANY_EPOCH).map_err(|_| ResponseError::NotCoordinator)?;
 
@@ -147,10 +161,7 @@ impl Coordinator {
         let new = || Shard { partition, epoch: extent.leader_epoch, replayed: extent.start, groups: HashMap::new() };
         let shard = shards.entry(index).or_insert_with(new);
         shard.replay()?;
-        let group = shard.groups.entry(group_id.to_owned()).or_default();
-        let outcome = work(group, &shard.partition);
-        group.deliver();
-        outcome
+        Ok(work(shard))
     }
 
     /// Makes a request whose answer may depend on the other members.
@@ -180,37 +191,63 @@ impl Coordinator {
     pub(crate) async fn sync(
         &self,
         group_id: &str,
-        member_id: &str,
-        generation: i32,
+        who: Who<'_>,
         assignments: Vec<(String, Bytes)>,
     ) -> Result<Answer, ResponseError> {
-        self.wait_as(group_id, member_id, |group| group.sync(member_id, generation, assignments, Instant::now())).await
+        self.wait_as(group_id, who.member_id, |group| group.sync(who, assignments, Instant::now())).await
     }
 
-    pub(crate) fn heartbeat(&self, group_id: &str, member_id: &str, generation: i32) -> Result<(), ResponseError> {
-        self.with_group(group_id, |group, _| group.membership.heartbeat(member_id, generation, Instant::now()))
+    pub(crate) fn heartbeat(&self, group_id: &str, who: Who<'_>) -> Result<(), ResponseError> {
+        self.with_group(group_id, |group, _| group.membership.heartbeat(who, Instant::now()))
     }
 
-    pub(crate) fn leave(&self, group_id: &str, member_id: &str) -> Result<(), ResponseError> {
-        self.with_group(group_id, |group, _| group.membership.leave(member_id, Instant::now()))
+    pub(crate) fn leave(&self, group_id: &str, who: Who<'_>) -> Result<(), ResponseError> {
+        self.with_group(group_id, |group, _| group.membership.leave(who, Instant::now()))
     }
 
     pub(crate) async fn commit(
         &self,
         group_id: &str,
-        member_id: &str,
-        generation: i32,
+        who: Who<'_>,
         offsets: &[(Place, Committed)],
     ) -> Result<(), ResponseError> {
         let commit = self.with_group(group_id, |group, partition| {
-            group.membership.may_commit(member_id, generation, Instant::now())?;
+            group.membership.may_commit(who, Instant::now())?;
             write(partition, group_id, offsets.iter().map(|(place, committed)| (place, Some(committed))))
         });
         settle(commit?).await
     }
 
     pub(crate) fn offsets(&self, group_id: &str) -> Result<BTreeMap<Place, Committed>, ResponseError> {
-        self.with_group(group_id, |group, _| Ok(group.offsets.clone()))
+        let (mut offsets, image) =
+            (self.with_group(group_id, |group, _| Ok(group.offsets.clone()))?, self.replicas.image());
+        offsets.retain(|place, committed| !is_replaced(&image, place, committed));
+        Ok(offsets)
+    }
+
+    pub(crate) async fn forget(&self, group_id: &str, places: &[Place]) -> Result<(), ResponseError> {
+        settle(self.with_group(group_id, |_, partition| {
+            write(partition, group_id, places.iter().map(|place| (place, None)))
+        })?)
+        .await
+    }
+
+    /// `None` if there is no such group.
+    pub(crate) fn describe(&self, group_id: &str) -> Result<Option<Description>, ResponseError> {
+        self.with_group(group_id, |group, _| Ok((!group.is_unused()).then(|| group.membership.describe())))
+    }
+
+    /// The groups that this node coordinates.
+    pub(crate) fn list(&self) -> Result<Vec<(String, Description)>, ResponseError> {
+        let mut all = Vec::new();
+        for index in 0..self.replicas.image().topic_named(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
+            let listed = self.with_shard(index, |shard| {
+                let used = shard.groups.iter().filter(|(_, group)| !group.is_unused());
+                all.extend(used.map(|(id, group)| (id.clone(), group.membership.describe())));
+            });
+            listed.or_else(|error| if error == ResponseError::NotCoordinator { Ok(()) } else { Err(error) })?;
+        }
+        Ok(all)
     }
 
     pub(crate) async fn delete(&self, group_id: &str) -> Result<(), ResponseError> {
@@ -222,14 +259,24 @@ impl Coordinator {
         settle(commit?).await
     }
 
-    /// Expires sessions, and gives up the groups of partitions that this node no longer leads.
+    /// Expires sessions, forgets the offsets of deleted topics, and gives up the groups of partitions that
+    /// this node no longer leads.
     pub(crate) async fn keep_time(&self) {
+        let mut swept = None;
         loop {
             tokio::time::sleep(TICK).await;
             let (mut shards, now) = (self.shards.lock(), Instant::now());
             shards.retain(|_, shard| shard.partition.extent(shard.epoch).is_ok());
+            let image = self.replicas.image();
+            let has_changed = swept.replace(image.version) != Some(image.version);
             for shard in shards.values_mut() {
-                shard.groups.retain(|_, group| {
+                let sweeps = has_changed && shard.replay().is_ok();
+                shard.groups.retain(|id, group| {
+                    if sweeps {
+                        let gone =
+                            group.offsets.iter().filter(|(place, committed)| is_replaced(&image, place, committed));
+                        let _ = write(&shard.partition, id, gone.map(|(place, _)| (place, None)));
+                    }
                     group.membership.tick(now);
                     group.deliver();
                     !group.is_unused()

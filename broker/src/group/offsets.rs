@@ -1,9 +1,9 @@
 //! Committed offsets as records of the offsets topic, in Kafka's own layout: key version 1 and
-//! value version 3. A record without a value removes its key.
+//! value version 3, followed by the topic's id. A record without a value removes its key.
 
 use bytes::{Buf, BufMut};
 
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, TopicId};
 
 const KEY_VERSION: i16 = 1;
 const VALUE_VERSION: i16 = 3;
@@ -13,6 +13,8 @@ pub(crate) type Place = (String, i32);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Committed {
+    /// A later topic of the same name does not inherit the offset.
+    pub(crate) topic: TopicId,
     pub(crate) offset: Offset,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) metadata: String,
@@ -47,13 +49,20 @@ pub(super) fn encode_value(committed: &Committed, timestamp: i64) -> Vec<u8> {
     out.put_i32(committed.leader_epoch.0);
     put_text(&mut out, &committed.metadata);
     out.put_i64(timestamp);
+    out.put_u128(committed.topic.0.as_u128());
     out
 }
 
 pub(super) fn decode_value(bytes: &[u8]) -> Option<Committed> {
     let mut bytes = bytes.strip_prefix(&VALUE_VERSION.to_be_bytes())?;
     let (offset, leader_epoch) = (Offset(bytes.try_get_i64().ok()?), LeaderEpoch(bytes.try_get_i32().ok()?));
-    Some(Committed { offset, leader_epoch, metadata: get_text(&mut bytes)? })
+    let (metadata, _timestamp) = (get_text(&mut bytes)?, bytes.try_get_i64().ok()?);
+    Some(Committed {
+        topic: TopicId(uuid::Uuid::from_u128(bytes.try_get_u128().ok()?)),
+        offset,
+        leader_epoch,
+        metadata,
+    })
 }
 
 #[cfg(test)]
@@ -68,7 +77,7 @@ mod tests {
 
         #[test]
         fn a_commit_reads_back(group: String, place: Place, offset: i64, epoch: i32, metadata: String) {
-            let committed = Committed { offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), metadata };
+            let committed = Committed { topic: TopicId(uuid::Uuid::from_u128(offset as u128)), offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), metadata };
             prop_assert_eq!(decode_key(&encode_key(&group, &place)), Some((group, place)));
             prop_assert_eq!(decode_value(&encode_value(&committed, 1)), Some(committed));
         }

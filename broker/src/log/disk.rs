@@ -89,6 +89,7 @@ impl Disk for RealDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.close(from);
+        self.close(to);
         fs::rename(from, to).map_err(at(from))
     }
 

@@ -1,5 +1,6 @@
-//! A partition's records on disk: segments, their indexes, recovery and retention.
+//! A partition's records on disk: segments, their indexes, recovery, retention and compaction.
 
+pub(crate) mod compaction;
 mod disk;
 mod epochs;
 mod index;
@@ -61,6 +62,12 @@ pub(crate) struct Log {
     cuts: u64,
     /// After a failed sync the kernel may have dropped the data, so nothing more is written.
     has_failed: bool,
+    /// A read has met damage, so the next start has to check everything.
+    is_damaged: bool,
+    /// When the active segment was first seen to hold a record.
+    active_since_ms: Option<i64>,
+    /// No two records below this have one key. Unknown, and so 0, after a restart.
+    compacted_to: Offset,
     epochs: Epochs,
     producers: Producers,
 }
@@ -94,6 +101,9 @@ impl Log {
             unsynced_dirs: 0,
             cuts: 0,
             has_failed: false,
+            is_damaged: false,
+            active_since_ms: None,
+            compacted_to: Offset(0),
             epochs: Epochs::default(),
             producers: Producers::default(),
         }
@@ -179,8 +189,38 @@ impl Log {
         segment.create(disk)?;
         self.unsynced_dirs = self.unsynced_dirs.max(if self.segments.is_empty() { 2 } else { 1 });
         self.segments.push(segment);
+        self.active_since_ms = None;
         self.account();
         Ok(())
+    }
+
+    /// Closes the active segment once it has held records for `age_ms`, so that they can be compacted.
+    pub(crate) fn roll_if_older(&mut self, age_ms: i64, now_ms: i64) -> io::Result<()> {
+        let has_records = !self.has_failed && self.segments.last().is_some_and(|active| active.summary.base < self.end);
+        if has_records && now_ms - *self.active_since_ms.get_or_insert(now_ms) >= age_ms { self.roll() } else { Ok(()) }
+    }
+
+    /// Puts a staged segment in place of the closed ones that cover the same offsets. After a crash
+    /// between the rename and the removals, recovery finishes the job.
+    fn swap_in(&mut self, staged: Segment) -> io::Result<Vec<Arc<dyn DiskFile>>> {
+        self.check_writable()?;
+        let first = self.segments.iter().position(|old| old.summary.base == staged.summary.base);
+        let after = self.segments.iter().position(|old| old.summary.base == staged.summary.end);
+        let (first, after) = first.zip(after).ok_or(io::ErrorKind::Interrupted)?;
+        self.remove_checkpoint()?;
+        let disk = &*Arc::clone(&self.storage.disk);
+        let mut freed = vec![self.segments[first].file.get(disk)?];
+        let swap = || {
+            let promoted = staged.promote(disk, &self.dir)?;
+            let old: Vec<_> = self.segments.splice(first..after, [promoted]).collect();
+            disk.sync_dir(&self.dir)?;
+            old.into_iter().skip(1).try_for_each(|mut old| old.remove(disk).map(|file| freed.push(file)))?;
+            disk.sync_dir(&self.dir)
+        };
+        let outcome = swap();
+        self.has_failed |= outcome.is_err();
+        self.account();
+        outcome.map(|()| freed)
     }
 
     fn account(&mut self) {
@@ -198,14 +238,20 @@ impl Log {
             return Ok(());
         }
         let (holder, before) = (self.segments.partition_point(|segment| segment.summary.end <= offset), out.len());
-        self.segments[holder].read(&*self.storage.disk, offset, limit, out).inspect_err(|_| out.truncate(before))
+        self.segments[holder].read(&*self.storage.disk, offset, limit, out).inspect_err(|error| {
+            out.truncate(before);
+            if error.kind() == io::ErrorKind::InvalidData && !std::mem::replace(&mut self.is_damaged, true) {
+                tracing::error!("{error}; restart this node, and it copies what follows from a replica");
+                let _ = self.remove_checkpoint();
+            }
+        })
     }
 
-    /// The first record stamped `timestamp` or later, and its stamp.
-    pub(crate) fn find_time(&mut self, timestamp: i64) -> io::Result<Option<(Offset, i64)>> {
+    /// The first record from `start` on that is stamped `timestamp` or later, and its stamp.
+    pub(crate) fn find_time(&mut self, timestamp: i64, start: Offset) -> io::Result<Option<(Offset, i64)>> {
         let candidates = self.segments.iter_mut().filter(|segment| segment.summary.max_timestamp >= timestamp);
         candidates
-            .map(|segment| segment.find_time(&*self.storage.disk, timestamp))
+            .map(|segment| segment.find_time(&*self.storage.disk, timestamp, start))
             .find_map(Result::transpose)
             .transpose()
     }
@@ -265,7 +311,7 @@ impl Log {
 
     fn cut(&mut self, cut: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         self.check_writable()?;
-        self.cuts += 1;
+        (self.cuts, self.compacted_to) = (self.cuts + 1, Offset(0));
         let prepared = if self.segments.is_empty() { Ok(()) } else { self.remove_checkpoint() };
         let outcome = prepared.and_then(|()| cut(self)).and_then(|()| self.storage.disk.sync_dir(&self.dir));
         if outcome.is_err() {

@@ -47,6 +47,12 @@ impl Producers {
         if producer.base_sequence == expected { Ok(None) } else { Err(ResponseError::OutOfOrderSequenceNumber) }
     }
 
+    pub(super) fn remembers(&self, header: &Header) -> bool {
+        self.0
+            .get(&header.producer.id)
+            .is_some_and(|batches| batches.iter().any(|batch| batch.offsets.start.0 == header.base_offset))
+    }
+
     pub(super) fn note(&mut self, header: &Header) {
         let producer = header.producer;
         if producer.id < 0 {

@@ -43,6 +43,9 @@ impl Log {
         bases.sort_unstable();
         let bases: Vec<_> = bases.into_iter().map(Offset).collect();
 
+        for unfinished in names.iter().filter(|name| name.ends_with(segment::STAGED_SUFFIX)) {
+            storage.disk.remove(&dir.join(unfinished))?;
+        }
         let mut log = Self::new(storage, dir);
         log.end = bases.first().copied().unwrap_or_default();
         (log.flushed, log.unsynced_dirs, log.was_flushed) = (log.end, 2, true);
@@ -51,10 +54,13 @@ impl Log {
         }
         log.scan(log.segments.len() == bases.len())?;
         for (number, base) in bases.iter().enumerate().skip(log.segments.len()) {
-            let segment = Segment::new(&log.dir, *base);
+            let mut segment = Segment::new(&log.dir, *base);
             if *base == log.end {
                 log.segments.push(segment);
                 log.scan(number + 1 == bases.len())?;
+            } else if *base < log.end {
+                // Compaction had merged it into the segment before.
+                segment.remove(&*log.storage.disk)?;
             } else {
                 let kept = aside(&segment.file.path);
                 tracing::error!("the log breaks off at offset {}; what follows is kept in {}", log.end, kept.display());
@@ -161,6 +167,9 @@ impl Log {
         let flush = self.begin_flush()?;
         let outcome = flush.run();
         self.finish_flush(&flush, outcome)?;
+        if self.is_damaged {
+            return Ok(());
+        }
         let disk = &*self.storage.disk;
         for segment in &mut self.segments {
             segment.index.write_all(disk)?;

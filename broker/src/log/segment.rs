@@ -13,6 +13,7 @@ use crate::ids::Offset;
 use crate::sealed::{Signature, at, damaged};
 
 pub(super) const SIGNATURE: &Signature = b"\x01CHRONLG";
+pub(super) const STAGED_SUFFIX: &str = ".compacting";
 pub(super) const FIRST_POSITION: u64 = SIGNATURE.len() as u64;
 /// Every batch starts less than this far after an indexed one.
 const INDEX_INTERVAL_BYTES: u64 = 4096;
@@ -47,7 +48,27 @@ pub(crate) struct ReadLimit {
 impl Segment {
     /// Describes an empty segment, and touches no file.
     pub(super) fn new(dir: &Path, base: Offset) -> Self {
-        let file = |extension| Handle::new(dir.join(format!("{:020}.{extension}", base.0)));
+        Self::named(dir, base, "")
+    }
+
+    /// One that is being written to replace others, under names that recovery removes.
+    pub(super) fn staged(dir: &Path, base: Offset) -> Self {
+        Self::named(dir, base, STAGED_SUFFIX)
+    }
+
+    /// Gives a staged segment its real names, in place of any files that have them.
+    pub(super) fn promote(mut self, disk: &dyn Disk, dir: &Path) -> io::Result<Self> {
+        self.index.write_all(disk)?;
+        let mut real = Self { summary: self.summary, ..Self::new(dir, self.summary.base) };
+        real.index.entries_in_file = self.index.entries_in_file;
+        if real.index.entries_in_file > 0 {
+            disk.rename(&self.index.file.path, &real.index.file.path)?;
+        }
+        disk.rename(&self.file.path, &real.file.path).map(|()| real)
+    }
+
+    fn named(dir: &Path, base: Offset, suffix: &str) -> Self {
+        let file = |extension| Handle::new(dir.join(format!("{:020}.{extension}{suffix}", base.0)));
         let summary = Summary {
             base,
             end: base,
@@ -120,7 +141,7 @@ impl Segment {
         limit: ReadLimit,
         out: &mut Vec<u8>,
     ) -> io::Result<()> {
-        let (position, _) = self.locate(disk, offset)?;
+        let (position, base) = self.locate(disk, offset)?;
         let (file, start) = (self.file.get(disk)?, out.len());
         let available = (self.summary.size_bytes - position) as usize;
         let read = |out: &mut Vec<u8>, length: usize| {
@@ -129,20 +150,36 @@ impl Segment {
         };
         read(out, limit.max_bytes.max(HEADER_BYTES))?;
         let first_bytes = self.header_in(&out[start..])?.size_bytes;
-        if first_bytes > out.len() - start && limit.at_least_one {
+        if first_bytes > available {
+            return Err(at(&self.file.path)(damaged(format!("the batch at offset {base} has a false length"))));
+        } else if first_bytes > out.len() - start && limit.at_least_one {
             read(out, first_bytes)?;
         }
         let whole = batch::split(&out[start..]).map_while(Result::ok);
         let allowed = whole.take_while(|batch| batch.header.next_offset() <= limit.end.0);
-        let length: usize = allowed.map(|batch| batch.header.size_bytes).sum();
+        let (mut length, mut next) = (0, base);
+        for batch in allowed {
+            // The checksum does not cover the offset.
+            let is_whole = batch.check_crc().is_ok() && batch.header.base_offset == next.0;
+            if !is_whole && length == 0 {
+                return Err(at(&self.file.path)(damaged(format!("the batch at offset {next} is damaged"))));
+            } else if !is_whole {
+                break;
+            }
+            (length, next) = (length + batch.header.size_bytes, Offset(batch.header.next_offset()));
+        }
         out.truncate(start + length);
         Ok(())
     }
 
-    /// The first record stamped `timestamp` or later, and its stamp. A compressed batch is not
-    /// opened, and answers with its first offset.
-    pub(super) fn find_time(&mut self, disk: &dyn Disk, timestamp: i64) -> io::Result<Option<(Offset, i64)>> {
-        let entry = self.index.last(disk, |entry| entry.timestamp_before < timestamp)?;
+    /// The first record from `start` on that is stamped `timestamp` or later, and its stamp.
+    pub(super) fn find_time(
+        &mut self,
+        disk: &dyn Disk,
+        timestamp: i64,
+        start: Offset,
+    ) -> io::Result<Option<(Offset, i64)>> {
+        let entry = self.index.last(disk, |entry| entry.timestamp_before < timestamp || entry.offset <= start)?;
         let mut position = entry.map_or(FIRST_POSITION, |entry| entry.position);
         let file = self.file.get(disk)?;
         while position < self.summary.size_bytes {
@@ -153,9 +190,11 @@ impl Segment {
                 bytes.resize(header.size_bytes.min((self.summary.size_bytes - position) as usize), 0);
                 file.read(&mut bytes, position)?;
                 let opened = Batch::read(&bytes).and_then(|batch| batch.open(usize::MAX)).map_err(damaged)?;
-                let found = opened.records().find(|record| record.timestamp >= timestamp);
-                let whole_batch = (Offset(header.base_offset), header.max_timestamp);
-                return Ok(Some(found.map_or(whole_batch, |record| (Offset(record.offset), record.timestamp))));
+                if let Some(record) =
+                    opened.records().find(|record| record.timestamp >= timestamp && record.offset >= start.0)
+                {
+                    return Ok(Some((Offset(record.offset), record.timestamp)));
+                }
             }
             position += header.size_bytes as u64;
         }

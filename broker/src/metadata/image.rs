@@ -48,7 +48,8 @@ impl Image {
             Record::Topic(topic) => {
                 self.partition_count += topic.partitions.len();
                 self.names.insert(topic.name.clone(), topic.id);
-                self.topics.insert(topic.id, Arc::clone(topic));
+                self.partition_count -=
+                    self.topics.insert(topic.id, Arc::clone(topic)).map_or(0, |old| old.partitions.len());
             }
             Record::TopicRemoved(id) => {
                 if let Some(topic) = self.topics.remove(id) {

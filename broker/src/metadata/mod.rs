@@ -30,3 +30,9 @@ impl Refusal {
         self.code == error.code()
     }
 }
+
+impl From<ResponseError> for Refusal {
+    fn from(error: ResponseError) -> Self {
+        Self::new(error, error.to_string())
+    }
+}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::Address;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, PartitionEpoch, PartitionId, TopicId};
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -19,6 +19,7 @@ pub(crate) enum Record {
     Node(Registration, NodeEpoch),
     /// Only an active broker leads, joins an in-sync set or is shown to clients.
     NodeActive(NodeId, bool),
+    /// A new topic, or one with other settings or more partitions.
     Topic(Arc<Topic>),
     TopicRemoved(TopicId),
     Partition(PartitionId, PartitionState),
@@ -52,4 +53,6 @@ pub(crate) struct PartitionState {
     pub(crate) leader: Option<NodeId>,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) epoch: PartitionEpoch,
+    /// Set by DeleteRecords.
+    pub(crate) deleted_below: Offset,
 }

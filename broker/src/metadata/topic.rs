@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// The internal topic that holds consumer groups' offsets.
+/// Holds the consumer groups' offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
-/// In the whole cluster. It bounds the image, which every node holds in memory.
+/// In the whole cluster.
 pub(crate) const MAX_PARTITIONS: usize = 200_000;
 
 /// Applies Kafka's rule for topic names; the error says which part is broken.
@@ -21,46 +21,93 @@ pub fn check_topic_name(name: &str) -> Result<(), &'static str> {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct TopicSettings {
     pub(crate) min_in_sync: usize,
     pub(crate) max_batch_bytes: usize,
+    pub(crate) is_append_time: bool,
     pub(crate) segment_bytes: u64,
+    pub(crate) segment_ms: i64,
+    /// Whether retention applies.
+    pub(crate) deletes: bool,
     pub(crate) retention_bytes: Option<u64>,
     pub(crate) retention: Option<Duration>,
+    pub(crate) compacts: bool,
+    pub(crate) compaction_lag_ms: i64,
+    pub(crate) dirty_ratio: f64,
+    pub(crate) tombstone_retention_ms: i64,
 }
 
 impl TopicSettings {
+    /// Sets one by its name on a topic. The error says what the value should be.
+    pub(crate) fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let value = value.trim();
+        let number = |least: i64| {
+            let number = value.replace('_', "").parse::<i64>().ok().filter(|number| *number >= least);
+            number.ok_or_else(|| format!("a whole number of at least {least}"))
+        };
+        let one_of = |choices: &[&str]| {
+            choices
+                .iter()
+                .position(|choice| choice.eq_ignore_ascii_case(value))
+                .ok_or_else(|| format!("`{}`", choices.join("` or `")))
+        };
+        match name {
+            "min.insync.replicas" => self.min_in_sync = number(1)? as usize,
+            "max.message.bytes" => self.max_batch_bytes = number(1)? as usize,
+            "message.timestamp.type" => self.is_append_time = one_of(&["CreateTime", "LogAppendTime"])? == 1,
+            "segment.bytes" => self.segment_bytes = number(1024)? as u64,
+            "segment.ms" => self.segment_ms = number(1)?,
+            "retention.bytes" => self.retention_bytes = u64::try_from(number(-1)?).ok(),
+            "retention.ms" => self.retention = u64::try_from(number(-1)?).ok().map(Duration::from_millis),
+            "min.compaction.lag.ms" => self.compaction_lag_ms = number(0)?,
+            "delete.retention.ms" => self.tombstone_retention_ms = number(0)?,
+            "min.cleanable.dirty.ratio" => {
+                self.dirty_ratio =
+                    value.parse().ok().filter(|ratio| (0.0..=1.0).contains(ratio)).ok_or("a number from 0 to 1")?;
+            }
+            "cleanup.policy" => {
+                let policies: Vec<_> =
+                    value.trim_matches(['[', ']']).split(',').map(|policy| policy.trim().to_lowercase()).collect();
+                if policies.iter().any(|policy| policy != "delete" && policy != "compact") {
+                    return Err("`delete`, `compact` or both".to_owned());
+                }
+                [self.deletes, self.compacts] =
+                    ["delete", "compact"].map(|wanted| policies.iter().any(|policy| policy == wanted));
+            }
+            "compression.type" => one_of(&["producer"]).map(drop)?,
+            "unclean.leader.election.enable" => one_of(&["false"]).map(drop)?,
+            _ => return Err("left out, as this broker has no such topic setting".to_owned()),
+        }
+        Ok(())
+    }
+
     /// These settings, with a topic's own over them.
     pub(crate) fn with(mut self, configs: &BTreeMap<String, String>) -> Result<Self, String> {
         for (name, value) in configs {
-            let number = |least: i64| {
-                let number = value.trim().parse::<i64>().ok().filter(|number| *number >= least);
-                number.ok_or_else(|| format!("`{name}` is a whole number of at least {least}, not `{value}`"))
-            };
-            match name.as_str() {
-                "min.insync.replicas" => self.min_in_sync = number(1)? as usize,
-                "max.message.bytes" => self.max_batch_bytes = number(1)? as usize,
-                "segment.bytes" => self.segment_bytes = number(1024)? as u64,
-                "retention.bytes" => self.retention_bytes = u64::try_from(number(-1)?).ok(),
-                "retention.ms" => self.retention = u64::try_from(number(-1)?).ok().map(Duration::from_millis),
-                "cleanup.policy" if value == "delete" => {}
-                _ => return Err(format!("the topic setting `{name}={value}` is not supported")),
-            }
+            self.set(name, value).map_err(|expected| format!("`{name}={value}` has to be {expected}"))?;
         }
         Ok(self)
     }
 
     /// The settings under Kafka's names.
-    pub(crate) fn describe(&self) -> [(&'static str, String); 6] {
+    pub(crate) fn describe(&self) -> [(&'static str, String); 13] {
         let limit = |value: Option<u64>| value.map_or("-1".to_owned(), |value| value.to_string());
+        let policies = [(self.compacts, "compact"), (self.deletes, "delete")].into_iter().filter(|(is_on, _)| *is_on);
         [
-            ("cleanup.policy", "delete".to_owned()),
+            ("cleanup.policy", policies.map(|(_, name)| name).collect::<Vec<_>>().join(",")),
+            ("compression.type", "producer".to_owned()),
+            ("delete.retention.ms", self.tombstone_retention_ms.to_string()),
             ("max.message.bytes", self.max_batch_bytes.to_string()),
+            ("message.timestamp.type", if self.is_append_time { "LogAppendTime" } else { "CreateTime" }.to_owned()),
+            ("min.cleanable.dirty.ratio", self.dirty_ratio.to_string()),
+            ("min.compaction.lag.ms", self.compaction_lag_ms.to_string()),
             ("min.insync.replicas", self.min_in_sync.to_string()),
             ("retention.bytes", limit(self.retention_bytes)),
             ("retention.ms", limit(self.retention.map(|age| age.as_millis() as u64))),
             ("segment.bytes", self.segment_bytes.to_string()),
+            ("segment.ms", self.segment_ms.to_string()),
+            ("unclean.leader.election.enable", "false".to_owned()),
         ]
     }
 }

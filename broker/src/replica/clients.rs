@@ -9,12 +9,14 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::partition::{Leading, Partition, Role, State};
-use crate::ids::{LeaderEpoch, Offset};
+use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
 use crate::log::ReadLimit;
+use crate::metadata::TopicSettings;
 
 pub(crate) struct Written {
     pub(crate) base: Offset,
     pub(crate) log_start: Offset,
+    pub(crate) append_time_ms: Option<i64>,
     pub(crate) commit: Option<Commit>,
 }
 
@@ -38,6 +40,14 @@ pub(crate) struct Extent {
     pub(crate) is_settled: bool,
 }
 
+pub(crate) fn as_refusal(error: BatchError) -> ResponseError {
+    match error {
+        BatchError::TooLarge => ResponseError::MessageTooLarge,
+        BatchError::Inconsistent | BatchError::Format(_) => ResponseError::InvalidRecord,
+        BatchError::Checksum | BatchError::Truncated | BatchError::Compression => ResponseError::CorruptMessage,
+    }
+}
+
 /// `known` is the leadership that the client believes in; negative if it does not say.
 fn leading(role: &mut Role, known: LeaderEpoch) -> Result<&mut Leading, ResponseError> {
     let Role::Leader(leading) = role else { return Err(ResponseError::NotLeaderOrFollower) };
@@ -49,9 +59,9 @@ fn leading(role: &mut Role, known: LeaderEpoch) -> Result<&mut Leading, Response
 }
 
 fn extent(state: &mut State, known: LeaderEpoch) -> Result<Extent, ResponseError> {
-    let leadership = &leading(&mut state.role, known)?.leadership;
+    let (start, leadership) = (state.start(), &leading(&mut state.role, known)?.leadership);
     Ok(Extent {
-        start: state.log.start(),
+        start,
         high_watermark: state.high_watermark,
         leader_epoch: leadership.epoch(),
         is_settled: state.high_watermark >= leadership.inherited,
@@ -63,34 +73,43 @@ impl Partition {
     pub(crate) const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
 
     fn storage_error(&self, error: &io::Error) -> ResponseError {
+        // The log has reported damage itself, and only once.
+        if error.kind() == io::ErrorKind::InvalidData {
+            return ResponseError::CorruptMessage;
+        }
         tracing::error!("{}: {error}", self.name);
         ResponseError::KafkaStorageError
     }
 
-    fn check(&self, records: &[u8]) -> Result<batch::Header, ResponseError> {
-        if records.len() > self.settings.max_batch_bytes {
+    /// Also sets the batch's time, where the topic or a careless producer calls for that.
+    fn check(&self, records: &mut [u8], settings: &TopicSettings) -> Result<batch::Header, ResponseError> {
+        if records.len() > settings.max_batch_bytes {
             return Err(ResponseError::MessageTooLarge);
         }
-        match Batch::read(records).and_then(|batch| batch.check(self.around.max_inflated_bytes).map(|()| batch.header))
+        let batch = Batch::read(records).map_err(as_refusal)?;
+        let (header, checked) = (batch.header, batch.check(self.around.max_inflated_bytes).map_err(as_refusal)?);
+        if header.size_bytes != records.len() || header.is_transactional() || (settings.compacts && checked.lacks_a_key)
         {
-            Ok(header) if header.size_bytes == records.len() && !header.is_transactional() => Ok(header),
-            Err(BatchError::TooLarge) => Err(ResponseError::MessageTooLarge),
-            Ok(_) | Err(BatchError::Inconsistent) => Err(ResponseError::InvalidRecord),
-            Err(BatchError::Format(_)) => Err(ResponseError::UnsupportedForMessageFormat),
-            Err(BatchError::Checksum | BatchError::Truncated | BatchError::Compression) => {
-                Err(ResponseError::CorruptMessage)
-            }
+            return Err(ResponseError::InvalidRecord);
+        } else if header.is_append_time() {
+            return Err(ResponseError::InvalidTimestamp);
         }
+        let max_timestamp = if settings.is_append_time { wall_clock_ms() } else { checked.max_timestamp };
+        if settings.is_append_time || max_timestamp != header.max_timestamp {
+            batch::set_time(records, max_timestamp, settings.is_append_time);
+        }
+        batch::Header::read(records).map_err(as_refusal)
     }
 
     /// Checks one batch, gives it its offsets in place, and appends it.
     pub(crate) fn produce(self: &Arc<Self>, records: &mut [u8], waits_for_all: bool) -> Result<Written, ResponseError> {
-        let header = self.check(records)?;
+        let settings = self.settings();
+        let header = self.check(records, &settings)?;
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let leadership = &leading(&mut state.role, Self::ANY_EPOCH)?.leadership;
         let epoch = leadership.epoch();
-        if waits_for_all && leadership.in_sync_count() < self.settings.min_in_sync {
+        if waits_for_all && leadership.in_sync_count() < settings.min_in_sync {
             return Err(ResponseError::NotEnoughReplicas);
         }
         let offsets = match state.log.producers().check(&header)? {
@@ -115,7 +134,12 @@ impl Partition {
             self.flush_if_wanted(state);
         }
         self.commit(state);
-        Ok(Written { base: offsets.start, log_start: state.log.start(), commit })
+        Ok(Written {
+            base: offsets.start,
+            log_start: state.start(),
+            append_time_ms: settings.is_append_time.then_some(header.max_timestamp),
+            commit,
+        })
     }
 
     /// Appends committed batches to `out`, from the one that holds `offset`. `reader` is notified
@@ -149,7 +173,8 @@ impl Partition {
     /// The first committed record stamped `timestamp` or later, and its stamp.
     pub(crate) fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, ResponseError> {
         let mut state = self.state.lock();
-        let found = state.log.find_time(timestamp).map_err(|error| self.storage_error(&error))?;
+        let start = state.start();
+        let found = state.log.find_time(timestamp, start).map_err(|error| self.storage_error(&error))?;
         Ok(found.filter(|(offset, _)| *offset < state.high_watermark))
     }
 

@@ -152,6 +152,7 @@ mod tests {
 
     fn state(in_sync: &[i32], epoch: u32) -> PartitionState {
         PartitionState {
+            deleted_below: Offset(0),
             replicas: [1, 2, 3].map(NodeId).into(),
             in_sync: in_sync.iter().copied().map(NodeId).collect(),
             leader: Some(NodeId(1)),

@@ -19,7 +19,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-pub(crate) use clients::Commit;
+pub(crate) use clients::{Commit, as_refusal};
 pub(crate) use feed::feed;
 use kafka_protocol::ResponseError;
 use messages::Changed;
@@ -98,7 +98,11 @@ impl Replicas {
             thread::Builder::new().name("flusher".to_owned()).spawn(work)?;
         }
         let (own, interval) = (Arc::clone(&replicas), config.retention_check_interval);
-        thread::Builder::new().name("janitor".to_owned()).spawn(move || janitor::run(&own, &alarms, interval))?;
+        thread::Builder::new()
+            .name("retention".to_owned())
+            .spawn(move || janitor::keep_retention(&own, &alarms, interval))?;
+        let (own, interval) = (Arc::clone(&replicas), config.compaction_check_interval);
+        thread::Builder::new().name("compaction".to_owned()).spawn(move || janitor::keep_compacting(&own, interval))?;
         Ok(replicas)
     }
 
@@ -143,11 +147,13 @@ impl Replicas {
                 doomed.extend(partitions.values().map(|partition| partition.close()));
                 continue;
             };
+            let settings = self.settings_of(topic);
             for (index, state) in
                 (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&self.around.me))
             {
                 let id = PartitionId { topic: id, index };
-                let partition = self.get(id).unwrap_or_else(|| self.hold(topic, id, recovered.remove(&id)));
+                let partition = self.get(id).unwrap_or_else(|| self.hold(topic, id, settings, recovered.remove(&id)));
+                partition.state.lock().settings = settings;
                 partition.assume(state, &mut *fetcher_for);
             }
         }
@@ -157,11 +163,15 @@ impl Replicas {
         doomed
     }
 
-    fn hold(&self, topic: &Topic, id: PartitionId, log: Option<Log>) -> Arc<Partition> {
+    fn settings_of(&self, topic: &Topic) -> TopicSettings {
         let mut settings = self.defaults.with(&topic.configs).unwrap_or(self.defaults);
         if let Some(budget) = self.around.disk_budget_bytes {
             settings.segment_bytes = settings.segment_bytes.min((budget / SEGMENTS_IN_BUDGET).max(64 << 10));
         }
+        settings
+    }
+
+    fn hold(&self, topic: &Topic, id: PartitionId, settings: TopicSettings, log: Option<Log>) -> Arc<Partition> {
         let log =
             log.unwrap_or_else(|| Log::new(self.around.storage.clone(), self.dir.join(dir_name(topic, id.index))));
         let (name, is_internal) = (format!("{}-{}", topic.name, id.index), topic.name == OFFSETS_TOPIC);

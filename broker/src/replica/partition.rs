@@ -33,7 +33,6 @@ pub(crate) struct Partition {
     pub(super) id: PartitionId,
     /// `topic-index`, for the node's log.
     pub(super) name: String,
-    pub(super) settings: TopicSettings,
     /// Kept whatever the disk budget says.
     pub(super) is_internal: bool,
     pub(super) around: Arc<Surroundings>,
@@ -42,7 +41,10 @@ pub(crate) struct Partition {
 
 pub(super) struct State {
     pub(super) log: Log,
+    pub(super) settings: TopicSettings,
     pub(super) role: Role,
+    /// Records below this are hidden at once, and removed with their segments.
+    pub(super) deleted_below: Offset,
     pub(super) high_watermark: Offset,
     /// Records below this are wanted on disk.
     pub(super) flush_to: Offset,
@@ -88,6 +90,11 @@ impl State {
         Progress { written: self.log.end(), flushed: self.flush_to }
     }
 
+    /// The first offset that consumers may read.
+    pub(super) fn start(&self) -> Offset {
+        self.deleted_below.clamp(self.log.start(), self.log.end())
+    }
+
     fn wake_readers(&mut self) {
         self.readers.drain(..).filter_map(|reader| reader.upgrade()).for_each(|reader| reader.notify_one());
     }
@@ -107,18 +114,25 @@ impl Partition {
         let state = State {
             high_watermark: log.start(),
             log,
+            settings,
             role: Role::Idle,
+            deleted_below: Offset(0),
             flush_to,
             is_flushing: false,
             readers: Vec::new(),
         };
-        Self { id, name, settings, is_internal, around, state: Mutex::new(state) }
+        Self { id, name, is_internal, around, state: Mutex::new(state) }
+    }
+
+    pub(crate) fn settings(&self) -> TopicSettings {
+        self.state.lock().settings
     }
 
     /// Takes the role that the controller gave. `fetcher_for` finds the connection to a leader.
     pub(super) fn assume(self: &Arc<Self>, given: &PartitionState, fetcher_for: impl FnOnce(NodeId) -> Arc<Changed>) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
+        state.deleted_below = given.deleted_below;
         match &mut state.role {
             Role::Leader(leading) if leading.leadership.epoch() == given.leader_epoch => {
                 leading.leadership.update(given)
@@ -170,7 +184,7 @@ impl Partition {
         let own = Progress { written: state.log.end(), flushed: state.log.flushed() };
         let Some(committed) = leading.leadership.committed(own) else { return };
         let safe = if self.around.flush_before_ack { committed.flushed } else { committed.written };
-        let has_enough = leading.leadership.in_sync_count() >= self.settings.min_in_sync;
+        let has_enough = leading.leadership.in_sync_count() >= state.settings.min_in_sync;
         while let Some((end, writer)) = leading.writers.pop_front_if(|(end, _)| *end <= safe) {
             leading.promised_flushed = leading.promised_flushed.max(end.min(state.flush_to));
             let _ = writer.send(if has_enough { Ok(()) } else { Err(ResponseError::NotEnoughReplicasAfterAppend) });
@@ -192,7 +206,7 @@ impl Partition {
                 return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the logs are far over log.dir.max.bytes"));
             }
         }
-        state.log.append(batches, self.settings.segment_bytes)
+        state.log.append(batches, state.settings.segment_bytes)
     }
 
     pub(super) fn flush_if_wanted(self: &Arc<Self>, state: &mut State) {

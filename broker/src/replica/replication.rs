@@ -67,6 +67,14 @@ impl Partition {
             None => {
                 let (before, end) = (out.len(), state.log.end());
                 state.log.read(position.end, ReadLimit { end, max_bytes, at_least_one: true }, out)?;
+                // The follower's end may lie within offsets that compaction has made one filler of.
+                if let Ok(first) = batch::Header::read(&out[before..])
+                    && first.is_empty()
+                    && first.base_offset < position.end.0
+                {
+                    out[before..before + first.size_bytes]
+                        .copy_from_slice(&batch::filler(position.end.0..first.next_offset(), first.leader_epoch));
+                }
                 let marks = Marks { high_watermark: state.high_watermark, flush_to: state.flush_to };
                 Action::Append { records_bytes: out.len() - before, marks }
             }

@@ -1,5 +1,6 @@
 //! Replicas of one partition on simulated disks, with the test carrying their messages.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -60,12 +61,17 @@ struct Trio {
     replicas: Vec<Replica>,
     leader: usize,
     epoch: i32,
+    has_faults: bool,
 }
 
 impl Trio {
     fn new() -> Self {
-        let mut trio =
-            Self { replicas: (0..3).map(|id| Replica::on(Arc::default(), id)).collect(), leader: 0, epoch: 0 };
+        let mut trio = Self {
+            replicas: (0..3).map(|id| Replica::on(Arc::default(), id)).collect(),
+            leader: 0,
+            epoch: 0,
+            has_faults: false,
+        };
         trio.elect(0);
         trio
     }
@@ -79,13 +85,18 @@ impl Trio {
             leader: Some(NodeId(leader as i32)),
             leader_epoch: LeaderEpoch(self.epoch),
             epoch: PartitionEpoch(self.epoch as u32),
+            deleted_below: Offset(0),
         };
         self.replicas.iter().for_each(|replica| replica.partition.assume(&state, |_| Arc::default()));
     }
 
-    fn produce(&self, value: &[u8], producer: Producer) -> Commit {
+    fn try_produce(&self, value: &[u8], producer: Producer) -> Option<Commit> {
         let mut batch = batch_of(&[value.to_vec()], producer);
-        self.replicas[self.leader].partition.produce(&mut batch, true).unwrap().commit.unwrap()
+        self.replicas[self.leader].partition.produce(&mut batch, true).ok()?.commit
+    }
+
+    fn produce(&self, value: &[u8], producer: Producer) -> Commit {
+        self.try_produce(value, producer).unwrap()
     }
 
     /// One report and one answer.
@@ -96,7 +107,16 @@ impl Trio {
         assert!(leader.hear(&link, NodeEpoch(1), position, Instant::now()));
         let mut records = Vec::new();
         let update = leader.answer(position, 400, &mut records).unwrap().unwrap();
-        own.obey(update, &records).unwrap();
+        if own.obey(update, &records).is_err() {
+            assert!(self.has_faults);
+        }
+    }
+
+    fn cut_power(&mut self, id: usize, torn_bytes: usize) {
+        let disk = self.replicas[id].disk.clone();
+        [&disk.faults.is_full, &disk.faults.fails_sync].iter().for_each(|fault| fault.store(false, Relaxed));
+        disk.lose_power(torn_bytes);
+        self.replicas[id] = Replica::on(disk, id);
     }
 
     fn settle(&self, rounds: usize) {
@@ -152,26 +172,31 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), cases: 200, ..Default::default() })]
 
     #[test]
-    fn acknowledged_writes_survive_elections_and_power_cuts_and_replicas_agree(steps in vec((0..24u8, 0..3usize), 1..150)) {
+    fn acknowledged_writes_survive_elections_power_cuts_and_failing_disks(steps in vec((0..40u8, 0..3usize), 1..150)) {
         let mut trio = Trio::new();
         let mut writes = Vec::new();
         for (number, (kind, id)) in steps.iter().copied().enumerate() {
             match kind {
                 0 => trio.elect(id),
                 1 => {
-                    let disk = trio.replicas[id].disk.clone();
-                    disk.lose_power(number);
-                    trio.replicas[id] = Replica::on(disk, id);
+                    trio.cut_power(id, number);
                     trio.elect(number % 3);
                 }
                 2..7 => {
                     let value = vec![number as u8; 100];
-                    writes.push((trio.produce(&value, Producer::NONE), value));
+                    writes.extend(trio.try_produce(&value, Producer::NONE).map(|commit| (commit, value)));
                 }
-                7..13 => trio.replicas[id].flush(),
+                7..16 => trio.replicas[id].flush(),
+                16 if number % 2 == 0 => {
+                    let faults = &trio.replicas[id].disk.faults;
+                    [&faults.is_full, &faults.fails_sync][number / 2 % 2].fetch_not(Relaxed);
+                    trio.has_faults = true;
+                }
                 _ => trio.fetch(id),
             }
         }
+        (0..3).for_each(|id| trio.cut_power(id, id * 70));
+        trio.elect(steps.len() % 3);
         trio.settle(steps.len() + 3);
         let kept = trio.replicas[trio.leader].values();
         prop_assert!(trio.replicas.iter().all(|replica| replica.values() == kept));

@@ -4,13 +4,18 @@
 //! is not taking what has been built. So a slow client holds little memory, and stalls only itself.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::BytesMut;
 use chronik_wire::Malformed;
 use chronik_wire::frame::Frames;
 use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::api::{self, Broker, Later};
 
@@ -19,9 +24,34 @@ const MAX_WAITING: usize = 1024;
 const GATHERED_BYTES: usize = 64 << 10;
 /// Requests that are kept whole while they wait.
 const MAX_WAITING_BYTES: usize = 8 << 20;
+/// A request larger than this takes its size out of the room that all connections share.
+const LARGE_BYTES: usize = 2 << 20;
+/// How long it may keep that room while it arrives.
+const LARGE_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Reads the rest of a large request, once there is room for it.
+async fn read_large(
+    stream: &mut TcpStream,
+    frames: &mut Frames,
+    room: &Semaphore,
+    size: usize,
+) -> Result<BytesMut, Malformed> {
+    let _taken = room.acquire_many(size as u32).await.map_err(Malformed::because)?;
+    let late = |_| Malformed(format!("a request of {size} bytes did not arrive within 30 s"));
+    let frame = timeout(LARGE_PATIENCE, frames.next(stream)).await.map_err(late)?.map_err(Malformed::because)?;
+    frames.shrink();
+    Ok(frame)
+}
 
 /// Serves until the client goes away. An error is a request that cannot be answered.
-pub(super) async fn serve(mut stream: TcpStream, broker: &Arc<Broker>) -> Result<(), Malformed> {
+pub(super) async fn serve(
+    mut stream: TcpStream,
+    peer: IpAddr,
+    broker: &Arc<Broker>,
+    room: &Semaphore,
+) -> Result<(), Malformed> {
+    let (max_idle, mut active_at) = (broker.config.max_idle, Instant::now());
+    let mut idle = std::pin::pin!(sleep_until(active_at + max_idle));
     let mut frames = Frames::new(broker.config.request_max_bytes);
     let mut waiting: VecDeque<(Later, usize)> = VecDeque::new();
     let (mut out, mut waiting_bytes) = (Vec::new(), 0);
@@ -30,12 +60,19 @@ pub(super) async fn serve(mut stream: TcpStream, broker: &Arc<Broker>) -> Result
     loop {
         let mut has_more = true;
         while has_more && out.len() < GATHERED_BYTES && has_room(waiting.len(), waiting_bytes) {
-            let Some(frame) = frames.take()? else {
-                has_more = false;
-                continue;
+            let frame = match (frames.take()?, frames.stated_bytes()) {
+                (Some(frame), _) => frame,
+                (None, Some(size)) if size > LARGE_BYTES && out.is_empty() && waiting.is_empty() => {
+                    read_large(&mut stream, &mut frames, room, size.min(broker.config.queued_max_bytes)).await?
+                }
+                (None, _) => {
+                    has_more = false;
+                    continue;
+                }
             };
+            active_at = Instant::now();
             let (start, held_bytes) = (out.len(), api::held_bytes(&frame));
-            let later = api::handle(broker, frame, &mut out).await?.or_else(|| {
+            let later = api::handle(broker, peer, frame, &mut out).await?.or_else(|| {
                 let is_out_of_turn = !waiting.is_empty() && out.len() > start;
                 is_out_of_turn.then(|| std::future::ready(Ok(out.split_off(start))).boxed())
             });
@@ -45,16 +82,21 @@ pub(super) async fn serve(mut stream: TcpStream, broker: &Arc<Broker>) -> Result
             }
         }
         if !out.is_empty() {
-            if stream.write_all(&out).await.is_err() {
+            let unread = |_| Malformed::because("it has stopped reading its responses");
+            if timeout(max_idle, stream.write_all(&out)).await.map_err(unread)?.is_err() {
                 return Ok(());
             }
+            active_at = Instant::now();
             out.clear();
             out.shrink_to(GATHERED_BYTES);
         }
         let has_room = has_room(waiting.len(), waiting_bytes);
-        if has_more && has_room {
+        // A large request is read whole, after all that came before it has been answered.
+        let is_large = frames.stated_bytes().is_some_and(|size| size > LARGE_BYTES);
+        if (has_more && has_room) || (is_large && waiting.is_empty()) {
             continue;
         }
+        let is_unoccupied = is_open && waiting.is_empty();
         let oldest = async {
             match waiting.front_mut() {
                 Some((oldest, _)) => Some(oldest.await),
@@ -72,10 +114,14 @@ pub(super) async fn serve(mut stream: TcpStream, broker: &Arc<Broker>) -> Result
                     ready = next.and_then(|(next, _)| next.now_or_never());
                 }
             }
-            read = frames.fill(&mut stream), if is_open && has_room => match read {
+            read = frames.fill(&mut stream), if is_open && has_room && !is_large => match read {
                 // A client that has shut its sending side may still be listening.
                 Ok(more) => is_open = more,
                 Err(_) => return Ok(()),
+            },
+            () = &mut idle, if is_unoccupied => match active_at.elapsed() < max_idle {
+                true => idle.as_mut().reset(active_at + max_idle),
+                false => return Ok(()),
             },
             else => return Ok(()),
         }

@@ -27,7 +27,8 @@ impl Frames {
         Self { buffer: BytesMut::new(), max_bytes }
     }
 
-    fn stated_bytes(&self) -> Option<usize> {
+    /// The length of the frame that is arriving.
+    pub fn stated_bytes(&self) -> Option<usize> {
         self.buffer.first_chunk().map(|prefix| u32::from_be_bytes(*prefix) as usize)
     }
 
@@ -50,6 +51,11 @@ impl Frames {
         let missing = self.stated_bytes().map_or(0, |length| (PREFIX_BYTES + length).saturating_sub(held));
         self.buffer.reserve(missing.min(TRUSTED_BYTES.max(held)).max(READ_BYTES));
         Ok(source.read_buf(&mut self.buffer).await? > 0)
+    }
+
+    /// Lets go of a large buffer that the last frame was cut from.
+    pub fn shrink(&mut self) {
+        self.buffer = BytesMut::from(&self.buffer[..]);
     }
 
     /// Waits for the next frame. Safe to cancel.
@@ -95,6 +101,13 @@ impl Header {
             skip_tagged_fields(frame)?;
         }
         Ok(header)
+    }
+
+    /// What the client calls itself, from a frame whose header has not been taken off.
+    pub fn client_id(frame: &[u8]) -> String {
+        let name =
+            frame.get(8..).and_then(|mut rest| rest.try_get_u16().ok().and_then(|length| rest.get(..length.into())));
+        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
     }
 
     /// Appends the frame that answers this request.

@@ -6,6 +6,7 @@ pub mod client;
 pub mod codec;
 pub mod frame;
 mod guard;
+pub mod legacy;
 pub mod produce;
 mod varint;
 

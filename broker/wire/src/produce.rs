@@ -30,6 +30,8 @@ pub struct Topic<T> {
 pub struct Outcome {
     pub error_code: i16,
     pub base_offset: i64,
+    /// -1 unless the broker stamped the records.
+    pub log_append_time_ms: i64,
     pub log_start_offset: i64,
 }
 
@@ -108,7 +110,7 @@ pub fn respond(out: &mut Vec<u8>, header: Header, topics: &[Topic<Outcome>]) {
                 out.put_i16(outcome.error_code);
                 out.put_i64(outcome.base_offset);
                 if version >= 2 {
-                    out.put_i64(-1); // no log append time
+                    out.put_i64(outcome.log_append_time_ms);
                 }
                 if version >= 5 {
                     out.put_i64(outcome.log_start_offset);
@@ -170,7 +172,7 @@ mod tests {
 
         #[test]
         fn responses_agree_with_the_library(version in 3..=11i16, name in "[a-z]{1,200}", base_offset: i64) {
-            let outcome = Outcome { error_code: 6, base_offset, log_start_offset: 3 };
+            let outcome = Outcome { error_code: 6, base_offset, log_append_time_ms: -1, log_start_offset: 3 };
             let mut out = Vec::new();
             let header = Header { api: ApiKey::Produce, version, correlation_id: 9 };
             respond(&mut out, header, &[Topic { name: name.clone(), partitions: vec![(1, outcome), (2, outcome)] }]);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, PartitionEpoch, PartitionId};
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
 use crate::metadata::{Image, PartitionState, Record};
 
 /// A leader's wish for its partition's in-sync set.
@@ -24,6 +24,7 @@ fn next(state: &PartitionState, in_sync: Vec<NodeId>, leader: Option<NodeId>) ->
         leader,
         leader_epoch: LeaderEpoch(state.leader_epoch.0 + i32::from(leader != state.leader)),
         epoch: PartitionEpoch(state.epoch.0 + 1),
+        deleted_below: state.deleted_below,
     }
 }
 
@@ -47,6 +48,14 @@ fn without(state: &PartitionState, node: NodeId) -> PartitionState {
     let successor = || state.replicas.iter().copied().find(|replica| others.contains(replica));
     let leader = state.leader.filter(|leader| *leader != node).or_else(successor);
     next(state, if others.is_empty() { vec![node] } else { others }, leader)
+}
+
+pub(super) fn delete_records(image: &Image, id: PartitionId, below: Offset) -> Option<Record> {
+    let state = image.partition(id).filter(|state| state.deleted_below < below)?;
+    Some(Record::Partition(
+        id,
+        PartitionState { deleted_below: below, ..next(state, state.in_sync.clone(), state.leader) },
+    ))
 }
 
 /// A current change always yields a record, even if none of it is allowed. The leader learns the

@@ -6,14 +6,16 @@ mod sessions;
 mod tests;
 mod topics;
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::ResponseError;
 pub(crate) use leaders::InSyncChange;
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Sessions;
-pub(crate) use topics::{NewTopic, Placement, TopicRef};
+pub(crate) use topics::{Growth, NewTopic, Placement, TopicRef};
 
 use super::{Image, Record, Refusal, Registration};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{NodeEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// A request to change the metadata. Each is safe to repeat when its answer was lost.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +29,10 @@ pub(crate) enum Command {
         leader: NodeId,
         changes: Vec<InSyncChange>,
     },
+    AddPartitions(Growth),
+    /// `None` takes a setting back to the default.
+    ConfigureTopic(TopicId, BTreeMap<String, Option<String>>),
+    DeleteRecords(PartitionId, Offset),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +50,9 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
         }
         Command::CreateTopic(topic) => topics::create(image, topic),
         Command::DeleteTopic(topic) => topics::delete(image, topic),
+        Command::AddPartitions(growth) => topics::grow(image, growth),
+        Command::ConfigureTopic(id, changes) => topics::configure(image, *id, changes),
+        Command::DeleteRecords(id, below) => Ok(leaders::delete_records(image, *id, *below).into_iter().collect()),
         Command::ChangeInSync { leader, changes } => {
             Ok(changes.iter().filter_map(|change| leaders::change_in_sync(image, *leader, change, policy)).collect())
         }

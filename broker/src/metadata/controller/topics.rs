@@ -1,4 +1,4 @@
-//! Creating and deleting topics, and placing their replicas.
+//! Creating, changing and deleting topics, and placing their replicas.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -33,6 +33,54 @@ pub(crate) enum Placement {
 pub(crate) enum TopicRef {
     Name(String),
     Id(TopicId),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Growth {
+    pub(crate) topic: TopicId,
+    /// From what the node that asks saw, so that its retry is not taken for a mistake.
+    pub(crate) counts: std::ops::Range<u32>,
+    /// Of each new partition. Empty leaves the choice to the controller.
+    pub(crate) replicas: Vec<Vec<NodeId>>,
+    pub(crate) validate_only: bool,
+}
+
+fn copy_of(image: &Image, id: TopicId) -> Result<Topic, Refusal> {
+    Ok(Topic::clone(image.topic(id).ok_or(ResponseError::UnknownTopicOrPartition)?))
+}
+
+pub(super) fn grow(image: &Image, growth: &Growth) -> Result<Vec<Record>, Refusal> {
+    let mut topic = copy_of(image, growth.topic)?;
+    let (has, wanted, replication) =
+        (topic.partitions.len(), growth.counts.end as usize, topic.partitions[0].replicas.len());
+    if has == wanted && !growth.counts.is_empty() {
+        return Ok(Vec::new());
+    } else if wanted <= has || image.partition_count() + (wanted - has) > MAX_PARTITIONS {
+        let message =
+            format!("the topic has {has} partitions and can only get more, up to {MAX_PARTITIONS} in the cluster");
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    }
+    let replicas =
+        if growth.replicas.is_empty() { spread(image, wanted - has, replication)? } else { growth.replicas.clone() };
+    if replicas.len() != wanted - has || replicas.iter().any(|replicas| replicas.len() != replication) {
+        let message = format!("give {replication} replica(s) for each of {} new partition(s)", wanted - has);
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    for replicas in replicas {
+        topic.partitions.push(first_state(image, replicas)?);
+    }
+    Ok(if growth.validate_only { Vec::new() } else { vec![Record::Topic(Arc::new(topic))] })
+}
+
+pub(super) fn configure(
+    image: &Image,
+    id: TopicId,
+    changes: &BTreeMap<String, Option<String>>,
+) -> Result<Vec<Record>, Refusal> {
+    let mut topic = copy_of(image, id)?;
+    topic.configs.retain(|name, _| !changes.contains_key(name));
+    topic.configs.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+    Ok(vec![Record::Topic(Arc::new(topic))])
 }
 
 pub(super) fn create(image: &Image, new: &NewTopic) -> Result<Vec<Record>, Refusal> {
@@ -88,7 +136,14 @@ fn first_state(image: &Image, replicas: Vec<NodeId>) -> Result<PartitionState, R
         return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
     }
     let leader = in_sync.first().copied();
-    Ok(PartitionState { replicas, in_sync, leader, leader_epoch: Default::default(), epoch: Default::default() })
+    Ok(PartitionState {
+        replicas,
+        in_sync,
+        leader,
+        leader_epoch: Default::default(),
+        epoch: Default::default(),
+        deleted_below: Default::default(),
+    })
 }
 
 pub(super) fn delete(image: &Image, topic: &TopicRef) -> Result<Vec<Record>, Refusal> {

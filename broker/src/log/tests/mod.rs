@@ -1,3 +1,5 @@
+mod compaction_and_damage;
+
 use std::path::Path;
 
 use chronik_wire::batch::{Builder, Producer};
@@ -72,8 +74,8 @@ fn a_lookup_by_time_finds_the_record_inside_its_batch() {
     let mut builder = Builder::default();
     builder.push(2, None, None).push(4, None, None).push(6, None, None);
     append(&mut log, builder.finish(Producer::NONE)).unwrap();
-    assert_eq!(log.find_time(3).unwrap(), Some((Offset(1), 4)));
-    assert_eq!(log.find_time(7).unwrap(), None);
+    assert_eq!(log.find_time(3, Offset(0)).unwrap(), Some((Offset(1), 4)));
+    assert_eq!(log.find_time(7, Offset(0)).unwrap(), None);
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn offsets_and_times_are_found_through_an_index_that_has_outgrown_memory() {
     assert!(log.segments[0].index.entries_in_file > 0);
     log.truncate(Offset(301)).unwrap();
     for number in [0, 1, 2, 151, 299, 300] {
-        assert_eq!(log.find_time(number * 10 - 5).unwrap(), Some((Offset(number), number * 10)));
+        assert_eq!(log.find_time(number * 10 - 5, Offset(0)).unwrap(), Some((Offset(number), number * 10)));
         assert_eq!(values_from(&mut log, Offset(number), 1 << 20).len() as i64, 301 - number);
     }
 }

@@ -1,8 +1,11 @@
 //! Record batches in message format 2: read, checked and stamped where they lie, without copying.
 
+mod write;
+
 use std::borrow::Cow;
 
-use bytes::{Buf, BufMut};
+use bytes::Buf;
+pub use write::{Builder, filler, set_time};
 
 use crate::codec::Codec;
 use crate::{crc32c, varint};
@@ -16,6 +19,7 @@ const CRC_AT: usize = 17;
 const CRC_COVERS_FROM: usize = 21;
 const MAGIC: u8 = 2;
 const CODEC_BITS: i16 = 0b111;
+const APPEND_TIME_BIT: i16 = 0b1000;
 const TRANSACTION_BITS: i16 = 0b11_0000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -101,6 +105,15 @@ impl Header {
         Codec::ALL.get((self.attributes & CODEC_BITS) as usize).copied()
     }
 
+    /// Whether the broker's clock, not the producer's, stamped the records.
+    pub fn is_append_time(&self) -> bool {
+        self.attributes & APPEND_TIME_BIT != 0
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.record_count == 0
+    }
+
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTION_BITS != 0
     }
@@ -122,6 +135,14 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
 }
 
+/// What a check has seen of a batch's records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Checked {
+    /// Some producers leave the header's own at -1.
+    pub max_timestamp: i64,
+    pub lacks_a_key: bool,
+}
+
 impl<'a> Batch<'a> {
     /// The batch at the front of `bytes`.
     pub fn read(bytes: &'a [u8]) -> Result<Self, BatchError> {
@@ -134,21 +155,23 @@ impl<'a> Batch<'a> {
     }
 
     /// What a broker asks of a producer's batch: its checksum, and that its counts and lengths agree.
-    pub fn check(&self, max_inflated_bytes: usize) -> Result<(), BatchError> {
+    pub fn check(&self, max_inflated_bytes: usize) -> Result<Checked, BatchError> {
         self.check_crc()?;
         let (header, count) = (&self.header, i64::from(self.header.record_count));
         if count != i64::from(header.last_offset_delta) + 1 {
             return Err(BatchError::Inconsistent);
         }
         let opened = self.open(max_inflated_bytes)?;
-        let mut rest = &opened.body[..];
+        let (mut rest, mut checked) = (&opened.body[..], Checked { max_timestamp: -1, lacks_a_key: false });
         for delta in 0..count {
             let record = read_record(header, &mut rest).ok_or(BatchError::Inconsistent)?;
             if record.offset != header.base_offset.wrapping_add(delta) {
                 return Err(BatchError::Inconsistent);
             }
+            checked.max_timestamp = checked.max_timestamp.max(record.timestamp);
+            checked.lacks_a_key |= record.key.is_none();
         }
-        rest.is_empty().then_some(()).ok_or(BatchError::Inconsistent)
+        rest.is_empty().then_some(checked).ok_or(BatchError::Inconsistent)
     }
 
     /// Inflates the records if they are compressed, and borrows them otherwise.
@@ -202,8 +225,9 @@ fn read_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
 
 fn read_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
     let mut body = read_field(bytes)??.get(1..)?;
+    let created = header.base_timestamp.wrapping_add(varint::read_signed(&mut body)?);
     let record = Record {
-        timestamp: header.base_timestamp.wrapping_add(varint::read_signed(&mut body)?),
+        timestamp: if header.is_append_time() { header.max_timestamp } else { created },
         offset: header.base_offset.wrapping_add(varint::read_signed(&mut body)?),
         key: read_field(&mut body)?,
         value: read_field(&mut body)?,
@@ -215,127 +239,5 @@ fn read_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> 
     body.is_empty().then_some(record)
 }
 
-/// Builds one batch.
-#[derive(Debug, Default)]
-pub struct Builder {
-    codec: Codec,
-    records: Vec<u8>,
-    scratch: Vec<u8>,
-    count: i32,
-    base_timestamp: i64,
-    max_timestamp: i64,
-}
-
-impl Builder {
-    pub fn compressed(codec: Codec) -> Self {
-        Self { codec, ..Self::default() }
-    }
-
-    pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
-        if self.count == 0 {
-            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
-        }
-        self.max_timestamp = self.max_timestamp.max(timestamp);
-        let body = &mut self.scratch;
-        body.clear();
-        body.put_u8(0);
-        varint::write_signed(body, timestamp.wrapping_sub(self.base_timestamp));
-        varint::write_signed(body, self.count.into());
-        for field in [key, value] {
-            varint::write_signed(body, field.map_or(-1, |bytes| bytes.len() as i64));
-            body.put_slice(field.unwrap_or_default());
-        }
-        varint::write_signed(body, 0);
-        varint::write_signed(&mut self.records, body.len() as i64);
-        self.records.put_slice(body);
-        self.count += 1;
-        self
-    }
-
-    pub fn finish(&self, producer: Producer) -> Vec<u8> {
-        let mut out = Vec::with_capacity(HEADER_BYTES + self.records.len());
-        out.put_i64(0);
-        out.put_i32(0);
-        out.put_i32(-1);
-        out.put_u8(MAGIC);
-        out.put_u32(0);
-        out.put_i16(self.codec as i16);
-        out.put_i32(self.count - 1);
-        out.put_i64(self.base_timestamp);
-        out.put_i64(self.max_timestamp);
-        out.put_i64(producer.id);
-        out.put_i16(producer.epoch);
-        out.put_i32(producer.base_sequence);
-        out.put_i32(self.count);
-        self.codec.compress(&self.records, &mut out);
-        let length = (out.len() - LEADER_EPOCH_AT) as i32;
-        out[LENGTH_AT..LEADER_EPOCH_AT].copy_from_slice(&length.to_be_bytes());
-        let crc = crc32c(&out[CRC_COVERS_FROM..]);
-        out[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
-        out
-    }
-}
-
 #[cfg(test)]
-mod tests {
-    use kafka_protocol::records::RecordBatchDecoder;
-    use proptest::collection::vec;
-    use proptest::prelude::*;
-    use proptest::sample::Index;
-    use proptest::test_runner::RngSeed;
-
-    use super::*;
-
-    type Input = (u32, Option<Vec<u8>>, Option<Vec<u8>>);
-
-    fn build(records: &[Input]) -> Vec<u8> {
-        let mut builder = Builder::default();
-        for (timestamp, key, value) in records {
-            builder.push(i64::from(*timestamp >> 2), key.as_deref(), value.as_deref());
-        }
-        builder.finish(Producer::NONE)
-    }
-
-    #[test]
-    fn a_false_record_count_is_refused_despite_a_good_checksum() {
-        for mut builder in Codec::ALL.map(Builder::compressed) {
-            builder.push(0, None, Some(b"only one")).count = 2;
-            let bytes = builder.finish(Producer::NONE);
-            assert_eq!(Batch::read(&bytes).unwrap().check(99), Err(BatchError::Inconsistent));
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(5), ..Default::default() })]
-
-        #[test]
-        fn a_built_batch_reads_the_same_here_and_in_the_library(records in vec(any::<Input>(), 1..20), base in 0..1i64 << 40) {
-            let mut bytes = build(&records);
-            assign(&mut bytes, base, 7);
-            let batch = Batch::read(&bytes).unwrap();
-            prop_assert_eq!(batch.check(0), Ok(()));
-            prop_assert_eq!(batch.header.next_offset(), base + records.len() as i64);
-
-            let theirs = RecordBatchDecoder::decode(&mut &bytes[..]).unwrap().records;
-            let theirs = theirs.iter().map(|record| Record {
-                offset: record.offset,
-                timestamp: record.timestamp,
-                key: record.key.as_deref(),
-                value: record.value.as_deref(),
-            });
-            let opened = batch.open(0).unwrap();
-            let ours: Vec<_> = opened.records().collect();
-            prop_assert_eq!(&ours, &theirs.collect::<Vec<_>>());
-            prop_assert!(ours.iter().map(|record| record.value).eq(records.iter().map(|input| input.2.as_deref())));
-        }
-
-        #[test]
-        fn any_flipped_bit_or_cut_is_noticed(records in vec(any::<Input>(), 1..5), at: Index, bit in 0..8u8) {
-            let mut bytes = build(&records);
-            prop_assert!(Batch::read(&bytes[..at.index(bytes.len())]).is_err());
-            let at = MAGIC_AT + at.index(bytes.len() - MAGIC_AT);
-            bytes[at] ^= 1 << bit;
-            prop_assert!(Batch::read(&bytes).and_then(|batch| batch.check(0)).is_err());
-        }
-    }
-}
+mod tests;

@@ -11,6 +11,10 @@ use kafka_protocol::ResponseError;
 pub(crate) struct Join {
     pub(crate) member_id: String,
     pub(crate) is_new: bool,
+    /// A static member has the same one after a restart, and then keeps its partitions.
+    pub(crate) instance_id: Option<String>,
+    pub(crate) client_id: String,
+    pub(crate) client_host: String,
     pub(crate) session_timeout: Duration,
     pub(crate) rebalance_timeout: Duration,
     pub(crate) protocol_type: String,
@@ -18,14 +22,32 @@ pub(crate) struct Join {
     pub(crate) protocols: Vec<(String, Bytes)>,
 }
 
+/// Who a request says that it is from.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Who<'a> {
+    pub(crate) member_id: &'a str,
+    pub(crate) instance_id: Option<&'a str>,
+    pub(crate) generation: i32,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Description {
+    /// Kafka's name for the phase.
+    pub(crate) state: &'static str,
+    pub(crate) protocol_type: String,
+    pub(crate) protocol: String,
+    /// Each with its metadata and its assignment.
+    pub(crate) members: Vec<(Join, Bytes, Bytes)>,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Answer {
-    /// Only the leader is told the members.
+    /// Only the leader is told the members: each one's id, instance and metadata.
     Joined {
         generation: i32,
         protocol: String,
         leader: String,
-        members: Vec<(String, Bytes)>,
+        members: Vec<(String, Option<String>, Bytes)>,
     },
     Assigned(Bytes),
 }
@@ -65,6 +87,8 @@ impl Member {
 pub(super) struct Membership {
     phase: Phase,
     generation: i32,
+    protocol_type: String,
+    protocol: String,
     leader: String,
     members: BTreeMap<String, Member>,
     pub(super) outbox: Outbox,
@@ -76,10 +100,11 @@ impl Membership {
     }
 
     pub(super) fn join(&mut self, join: Join, initial_delay: Duration, now: Instant) -> Result<(), ResponseError> {
-        if !join.is_new && !self.members.contains_key(&join.member_id) {
-            return Err(ResponseError::UnknownMemberId);
-        }
-        let others = || self.members.values().filter(|member| member.join.member_id != join.member_id);
+        let earlier_id = match join.is_new {
+            true => self.holder_of(join.instance_id.as_deref()),
+            false => Some(self.identify(&join.member_id, join.instance_id.as_deref())?),
+        };
+        let others = || self.members.values().filter(|member| Some(&member.join.member_id) != earlier_id.as_ref());
         let is_shared = |(name, _): &(String, Bytes)| others().all(|member| member.metadata(name).is_some());
         if !join.protocols.iter().any(is_shared)
             || others().any(|member| member.join.protocol_type != join.protocol_type)
@@ -87,8 +112,23 @@ impl Membership {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         let delay = if self.is_empty() { initial_delay } else { Duration::ZERO };
-        let id = join.member_id.clone();
-        self.members.insert(id.clone(), Member { join, is_waiting: false, heard_at: now, assignment: Bytes::new() });
+        let (id, is_restart) = (join.member_id.clone(), join.is_new && earlier_id.is_some());
+        self.protocol_type.clone_from(&join.protocol_type);
+        let earlier = earlier_id.and_then(|id| self.members.remove(&id));
+        let mut member = Member { join, is_waiting: false, heard_at: now, assignment: Bytes::new() };
+        if let Some(earlier) = earlier.filter(|_| is_restart) {
+            self.outbox.push((earlier.join.member_id.clone(), Err(ResponseError::FencedInstanceId)));
+            if self.phase == Phase::Stable && member.metadata(&self.protocol).is_some() {
+                // It is told the leader's old id, so that it assigns nothing even if that was its own.
+                let (generation, protocol, leader) = (self.generation, self.protocol.clone(), self.leader.clone());
+                self.outbox
+                    .push((id.clone(), Ok(Answer::Joined { generation, protocol, leader, members: Vec::new() })));
+                member.assignment = earlier.assignment;
+                self.members.insert(id, member);
+                return Ok(());
+            }
+        }
+        self.members.insert(id.clone(), member);
         self.rebalance(delay, now);
         self.members.entry(id).and_modify(|member| member.is_waiting = true);
         self.tick(now);
@@ -97,12 +137,12 @@ impl Membership {
 
     pub(super) fn sync(
         &mut self,
-        member_id: &str,
-        generation: i32,
+        who: Who<'_>,
         assignments: Vec<(String, Bytes)>,
         now: Instant,
     ) -> Result<(), ResponseError> {
-        self.heartbeat(member_id, generation, now)?;
+        self.heartbeat(who, now)?;
+        let member_id = who.member_id;
         self.members.entry(member_id.to_owned()).and_modify(|member| member.is_waiting = true);
         if self.phase != Phase::Stable && member_id == self.leader {
             self.phase = Phase::Stable;
@@ -116,32 +156,64 @@ impl Membership {
         Ok(())
     }
 
-    fn hear(&mut self, member_id: &str, generation: i32, now: Instant) -> Result<(), ResponseError> {
-        let member = self.members.get_mut(member_id).ok_or(ResponseError::UnknownMemberId)?;
-        if generation != self.generation {
+    fn holder_of(&self, instance_id: Option<&str>) -> Option<String> {
+        let mut holders = self.members.iter().filter(|(_, member)| member.join.instance_id.as_deref() == instance_id);
+        instance_id.and_then(|_| holders.next()).map(|(id, _)| id.clone())
+    }
+
+    fn identify(&self, member_id: &str, instance_id: Option<&str>) -> Result<String, ResponseError> {
+        match self.holder_of(instance_id) {
+            Some(holder) if holder != member_id => Err(ResponseError::FencedInstanceId),
+            _ if self.members.contains_key(member_id) => Ok(member_id.to_owned()),
+            _ => Err(ResponseError::UnknownMemberId),
+        }
+    }
+
+    fn hear(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+        let id = self.identify(who.member_id, who.instance_id)?;
+        if who.generation != self.generation {
             return Err(ResponseError::IllegalGeneration);
         }
-        member.heard_at = now;
+        self.members.entry(id).and_modify(|member| member.heard_at = now);
         Ok(())
     }
 
-    pub(super) fn heartbeat(&mut self, member_id: &str, generation: i32, now: Instant) -> Result<(), ResponseError> {
-        self.hear(member_id, generation, now)?;
+    pub(super) fn heartbeat(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+        self.hear(who, now)?;
         if matches!(self.phase, Phase::Joining { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
     /// A client outside any generation may commit for a group that has no members.
-    pub(super) fn may_commit(&mut self, member_id: &str, generation: i32, now: Instant) -> Result<(), ResponseError> {
-        if generation < 0 && self.is_empty() {
+    pub(super) fn may_commit(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+        if who.generation < 0 && self.is_empty() {
             return Ok(());
         }
-        self.hear(member_id, generation, now)?;
+        self.hear(who, now)?;
         if matches!(self.phase, Phase::Syncing { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    pub(super) fn leave(&mut self, member_id: &str, now: Instant) -> Result<(), ResponseError> {
-        self.members.remove(member_id).ok_or(ResponseError::UnknownMemberId)?;
-        self.outbox.push((member_id.to_owned(), Err(ResponseError::UnknownMemberId)));
+    pub(super) fn describe(&self) -> Description {
+        let state = match self.phase {
+            _ if self.is_empty() => "Empty",
+            Phase::Stable => "Stable",
+            Phase::Joining { .. } => "PreparingRebalance",
+            Phase::Syncing { .. } => "CompletingRebalance",
+        };
+        let protocol = if state == "Stable" { self.protocol.clone() } else { String::new() };
+        let member = |member: &Member| match member.metadata(&protocol) {
+            Some(metadata) => (member.join.clone(), metadata.clone(), member.assignment.clone()),
+            None => (member.join.clone(), Bytes::new(), Bytes::new()),
+        };
+        let members = self.members.values().map(member).collect();
+        Description { state, protocol_type: self.protocol_type.clone(), protocol, members }
+    }
+
+    /// An operator may name a static member by its instance alone.
+    pub(super) fn leave(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+        let named = self.holder_of(who.instance_id).filter(|_| who.member_id.is_empty());
+        let id = named.map_or_else(|| self.identify(who.member_id, who.instance_id), Ok)?;
+        self.members.remove(&id);
+        self.outbox.push((id, Err(ResponseError::UnknownMemberId)));
         self.rebalance(Duration::ZERO, now);
         self.tick(now);
         Ok(())
@@ -183,7 +255,12 @@ impl Membership {
             return;
         };
         let metadata_for = |protocol: &str| -> Option<Vec<_>> {
-            self.members.iter().map(|(id, member)| Some((id.clone(), member.metadata(protocol)?.clone()))).collect()
+            self.members
+                .iter()
+                .map(|(id, member)| {
+                    Some((id.clone(), member.join.instance_id.clone(), member.metadata(protocol)?.clone()))
+                })
+                .collect()
         };
         let shared = leader.join.protocols.iter().find_map(|(name, _)| Some((name.clone(), metadata_for(name)?)));
         let (protocol, members) = shared.unwrap_or_default();
@@ -192,7 +269,7 @@ impl Membership {
             let members = if member.join.member_id == leader { members.clone() } else { Vec::new() };
             Ok(Answer::Joined { generation, protocol: protocol.clone(), leader: leader.clone(), members })
         });
-        (self.leader, self.phase) = (leader, Phase::Syncing { deadline: self.deadline(now) });
+        (self.leader, self.protocol, self.phase) = (leader, protocol, Phase::Syncing { deadline: self.deadline(now) });
     }
 
     fn answer_waiting(&mut self, now: Instant, answer: impl Fn(&Member) -> Result<Answer, ResponseError>) {
@@ -204,71 +281,4 @@ impl Membership {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn join(group: &mut Membership, id: &str, protocol: &str, now: Instant) -> Result<(), ResponseError> {
-        let join = Join {
-            member_id: id.to_owned(),
-            is_new: true,
-            session_timeout: Duration::from_secs(10),
-            rebalance_timeout: Duration::from_secs(60),
-            protocol_type: "consumer".to_owned(),
-            protocols: vec![(protocol.to_owned(), Bytes::from(id.to_owned()))],
-        };
-        group.join(join, Duration::ZERO, now)
-    }
-
-    /// Who was told that they joined, with the generation and how many members they were shown.
-    fn joined(group: &mut Membership) -> Vec<(String, i32, usize)> {
-        let answers = group.outbox.drain(..).filter_map(|(id, answer)| match answer {
-            Ok(Answer::Joined { generation, members, .. }) => Some((id, generation, members.len())),
-            _ => None,
-        });
-        answers.collect()
-    }
-
-    fn pair(now: Instant) -> Membership {
-        let mut group = Membership::default();
-        join(&mut group, "a", "range", now).unwrap();
-        assert_eq!(joined(&mut group), [("a".into(), 1, 1)]);
-        join(&mut group, "b", "range", now).unwrap();
-        assert_eq!(group.heartbeat("a", 1, now), Err(ResponseError::RebalanceInProgress));
-        assert_eq!(group.may_commit("a", 1, now), Ok(()));
-        join(&mut group, "a", "range", now).unwrap();
-        assert_eq!(joined(&mut group), [("a".into(), 2, 2), ("b".into(), 2, 0)]);
-        group
-    }
-
-    #[test]
-    fn each_member_gets_what_the_leader_assigned() {
-        let now = Instant::now();
-        let mut group = pair(now);
-        group.sync("b", 2, Vec::new(), now).unwrap();
-        assert_eq!(group.outbox, []);
-        group.sync("a", 2, vec![("a".into(), "0".into()), ("b".into(), "1".into())], now).unwrap();
-        let assigned = |id: &str, what: &'static str| (id.to_owned(), Ok(Answer::Assigned(what.into())));
-        assert_eq!(group.outbox, [assigned("a", "0"), assigned("b", "1")]);
-    }
-
-    #[test]
-    fn strangers_and_stale_generations_are_refused() {
-        let now = Instant::now();
-        let mut group = pair(now);
-        assert_eq!(group.heartbeat("a", 1, now), Err(ResponseError::IllegalGeneration));
-        assert_eq!(group.may_commit("", -1, now), Err(ResponseError::UnknownMemberId));
-        assert_eq!(join(&mut group, "c", "sticky", now), Err(ResponseError::InconsistentGroupProtocol));
-    }
-
-    #[test]
-    fn a_silent_leader_is_dropped_and_the_rest_rebalance() {
-        let now = Instant::now();
-        let mut group = pair(now);
-        group.sync("b", 2, Vec::new(), now).unwrap();
-        let later = now + Duration::from_secs(11);
-        group.tick(later);
-        assert_eq!(group.outbox, [("b".to_owned(), Err(ResponseError::RebalanceInProgress))]);
-        join(&mut group, "b", "range", later).unwrap();
-        assert_eq!(joined(&mut group), [("b".into(), 3, 1)]);
-    }
-}
+mod tests;

@@ -1,0 +1,185 @@
+//! Compaction: of the records with one key, only the newest stays.
+//!
+//! Batches still lie end to end afterwards, because a filler stands for each run of offsets that was
+//! emptied. The log is locked only to read a piece and to swap segments.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::ops::Range;
+
+use chronik_wire::batch::{self, Batch, Header};
+
+use super::segment::Segment;
+use super::{Log, ReadLimit, Storage, Summary};
+use crate::ids::Offset;
+use crate::metadata::TopicSettings;
+use crate::sealed::damaged;
+
+const READ_BYTES: usize = 1 << 20;
+/// Bounds a pass's memory. What does not fit is left to the next one.
+const MAX_KEYS: usize = 1 << 19;
+
+/// Lends the log for one step, or fails with `Interrupted` once it has been closed.
+pub(crate) trait Lender {
+    fn lend<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T>;
+}
+
+/// The closed segments that may be compacted, if enough of them is new since the last time.
+pub(crate) fn due(log: &Log, settings: &TopicSettings, high_watermark: Offset, now_ms: i64) -> Option<Vec<Summary>> {
+    let is_ripe = |segment: &Summary| {
+        segment.end <= high_watermark && now_ms.saturating_sub(segment.max_timestamp) >= settings.compaction_lag_ms
+    };
+    let closed: Vec<_> = log.segments().take(log.segments.len().checked_sub(1)?).take_while(is_ripe).collect();
+    let bytes_after =
+        |offset| closed.iter().filter(|segment| segment.end > offset).map(|segment| segment.size_bytes).sum::<u64>();
+    let dirty_bytes = bytes_after(log.compacted_to);
+    (dirty_bytes > 0 && dirty_bytes as f64 >= settings.dirty_ratio * bytes_after(Offset(-1)) as f64).then_some(closed)
+}
+
+struct Pass<'a, L> {
+    lender: &'a L,
+    /// A log that was cut back meanwhile is another log.
+    cuts: u64,
+    hashers: [RandomState; 2],
+    /// By a 128-bit hash of the key.
+    newest: HashMap<[u64; 2], i64>,
+}
+
+impl<L: Lender> Pass<'_, L> {
+    fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
+        self.lender.lend(|log| if log.cuts == self.cuts { step(log) } else { Err(io::ErrorKind::Interrupted.into()) })
+    }
+
+    /// Visits the batches of `offsets` until `visit` says false, and gives where it stopped.
+    fn each_batch(
+        &self,
+        offsets: Range<Offset>,
+        mut visit: impl FnMut(Batch<'_>) -> io::Result<bool>,
+    ) -> io::Result<Offset> {
+        let (mut next, mut bytes) = (offsets.start, Vec::new());
+        while next < offsets.end {
+            bytes.clear();
+            self.with_log(|log| {
+                log.read(next, ReadLimit { end: offsets.end, max_bytes: READ_BYTES, at_least_one: true }, &mut bytes)
+            })?;
+            if bytes.is_empty() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+            for batch in batch::split(&bytes) {
+                let batch = batch.map_err(damaged)?;
+                next = Offset(batch.header.next_offset());
+                if !visit(batch)? {
+                    return Ok(next);
+                }
+            }
+        }
+        Ok(next)
+    }
+
+    fn hash(&self, key: &[u8]) -> [u64; 2] {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
+    }
+
+    /// Writes one segment in place of a run of them. A tombstone goes only if `may_forget` its batch.
+    fn rewrite(
+        &self,
+        storage: &Storage,
+        mut staged: Segment,
+        end: Offset,
+        may_forget: impl Fn(&Header) -> bool,
+    ) -> io::Result<()> {
+        let (disk, base, producers) =
+            (&*storage.disk, staged.summary.base, self.with_log(|log| Ok(log.producers.clone()))?);
+        staged.create(disk)?;
+        let mut write = |bytes: &[u8]| {
+            staged.write(disk, bytes)?;
+            staged.note(disk, &Header::read(bytes).map_err(damaged)?);
+            io::Result::Ok(())
+        };
+        let mut emptied: Option<(Range<i64>, i32)> = None;
+        self.each_batch(base..end, |batch| {
+            let header = batch.header;
+            let (bytes, count) = batch.open(usize::MAX).map_err(damaged)?.retain(|record| {
+                let is_replaced = record.key.is_some_and(|key| self.newest.get(&self.hash(key)) > Some(&record.offset));
+                !is_replaced && (record.value.is_some() || !may_forget(&header))
+            });
+            // A producer's last batches are how a restart learns its sequence, records or none.
+            let is_needed = count > 0 || producers.remembers(&header);
+            let continues = |(offsets, epoch): &mut (Range<i64>, i32)| {
+                !is_needed && *epoch == header.leader_epoch && header.next_offset() - offsets.start <= i32::MAX.into()
+            };
+            if let Some((offsets, epoch)) = emptied.take_if(|run| !continues(run)) {
+                write(&batch::filler(offsets, epoch))?;
+            }
+            match is_needed {
+                true => write(&bytes)?,
+                false => {
+                    emptied.get_or_insert((header.base_offset..0, header.leader_epoch)).0.end = header.next_offset()
+                }
+            }
+            Ok(true)
+        })?;
+        emptied.map_or(Ok(()), |(offsets, epoch)| write(&batch::filler(offsets, epoch)))?;
+        staged.file.get(disk)?.sync()?;
+        // The old files are freed here, outside the lock.
+        self.with_log(|log| log.swap_in(staged)).map(drop)
+    }
+}
+
+/// Compacts the segments that [`due`] gave. `Interrupted` means that the log changed under it.
+pub(crate) fn compact(
+    lender: &impl Lender,
+    segments: &[Summary],
+    settings: &TopicSettings,
+    now_ms: i64,
+) -> io::Result<()> {
+    let (Some(first), Some(last)) = (segments.first(), segments.last()) else { return Ok(()) };
+    let (cuts, clean_end, storage, dir) =
+        lender.lend(|log| Ok((log.cuts, log.compacted_to.max(first.base), log.storage.clone(), log.dir.clone())))?;
+    let (mut pass, mut newest) =
+        (Pass { lender, cuts, hashers: Default::default(), newest: HashMap::new() }, HashMap::new());
+    let mapped_end = pass.each_batch(clean_end..last.end, |batch| {
+        let opened = batch.open(usize::MAX).map_err(damaged)?;
+        newest.extend(opened.records().filter_map(|record| Some((pass.hash(record.key?), record.offset))));
+        Ok(newest.len() < MAX_KEYS)
+    })?;
+    pass.newest = newest;
+    // A record may remove an older one only once it is on this disk itself.
+    for segment in segments.iter().filter(|segment| segment.end > clean_end) {
+        let file = pass.with_log(|log| {
+            let found = log.segments.iter_mut().find(|found| found.summary.base == segment.base);
+            found.ok_or(io::ErrorKind::Interrupted)?.file.get(&*storage.disk)
+        })?;
+        if let Err(error) = file.sync() {
+            return pass.with_log(|log| {
+                log.has_failed = true;
+                Err(error)
+            });
+        }
+    }
+    storage.disk.sync_dir(&dir)?;
+
+    // An earlier pass has removed what such a tombstone deletes, and readers have had their time.
+    let may_forget = |header: &Header| {
+        header.next_offset() <= clean_end.0
+            && now_ms.saturating_sub(header.max_timestamp) >= settings.tombstone_retention_ms
+    };
+    let mut left = &segments[..segments.partition_point(|segment| segment.base < mapped_end)];
+    while let Some(first) = left.first() {
+        let mut size_bytes = 0;
+        let fitting = left.iter().take_while(|segment| {
+            size_bytes += segment.size_bytes;
+            size_bytes <= settings.segment_bytes
+        });
+        let (run, rest) = left.split_at(fitting.count().max(1));
+        let (staged, end) = (Segment::staged(&dir, first.base), run[run.len() - 1].end);
+        pass.rewrite(&storage, staged, end, may_forget)
+            .inspect_err(|_| drop(Segment::staged(&dir, first.base).remove(&*storage.disk)))?;
+        left = rest;
+    }
+    pass.with_log(|log| {
+        log.compacted_to = mapped_end;
+        Ok(())
+    })
+}

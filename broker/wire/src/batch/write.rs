@@ -1,0 +1,135 @@
+//! Making batches: from new records, and from part of an old one.
+
+use std::ops::Range;
+
+use bytes::BufMut;
+
+use super::*;
+
+const ATTRIBUTES_AT: usize = CRC_COVERS_FROM;
+const MAX_TIMESTAMP_AT: usize = 35;
+
+fn set_checksum(batch: &mut [u8]) {
+    let crc = crc32c(&batch[CRC_COVERS_FROM..]);
+    batch[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
+}
+
+/// A batch with this header, but for its size and checksum, and these records.
+fn assemble(header: &Header, records: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(HEADER_BYTES + records.len());
+    out.put_i64(header.base_offset);
+    out.put_i32(0);
+    out.put_i32(header.leader_epoch);
+    out.put_u8(MAGIC);
+    out.put_u32(0);
+    out.put_i16(header.attributes);
+    out.put_i32(header.last_offset_delta);
+    out.put_i64(header.base_timestamp);
+    out.put_i64(header.max_timestamp);
+    out.put_i64(header.producer.id);
+    out.put_i16(header.producer.epoch);
+    out.put_i32(header.producer.base_sequence);
+    out.put_i32(header.record_count);
+    header.codec().unwrap_or_default().compress(records, &mut out);
+    let length = (out.len() - LEADER_EPOCH_AT) as i32;
+    out[LENGTH_AT..LEADER_EPOCH_AT].copy_from_slice(&length.to_be_bytes());
+    set_checksum(&mut out);
+    out
+}
+
+const BLANK: Header = Header {
+    base_offset: 0,
+    size_bytes: 0,
+    leader_epoch: -1,
+    crc: 0,
+    attributes: 0,
+    last_offset_delta: 0,
+    base_timestamp: -1,
+    max_timestamp: -1,
+    producer: Producer::NONE,
+    record_count: 0,
+};
+
+/// A batch without records, which stands for offsets that compaction has emptied.
+pub fn filler(offsets: Range<i64>, leader_epoch: i32) -> Vec<u8> {
+    let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
+    assemble(&Header { base_offset: offsets.start, last_offset_delta, leader_epoch, ..BLANK }, &[])
+}
+
+/// Sets a whole batch's latest timestamp. With `is_append_time`, every record has that one.
+pub fn set_time(batch: &mut [u8], max_timestamp: i64, is_append_time: bool) {
+    batch[MAX_TIMESTAMP_AT..MAX_TIMESTAMP_AT + 8].copy_from_slice(&max_timestamp.to_be_bytes());
+    let (flags, bit) = (&mut batch[ATTRIBUTES_AT + 1], APPEND_TIME_BIT as u8);
+    *flags = if is_append_time { *flags | bit } else { *flags & !bit };
+    set_checksum(batch);
+}
+
+impl Opened<'_> {
+    /// The batch with only the records that `keep` wants, each still at its offset; and how many they are.
+    pub fn retain(&self, mut keep: impl FnMut(&Record<'_>) -> bool) -> (Vec<u8>, i32) {
+        let (mut header, mut rest, mut kept) = (Header { record_count: 0, ..self.header }, &self.body[..], Vec::new());
+        while let (before, Some(record)) = (rest, read_record(&self.header, &mut rest)) {
+            if keep(&record) {
+                kept.extend(&before[..before.len() - rest.len()]);
+                header.record_count += 1;
+            }
+        }
+        if kept.is_empty() {
+            header.attributes &= !CODEC_BITS;
+        }
+        (assemble(&header, &kept), header.record_count)
+    }
+}
+
+/// Builds one batch.
+#[derive(Debug, Default)]
+pub struct Builder {
+    codec: Codec,
+    records: Vec<u8>,
+    scratch: Vec<u8>,
+    pub(super) count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl Builder {
+    pub fn compressed(codec: Codec) -> Self {
+        Self { codec, ..Self::default() }
+    }
+
+    pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
+        }
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        let body = &mut self.scratch;
+        body.clear();
+        body.put_u8(0);
+        varint::write_signed(body, timestamp.wrapping_sub(self.base_timestamp));
+        varint::write_signed(body, self.count.into());
+        for field in [key, value] {
+            varint::write_signed(body, field.map_or(-1, |bytes| bytes.len() as i64));
+            body.put_slice(field.unwrap_or_default());
+        }
+        varint::write_signed(body, 0);
+        varint::write_signed(&mut self.records, body.len() as i64);
+        self.records.put_slice(body);
+        self.count += 1;
+        self
+    }
+
+    pub fn finish(&self, producer: Producer) -> Vec<u8> {
+        let Self { base_timestamp, max_timestamp, count, .. } = *self;
+        let (attributes, last_offset_delta) = (self.codec as i16, count - 1);
+        let header = Header {
+            attributes,
+            last_offset_delta,
+            base_timestamp,
+            max_timestamp,
+            producer,
+            record_count: count,
+            ..BLANK
+        };
+        assemble(&header, &self.records)
+    }
+}

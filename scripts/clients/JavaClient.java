@@ -1,0 +1,76 @@
+// One of the broker's test clients, on Kafka's own. test_clients.py describes what they all do.
+
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.time.Duration;
+import java.util.*;
+import java.util.concurrent.Future;
+import java.util.concurrent.atomic.AtomicBoolean;
+import org.apache.kafka.clients.admin.*;
+import org.apache.kafka.clients.consumer.*;
+import org.apache.kafka.clients.producer.*;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.*;
+
+public class JavaClient {
+    static byte[] decode(String field) {
+        return field.equals("null") ? null : HexFormat.of().parseHex(field);
+    }
+
+    static String encode(byte[] field) {
+        return field == null ? "null" : HexFormat.of().formatHex(field);
+    }
+
+    static void produce(Map<String, Object> settings, String topic) throws Exception {
+        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
+            var sent = new ArrayList<Future<RecordMetadata>>();
+            for (var line : new BufferedReader(new InputStreamReader(System.in)).lines().toList()) {
+                var fields = line.split(":", -1);
+                var record = new ProducerRecord<>(topic, decode(fields[0]), decode(fields[1]));
+                record.headers().add("h", decode(fields[2]));
+                sent.add(producer.send(record));
+            }
+            for (var outcome : sent) outcome.get();
+        }
+    }
+
+    static void consume(Map<String, Object> settings, String topic) {
+        var isOver = new AtomicBoolean();
+        var main = Thread.currentThread();
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> {
+            isOver.set(true);
+            try { main.join(30_000); } catch (InterruptedException ignored) { /* The process ends anyway. */ }
+        }));
+        try (var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+            consumer.subscribe(List.of(topic), new ConsumerRebalanceListener() {
+                public void onPartitionsRevoked(Collection<TopicPartition> partitions) {}
+
+                public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
+                    if (!partitions.isEmpty()) System.out.println("assigned");
+                }
+            });
+            while (!isOver.get()) {
+                for (var record : consumer.poll(Duration.ofMillis(100))) {
+                    var header = encode(record.headers().lastHeader("h").value());
+                    System.out.println(encode(record.key()) + ":" + encode(record.value()) + ":" + header);
+                }
+            }
+        }
+    }
+
+    public static void main(String[] args) throws Exception {
+        var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", args[1]));
+        if (args[0].equals("produce")) {
+            settings.put("compression.type", "snappy");
+            produce(settings, args[2]);
+        } else if (args[0].equals("consume")) {
+            settings.putAll(Map.of("group.id", args[3], "auto.offset.reset", "earliest"));
+            consume(settings, args[2]);
+        } else {
+            try (var admin = Admin.create(settings)) {
+                if (args[0].equals("create")) admin.createTopics(List.of(new NewTopic(args[2], 4, (short) 3))).all().get();
+                else admin.deleteTopics(List.of(args[2])).all().get();
+            }
+        }
+    }
+}

@@ -1,0 +1,76 @@
+// One of the broker's test clients, on franz-go. scripts/clients/test_clients.py describes what they all do.
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/hex"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func decode(field string) []byte {
+	if field == "null" {
+		return nil
+	}
+	return append([]byte{}, must(hex.DecodeString(field))...)
+}
+
+func encode(field []byte) string {
+	if field == nil {
+		return "null"
+	}
+	return hex.EncodeToString(field)
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	job, seeds, topic := os.Args[1], kgo.SeedBrokers(strings.Split(os.Args[2], ",")...), os.Args[3]
+	switch job {
+	case "create":
+		must(kadm.NewClient(must(kgo.NewClient(seeds))).CreateTopic(ctx, 4, 3, nil, topic))
+	case "delete":
+		must(kadm.NewClient(must(kgo.NewClient(seeds))).DeleteTopic(ctx, topic))
+	case "produce":
+		client := must(kgo.NewClient(seeds))
+		var records []*kgo.Record
+		lines := bufio.NewScanner(os.Stdin)
+		for lines.Scan() {
+			fields := strings.Split(lines.Text(), ":")
+			headers := []kgo.RecordHeader{{Key: "h", Value: decode(fields[2])}}
+			records = append(records, &kgo.Record{Topic: topic, Key: decode(fields[0]), Value: decode(fields[1]), Headers: headers})
+		}
+		must(0, client.ProduceSync(ctx, records...).FirstErr())
+	case "consume":
+		assigned := kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
+			if len(added[topic]) > 0 {
+				fmt.Println("assigned")
+			}
+		})
+		client := must(kgo.NewClient(seeds, kgo.ConsumerGroup(os.Args[4]), kgo.ConsumeTopics(topic), assigned))
+		defer client.Close()
+		for ctx.Err() == nil {
+			client.PollFetches(ctx).EachRecord(func(record *kgo.Record) {
+				fmt.Printf("%s:%s:%s\n", encode(record.Key), encode(record.Value), encode(record.Headers[0].Value))
+			})
+			if err := client.CommitUncommittedOffsets(context.Background()); err != nil {
+				log.Print(err)
+			}
+		}
+	}
+}

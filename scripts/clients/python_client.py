@@ -1,0 +1,101 @@
+"""Three of the broker's test clients: LIBRARY JOB SERVERS TOPIC [GROUP]. test_clients.py describes the jobs."""
+
+import asyncio
+import signal
+import sys
+import threading
+from collections.abc import Sized
+from typing import Any
+
+import aiokafka
+import aiokafka.admin
+import confluent_kafka
+import confluent_kafka.admin
+import kafka
+import kafka.admin
+
+is_over = threading.Event()
+
+
+def records() -> list[dict[str, Any]]:
+    rows = [[None if f == "null" else bytes.fromhex(f) for f in line.strip().split(":")] for line in sys.stdin]
+    return [{"key": key, "value": value, "headers": [("h", header)]} for key, value, header in rows]
+
+
+def show(key: Any, value: Any, headers: Any) -> None:
+    print(":".join("null" if field is None else field.hex() for field in [key, value, headers[0][1]]), flush=True)
+
+
+def show_assigned(partitions: Sized) -> None:
+    if partitions:
+        print("assigned", flush=True)
+
+
+def with_confluent(job: str, servers: str, topic: str, group: str = "") -> None:
+    settings: dict[str, Any] = {"bootstrap.servers": servers}
+    if job == "produce":
+        producer = confluent_kafka.Producer(settings | {"compression.type": "zstd", "enable.idempotence": True})
+        for record in records():
+            producer.produce(topic, **record)
+        producer.flush(60)
+    elif job == "consume":
+        settings |= {"group.id": group, "auto.offset.reset": "earliest"}
+        consumer = confluent_kafka.Consumer(settings | {"partition.assignment.strategy": "cooperative-sticky"})
+        consumer.subscribe([topic], on_assign=lambda _, partitions: show_assigned(partitions))
+        while not is_over.is_set():
+            if (message := consumer.poll(0.1)) is not None and not message.error():
+                show(message.key(), message.value(), message.headers())
+        consumer.close()
+    else:
+        admin, new = confluent_kafka.admin.AdminClient(settings), confluent_kafka.admin.NewTopic(topic, 4, 3)
+        (admin.create_topics([new]) if job == "create" else admin.delete_topics([topic]))[topic].result(60)
+
+
+def listener(base: type) -> Any:
+    on_assigned = staticmethod(show_assigned)
+    return type("Listener", (base,), {"on_partitions_assigned": on_assigned, "on_partitions_revoked": lambda *_: None})()
+
+
+def with_kafka_python(job: str, servers: str, topic: str, group: str = "") -> None:
+    if job == "produce":
+        producer = kafka.KafkaProducer(bootstrap_servers=servers, acks="all", compression_type="gzip")
+        for outcome in [producer.send(topic, **record) for record in records()]:
+            outcome.get(60)
+    elif job == "consume":
+        consumer = kafka.KafkaConsumer(bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest")
+        consumer.subscribe([topic], listener=listener(kafka.ConsumerRebalanceListener))
+        while not is_over.is_set():
+            for message in [message for batch in consumer.poll(1000).values() for message in batch]:
+                show(message.key, message.value, message.headers)
+        consumer.close()
+    elif job == "create":
+        kafka.KafkaAdminClient(bootstrap_servers=servers).create_topics([kafka.admin.NewTopic(topic, 4, 3)])
+    else:
+        kafka.KafkaAdminClient(bootstrap_servers=servers).delete_topics([topic])
+
+
+async def with_aiokafka(job: str, servers: str, topic: str, group: str = "") -> None:
+    if job == "produce":
+        async with aiokafka.AIOKafkaProducer(bootstrap_servers=servers, acks="all", compression_type="lz4") as producer:
+            await asyncio.gather(*[await producer.send(topic, **record) for record in records()])
+    elif job == "consume":
+        consumer = aiokafka.AIOKafkaConsumer(bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest")
+        consumer.subscribe([topic], listener=listener(aiokafka.ConsumerRebalanceListener))
+        async with consumer:
+            while not is_over.is_set():
+                for message in [m for batch in (await consumer.getmany(timeout_ms=100)).values() for m in batch]:
+                    show(message.key, message.value, message.headers)
+    else:
+        admin = aiokafka.admin.AIOKafkaAdminClient(bootstrap_servers=servers)
+        await admin.start()
+        new = aiokafka.admin.NewTopic(topic, 4, 3)
+        await (admin.create_topics([new]) if job == "create" else admin.delete_topics([topic]))
+        await admin.close()
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: is_over.set())
+    if sys.argv[1] == "aiokafka":
+        asyncio.run(with_aiokafka(*sys.argv[2:]))
+    else:
+        (with_confluent if sys.argv[1] == "confluent-kafka" else with_kafka_python)(*sys.argv[2:])

@@ -1,0 +1,185 @@
+"""The same edge cases go to this broker and to Apache Kafka, byte for byte, and the answers are compared."""
+
+import os
+import signal
+import socket
+import struct
+import time
+
+import pytest
+from apache_kafka import apache_kafka
+from bench import cluster, eventually, measure
+from kafka.record.default_records import DefaultRecordBatchBuilder
+
+# What a client tries again: a leader or a coordinator that is elsewhere, or not ready.
+RETRIABLE = {5, 6, 14, 15, 16, 78}
+
+
+def text(value):
+    return struct.pack(">h", len(value)) + value.encode()
+
+
+def array(*items):
+    return struct.pack(">i", len(items)) + b"".join(items)
+
+
+def blob(value):
+    return struct.pack(">i", len(value)) + value
+
+
+def batch(value=b"v", key=None, producer=(-1, -1, -1)):
+    builder = DefaultRecordBatchBuilder(2, 0, False, *producer, 1 << 30)
+    builder.append(0, int(time.time() * 1000), key, value, [])
+    return bytes(builder.build())
+
+
+class Target:
+    """Topics are made with their leader on node 1. Each method gives an error code first."""
+
+    def __init__(self, addresses, pids):
+        self.addresses, self.pids = addresses, pids
+
+    def call(self, api, version, body, node=0):
+        host, port = self.addresses[node].split(":")
+        with socket.create_connection((host, int(port)), timeout=60) as link:
+            link.sendall(blob(struct.pack(">hhi", api, version, 1) + text("differential") + body))
+            stream = link.makefile("rb")
+            return stream.read(struct.unpack(">i", stream.read(4))[0])[4:]
+
+    def settled(self, ask, also=()):
+        return eventually("a settled answer", lambda: (answer := ask())[0] not in RETRIABLE | set(also) and answer)
+
+    def create(self, topic, replicas=(1,), counts=None, **configs):
+        placed = array() if counts else array(struct.pack(">i", 0) + array(*[struct.pack(">i", n) for n in replicas]))
+        settings = array(*[text(name.replace("_", ".")) + text(value) for name, value in configs.items()])
+        body = array(text(topic) + struct.pack(">ih", *(counts or (-1, -1))) + placed + settings)
+        code = struct.unpack_from(">h", self.call(19, 2, body + struct.pack(">i?", 30_000, False)), 10 + len(topic))
+        if code == (0,):
+            self.settled(lambda: self.fetch(topic, 0), also=[3])
+        return code
+
+    def produce(self, topic, records, acks=-1, partition=0):
+        body = struct.pack(">hhi", -1, acks, 30_000) + array(text(topic) + array(struct.pack(">i", partition) + blob(records)))
+        return struct.unpack_from(">hq", self.call(0, 3, body), 14 + len(topic))
+
+    def fetch(self, topic, offset):
+        wanted = array(text(topic) + array(struct.pack(">iqi", 0, offset, 1 << 20)))
+        return struct.unpack_from(">h", self.call(1, 4, struct.pack(">iiiib", -1, 0, 0, 1 << 20, 0) + wanted), 18 + len(topic))
+
+    def producer_id(self):
+        return self.settled(lambda: struct.unpack_from(">hq", self.call(22, 0, struct.pack(">hi", -1, 0)), 4))[1]
+
+
+def unknown_topic(target):
+    return [target.produce("absent", batch())[0], target.fetch("absent", 0)]
+
+
+def unknown_partition(target):
+    target.create("narrow")
+    return target.produce("narrow", batch(), partition=5)[0]
+
+
+def offset_out_of_range(target):
+    return [target.create("short"), target.produce("short", batch()), *[target.fetch("short", n) for n in [1, 2, -5]]]
+
+
+def message_too_large(target):
+    return [target.create("small", max_message_bytes="1000"), *[target.produce("small", batch(b"x" * n)) for n in [900, 1000]]]
+
+
+def bad_checksum(target):
+    return [target.create("checked"), target.produce("checked", batch(b"value").replace(b"value", b"vAlue"))]
+
+
+def bad_acks(target):
+    return [target.create("acks"), target.produce("acks", batch(), acks=2)]
+
+
+def no_key_in_a_compacted_topic(target):
+    return [target.create("keyed", cleanup_policy="compact"), *[target.produce("keyed", batch(key=k)) for k in [b"k", None]]]
+
+
+def duplicate_topic(target):
+    return [target.create("twice"), target.create("twice")]
+
+
+def impossible_topics(target):
+    shapes = [target.create("shape", counts=counts) for counts in [(1, 4), (0, 1), (1, 0)]]
+    return [*shapes, target.create("a/b"), target.create("shape", no_such="1"), target.create("shape", replicas=(1, 1))]
+
+
+def sequences(target):
+    target.create("ordered")
+    producer = target.producer_id()
+    steps = [(0, 0), (0, 1), (0, 1), (0, 5), (1, 0), (0, 2), (2, 3)]
+    return [target.produce("ordered", batch(producer=(producer, epoch, sequence))) for epoch, sequence in steps]
+
+
+def stale_generation(target):
+    def coordinator():
+        return struct.unpack_from(">hi", target.call(10, 0, text("g")))
+
+    def join():
+        node = target.settled(coordinator)[1] - 1
+        body = text("g") + struct.pack(">ii", 30_000, 30_000) + text("") + text("other") + array(text("p") + blob(b""))
+        answer = target.call(11, 2, body, node)
+        return (*struct.unpack_from(">hi", answer, 4), answer, node)
+
+    code, generation, answer, node = target.settled(join)
+    member = answer[15 : 15 + struct.unpack_from(">h", answer, 13)[0]].decode()
+    target.call(14, 0, text("g") + struct.pack(">i", generation) + text(member) + array(), node)
+    beats = [(generation, member), (generation - 1, member), (generation, "stranger")]
+    return [code, generation, *[target.call(12, 0, text("g") + struct.pack(">i", n) + text(who), node) for n, who in beats]]
+
+
+def too_few_in_sync(target):
+    """It stops a node, and so comes last."""
+    answers = [target.create("strict", replicas=(1, 2, 3), min_insync_replicas="3"), target.produce("strict", batch())]
+    os.kill(target.pids[2], signal.SIGTERM)
+    refusal = target.settled(lambda: target.produce("strict", batch()), also=[0, 7, 20])
+    return [*answers, refusal, target.produce("strict", batch(), acks=1)[0]]
+
+
+@pytest.fixture(scope="module")
+def targets(tmp_path_factory):
+    with apache_kafka(tmp_path_factory.mktemp("kafka")) as kafka, cluster(tmp_path_factory.mktemp("ours")) as ours:
+        yield (
+            Target([node["kafka"] for node in ours["nodes"]], [node["pid"] for node in ours["nodes"]]),
+            Target(kafka.addresses, [process.pid for process in kafka.processes]),
+        )
+
+
+@pytest.mark.parametrize("mode", ["produce --validate", "consume", "round-trip", "metadata"])
+def test_the_benchmark_measures_apache_kafka(targets, mode):
+    result = measure(f"-b {','.join(targets[1].addresses)} -t bench --create-topic -p 3 -r 3 -n 100 -m {mode}")
+    assert result["total_messages"] == 100 and result["control_plane"]["source"] == "describe_quorum"
+    assert result["control_plane"]["elections"] is not None and result["control_plane"]["snapshots_created"] is None
+
+
+def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets):
+    for target, code in zip(targets, [19, 0], strict=True):
+        target.create("lone", min_insync_replicas="2")
+        assert target.produce("lone", batch())[0] == code
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        unknown_topic,
+        unknown_partition,
+        offset_out_of_range,
+        message_too_large,
+        bad_checksum,
+        bad_acks,
+        no_key_in_a_compacted_topic,
+        duplicate_topic,
+        impossible_topics,
+        sequences,
+        stale_generation,
+        too_few_in_sync,
+    ],
+)
+def test_the_answers_agree(targets, case):
+    ours, theirs = map(case, targets)
+    print(case.__name__, theirs)
+    assert ours == theirs
