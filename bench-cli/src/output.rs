@@ -69,6 +69,14 @@ impl Output {
         let mut places = [const { None }; N];
         for (index, (flag, path)) in given.iter().enumerate() {
             let Some(place) = path.map(|path| Self::check(flag, path)).transpose()? else { continue };
+            if *flag != "--json-output"
+                && path.is_some_and(|path| path.extension().is_some_and(|ending| ending == "json"))
+            {
+                return Err(Failure::bad_input(
+                    format!("{flag} {place} would replace a result, or be taken for one"),
+                    "Give it another ending.",
+                ));
+            }
             let twin =
                 places.iter().position(|other| other.as_ref() == Some(&place) && !matches!(place, Self::Stream(_)));
             if let Some(twin) = twin {

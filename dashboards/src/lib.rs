@@ -4,6 +4,7 @@ mod bins;
 mod command_line;
 mod html;
 mod number;
+mod series;
 mod tables;
 mod terminal;
 

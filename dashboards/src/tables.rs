@@ -1,9 +1,10 @@
 //! Comparisons and repeats as tables of text: for a terminal, and as Markdown.
 
-use chronik_results::Record;
-use chronik_results::compare::{Change, Comparison, METRICS, Pair, Unit, Verdict, by_workload};
+use chronik_results::compare::{Change, Comparison, METRICS, Pair, Unit, Verdict, by_workload, caveats};
+use chronik_results::{Record, Warning};
 
 use crate::number::{figure, one_line, trimmed, wrapped};
+use crate::series::{Series, own_warnings, series_of};
 
 pub(crate) const HEADINGS: [&str; 6] = ["Metric", "Base", "New", "Change", "95% interval", "Verdict"];
 pub(crate) const FOOTNOTE: &str =
@@ -35,6 +36,7 @@ pub(crate) fn reason(comparison: &Comparison<'_>) -> String {
     let (titles, threshold) = (titles.join(", "), trimmed(comparison.rules.threshold * 100.0, 2));
     let untested = if comparison.rules.is_tested { "" } else { " Noise was not tested for." };
     match comparison.verdict {
+        Verdict::Regressed if titles.is_empty() => "Data was lost in a run that is not in the table.".to_owned(),
         Verdict::Regressed => format!("Worse, with a threshold of {threshold}%: {titles}.{untested}"),
         Verdict::Improved => {
             format!("Better, with a threshold of {threshold}%: {titles}. Nothing that decides is worse.{untested}")
@@ -51,8 +53,16 @@ pub(crate) fn reason(comparison: &Comparison<'_>) -> String {
 pub(crate) fn side_name(side: &str, runs: &[&Record]) -> String {
     let label = runs.first().and_then(|first| first.label.as_deref()).filter(|label| *label != side);
     let label = label.filter(|label| runs.iter().all(|run| run.label.as_deref() == Some(label)));
-    let count = format!("{} run{}", runs.len(), if runs.len() == 1 { "" } else { "s" });
+    let (label, count) = (label.map(|label| label.strip_suffix(&format!(" {side}")).unwrap_or(label)), count_of(runs));
     label.map_or(format!("{side} ({count})"), |label| format!("{side} {label} ({count})"))
+}
+
+fn count_of(runs: &[&Record]) -> String {
+    format!("{} run{}", runs.len(), if runs.len() == 1 { "" } else { "s" })
+}
+
+fn warning_text(warning: &Warning) -> String {
+    format!("warning [{}]: {}", warning.code, warning.message)
 }
 
 pub(crate) fn pair_title(pair: &Pair<'_>) -> String {
@@ -76,7 +86,7 @@ pub fn comparison_text(comparison: &Comparison<'_>) -> String {
     let table = |pair: &Pair<'_>| {
         format!("{}\n\n{}\n", one_line(&pair_title(pair)), aligned(HEADINGS, pair.changes.iter().map(cells)))
     };
-    let warnings = comparison.warnings.iter().map(|warning| format!("warning [{}]: {}", warning.code, warning.message));
+    let warnings = comparison.warnings.iter().map(warning_text);
     let verdict = format!("Verdict: {}. {}", comparison.verdict.as_str(), reason(comparison));
     let notes: Vec<_> = [FOOTNOTE.to_owned()]
         .into_iter()
@@ -141,18 +151,27 @@ fn spread_table(runs: &[&Record]) -> String {
     }
 }
 
-/// What the runs of each workload and label came to. Incomplete ones stand apart.
+/// What the runs of each workload, label and place came to. Incomplete ones stand apart.
 pub fn summary_text(records: &[Record]) -> String {
     let (groups, mut parts) = (by_workload(records), Vec::new());
-    for group in &groups {
-        let mut left = group.runs.clone();
-        while let Some(&first) = left.first() {
-            let runs: Vec<_> = left
-                .extract_if(.., |run| (&run.label, run.is_incomplete) == (&first.label, first.is_incomplete))
-                .collect();
-            let name = side_name(if first.is_incomplete { "incomplete" } else { first.origin.name() }, &runs);
-            parts.push(format!("{}\n\n{}", one_line(&format!("{}: {name}", group.name(&groups))), spread_table(&runs)));
+    for (group, is_incomplete) in groups.iter().flat_map(|group| [(group, false), (group, true)]) {
+        let chosen: Vec<_> = group.runs.iter().copied().filter(|run| run.is_incomplete == is_incomplete).collect();
+        for Series { name, runs } in series_of(&chosen) {
+            let remarks = [
+                (is_incomplete, ", incomplete"),
+                (runs.iter().any(|run| run.unsent > Some(0)), ", latencies are lower bounds"),
+            ];
+            let remarks: String = remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| *remark).collect();
+            let title = format!("{}: {name} ({}{remarks})", group.name(&groups), count_of(&runs));
+            parts.push(format!("{}\n\n{}", one_line(&title), spread_table(&runs)));
         }
     }
+    let all: Vec<_> = records.iter().collect();
+    parts.extend(
+        [caveats(&all), own_warnings(&all)]
+            .iter()
+            .flatten()
+            .map(|warning| wrapped(&warning_text(warning), WIDTH).join("\n") + "\n"),
+    );
     parts.join("\n")
 }

@@ -53,6 +53,8 @@ pub struct Record {
     /// The file.
     pub name: String,
     pub origin: Origin,
+    /// Which reader found it. One run can be saved in several forms.
+    pub(crate) form: usize,
     pub label: Option<String>,
     pub mode: Mode,
     pub is_incomplete: bool,
@@ -147,6 +149,7 @@ impl Record {
         Self {
             name: name.to_owned(),
             origin: Origin::Ours,
+            form: 0,
             label: result.label.clone(),
             mode: result.mode,
             is_incomplete: !result.complete,

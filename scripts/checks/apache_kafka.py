@@ -83,7 +83,9 @@ def main() -> None:
     parser.add_argument("--nodes", type=int, default=3)
     nodes = parser.parse_args().nodes
     with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as name, apache_kafka(Path(name), nodes) as kafka:
-        print(f"Serving at {','.join(kafka.addresses)}, pids {[process.pid for process in kafka.processes]}", flush=True)
+        print(
+            f"Serving at {','.join(kafka.addresses)}, pids {[process.pid for process in kafka.processes]}", flush=True
+        )
         while any(process.poll() is None for process in kafka.processes):
             time.sleep(1)
 

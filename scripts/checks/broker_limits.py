@@ -90,7 +90,9 @@ def deaf_consumer(folder: Path) -> None:
                     pass
             sizes.append(memory_mib(pid))
     before, early, late = sizes
-    print(f"{sent:,} fetches of 1 MiB, none read: {before:.1f} MiB before, {early:.1f} after 1 s, {late:.1f} after 10 s")
+    print(
+        f"{sent:,} fetches of 1 MiB, none read: {before:.1f} MiB before, {early:.1f} after 1 s, {late:.1f} after 10 s"
+    )
 
 
 def main() -> None:

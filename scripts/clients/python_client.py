@@ -47,13 +47,15 @@ def with_confluent(job: str, servers: str, topic: str, group: str = "") -> None:
                 show(message.key(), message.value(), message.headers())
         consumer.close()
     else:
-        admin, new = confluent_kafka.admin.AdminClient(settings), confluent_kafka.admin.NewTopic(topic, 4, 3)
+        admin, new = confluent_kafka.admin.AdminClient(settings), confluent_kafka.cimpl.NewTopic(topic, 4, 3)
         (admin.create_topics([new]) if job == "create" else admin.delete_topics([topic]))[topic].result(60)
 
 
 def listener(base: type) -> Any:
     on_assigned = staticmethod(show_assigned)
-    return type("Listener", (base,), {"on_partitions_assigned": on_assigned, "on_partitions_revoked": lambda *_: None})()
+    return type(
+        "Listener", (base,), {"on_partitions_assigned": on_assigned, "on_partitions_revoked": lambda *_: None}
+    )()
 
 
 def with_kafka_python(job: str, servers: str, topic: str, group: str = "") -> None:

@@ -134,7 +134,9 @@ def test_an_old_producer_creates_its_topic_and_is_read(servers, version, codec):
     for outcome in [producer.send(topic, key=b"k", value=value) for value in values]:
         outcome.get(60)
     producer.close()
-    consumer = kafka.KafkaConsumer(topic, bootstrap_servers=servers, auto_offset_reset="earliest", consumer_timeout_ms=60_000)
+    consumer = kafka.KafkaConsumer(
+        topic, bootstrap_servers=servers, auto_offset_reset="earliest", consumer_timeout_ms=60_000
+    )
     assert [next(consumer).value for _ in values] == values
     consumer.close()
 
@@ -149,7 +151,10 @@ def test_a_static_member_comes_back_to_its_partitions_and_fences_its_twin(server
 
     member().close()
     first, second = member(), member()
-    assert "fenced" in str(eventually("the twin's error", lambda: (m := first.poll(0.1)) is not None and m.error())).lower()
+    assert (
+        "fenced"
+        in str(eventually("the twin's error", lambda: (m := first.poll(0.1)) is not None and m.error())).lower()
+    )
     second.close()
 
 
@@ -164,8 +169,7 @@ def test_what_is_not_served_is_refused_promptly(servers):
 
 def test_kafkas_own_tools_work_with_their_defaults(servers, tmp_path):
     def run(name, arguments):
-        package = "kafka.admin" if name == "ConfigCommand" else "org.apache.kafka.tools"
-        return output_of(*tool(f"{package}.{name}"), "--bootstrap-server", servers, *arguments.split())
+        return output_of(*tool(f"org.apache.kafka.tools.{name}"), "--bootstrap-server", servers, *arguments.split())
 
     def groups(arguments):
         return run("consumer.group.ConsumerGroupCommand", arguments)
@@ -175,7 +179,9 @@ def test_kafkas_own_tools_work_with_their_defaults(servers, tmp_path):
     run("ConfigCommand", "--alter --topic tools --add-config retention.ms=3600000")
     assert "retention.ms=3600000" in run("ConfigCommand", "--describe --topic tools")
     assert "PartitionCount: 3" in run("TopicCommand", "--describe --topic tools")
-    assert "2000 records sent" in run("ProducerPerformance", "--topic tools --num-records 2000 --record-size 100 --throughput -1")
+    assert "2000 records sent" in run(
+        "ProducerPerformance", "--topic tools --num-records 2000 --record-size 100 --throughput -1"
+    )
     assert ", 2000, " in run("ConsumerPerformance", "--topic tools --num-records 2000 --group perf")
     assert "perf" in groups("--list").split()
     rows = [line.split() for line in groups("--describe --group perf").splitlines() if line.startswith("perf")]

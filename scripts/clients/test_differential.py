@@ -59,12 +59,16 @@ class Target:
         return code
 
     def produce(self, topic, records, acks=-1, partition=0):
-        body = struct.pack(">hhi", -1, acks, 30_000) + array(text(topic) + array(struct.pack(">i", partition) + blob(records)))
+        body = struct.pack(">hhi", -1, acks, 30_000) + array(
+            text(topic) + array(struct.pack(">i", partition) + blob(records))
+        )
         return struct.unpack_from(">hq", self.call(0, 3, body), 14 + len(topic))
 
     def fetch(self, topic, offset):
         wanted = array(text(topic) + array(struct.pack(">iqi", 0, offset, 1 << 20)))
-        return struct.unpack_from(">h", self.call(1, 4, struct.pack(">iiiib", -1, 0, 0, 1 << 20, 0) + wanted), 18 + len(topic))
+        return struct.unpack_from(
+            ">h", self.call(1, 4, struct.pack(">iiiib", -1, 0, 0, 1 << 20, 0) + wanted), 18 + len(topic)
+        )
 
     def producer_id(self):
         return self.settled(lambda: struct.unpack_from(">hq", self.call(22, 0, struct.pack(">hi", -1, 0)), 4))[1]
@@ -84,7 +88,10 @@ def offset_out_of_range(target):
 
 
 def message_too_large(target):
-    return [target.create("small", max_message_bytes="1000"), *[target.produce("small", batch(b"x" * n)) for n in [900, 1000]]]
+    return [
+        target.create("small", max_message_bytes="1000"),
+        *[target.produce("small", batch(b"x" * n)) for n in [900, 1000]],
+    ]
 
 
 def bad_checksum(target):
@@ -96,7 +103,10 @@ def bad_acks(target):
 
 
 def no_key_in_a_compacted_topic(target):
-    return [target.create("keyed", cleanup_policy="compact"), *[target.produce("keyed", batch(key=k)) for k in [b"k", None]]]
+    return [
+        target.create("keyed", cleanup_policy="compact"),
+        *[target.produce("keyed", batch(key=k)) for k in [b"k", None]],
+    ]
 
 
 def duplicate_topic(target):
@@ -129,7 +139,11 @@ def stale_generation(target):
     member = answer[15 : 15 + struct.unpack_from(">h", answer, 13)[0]].decode()
     target.call(14, 0, text("g") + struct.pack(">i", generation) + text(member) + array(), node)
     beats = [(generation, member), (generation - 1, member), (generation, "stranger")]
-    return [code, generation, *[target.call(12, 0, text("g") + struct.pack(">i", n) + text(who), node) for n, who in beats]]
+    return [
+        code,
+        generation,
+        *[target.call(12, 0, text("g") + struct.pack(">i", n) + text(who), node) for n, who in beats],
+    ]
 
 
 def too_few_in_sync(target):

@@ -82,6 +82,9 @@ pub(super) fn run(flags: Flags) -> Outcome {
     let sitting = flags.run.sit()?;
     let [base, new] = sides.each_ref().map(|side| side.plan.destination.name());
     console::say(format_args!("Measuring {base} (base) against {new} (new), topic {}", sides[0].plan.workload.topic));
+    if sides[0].plan.workload == sides[1].plan.workload && flags.base_servers == flags.new_servers {
+        console::say("The two sides are the same, so this shows the noise");
+    }
     run::show_live(&sitting);
 
     let ran = run_by_turns(&sides, flags.run.repeat.unwrap_or(DEFAULT_PAIRS), &sitting);

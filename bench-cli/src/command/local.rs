@@ -43,7 +43,7 @@ impl Flags {
             };
             check().map_err(|error| {
                 Failure::bad_input(
-                    format!("cannot run --broker-bin {}: {error}", path.display()),
+                    format!("cannot run {} as the broker: {error}", path.display()),
                     "Give the path of a `chronik-bench` binary.",
                 )
             })

@@ -155,8 +155,8 @@ impl Flags {
         let outputs = [("--html-output", self.html_output.as_deref()), ("--csv-output", self.csv_output.as_deref())];
         if folder == Path::new("-") || outputs.iter().any(|(_, path)| *path == Some(Path::new("-"))) {
             return Err(Failure::bad_input(
-                "several runs cannot be written to stdout",
-                "Give --json-output a folder, and the others a file.",
+                "with several runs, stdout has their summary, so no output can be `-`",
+                "Give --json-output a folder, and --html-output or --csv-output a file.",
             ));
         }
         // The page and the CSV may be meant to lie in the folder.

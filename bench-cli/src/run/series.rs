@@ -34,7 +34,7 @@ impl Series {
                 "Give a --duration or a --message-count.",
             ));
         }
-        if holds_results(folder) && !appends {
+        if !self.records()?.is_empty() && !appends {
             let cause = format!("{} already holds results", folder.display());
             return Err(Failure::bad_input(
                 cause,
@@ -47,8 +47,7 @@ impl Series {
                 "For several runs, --json-output is a folder.",
             )
         })?;
-        Output::check("--json-output", &self.next_file())?;
-        self.records().map(drop)
+        Output::check("--json-output", &self.next_file()).map(drop)
     }
 
     fn next_file(&self) -> PathBuf {
@@ -85,14 +84,14 @@ pub(crate) fn run_by_turns(all: &[Series], rounds: u64, sitting: &Sitting) -> Ou
     for round in 1..=rounds {
         for turn in 0..all.len() {
             let series = &all[if round % 2 == 1 { turn } else { all.len() - 1 - turn }];
-            interrupt::check().map_err(|_| Failure::interrupted("the runs that had finished are saved"))?;
+            interrupt::check().map_err(|_| Failure::interrupted("the runs so far are saved"))?;
             let file = series.next_file();
             console::say(format_args!("{} {round} of {rounds}: {}", series.name, file.display()));
             let ran = super::run(&series.plan, RunId::random(), &Delivery::of_series(file.clone()), sitting);
             summary(file).into_iter().for_each(console::say);
             match ran {
                 Err(failure) if failure.exit == Exit::Interrupted => {
-                    return Err(Failure::interrupted("the runs that had finished are saved"));
+                    return Err(Failure::interrupted("the runs so far are saved"));
                 }
                 Err(failure) if failure.exit != Exit::Finding => return Err(failure),
                 ran => outcome = outcome.and(ran),

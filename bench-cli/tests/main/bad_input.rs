@@ -29,9 +29,9 @@ fn bad_flags_are_exit_2_before_anything_starts() {
         ("--producers 9 -c 8", "--producers"),
         ("-t a/b", "ASCII letters"),
         ("-b 127.0.0.1:1", "one or the other"),
-        ("--broker-config num.partition=2", "Did you mean `num.partitions`"),
+        ("--broker-config num.partition=2", "The nearest is `num.partitions`"),
         ("--broker-config log.dirs=/", "--data-dir"),
-        ("--broker-bin missing", "--broker-bin missing"),
+        ("--broker-bin missing", "cannot run missing"),
     ] {
         for dry_run in ["", "--dry-run"] {
             desk.start(&format!("--nodes 1 {flags} {dry_run}")).ends_with(2).says(&[message]);

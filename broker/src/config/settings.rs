@@ -78,7 +78,7 @@ impl Settings {
                 let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
                 return Err(ConfigError {
                     cause: format!("`{name}` is not a broker setting"),
-                    remedy: format!("Did you mean `{nearest}`? docs/broker.md lists them all."),
+                    remedy: format!("The nearest is `{nearest}`. docs/broker.md lists them all."),
                 });
             };
             given.insert(known, value.trim().to_owned());

@@ -3,10 +3,11 @@
 use chronik_results::compare::{Comparison, Pair, Verdict};
 use maud::{Markup, html};
 
-use super::figures::{self, Series};
-use super::many::{own_warnings, series_table};
+use super::figures;
+use super::many::series_table;
 use super::run::settings;
 use super::{Finding, Tone, page, table};
+use crate::series::{Series, own_warnings};
 use crate::tables::{FOOTNOTE, HEADINGS, cells, pair_title, reason, side_name};
 
 pub(super) fn finding(comparison: &Comparison<'_>) -> Finding {

@@ -6,6 +6,7 @@ use chronik_results::{EventKind, PERCENTILES, Record, RunResult, Stretch};
 use super::axis::Axis;
 use super::chart::{COLOURS, Chart, Ink, Mark, Pins, Point, Shape};
 use crate::bins::{headline_histogram, log_bins};
+use crate::series::Series;
 
 const LATENCY_TITLE: &str = "Latency (ms, log scale)";
 const RATE_TITLE: &str = "Messages a second";
@@ -13,12 +14,6 @@ const RATE_TITLE: &str = "Messages a second";
 const MOST_RULES: usize = 40;
 /// Beyond this, an interval runs off the chart's edge.
 const WIDEST_CHANGE_PCT: f64 = 200.0;
-
-/// Runs that are drawn alike, under one name.
-pub(super) struct Series<'a> {
-    pub(super) name: String,
-    pub(super) runs: Vec<&'a Record>,
-}
 
 fn heights(marks: &[Mark]) -> Vec<f64> {
     let points = marks.iter().flat_map(|mark| match mark {

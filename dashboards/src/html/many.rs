@@ -1,64 +1,24 @@
 //! The page of many runs: overlaid curves, and the trend across labels.
 
-use std::collections::BTreeSet;
-use std::path::Path;
-
 use chronik_results::compare::{METRICS, Rules, by_workload, caveats, compare, differences};
 use chronik_results::{Record, Warning};
 use maud::{Markup, html};
 
 use super::comparison::finding;
-use super::figures::{self, Series};
+use super::figures;
 use super::run::{health, settings};
 use super::{Finding, page, table};
 use crate::number::figure;
+use crate::series::{Series, last_part, own_warnings, series_of};
 
 const COLUMNS: [&str; 8] = ["throughput", "p50", "p99", "p99.9", "max", "failures", "elections", "snapshots"];
 
-fn folder_of(run: &Record) -> &Path {
-    Path::new(&run.name).parent().unwrap_or(Path::new(""))
-}
-
-fn last_part(path: &Path) -> String {
-    path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into_owned()
-}
-
-/// Runs go by their label, or else by their folder. Where that makes one series of all, each run is its
-/// own, and the second value is false.
-fn series_of<'a>(runs: &[&'a Record]) -> (Vec<Series<'a>>, bool) {
-    let has_folders = runs.iter().map(|run| folder_of(run)).collect::<BTreeSet<_>>().len() > 1;
-    let file = |run: &Record| last_part(run.name.as_ref());
-    let name = |run: &Record| {
-        run.label.clone().unwrap_or_else(|| if has_folders { last_part(folder_of(run)) } else { file(run) })
-    };
-    let mut all: Vec<Series<'a>> = Vec::new();
-    for run in runs {
-        match all.iter_mut().find(|series| series.name == name(run)) {
-            Some(series) => series.runs.push(run),
-            None => all.push(Series { name: name(run), runs: vec![run] }),
-        }
+/// Where all runs are of one series, each is its own, and the second value is false.
+fn trend_of<'a>(runs: &[&'a Record]) -> (Vec<Series<'a>>, bool) {
+    match series_of(runs) {
+        all if all.len() > 1 || runs.len() == 1 => (all, true),
+        _ => (runs.iter().map(|run| Series { name: last_part(run.name.as_ref()), runs: vec![run] }).collect(), false),
     }
-    match all.len() {
-        1 if runs.len() > 1 => (runs.iter().map(|run| Series { name: file(run), runs: vec![run] }).collect(), false),
-        _ => (all, has_folders || runs.iter().all(|run| run.label.is_some())),
-    }
-}
-
-/// The runs' own warnings, once for each code.
-pub(super) fn own_warnings(runs: &[&Record]) -> Vec<Warning> {
-    let all: Vec<_> = runs
-        .iter()
-        .flat_map(|run| run.whole.iter().flat_map(|whole| &whole.warnings).map(move |warning| (run, warning)))
-        .collect();
-    let codes: BTreeSet<_> = all.iter().map(|(_, warning)| &warning.code).collect();
-    let summed = |code: &String| {
-        let mut alike = all.iter().filter(|(_, warning)| warning.code == *code);
-        let (run, first) = alike.next()?;
-        let place =
-            format!("In {} of {} runs, such as {}", alike.count() + 1, runs.len(), last_part(run.name.as_ref()));
-        Some(Warning::new(code, format!("{place}: {}", first.message)))
-    };
-    codes.into_iter().filter_map(summed).collect()
 }
 
 pub(super) fn series_table(heading: &str, all: &[Series<'_>]) -> Markup {
@@ -75,7 +35,7 @@ pub(super) fn series_table(heading: &str, all: &[Series<'_>]) -> Markup {
 
 /// The verdict on the last label against the one before it.
 fn latest_step(runs: &[&Record]) -> Option<Finding> {
-    let (all, true) = series_of(runs) else { return None };
+    let all = series_of(runs);
     let [.., before, last] = &all[..] else { return None };
     let [base, new] = [before, last].map(|series| series.runs.iter().copied().cloned().collect::<Vec<_>>());
     let found = finding(&compare(&base, &new, &Rules::default()).ok()?);
@@ -99,7 +59,7 @@ pub(super) fn many_page(records: &[Record], about_reading: &[Warning]) -> String
     warnings.extend(
         groups.iter().flat_map(|group| differences(&[&group.runs])).chain(caveats(&runs)).chain(own_warnings(&runs)),
     );
-    let sections: Vec<_> = groups.iter().map(|group| (group.name(&groups), series_of(&group.runs))).collect();
+    let sections: Vec<_> = groups.iter().map(|group| (group.name(&groups), trend_of(&group.runs))).collect();
     let is_mixed = sections.len() > 1;
     let overlaid = sections.iter().flat_map(|(workload, (series, _))| {
         let name = move |series: &Series<'_>| {
@@ -120,5 +80,8 @@ pub(super) fn many_page(records: &[Record], about_reading: &[Warning]) -> String
         }
         p .note { "Rates and latencies are geometric means over runs, and counts are plain means. A dash was not observed." }
     };
-    page(&format!("{} runs", runs.len()), &latest_step(&runs).unwrap_or_else(|| health(&runs)), &warnings, &body)
+    let has_lost = all.iter().any(|run| run.lost > Some(0));
+    let finding =
+        latest_step(&runs).filter(|_| !has_lost).unwrap_or_else(|| health(if has_lost { &all } else { &runs }));
+    page(&format!("{} runs", runs.len()), &finding, &warnings, &body)
 }

@@ -4,10 +4,11 @@ use chronik_results::compare::{METRICS, by_workload, caveats};
 use chronik_results::{Record, RunResult, Warning, settings_of};
 use maud::{Markup, html};
 
-use super::figures::{self, Series};
+use super::figures;
 use super::{Finding, Tone, page, table};
 use crate::command_line;
 use crate::number::{figure, grouped, latency_text, trimmed};
+use crate::series::Series;
 
 const NOT_OBSERVED: &str = "not observed";
 
@@ -45,7 +46,7 @@ fn tiles(record: &Record) -> Markup {
     });
     let others = [
         ("bandwidth", record.mib_per_sec.map(|rate| format!("{} MiB/s", trimmed(rate, 2)))),
-        ("duration", record.duration_s.map(|seconds| format!("{} s", trimmed(seconds, 2)))),
+        ("duration", record.duration_s.map(|seconds| latency_text((seconds * 1e6) as u64))),
         (
             "longest outage",
             record.whole.as_ref().and_then(|whole| Some(latency_text((whole.longest_outage_ms? * 1e3) as u64))),

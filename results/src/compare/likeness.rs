@@ -48,9 +48,14 @@ pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<
             .split_whitespace()
             .filter_map(|name| Some((name, run.settings.get(&format!("workload.{name}"))?.as_str())));
         let key: BTreeMap<_, _> = stated.collect();
-        match groups.iter_mut().find(|group| group.key == key) {
+        let own = Group { runs: vec![run], key };
+        // A CSV row states less than the JSON of the run beside it.
+        let is_akin = |group: &Group<'_>| {
+            group.runs[0].origin == run.origin && group.runs[0].form != run.form && group.matches(&own)
+        };
+        match groups.iter_mut().find(|group| group.key == own.key || is_akin(group)) {
             Some(group) => group.runs.push(run),
-            None => groups.push(Group { runs: vec![run], key }),
+            None => groups.push(own),
         }
     }
     groups
@@ -74,11 +79,9 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
     for name in names {
         let each: Vec<_> = sides.iter().map(|runs| values(runs, name)).filter(|values| !values.is_empty()).collect();
         // A client or a cluster that one side does not have at all is named once, not setting by setting.
-        let is_implied = name.contains("_settings.")
-            || name.ends_with("local_cluster.controllers")
-            || name.ends_with("local_cluster.nodes");
+        let is_implied = name.contains("_settings.") || name.ends_with("local_cluster.controllers");
         let all: BTreeSet<_> = each.iter().flatten().filter(|value| !is_implied || **value != "unset").collect();
-        if all.len() > 1 {
+        if all.len() > 1 && !name.ends_with("local_cluster.nodes") {
             let (kind, short) = match name.split_once('.').unwrap_or(("", name)) {
                 ("durability", short) | ("workload", short @ ("acks" | "replication_factor")) => ("durability", short),
                 ("host", short) => ("host", short),

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::welch::{self, LEAST_RUNS, Sample};
 use super::{Rules, Verdict};
-use crate::Record;
+use crate::{Origin, Record};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,7 +31,10 @@ const fn metric(name: &'static str, title: &'static str, unit: Unit, of: fn(&Rec
 }
 
 const FAILURES: &str = "failed_messages";
-const LOST: &str = "lost_messages";
+pub(super) const LOST: &str = "lost_messages";
+/// So many times the base's failures are new ones, whatever the noise.
+const SURGE: f64 = 10.0;
+const WHOLE_MILLISECOND_US: f64 = 1000.0;
 
 pub const METRICS: &[Metric] = &[
     metric("throughput_msg_per_sec", "throughput", Unit::MessagesPerSecond, |run| run.msg_per_sec),
@@ -113,8 +116,14 @@ impl Metric {
             runs_to_settle: None,
         };
         // These are events, not noise: one is enough.
-        let is_finding =
-            new_value > Some(0.0) && (self.name == LOST || (self.name == FAILURES && base_value == Some(0.0)));
+        let has_zero = |runs| self.values(runs).contains(&0.0);
+        let is_finding = match self.name {
+            LOST => new_value > Some(0.0),
+            FAILURES => both.is_some_and(|(base, new)| (base == 0.0 && new > 0.0) || new >= SURGE * (base + 1.0)),
+            _ => self.unit == Unit::MessagesPerSecond && both.is_some() && has_zero(new) && !has_zero(base),
+        };
+        let is_coarse =
+            self.unit == Unit::Microseconds && base.iter().chain(new).any(|run| run.origin == Origin::ProducerPerfTest);
         if is_finding {
             (change.verdict, change.decides) = (Verdict::Regressed, rules.gates(self.name));
         } else if let Some((base_value, new_value)) = both {
@@ -126,6 +135,12 @@ impl Metric {
                         .filter(|_| base_value != new_value)
                         .unwrap_or(Verdict::Unchanged)
                 }
+            }
+            // A step from one whole millisecond to the next can be next to nothing.
+            let is_rounding =
+                is_coarse && base_value != new_value && (new_value - base_value).abs() <= WHOLE_MILLISECOND_US;
+            if is_rounding && change.verdict != Verdict::Unchanged {
+                (change.verdict, change.interval_pct, change.runs_to_settle) = (Verdict::Inconclusive, None, None);
             }
         }
         Some(change)
@@ -148,8 +163,12 @@ impl Metric {
     }
 
     fn test(&self, change: &mut Change, base: &[f64], new: &[f64], threshold: f64) {
-        // Counts are often 0, so one is added to each. Any other 0 has no logarithm, and no verdict.
-        let offset = if self.unit == Unit::Count { 1.0 } else { 0.0 };
+        // 0 has no logarithm. Counts are often 0, and a latency is 0 only where it was rounded down.
+        let offset = match self.unit {
+            Unit::Count => 1.0,
+            Unit::Microseconds if base.iter().chain(new).any(|value| *value == 0.0) => WHOLE_MILLISECOND_US / 2.0,
+            _ => 0.0,
+        };
         if base.iter().chain(new).any(|value| value + offset <= 0.0) {
             return;
         }
@@ -160,7 +179,7 @@ impl Metric {
         };
         let difference = new.mean - base.mean;
         let interval = [difference - margin, difference + margin];
-        change.interval_pct = (self.unit != Unit::Count).then(|| interval.map(|end| end.exp_m1() * 100.0));
+        change.interval_pct = (offset == 0.0).then(|| interval.map(|end| end.exp_m1() * 100.0));
         match self.verdict(interval, threshold) {
             Some(verdict) => change.verdict = verdict,
             None => {

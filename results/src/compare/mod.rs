@@ -103,7 +103,11 @@ fn complete<'a>(
 
 /// Two sides with one workload each are compared whatever differs. Otherwise workloads are paired.
 pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Result<Comparison<'a>, CompareError> {
-    let mut warnings = Vec::new();
+    let lossy: Vec<_> = new.iter().filter(|run| run.lost > Some(0)).map(|run| run.name.as_str()).collect();
+    let mut warnings = Vec::from_iter(
+        (!lossy.is_empty())
+            .then(|| Warning::new("lost_data", format!("Data was lost or corrupt in {}.", lossy.join(", ")))),
+    );
     let (base, new) = (complete("base", base, &mut warnings)?, complete("new", new, &mut warnings)?);
     let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
     let (mut pairs, mut is_paired) = (Vec::new(), vec![false; all.len()]);
@@ -140,6 +144,8 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
         .map(|pair| verdict_of(pair).unwrap_or(Verdict::Inconclusive))
         .max()
         .unwrap_or(Verdict::Inconclusive);
+    // Also where the run is incomplete, or has no partner.
+    let verdict = if !lossy.is_empty() && rules.gates(metric::LOST) { Verdict::Regressed } else { verdict };
     Ok(Comparison { verdict, rules: rules.clone(), pairs, warnings })
 }
 
@@ -151,8 +157,20 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
     if !one_sided.is_empty() {
         warnings.push(Warning::new(
             "one_sided",
-            format!("Only one side has {}, which so cannot decide.", one_sided.join(", ")),
+            format!("Only one side has these figures, so they do not decide: {}.", one_sided.join(", ")),
         ));
+    }
+    for (side, runs) in [("base", &pair.base), ("new", &pair.new)] {
+        let labels: std::collections::BTreeSet<_> = runs.iter().filter_map(|run| run.label.as_deref()).collect();
+        if labels.len() > 1 {
+            let labels = Vec::from_iter(labels).join(", ");
+            warnings.push(Warning::new(
+                "mixed_labels",
+                format!(
+                    "The {side} side pools runs with the labels {labels}. If those are versions, give each a folder."
+                ),
+            ));
+        }
     }
     if runs.iter().any(|run| run.unsent > Some(0)) {
         warnings.push(Warning::new(
@@ -192,7 +210,7 @@ impl Comparison<'_> {
             (Some(runs), None) => format!("About {runs} runs a side would settle it. {fewer}"),
             (_, Some(title)) => {
                 let (most, rest) = (welch::MOST_RUNS_ADVISED, needed.map(|runs| format!(", and about {runs} the others")));
-                format!("Over {most} runs a side would settle {title}, which is near the threshold or 0{}. {fewer}", rest.unwrap_or_default())
+                format!("Over {most} runs a side would settle {title}, which is noisy, rounded or near the threshold{}. {fewer}", rest.unwrap_or_default())
             }
         })
     }

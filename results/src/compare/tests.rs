@@ -139,3 +139,24 @@ fn each_difference_is_named() {
     }
     assert_eq!(compare(&new, &new, &Rules::default()).unwrap().warnings, []);
 }
+
+#[test]
+fn disasters_are_regressions_whatever_the_noise() {
+    let (base, rare) = (runs(&[100.0; 3]), with(runs(&[100.0; 3]), |run| run.failed = Some(1)));
+    let surge = [rare.clone(), with(runs(&[100.0]), |run| run.failed = Some(3_000_000))].concat();
+    let cut_short =
+        [base.clone(), with(runs(&[100.0]), |run| (run.lost, run.is_incomplete) = (Some(5), true))].concat();
+    assert_eq!(
+        [verdict(&rare, &surge), verdict(&base, &cut_short), verdict(&base, &runs(&[100.0, 100.0, 0.0]))],
+        [Verdict::Regressed; 3]
+    );
+}
+
+#[test]
+fn whole_milliseconds_decide_only_beyond_their_rounding() {
+    let at = |ms: f64| {
+        with(runs(&[100.0; 3]), |run| (run.origin, run.latency_us[0]) = (Origin::ProducerPerfTest, Some(ms * 1e3)))
+    };
+    let verdicts = [(0.0, 0.0), (1.0, 2.0), (0.0, 50.0)].map(|(base, new)| verdict(&at(base), &at(new)));
+    assert_eq!(verdicts, [Verdict::Unchanged, Verdict::Inconclusive, Verdict::Regressed]);
+}

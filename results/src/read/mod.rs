@@ -60,6 +60,12 @@ impl Flaw {
     }
 }
 
+/// A CI system puts a time such as `2026-01-02T03:04:05.678Z` in front of each line of its log.
+fn without_timestamp(line: &str) -> &str {
+    let is_time = |word: &str| word.ends_with('Z') && word.parse::<jiff::Timestamp>().is_ok();
+    line.split_once(' ').filter(|(word, _)| is_time(word)).map_or(line, |(_, rest)| rest)
+}
+
 /// Text as editors, shells and spreadsheets save it, with `\n` for line ends and no colour codes.
 fn decode(bytes: &[u8]) -> String {
     let zeros = |first: usize| bytes.iter().skip(first).step_by(2).take(64).filter(|byte| **byte == 0).count();
@@ -78,7 +84,7 @@ fn decode(bytes: &[u8]) -> String {
         .next()
         .into_iter()
         .chain(parts.map(|part| part.split_once(|c: char| c.is_ascii_alphabetic()).map_or(part, |(_, rest)| rest)));
-    plain.collect()
+    plain.collect::<String>().split_inclusive('\n').map(without_timestamp).collect()
 }
 
 fn parse(bytes: &[u8]) -> Found {
@@ -86,18 +92,20 @@ fn parse(bytes: &[u8]) -> Found {
     if text.trim().is_empty() {
         return Err(damaged("it is empty"));
     }
-    // The richest first: a saved terminal can hold both the JSON and the report of one run.
+    // Of two forms of one run, the earlier here holds more.
     let readers = [json::read, table::read, perf_test::read_producer, perf_test::read_consumer, report::read];
-    readers
-        .iter()
-        .map(|read| read(&text))
-        .find(|found| !found.as_ref().is_ok_and(Vec::is_empty))
-        .unwrap_or(Err(Flaw::Foreign))
+    let mut all = Loaded::default();
+    for (form, read) in readers.iter().enumerate() {
+        all.add(read(&text)?.into_iter().map(|record| Record { form, ..record }).collect());
+    }
+    if all.records.is_empty() { Err(Flaw::Foreign) } else { Ok(all.records) }
 }
 
 fn read_file(path: &Path) -> Found {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(damaged)?;
+    File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path })
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(damaged)?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(damaged("it is over the limit of 256 MiB for an input file"));
     }
@@ -135,20 +143,11 @@ fn files_under(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, ReadError> {
     Ok(files)
 }
 
-/// One run can be saved as JSON, as CSV and as a report, and is still one piece of evidence.
-fn is_same_run(a: &Record, b: &Record) -> bool {
+fn has_same_figures(a: &Record, b: &Record) -> bool {
     let close = |a: Option<f64>, b: Option<f64>, within| a.zip(b).map_or(a == b, |(a, b)| (a - b).abs() <= within);
-    match (&a.whole, &b.whole) {
-        (Some(a), Some(b)) => a == b,
-        _ => {
-            let is_reformatted = ending(a.name.as_ref()) != ending(b.name.as_ref());
-            is_reformatted
-                && (a.origin, a.mode, a.messages, a.latency_us) == (b.origin, b.mode, b.messages, b.latency_us)
-                && close(a.duration_s, b.duration_s, 0.006)
-                && close(a.msg_per_sec, b.msg_per_sec, 0.6)
-                || Record { name: b.name.clone(), ..a.clone() } == *b
-        }
-    }
+    (a.origin, a.mode, a.messages, a.latency_us) == (b.origin, b.mode, b.messages, b.latency_us)
+        && close(a.duration_s, b.duration_s, 0.006)
+        && close(a.msg_per_sec, b.msg_per_sec, if a.form == b.form { 0.0 } else { 0.6 })
 }
 
 /// The runs in some files and folders, each once, in the order of their names.
@@ -188,23 +187,22 @@ impl Loaded {
         Ok(loaded)
     }
 
+    /// A run that was saved as JSON, as CSV and as a report is one piece of evidence.
     fn add(&mut self, records: Vec<Record>) {
-        let richness = |record: &Record| (record.whole.is_some(), record.settings.len());
         for record in records {
-            let Some(twin) =
-                self.records.iter_mut().find(|known| known.messages == record.messages && is_same_run(known, &record))
-            else {
-                self.records.push(record);
-                continue;
-            };
-            if ending(twin.name.as_ref()) == ending(record.name.as_ref()) {
-                self.warnings.push(Warning::new(
-                    "same_run",
-                    format!("{} is the same run as {}, and counts once.", record.name, twin.name),
-                ));
-            }
-            if richness(&record) > richness(twin) {
-                *twin = record;
+            match self.records.iter_mut().find(|known| has_same_figures(known, &record)) {
+                Some(twin) if twin.form > record.form => *twin = record,
+                Some(twin) if twin.form < record.form || (twin.name == record.name && !twin.name.is_empty()) => {}
+                Some(twin) => {
+                    let message = format!(
+                        "{} has the same figures as {}. A copy is no further evidence: remove it.",
+                        record.name, twin.name
+                    );
+                    let is_first = self.warnings.iter().all(|said| said.code != "same_figures");
+                    self.warnings.extend(is_first.then(|| Warning::new("same_figures", message)));
+                    self.records.push(record);
+                }
+                None => self.records.push(record),
             }
         }
     }

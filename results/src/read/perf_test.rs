@@ -39,8 +39,8 @@ pub(super) fn read_producer(text: &str) -> Found {
             continue;
         }
         let mut record = Record::new(Origin::ProducerPerfTest, Mode::Produce);
-        (record.messages, record.msg_per_sec, record.duration_s) = (count.map(|count| count as u64), rate, duration_s);
-        record.mib_per_sec = before("MB/sec", 1);
+        (record.messages, record.duration_s) = (count.map(|count| count as u64), duration_s);
+        (record.msg_per_sec, record.mib_per_sec) = (rate.or(count.filter(|count| *count == 0.0)), before("MB/sec", 1));
         record.latency_us =
             ["50th", "90th", "95th", "99th", "99.9th", "max"].map(|label| micros(label).filter(|_| count > Some(0.0)));
         record.timeline = std::mem::take(&mut timeline);

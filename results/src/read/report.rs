@@ -4,6 +4,8 @@ use super::table::{CODECS, MODES, variant};
 use super::{Flaw, Found, damaged, number};
 use crate::{Origin, PERCENTILES, Record};
 
+const TITLE: &str = "Chronik Benchmark Results";
+
 fn record(report: &str) -> Result<Record, Flaw> {
     let line =
         |label: &str| report.lines().rev().find_map(|line| Some(line.split_once(&format!(" {label}:"))?.1.trim()));
@@ -34,5 +36,9 @@ fn record(report: &str) -> Result<Record, Flaw> {
 }
 
 pub(super) fn read(text: &str) -> Found {
-    text.split("Chronik Benchmark Results").skip(1).map(record).collect()
+    // A script may have kept only the last lines.
+    if !text.contains(TITLE) && text.contains("║ Message rate:") {
+        return Ok(vec![record(text)?]);
+    }
+    text.split(TITLE).skip(1).map(record).collect()
 }

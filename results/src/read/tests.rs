@@ -96,6 +96,7 @@ fn every_ordinary_way_to_save_a_file_reads_the_same() {
             utf16(format!("\u{feff}{}", text.replace('\n', "\r\n")), u16::to_le_bytes),
             utf16(format!("\u{feff}{text}"), u16::to_be_bytes),
             utf16(format!("started\n{text}"), u16::to_le_bytes),
+            text.lines().map(|line| format!("2026-01-02T03:04:05.678Z {line}\n")).collect::<String>().into_bytes(),
             format!("{noise}{text}\n\n{noise}").into_bytes(),
         ] {
             assert_eq!(one(form), one(&text));
@@ -146,6 +147,8 @@ fn other_outputs_of_the_perf_tools_are_understood() {
     let steady = "900 steady state records sent, 300.0 records/sec (0.1 MB/sec), 1 ms avg latency, 9 ms max latency, \
         1 ms 50th, 2 ms 95th, 3 ms 99th, 8 ms 99.9th.";
     assert_eq!(one(format!("{PRODUCER}\n{steady}")).msg_per_sec, Some(300.0));
+    assert_eq!(parse(format!("{CONSUMER}\n{PRODUCER}").as_bytes()).unwrap(), [one(PRODUCER), one(CONSUMER)]);
+    assert_eq!(one(REPORT.split_once('\n').unwrap().1), one(REPORT));
     assert_eq!(one(CONSUMER.lines().nth(1).unwrap()), one(CONSUMER));
     let detailed = "time, threadId, data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec\n\
         2026-01-02 03:04:05:000, 0, 1.0, 1.0, 100, 100.0\n2026-01-02 03:04:08:000, 0, 10.0, 3.0, 1000, 300.0";
@@ -185,7 +188,7 @@ fn a_truncated_file_is_refused_or_gives_the_same_figures() {
 }
 
 #[test]
-fn a_folder_gives_each_run_once_and_in_order() {
+fn a_folder_gives_its_runs_in_order_and_each_in_its_richest_form() {
     let folder = tempfile::tempdir().unwrap();
     let files = [
         ("v10/a.json", ORIGINAL_JSON.to_owned()),
@@ -200,8 +203,11 @@ fn a_folder_gives_each_run_once_and_in_order() {
         fs::write(folder.path().join(name), text).unwrap();
     }
     let Loaded { records, warnings } = Loaded::read(&[folder.path().to_owned()]).unwrap();
-    assert!(records.len() == 2 && records[0].name.ends_with("v9/a.json") && records[1].name.ends_with("v10/a.json"));
-    assert_eq!(warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>(), ["not_a_result", "same_run"]);
+    assert!(records.len() == 3 && records[0].name.ends_with("v9/a.json") && records[2].name.ends_with("v10/a.json"));
+    assert_eq!(
+        warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>(),
+        ["not_a_result", "same_figures"]
+    );
 }
 
 proptest! {
