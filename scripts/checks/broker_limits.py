@@ -58,7 +58,6 @@ def wide(folder: Path) -> None:
 
 
 def restart_s(folder: Path) -> float:
-    (folder / "cluster.json").unlink()
     began = time.time()
     with cluster(folder, "--nodes", "1"):
         return (folder / "cluster.json").stat().st_mtime - began

@@ -128,8 +128,6 @@ def test_a_client_administers_rebalances_and_resumes(servers, name, tmp_path):
 @pytest.mark.parametrize("version", [(0, 10, 0), (0, 9)])
 def test_an_old_producer_creates_its_topic_and_is_read(servers, version, codec):
     topic, values = f"old-{version[1]}-{codec}", [bytes([n]) * 200 for n in range(20)]
-    if (version, codec) == ((0, 9), "lz4"):
-        pytest.importorskip("xxhash")
     producer = kafka.KafkaProducer(bootstrap_servers=servers, api_version=version, compression_type=codec, linger_ms=20)
     for outcome in [producer.send(topic, key=b"k", value=value) for value in values]:
         outcome.get(60)

@@ -125,6 +125,12 @@ def sequences(target):
     return [target.produce("ordered", batch(producer=(producer, epoch, sequence))) for epoch, sequence in steps]
 
 
+def first_sequence_above_zero(target):
+    target.create("late")
+    late = batch(producer=(target.producer_id(), 0, 5))
+    return [target.produce("late", records)[0] for records in [late, batch(), late]]
+
+
 def stale_generation(target):
     def coordinator():
         return struct.unpack_from(">hi", target.call(10, 0, text("g")))
@@ -189,11 +195,11 @@ def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets)
         duplicate_topic,
         impossible_topics,
         sequences,
+        first_sequence_above_zero,
         stale_generation,
         too_few_in_sync,
     ],
 )
 def test_the_answers_agree(targets, case):
     ours, theirs = map(case, targets)
-    print(case.__name__, theirs)
     assert ours == theirs

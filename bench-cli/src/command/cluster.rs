@@ -117,6 +117,7 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     replace_file(&folder.join(LAYOUT_FILE), text.as_bytes()).map_err(|error| unusable(&folder, error))?;
     let mut cluster = Cluster::start(&spec(&flags)?, &folder, layout)?;
     let outcome = serve(&mut cluster, &folder, &format!("Data is kept in {}.", folder.display()));
+    let _ = fs::remove_file(folder.join(READY_FILE));
     cluster.stop();
     outcome
 }

@@ -18,12 +18,12 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// Removes old segments: by each topic's settings, below what was deleted, and by the node's disk budget.
 pub(super) fn keep_retention(replicas: &Replicas, over_budget: &mpsc::Receiver<()>, check_interval: Duration) {
     let mut checked_at = Instant::now();
-    while over_budget.recv_timeout(check_interval.min(Duration::from_secs(1)))
+    while over_budget.recv_timeout(replicas.round_interval(check_interval).saturating_sub(checked_at.elapsed()))
         != Err(mpsc::RecvTimeoutError::Disconnected)
     {
         let mut partitions = replicas.all();
         partitions.retain(|partition| !partition.is_internal);
-        if checked_at.elapsed() >= check_interval {
+        if checked_at.elapsed() >= replicas.round_interval(check_interval) {
             checked_at = Instant::now();
             let now_ms = wall_clock_ms();
             for partition in &partitions {
@@ -46,7 +46,7 @@ pub(super) fn keep_retention(replicas: &Replicas, over_budget: &mpsc::Receiver<(
 /// Closes segments that are old enough, and compacts the logs that want it.
 pub(super) fn keep_compacting(replicas: &Replicas, check_interval: Duration) {
     loop {
-        std::thread::sleep(check_interval);
+        std::thread::sleep(replicas.round_interval(check_interval));
         for partition in replicas.all() {
             if let Err(error) = partition.compact(wall_clock_ms()).or_else(|error| match error.kind() {
                 io::ErrorKind::Interrupted => Ok(()),

@@ -18,6 +18,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 pub(crate) use clients::{Commit, as_refusal};
 pub(crate) use feed::feed;
@@ -36,6 +37,8 @@ use crate::metadata::{Image, OFFSETS_TOPIC, Topic, TopicSettings};
 
 /// A budget is kept by removing whole segments, so each is a small part of it.
 const SEGMENTS_IN_BUDGET: u64 = 32;
+const ROUND_PER_PARTITION: Duration = Duration::from_micros(400);
+const LONGEST_ROUND: Duration = Duration::from_secs(10);
 
 pub(crate) struct Replicas {
     dir: PathBuf,
@@ -124,6 +127,12 @@ impl Replicas {
 
     fn all(&self) -> Vec<Arc<Partition>> {
         self.held.read().values().flat_map(HashMap::values).cloned().collect()
+    }
+
+    /// The time between two visits to every partition. It grows with their number, so that a large node
+    /// is as cheap to leave idle as a small one.
+    fn round_interval(&self, least: Duration) -> Duration {
+        least.max(ROUND_PER_PARTITION * self.image.borrow().partition_count() as u32).min(least.max(LONGEST_ROUND))
     }
 
     /// The partition that a client names.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{sleep, sleep_until};
 
 use super::Replicas;
 use super::fetcher::Fetcher;
@@ -49,12 +49,14 @@ pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, lif
 }
 
 pub(crate) async fn keep_in_sync_sets(replicas: Arc<Replicas>, quorum: Quorum, max_lag: Duration) {
-    let mut tick = interval(REVIEW_INTERVAL);
-    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut round_at = tokio::time::Instant::now();
     let to_review = &replicas.around.to_review;
     loop {
         let partitions = tokio::select! {
-            _ = tick.tick() => replicas.all(),
+            () = sleep_until(round_at) => {
+                round_at = tokio::time::Instant::now() + replicas.round_interval(REVIEW_INTERVAL);
+                replicas.all()
+            }
             () = to_review.wait() => {
                 let mut ids = Vec::new();
                 to_review.move_to(&mut ids);
