@@ -122,3 +122,14 @@ fn a_new_topic_does_not_inherit_the_offsets_of_a_deleted_one() {
     assert_eq!(clients::committed(&address, "g", "t"), 0);
     eventually("the group to go", || client.call(4, &ListGroupsRequest::default()).groups.is_empty().then_some(()));
 }
+
+#[test]
+fn records_without_a_timestamp_expire_too() {
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    let mut client = Client::to(&address);
+    client.create(1, &[]);
+    client.produce(batch_of(&[(-1, None, "old")]));
+    assert_eq!((client.read(0), alter(&mut client, "retention.ms", 0, "1")), (Ok(vec![(0, -1, "old".into())]), 0));
+    eventually("retention", || (client.offset_at(-2) == 1).then_some(()));
+}

@@ -97,7 +97,9 @@ impl<L: Lender> Pass<'_, L> {
             staged.note(disk, &Header::read(bytes).map_err(damaged)?);
             io::Result::Ok(())
         };
-        let mut emptied: Option<(Range<i64>, i32)> = None;
+        // Where a run of emptied batches starts, and its last.
+        let mut emptied: Option<(i64, Header)> = None;
+        let filler = |(start, last): (i64, Header)| batch::filler(start..last.next_offset(), &last);
         self.each_batch(base..end, |batch| {
             let header = batch.header;
             let (bytes, count) = batch.open(usize::MAX).map_err(damaged)?.retain(|record| {
@@ -106,21 +108,21 @@ impl<L: Lender> Pass<'_, L> {
             });
             // A producer's last batches are how a restart learns its sequence, records or none.
             let is_needed = count > 0 || producers.remembers(&header);
-            let continues = |(offsets, epoch): &mut (Range<i64>, i32)| {
-                !is_needed && *epoch == header.leader_epoch && header.next_offset() - offsets.start <= i32::MAX.into()
+            let continues = |(start, last): &mut (i64, Header)| {
+                !is_needed
+                    && last.leader_epoch == header.leader_epoch
+                    && header.next_offset() - *start <= i32::MAX.into()
             };
-            if let Some((offsets, epoch)) = emptied.take_if(|run| !continues(run)) {
-                write(&batch::filler(offsets, epoch))?;
+            if let Some(run) = emptied.take_if(|run| !continues(run)) {
+                write(&filler(run))?;
             }
             match is_needed {
                 true => write(&bytes)?,
-                false => {
-                    emptied.get_or_insert((header.base_offset..0, header.leader_epoch)).0.end = header.next_offset()
-                }
+                false => emptied.get_or_insert((header.base_offset, header)).1 = header,
             }
             Ok(true)
         })?;
-        emptied.map_or(Ok(()), |(offsets, epoch)| write(&batch::filler(offsets, epoch)))?;
+        emptied.map_or(Ok(()), |run| write(&filler(run)))?;
         staged.file.get(disk)?.sync()?;
         // The old files are freed here, outside the lock.
         self.with_log(|log| log.swap_in(staged)).map(drop)

@@ -94,7 +94,9 @@ impl Partition {
         } else if header.is_append_time() {
             return Err(ResponseError::InvalidTimestamp);
         }
-        let max_timestamp = if settings.is_append_time { wall_clock_ms() } else { checked.max_timestamp };
+        // Retention goes by the batch's time, so records that have none count as new.
+        let is_stamped_here = settings.is_append_time || checked.max_timestamp < 0;
+        let max_timestamp = if is_stamped_here { wall_clock_ms() } else { checked.max_timestamp };
         if settings.is_append_time || max_timestamp != header.max_timestamp {
             batch::set_time(records, max_timestamp, settings.is_append_time);
         }

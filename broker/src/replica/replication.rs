@@ -73,7 +73,7 @@ impl Partition {
                     && first.base_offset < position.end.0
                 {
                     out[before..before + first.size_bytes]
-                        .copy_from_slice(&batch::filler(position.end.0..first.next_offset(), first.leader_epoch));
+                        .copy_from_slice(&batch::filler(position.end.0..first.next_offset(), &first));
                 }
                 let marks = Marks { high_watermark: state.high_watermark, flush_to: state.flush_to };
                 Action::Append { records_bytes: out.len() - before, marks }

@@ -96,7 +96,8 @@ pub(super) async fn serve(
         if (has_more && has_room) || (is_large && waiting.is_empty()) {
             continue;
         }
-        let is_unoccupied = is_open && waiting.is_empty();
+        // One that waits for an answer is not idle, unless its client has gone.
+        let is_unoccupied = is_open == waiting.is_empty();
         let oldest = async {
             match waiting.front_mut() {
                 Some((oldest, _)) => Some(oldest.await),

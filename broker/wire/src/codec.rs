@@ -10,6 +10,8 @@ use crate::batch::BatchError;
 /// one bare block.
 const SNAPPY_SIGNATURE: &[u8] = b"\x82SNAPPY\0";
 const SNAPPY_HEADER_BYTES: usize = 16;
+/// Three bytes of a block stand for at most 64.
+const SNAPPY_MOST_GROWTH: usize = 22;
 
 /// In the order of their numbers in a batch's attributes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -69,7 +71,9 @@ fn inflate_snappy(bytes: &[u8], max_bytes: usize) -> Result<Vec<u8>, BatchError>
     let mut out = Vec::new();
     let mut add = |block: &[u8]| {
         let (start, length) = (out.len(), snap::raw::decompress_len(block).map_err(|_| BatchError::Compression)?);
-        if length > max_bytes - start {
+        if length > block.len().saturating_mul(SNAPPY_MOST_GROWTH) {
+            return Err(BatchError::Compression);
+        } else if length > max_bytes - start {
             return Err(BatchError::TooLarge);
         }
         out.resize(start + length, 0);
@@ -108,6 +112,12 @@ mod tests {
         }
         assert_eq!(Codec::Snappy.inflate(&framed, 7).as_deref(), Ok(&b"one two"[..]));
         assert_eq!(Codec::Snappy.inflate(&framed, 6), Err(BatchError::TooLarge));
+    }
+
+    #[test]
+    fn a_snappy_block_cannot_claim_more_than_it_could_hold() {
+        assert_eq!(Codec::Snappy.inflate(&[0xff, 0xff, 0xff, 0xff, 0x07, 0], usize::MAX), Err(BatchError::Compression));
+        assert_eq!(Codec::Snappy.inflate(&compressed(Codec::Snappy, &[0; 1 << 20]), 1 << 20), Ok(vec![0; 1 << 20]));
     }
 
     proptest! {

@@ -54,6 +54,7 @@ fn a_tombstone_outlives_what_it_deletes_and_a_producer_its_records() {
         assert_eq!(keyed(&mut log).iter().map(|record| record.0).collect::<Vec<_>>(), expected);
         append_keyed(&mut log, &[(2, Some(1))], Producer::NONE);
     }
+    assert!(log.segments().all(|segment| segment.max_timestamp == 0), "fillers keep their age");
     let gap = batch_of(&[vec![]], Producer { id: 9, epoch: 0, base_sequence: 5 });
     assert_eq!(
         reopen(&disk).producers().check(&Header::read(&gap).unwrap()),

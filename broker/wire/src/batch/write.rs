@@ -50,10 +50,12 @@ const BLANK: Header = Header {
     record_count: 0,
 };
 
-/// A batch without records, which stands for offsets that compaction has emptied.
-pub fn filler(offsets: Range<i64>, leader_epoch: i32) -> Vec<u8> {
+/// A batch without records, which stands for offsets that compaction has emptied. It has the epoch and
+/// the time of `last`, the last batch that was there, so that retention still sees its age.
+pub fn filler(offsets: Range<i64>, last: &Header) -> Vec<u8> {
+    let Header { leader_epoch, max_timestamp, .. } = *last;
     let last_offset_delta = (offsets.end - offsets.start - 1) as i32;
-    assemble(&Header { base_offset: offsets.start, last_offset_delta, leader_epoch, ..BLANK }, &[])
+    assemble(&Header { base_offset: offsets.start, last_offset_delta, leader_epoch, max_timestamp, ..BLANK }, &[])
 }
 
 /// Sets a whole batch's latest timestamp. With `is_append_time`, every record has that one.
