@@ -92,19 +92,20 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
     let replicas = Replicas::open(&config, disk, dir.partitions()).map_err(NodeError::DataDir)?;
     let registration = Registration { id: config.node_id, incarnation: Uuid::new_v4(), kafka, internal, metrics };
 
-    let broker = OnceLock::new();
+    let (broker, member) = (OnceLock::new(), OnceLock::new());
     let serve = async {
         // If Raft does not start, `failed` says why.
         let Ok(quorum) = started.await else { return std::future::pending().await };
+        let _ = member.set(quorum.clone());
         let node_metrics = Arc::new(NodeMetrics { start_time_ms, quorum: quorum.clone(), serving: OnceLock::new() });
         let scraped = Arc::clone(&node_metrics);
         tokio::spawn(metrics::serve(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
 
         let life = quorum.register(registration.clone()).await;
-        let Some((socket, address)) = kafka_socket.zip(registration.kafka) else {
+        let Some((socket, address)) = kafka_socket.zip(registration.kafka.clone()) else {
             let _ = node_metrics.serving.set(None);
             tracing::info!("controller {} is up; metrics at http://{}/metrics", config.node_id, registration.metrics);
-            return std::future::pending().await;
+            return Ok(quorum.stay_registered(registration).await);
         };
         let broker =
             broker.get_or_init(|| Arc::new(Broker::new(Arc::clone(&config), quorum, Arc::clone(&replicas), life)));
@@ -123,8 +124,8 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
         error = failed => return Err(error.unwrap_or_else(|_| io::Error::other("the consensus thread ended")).into()),
         _ = stop => {}
     }
-    if let Some(broker) = broker.get() {
-        broker.quorum.leave(broker.life).await;
+    if let Some(quorum) = member.get() {
+        quorum.leave(broker.get().map(|broker| broker.life)).await;
     }
     replicas.close()?;
     tracing::info!("node {} has stopped", config.node_id);

@@ -68,7 +68,9 @@ fn what_is_advertised_is_served_and_nothing_else_is() {
         IncrementalAlterConfigsRequest::default(),
         OffsetDeleteRequest::default(),
         DescribeQuorumRequest::default(),
-        DescribeClusterRequest::default()
+        DescribeClusterRequest::default(),
+        AddRaftVoterRequest::default(),
+        RemoveRaftVoterRequest::default()
     );
     assert_eq!(served, advertised);
 

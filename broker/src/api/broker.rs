@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use crate::config::Config;
@@ -14,7 +14,7 @@ use crate::group::Coordinator;
 use crate::ids::{NodeEpoch, NodeId, TopicId, Version};
 use crate::metadata::controller::{Command, NewTopic, Placement};
 use crate::metadata::{Image, OFFSETS_TOPIC, Refusal, Topic};
-use crate::quorum::Quorum;
+use crate::quorum::{NOT_YET, Quorum, Wish};
 use crate::replica::Replicas;
 
 /// For work on the side of a request that has no timeout of its own. The client then asks again.
@@ -22,6 +22,7 @@ pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(3);
 /// How many topics of one request are with the controller at a time.
 pub(super) const CHANGES_AT_ONCE: usize = 32;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
+const VOTER_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) struct Broker {
     pub(crate) config: Arc<Config>,
@@ -67,6 +68,17 @@ impl Broker {
         let limit = limit.max(CONTROLLER_TIMEOUT);
         self.reach(self.quorum.change(command, limit).await?, limit).await;
         Ok(())
+    }
+
+    /// Waits up to `patience` for a node that is still starting or catching up.
+    pub(super) async fn change_voters(&self, wish: Wish, patience: Duration) -> Result<(), Refusal> {
+        let (began, limit) = (Instant::now(), CONTROLLER_TIMEOUT + 4 * self.config.election_timeout);
+        loop {
+            match self.quorum.change_voters(wish, limit).await {
+                Err(refusal) if refusal.is(NOT_YET) && began.elapsed() < patience => sleep(VOTER_PAUSE).await,
+                outcome => return outcome,
+            }
+        }
     }
 
     /// A topic that an admin request may change, as it is now.

@@ -12,7 +12,7 @@ use crate::metadata::Refusal;
 use crate::metrics::ADDRESSES_SETTING;
 
 pub(super) const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub(super) const BROKER: i8 = 4;
 
 #[derive(Clone, Copy)]
 enum Source {

@@ -3,26 +3,49 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_quorum_response::{PartitionData, ReplicaState, TopicData};
+use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{BrokerId, DescribeQuorumRequest, DescribeQuorumResponse};
+use uuid::Uuid;
 
 use super::broker::CONTROLLER_TIMEOUT;
-use super::{Broker, Call, Serve};
+use super::{Broker, Call, Serve, text};
+use crate::ids::{NodeId, wall_clock_ms};
+use crate::metadata::Refusal;
+use crate::quorum::{Verb, Wish};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
+/// A directory id is this and a Raft id. Kafka reserves ids that start with zeros.
+const DIRECTORY_PREFIX: u64 = u64::from_be_bytes(*b"chronik\0");
+
+/// The member that a request names as DescribeQuorum does. Without a directory id, the node is enough.
+pub(super) fn wish(broker: &Broker, verb: Verb, cluster: Option<&str>, node: i32, directory: Uuid) -> Result<Wish, Refusal> {
+    let own = broker.replicas.image().cluster_id.map(|id| id.simple().to_string());
+    if cluster.is_some_and(|cluster| !cluster.is_empty() && Some(cluster) != own.as_deref()) {
+        return Err(Refusal::new(ResponseError::InconsistentClusterId, "the request is for another cluster"));
+    }
+    Ok(Wish { verb, node: NodeId(node), raft_id: (!directory.is_nil()).then(|| directory.as_u64_pair().1) })
+}
 
 impl Serve for DescribeQuorumRequest {
-    const SERVED: RangeInclusive<i16> = 0..=1;
+    const SERVED: RangeInclusive<i16> = 0..=2;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> DescribeQuorumResponse {
+    async fn serve(self, broker: &Broker, &Call { version, .. }: &Call) -> DescribeQuorumResponse {
         let quorum = match broker.quorum.describe(CONTROLLER_TIMEOUT).await {
             Ok(quorum) => quorum,
             Err(refusal) => return DescribeQuorumResponse::default().with_error_code(refusal.code),
         };
+        let now_ms = wall_clock_ms();
         let members = |is_voter| {
             let members = quorum.members.iter().filter(|member| member.is_voter == is_voter).map(|member| {
                 let end = member.entries.map_or(-1, |entries| entries as i64);
-                ReplicaState::default().with_replica_id(BrokerId(member.node.0)).with_log_end_offset(end)
+                let heard_ms = member.silence.map_or(-1, |silence| now_ms - silence.as_millis() as i64);
+                let directory = Uuid::from_u64_pair(DIRECTORY_PREFIX, member.raft_id);
+                ReplicaState::default()
+                    .with_replica_id(BrokerId(member.node.0))
+                    .with_replica_directory_id(if version >= 2 { directory } else { Uuid::nil() })
+                    .with_log_end_offset(end)
+                    .with_last_fetch_timestamp(heard_ms)
+                    .with_last_caught_up_timestamp(if end >= quorum.committed as i64 { heard_ms } else { -1 })
             });
             members.collect()
         };
@@ -41,6 +64,10 @@ impl Serve for DescribeQuorumRequest {
             });
             TopicData::default().with_partitions(partitions.collect()).with_topic_name(topic.topic_name)
         });
-        DescribeQuorumResponse::default().with_topics(topics.collect())
+        let nodes = quorum.members.iter().filter(|member| member.is_voter && version >= 2).map(|member| {
+            let listener = Listener::default().with_name("CONTROLLER".into()).with_host(text(&member.address.host));
+            Node::default().with_node_id(BrokerId(member.node.0)).with_listeners(vec![listener.with_port(member.address.port)])
+        });
+        DescribeQuorumResponse::default().with_topics(topics.collect()).with_nodes(nodes.collect())
     }
 }

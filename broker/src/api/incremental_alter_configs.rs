@@ -1,4 +1,5 @@
 //! IncrementalAlterConfigs, for topics. A broker's settings are those that it was started with.
+//! Kafka has no request that moves the quorum's leader, so this one does that too.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -9,7 +10,10 @@ use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsRe
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
 use super::broker::CONTROLLER_TIMEOUT;
-use super::describe_configs::TOPIC;
+use super::describe_configs::{BROKER, TOPIC};
+use crate::ids::NodeId;
+use crate::metrics::LEADER_SETTING;
+use crate::quorum::{Verb, Wish};
 use super::{Broker, Call, Serve, verdict};
 use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
@@ -22,6 +26,14 @@ const SUBTRACT: i8 = 3;
 const POLICY: &str = "cleanup.policy";
 
 async fn alter(broker: &Broker, resource: &AlterConfigsResource, validate_only: bool) -> Result<(), Refusal> {
+    if let ([config], BROKER) = (&resource.configs[..], resource.resource_type)
+        && config.name.as_str() == LEADER_SETTING
+    {
+        let node = config.value.as_deref().and_then(|id| id.trim().parse().ok()).map(NodeId);
+        let node = node.ok_or_else(|| Refusal::new(ResponseError::InvalidConfig, "give the id of a voter"))?;
+        let wish = Wish { verb: Verb::Lead, node, raft_id: None };
+        return if validate_only { Ok(()) } else { broker.change_voters(wish, CONTROLLER_TIMEOUT).await };
+    }
     if resource.resource_type != TOPIC {
         return Err(Refusal::new(ResponseError::InvalidRequest, "only a topic's settings can change while the broker runs"));
     }

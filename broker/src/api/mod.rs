@@ -96,6 +96,8 @@ apis! {
     incremental_alter_configs: IncrementalAlterConfigsRequest,
     offset_delete: OffsetDeleteRequest,
     describe_cluster: DescribeClusterRequest,
+    add_raft_voter: AddRaftVoterRequest,
+    remove_raft_voter: RemoveRaftVoterRequest,
 }
 
 /// Begins a request. A response that is ready is appended to `out`.

@@ -14,7 +14,7 @@ use settings::Settings;
 
 use crate::ids::NodeId;
 use crate::metadata::{MAX_PARTITIONS, TopicSettings};
-use crate::quorum::SnapshotThresholds;
+use crate::quorum::{CatchUp, SnapshotThresholds};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]
@@ -60,6 +60,7 @@ pub struct Config {
     pub(crate) election_timeout: Duration,
     pub(crate) snapshot_thresholds: SnapshotThresholds,
     pub(crate) purge_timeout: Duration,
+    pub(crate) catch_up: CatchUp,
     pub(crate) offsets_partitions: u32,
     pub(crate) offsets_replication: u16,
     pub(crate) offsets_segment_bytes: u64,
@@ -119,6 +120,7 @@ impl Config {
                 interval: Some(s.millis("metadata.log.max.snapshot.interval.ms", 0)?).filter(|ms| !ms.is_zero()),
             },
             purge_timeout: s.millis("metadata.log.purge.timeout.ms", 0)?,
+            catch_up: catch_up(s)?,
             offsets_partitions: s.number("offsets.topic.num.partitions", 1..=1000)? as u32,
             offsets_replication: s.number("offsets.topic.replication.factor", 1..=i16::MAX.into())? as u16,
             offsets_segment_bytes: s.number("offsets.topic.segment.bytes", 1024..=int_max)? as u64,
@@ -161,15 +163,23 @@ fn is_broker(settings: &Settings, is_voter: bool) -> Result<bool, ConfigError> {
     let mut roles: Vec<_> = settings.list("process.roles").map(str::to_lowercase).collect();
     roles.sort();
     match (roles.join(",").as_str(), is_voter) {
-        ("broker,controller", true) | ("broker", false) => Ok(true),
-        ("controller", true) => Ok(false),
+        ("broker,controller", _) | ("broker", false) => Ok(true),
+        ("controller", _) => Ok(false),
         (_, true) => Err(settings.invalid(
             "process.roles",
             "`broker,controller` or `controller`, or name other nodes as `controller.quorum.voters`",
         )),
-        (_, false) => {
-            Err(settings.invalid("process.roles", "`broker`, or add this node to `controller.quorum.voters`"))
-        }
+        (_, false) => Err(settings.invalid("process.roles", "`broker`, `controller` or `broker,controller`")),
+    }
+}
+
+fn catch_up(settings: &Settings) -> Result<CatchUp, ConfigError> {
+    let entries = settings.number("metadata.log.catch.up.max.entries", 0..=i64::MAX)? as u64;
+    match settings.text("metadata.log.catch.up.policy").to_lowercase().as_str() {
+        "count" => Ok(CatchUp::Count(entries)),
+        "bytes" => Ok(CatchUp::Bytes),
+        "snapshot" => Ok(CatchUp::Snapshot),
+        _ => Err(settings.invalid("metadata.log.catch.up.policy", "`bytes`, `count` or `snapshot`")),
     }
 }
 

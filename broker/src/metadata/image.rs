@@ -45,6 +45,7 @@ impl Image {
                     node.is_active = *is_active;
                 }
             }
+            Record::NodeRemoved(id) => drop(self.nodes.remove(id)),
             Record::Topic(topic) => {
                 self.partition_count += topic.partitions.len();
                 self.names.insert(topic.name.clone(), topic.id);

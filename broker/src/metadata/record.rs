@@ -23,6 +23,7 @@ pub(crate) enum Record {
     Topic(Arc<Topic>),
     TopicRemoved(TopicId),
     Partition(PartitionId, PartitionState),
+    NodeRemoved(NodeId),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

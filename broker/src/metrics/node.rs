@@ -18,7 +18,7 @@ impl NodeMetrics {
     pub(crate) fn sample(&self) -> Vec<Sample> {
         let broker = self.serving.get().and_then(Option::as_ref);
         let image = broker.map_or_else(|| self.quorum.images().borrow().clone(), |broker| broker.replicas.image());
-        let counters = self.quorum.counters();
+        let (counters, standing) = (self.quorum.counters(), self.quorum.standing());
         let mut samples = Vec::new();
         let mut add = |name, help, value: f64| samples.push(Sample { name, help, value });
 
@@ -35,7 +35,16 @@ impl NodeMetrics {
             "The node that leads the quorum, or -1.",
             self.quorum.leader_id().map_or(-1, |id| id.0).into(),
         );
+        add(
+            "chronik_raft_longest_silence_seconds",
+            "The longest wait here between two messages of one leader.",
+            standing.longest_silence.as_secs_f64(),
+        );
         for (name, help, value) in [
+            (super::VOTERS, "Voters of the quorum, as this node knows it.", standing.voters),
+            (super::PURGED_INDEX, "The last entry that followers can no longer get from here.", standing.purged_index),
+            (super::RECEIVED_BYTES, "Bytes of entries and snapshots from leaders.", standing.received_bytes),
+            ("chronik_raft_snapshot_size_bytes", "The size of this node's newest snapshot.", counters.snapshot_bytes),
             (super::APPLIED_INDEX, "The last committed metadata entry replayed here.", counters.applied_index),
             (super::SNAPSHOT_INDEX, "The last entry in this node's newest snapshot.", counters.snapshot_index),
             (super::SNAPSHOTS_CREATED, "Snapshots that this node has taken.", counters.snapshots_created),

@@ -7,7 +7,9 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::{sleep, timeout};
 
 use super::Quorum;
-use super::control::{Answer, Ask, Description};
+use super::control::{Answer, Ask};
+use super::roster::Description;
+use super::voters::Wish;
 use super::transport::{Peer, Purpose, Request, Response};
 use super::types::Member;
 use crate::ids::Version;
@@ -15,11 +17,16 @@ use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
+const FAILURES_PER_GUESS: u32 = 10;
 const MAX_IDLE_CONNECTIONS: usize = 128;
 
 impl Quorum {
     pub(crate) async fn change(&self, command: Command, limit: Duration) -> Result<Version, Refusal> {
         self.ask_version(Ask::Change(command), limit).await
+    }
+
+    pub(crate) async fn change_voters(&self, wish: Wish, limit: Duration) -> Result<(), Refusal> {
+        self.ask_version(Ask::Voters(wish), limit).await.map(drop)
     }
 
     /// The version that the controller has reached.
@@ -41,28 +48,34 @@ impl Quorum {
         }
     }
 
-    /// Tries until a controller answers. A node that knows no leader asks the voters in turn.
+    /// Tries until a controller answers.
     async fn ask(&self, ask: Ask, limit: Duration) -> Result<Answer, Refusal> {
         let attempts = async {
-            let voters = &self.0.dialer.config.voters;
-            let first = fastrand::usize(..voters.len().max(1));
-            let mut voters = voters.iter().cycle().skip(first);
+            let (mut instead, mut failures) = (None, 0u32);
             loop {
                 let leader = self.leader();
-                let guess = || voters.next().map(|(node, address)| Member { node: *node, address: address.clone() });
-                if let Some(target) = leader.clone().or_else(guess) {
-                    let outcome = tokio::select! {
-                        biased;
-                        outcome = self.ask_node(target, &ask, limit) => outcome,
-                        () = self.leader_changes_from(leader.as_ref()) => None,
-                    };
-                    match outcome {
-                        Some(Err(refusal)) if refusal.is(ResponseError::NotController) => {}
-                        Some(outcome) => return outcome,
-                        None => {}
-                    }
+                let Some(target) = instead.take().or_else(|| leader.clone()).or_else(|| self.any_voter()) else {
+                    sleep(RETRY_PAUSE).await;
+                    continue;
+                };
+                let is_known_leader = leader.as_ref() == Some(&target);
+                let response = tokio::select! {
+                    biased;
+                    response = self.ask_node(target, &ask, limit) => response,
+                    () = self.leader_changes_from(leader.as_ref()) => continue,
+                };
+                failures += u32::from(is_known_leader);
+ instead = match response {
+                    Some(Response::Answer(outcome)) => return outcome,
+                    Some(Response::Elsewhere(Some(named))) => Some(named),
+                    // A node that the quorum has forgotten hears of no new leader by itself.
+                    _ if is_known_leader && failures.is_multiple_of(FAILURES_PER_GUESS) => self.any_voter(),
+                    _ => None,
+                };
+                tokio::select! {
+                    () = sleep(RETRY_PAUSE) => {}
+                    () = self.leader_changes_from(leader.as_ref()) => instead = None,
                 }
-                sleep(RETRY_PAUSE).await;
             }
         };
         timeout(limit, attempts).await.unwrap_or_else(|_| {
@@ -70,20 +83,32 @@ impl Quorum {
         })
     }
 
-    async fn ask_node(&self, target: Member, ask: &Ask, limit: Duration) -> Option<Result<Answer, Refusal>> {
+    /// One of the voters that the log or the settings name.
+    fn any_voter(&self) -> Option<Member> {
+        let members = self.0.raft.server_metrics().borrow_watched().membership_config.clone();
+        let logged = members.voter_ids().filter_map(|id| members.get_node(&id).cloned());
+        let set = self.0.dialer.config.voters.iter();
+        let set = set.map(|(node, address)| Member { node: *node, address: address.clone() });
+        fastrand::choice(logged.chain(set).collect::<Vec<_>>())
+    }
+
+    async fn ask_node(&self, target: Member, ask: &Ask, limit: Duration) -> Option<Response> {
         let own = &self.0;
         if target.node == own.dialer.config.node_id {
-            return Some(own.controller.ask(ask.clone()).await);
+            let outcome = own.controller.ask(ask.clone()).await;
+            let is_elsewhere = outcome.as_ref().is_err_and(|refusal| refusal.is(ResponseError::NotController));
+            return (!is_elsewhere).then_some(Response::Answer(outcome));
         }
-        let idle = std::iter::from_fn(|| own.idle_peers.lock().pop()).find(|peer| peer.node == target.node);
+        let is_target = |peer: &Peer| (peer.node, &peer.address) == (target.node, &target.address);
+        let idle = std::iter::from_fn(|| own.idle_peers.lock().pop()).find(is_target);
         let mut peer =
             idle.unwrap_or_else(|| Peer::new(own.dialer.clone(), target.node, target.address, Purpose::Control));
-        let Ok(Response::Answer(outcome)) = peer.call(&Request::Ask(ask.clone()), limit).await else { return None };
+        let response = peer.call(&Request::Ask(ask.clone()), limit).await.ok()?;
         let mut idle_peers = own.idle_peers.lock();
         if idle_peers.len() < MAX_IDLE_CONNECTIONS {
             idle_peers.push(peer);
         }
-        Some(outcome)
+        Some(response)
     }
 
     pub(super) fn leader(&self) -> Option<Member> {

@@ -1,25 +1,22 @@
 //! Applies the snapshot and purge policy to a running Raft node.
 
-use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
 use tokio::time::timeout;
 
-use super::machine::Machine;
-use super::policy::{self, Follower};
-use super::types::{Raft, Types};
-use crate::config::Config;
+use super::Inner;
+use super::policy;
+use super::types::Types;
 
 /// The thresholds of time are looked at this often when nothing else happens.
 const IDLE_CHECK: Duration = Duration::from_millis(500);
 
-pub(super) async fn run(raft: Raft, machine: Machine, config: Arc<Config>) -> Result<(), Fatal<Types>> {
+pub(super) async fn run(quorum: &Inner) -> Result<(), Fatal<Types>> {
+    let (Inner { raft, machine, store, dialer, .. }, config) = (quorum, &quorum.dialer.config);
     let mut metrics = raft.metrics();
-    let mut behind_since: HashMap<u64, Instant> = HashMap::new();
-    let (mut snapshot_asked_at, mut purge_asked_at) = (None, None);
+    let (mut snapshot_asked_at, mut wanted) = (None, (None, 0));
     loop {
         let (applied, saved, replication) = {
             let metrics = metrics.borrow_watched();
@@ -33,17 +30,16 @@ pub(super) async fn run(raft: Raft, machine: Machine, config: Arc<Config>) -> Re
         {
             raft.trigger().snapshot().await?;
         }
-        if let Some(older) = machine.older_snapshot_index() {
-            let matched = replication.iter().map(|(id, matched)| (*id, matched.map_or(0, |id| id.index)));
-            let behind: HashMap<_, _> = matched.filter(|(_, index)| *index < older).collect();
-            behind_since.retain(|id, _| behind.contains_key(id));
-            let followers = behind.into_iter().map(|(id, matched_index)| Follower {
-                matched_index,
-                behind_for: behind_since.entry(id).or_insert_with(Instant::now).elapsed(),
-            });
-            let point = policy::purge_point(older, followers, config.purge_timeout);
-            if point > 0 && Some(point) > purge_asked_at && Some(point) <= saved.min(applied).map(|id| id.index) {
-                purge_asked_at = Some(point);
+        if let Some(index) = saved.filter(|_| saved <= applied).map(|id| id.index) {
+            if wanted.0 != saved {
+                let tail = |sizes: &mut dyn Iterator<Item = u64>| {
+                    config.catch_up.entries_to_keep(machine.counters().snapshot_bytes, sizes)
+                };
+                wanted = (saved, index.saturating_sub(store.with_sizes_back_from(index, tail)));
+            }
+            let followers = replication.iter().map(|(id, matched)| (*id, matched.map_or(0, |id| id.index)));
+            let point = dialer.purger.lock().advance(wanted.1, followers, Instant::now());
+            if let Some(point) = point {
                 raft.trigger().purge_log(point).await?;
             }
         }

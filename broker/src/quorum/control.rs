@@ -4,7 +4,6 @@
 //! It decides on an image that runs ahead of the log, so many commands share one disk sync.
 //! Answers still wait for the log, in order.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,15 +11,18 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
-use openraft::ChangeMembers;
+use openraft::Instant as _;
+use parking_lot::Mutex;
 use openraft::async_runtime::WatchReceiver;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::machine::Machine;
-use super::types::{Change, Member, Raft};
-use crate::config::Config;
+use super::roster::{Description, Roster};
+use super::timer::ElectionTimer;
+use super::voters::Wish;
+use super::types::{Change, Member};
 use crate::ids::{NodeEpoch, NodeId, Version};
 use crate::metadata::controller::{self, Command, Policy, Sessions};
 use crate::metadata::{Image, Refusal, Registration};
@@ -39,6 +41,7 @@ pub(super) enum Ask {
     /// The version that the leader has applied.
     Version,
     Describe,
+    Voters(Wish),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,28 +51,10 @@ pub(super) enum Answer {
     Description(Description),
 }
 
-/// The quorum, as its leader sees it.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Description {
-    pub(crate) leader: NodeId,
-    pub(crate) term: u64,
-    /// How many entries are committed.
-    pub(crate) committed: u64,
-    pub(crate) members: Vec<MemberState>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct MemberState {
-    pub(crate) node: NodeId,
-    pub(crate) is_voter: bool,
-    /// How many entries it is known to have.
-    pub(crate) entries: Option<u64>,
-}
-
 type Outcome = Result<Answer, Refusal>;
 type Asker = oneshot::Sender<Outcome>;
 
-fn not_controller() -> Refusal {
+pub(super) fn not_controller() -> Refusal {
     Refusal::new(ResponseError::NotController, "no controller is active")
 }
 
@@ -78,9 +63,9 @@ fn not_controller() -> Refusal {
 pub(super) struct Controller(mpsc::Sender<(Ask, Asker)>);
 
 impl Controller {
-    pub(super) fn start(raft: Raft, machine: Machine, config: Arc<Config>) -> Self {
+    pub(super) fn start(roster: Roster, machine: Machine, timer: Arc<Mutex<ElectionTimer>>) -> Self {
         let (asks, queue) = mpsc::channel(MAX_IN_FLIGHT);
-        let task = Task { raft, machine, config, sessions: None, ahead: None, in_flight: FuturesOrdered::new() };
+        let task = Task { roster, machine, timer, sessions: None, ahead: None, in_flight: FuturesOrdered::new() };
         tokio::spawn(task.run(queue));
         Self(asks)
     }
@@ -93,9 +78,9 @@ impl Controller {
 }
 
 struct Task {
-    raft: Raft,
+    roster: Roster,
     machine: Machine,
-    config: Arc<Config>,
+    timer: Arc<Mutex<ElectionTimer>>,
     /// The term that this node leads, and its brokers' sessions.
     sessions: Option<(u64, Sessions)>,
     /// The image with every change in flight. `None` from when one fails until all have ended.
@@ -106,7 +91,7 @@ struct Task {
 
 impl Task {
     async fn run(mut self, mut queue: mpsc::Receiver<(Ask, Asker)>) {
-        let mut tick = interval((self.config.broker_session / 8).min(Duration::from_millis(100)));
+        let mut tick = interval((self.roster.config.broker_session / 8).min(Duration::from_millis(100)));
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
@@ -119,7 +104,13 @@ impl Task {
                 }
                 _ = tick.tick() => self.expire_sessions(),
                 ask = queue.recv() => match ask {
-                    Some((ask, asker)) => self.handle(ask, asker),
+                    Some((ask, asker)) => {
+                        let was_active = self.sessions.is_some();
+                        self.handle(ask, asker);
+                        if !was_active {
+                            self.expire_sessions();
+                        }
+                    }
                     None => return,
                 }
             }
@@ -128,42 +119,59 @@ impl Task {
 
     /// Follows Raft's state. A leader is active once it has applied an entry of its own term,
     /// because only then does its image hold all that was ever committed.
-    fn refresh(&mut self) {
-        let term = {
-            let metrics = self.raft.metrics();
+    /// False while no majority answers: another node may lead by now.
+    fn refresh(&mut self) -> bool {
+        let config = &self.roster.config;
+        let (term, has_majority) = {
+            let metrics = self.roster.raft.metrics();
             let metrics = metrics.borrow_watched();
             let applied_term = metrics.last_applied.map(|id| id.leader_id.term);
-            applied_term.filter(|term| metrics.state.is_leader() && *term == metrics.current_term)
+            let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+            (
+                applied_term.filter(|term| metrics.state.is_leader() && *term == metrics.current_term),
+                is_alone || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < super::lease(config)),
+            )
         };
         if term != self.sessions.as_ref().map(|(term, _)| *term) {
-            self.sessions = term.map(|term| (term, Sessions::new(self.config.broker_session, Instant::now())));
+            self.sessions = term.map(|term| {
+                let mut sessions = Sessions::new(config.broker_session, Instant::now());
+                if let Some((former_leader, heard_at)) = self.timer.lock().leader.take() {
+                    sessions.missed_since(former_leader, heard_at);
+                }
+                (term, sessions)
+            });
             self.ahead = None;
         }
         if term.is_some() && self.ahead.is_none() && self.in_flight.is_empty() {
             self.ahead = Some(Image::clone(&self.machine.image.borrow()));
         }
+        has_majority
     }
 
     fn expire_sessions(&mut self) {
-        self.refresh();
-        let (Some((_, sessions)), Some(image)) = (&mut self.sessions, &self.ahead) else { return };
+        let (true, Some((_, sessions)), Some(image)) = (self.refresh(), &mut self.sessions, &self.ahead) else { return };
         for (node, epoch) in sessions.expired(image, Instant::now()) {
-            tracing::debug!("the session of node {node} has expired");
+            tracing::info!("the session of node {node} has expired");
             self.submit(&Command::SetActive(node, epoch, false), None);
         }
     }
 
     /// An asker that is dropped learns that this is not the controller.
     fn handle(&mut self, ask: Ask, asker: Asker) {
-        self.refresh();
+        let has_majority = self.refresh();
         let Some((_, sessions)) = &mut self.sessions else { return };
         let committed = self.machine.image.borrow().clone();
         match ask {
+            Ask::Version | Ask::Describe | Ask::Voters(_) if !has_majority => {}
+            Ask::Voters(wish) => {
+                let (roster, version) = (self.roster.clone(), committed.version);
+                tokio::spawn(async move { asker.send(roster.grant(wish).await.map(|()| Answer::Version(version))) });
+            }
             Ask::Version => drop(asker.send(Ok(Answer::Version(committed.version)))),
-            Ask::Describe => drop(asker.send(Ok(Answer::Description(self.describe())))),
+            Ask::Describe => drop(asker.send(Ok(Answer::Description(self.roster.describe())))),
             Ask::Change(command) => self.submit(&command, Some(asker)),
             Ask::Join { raft_id, registration } => {
-                if self.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() }) {
+                if self.roster.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() }) {
                     self.submit(&Command::Register(registration), Some(asker));
                 }
             }
@@ -188,49 +196,18 @@ impl Task {
         if self.in_flight.len() >= MAX_IN_FLIGHT {
             return;
         }
-        let policy = Policy { restore_preferred_leaders: self.config.restore_preferred_leaders };
+        let policy = Policy { restore_preferred_leaders: self.roster.config.restore_preferred_leaders };
         let decision = controller::decide(image, command, policy);
         let change = decision.as_ref().ok().filter(|records| !records.is_empty()).map(|records| {
             let change = Change { term: *term, base: image.version, records: records.as_slice().into() };
             image.apply(records);
             change
         });
-        let (raft, outcome) = (self.raft.clone(), decision.map(|_| Answer::Version(image.version)));
+        let (raft, outcome) = (self.roster.raft.clone(), decision.map(|_| Answer::Version(image.version)));
         let write = async move {
             let Some(change) = change else { return (true, asker, outcome) };
             (raft.client_write(change).await.is_ok_and(|written| written.data), asker, outcome)
         };
         self.in_flight.push_back(write.boxed());
-    }
-
-    /// Whether the node is a member. If not, this begins to make it one, and the node asks again.
-    fn admit(&self, raft_id: u64, member: Member) -> bool {
-        let members = self.raft.metrics().borrow_watched().membership_config.clone();
-        let known = members.get_node(&raft_id);
-        if known == Some(&member) || members.voter_ids().any(|voter| voter == raft_id) {
-            return true;
-        }
-        let (raft, nodes) = (self.raft.clone(), BTreeMap::from([(raft_id, member)]));
-        let change = if known.is_some() { ChangeMembers::SetNodes(nodes) } else { ChangeMembers::AddNodes(nodes) };
-        tokio::spawn(async move { raft.change_membership(change, true).await.is_ok() });
-        false
-    }
-
-    fn describe(&self) -> Description {
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let members = metrics.membership_config.nodes().map(|(id, member)| {
-            let matched = metrics.replication.as_ref().and_then(|all| *all.get(id)?).map(|matched| matched.index);
-            MemberState {
-                node: member.node,
-                is_voter: metrics.membership_config.voter_ids().any(|voter| voter == *id),
-                entries: if *id == metrics.id { metrics.last_log_index } else { matched }.map(|index| index + 1),
-            }
-        });
-        Description {
-            leader: self.config.node_id,
-            term: metrics.current_term,
-            committed: metrics.last_applied.map_or(0, |id| id.index + 1),
-            members: members.collect(),
-        }
     }
 }

@@ -24,7 +24,7 @@ const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Founding voters must know each other's Raft ids before they meet.
-fn founding_id(node: NodeId) -> u64 {
+pub(super) fn founding_id(node: NodeId) -> u64 {
     node.0 as u64
 }
 
@@ -37,12 +37,12 @@ pub(super) async fn choose_raft_id(dialer: &Dialer) -> u64 {
         return fresh_id;
     }
     let others = voters.iter().filter(|(node, _)| **node != me);
-    let mut answers: FuturesUnordered<_> = others.map(|(node, address)| was_member(dialer, *node, address)).collect();
+    let mut answers: FuturesUnordered<_> = others.map(|(node, address)| may_found(dialer, *node, address)).collect();
     let mut missing = voters.len() / 2;
     while missing > 0 {
         match timeout(PATIENCE, answers.next()).await {
-            Ok(Some(true)) => {
-                tracing::warn!("this voter's data directory is new, so it rejoins the quorum as a learner");
+            Ok(Some(false)) => {
+                tracing::warn!("this data directory is new to the quorum, so the node has no vote until `quorum add {me}`");
                 return fresh_id;
             }
             Ok(_) => missing -= 1,
@@ -52,10 +52,10 @@ pub(super) async fn choose_raft_id(dialer: &Dialer) -> u64 {
     founding_id(me)
 }
 
-async fn was_member(dialer: &Dialer, node: NodeId, address: &Address) -> bool {
+async fn may_found(dialer: &Dialer, node: NodeId, address: &Address) -> bool {
     let mut peer = Peer::new(dialer.clone(), node, address.clone(), Purpose::Control);
     loop {
-        if let Ok(Response::WasMember(answer)) = peer.call(&Request::WasMember, ASK_TIMEOUT).await {
+        if let Ok(Response::MayFound(answer)) = peer.call(&Request::MayFound, ASK_TIMEOUT).await {
             return answer;
         }
         sleep(ASK_PAUSE).await;
@@ -121,13 +121,27 @@ impl Quorum {
         tasks.join_next().await.and_then(Result::ok).unwrap_or_else(stopped)
     }
 
-    /// Has this broker's partitions led by others, without waiting for its session to expire.
-    pub(crate) async fn leave(&self, life: NodeEpoch) {
+    /// A dedicated controller has no session. If no leader speaks to it, the quorum may have forgotten it.
+    pub(crate) async fn stay_registered(&self, registration: Registration) -> std::convert::Infallible {
+        loop {
+            sleep(ASK_TIMEOUT).await;
+            let is_heard = self.0.timer.lock().leader.is_some_and(|(_, at)| at.elapsed() < PATIENCE);
+            let is_known = self.images().borrow().node(registration.id).is_some();
+            if !self.0.raft.is_leader() && !(is_heard && is_known) {
+                self.register(registration.clone()).await;
+            }
+        }
+    }
+
+    /// Has a broker's partitions and the quorum led by others, without waiting for a timeout.
+    pub(crate) async fn leave(&self, broker_life: Option<NodeEpoch>) {
         let config = &self.0.dialer.config;
-        if let Err(refusal) =
-            self.change(Command::SetActive(config.node_id, life, false), config.election_timeout).await
+        let limit = ASK_TIMEOUT.max(config.election_timeout);
+        if let Some(life) = broker_life
+            && let Err(refusal) = self.change(Command::SetActive(config.node_id, life, false), limit).await
         {
             tracing::info!("stopping without handing over: {refusal}");
         }
+        self.0.roster.step_down().await;
     }
 }

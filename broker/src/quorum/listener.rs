@@ -3,15 +3,21 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
+use openraft::raft::VoteResponse;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{SetOnce, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::machine::Machine;
-use super::snapshot::{Replayed, Snapshot};
+use super::snapshot::Replayed;
+use super::joining::founding_id;
+use super::types::Types;
+use crate::ids::NodeId;
 use super::transport::{Dialer, Greeting, MAX_FRAME_BYTES, Purpose, Request, Response, Wire};
 use super::{FollowerConnection, Quorum};
 use crate::sealed::damaged;
@@ -27,6 +33,20 @@ pub(super) struct Listener {
     /// Set once Raft runs. The listener starts sooner, because new nodes ask each other first.
     pub(super) quorum: SetOnce<Quorum>,
     pub(super) followers: mpsc::Sender<FollowerConnection>,
+}
+
+/// Done on arrival, because the answer may wait for the disk.
+fn note(quorum: &Quorum, from: NodeId, request: &Request, bytes: usize) {
+    let carries_data = match request {
+        Request::Append(append) => {
+            if append.vote.leader_id.term >= quorum.term() {
+                quorum.0.timer.lock().heard(from, Instant::now());
+            }
+            !append.entries.is_empty()
+        }
+        request => matches!(request, Request::SnapshotChunk(_)),
+    };
+    quorum.0.received_bytes.fetch_add(if carries_data { bytes as u64 } else { 0 }, Relaxed);
 }
 
 impl Listener {
@@ -64,22 +84,37 @@ impl Listener {
         let (mut wire, mut snapshot) = (Wire::new(stream), Vec::new());
         loop {
             let response = match timeout(IDLE_TIMEOUT, wire.receive()).await?? {
-                Request::WasMember => Response::WasMember(self.machine.image.borrow().node(greeting.from).is_some()),
-                request => self.answer(request, &mut snapshot).await?,
+                Request::MayFound => {
+                    Response::MayFound(self.machine.awaits_founder(greeting.from, founding_id(greeting.from)))
+                }
+                request => {
+                    let quorum = self.quorum.wait().await;
+                    note(quorum, greeting.from, &request, wire.received_bytes);
+                    self.answer(quorum, request, &mut snapshot).await?
+                }
             };
             wire.send(&response).await?;
         }
     }
 
-    async fn answer(&self, request: Request, snapshot: &mut Vec<u8>) -> io::Result<Response> {
-        let quorum = &self.quorum.wait().await.0;
-        let raft = &quorum.raft;
+    async fn answer(&self, quorum: &Quorum, request: Request, snapshot: &mut Vec<u8>) -> io::Result<Response> {
+        let raft = &quorum.0.raft;
+        let voted = |response: VoteResponse<Types>| {
+            if response.vote_granted {
+                quorum.0.timer.lock().give_way(Instant::now());
+            }
+            Response::Vote(response)
+        };
         Ok(match request {
             Request::Append(request) => Response::Append(raft.append_entries(request).await.map_err(io::Error::other)?),
-            Request::Vote(request) => Response::Vote(raft.vote(request).await.map_err(io::Error::other)?),
-            Request::PreVote(request) => Response::Vote(raft.pre_vote(request).await.map_err(io::Error::other)?),
+            Request::Vote(request) => voted(raft.vote(request).await.map_err(io::Error::other)?),
+            Request::PreVote(request) => voted(raft.pre_vote(request).await.map_err(io::Error::other)?),
             Request::TransferLeader(request) => {
                 Response::TransferLeader(raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
+            }
+            Request::SnapshotBegin => {
+                snapshot.clear();
+                Response::SnapshotChunk
             }
             Request::SnapshotChunk(chunk) if snapshot.len() < MAX_FRAME_BYTES => {
                 snapshot.extend_from_slice(&chunk);
@@ -87,15 +122,20 @@ impl Listener {
             }
             Request::SnapshotEnd(vote) => {
                 let bytes = std::mem::take(snapshot);
-                let (replayed, bytes) = spawn_blocking(|| Replayed::decode(&bytes).map(|ok| (ok, bytes))).await??;
+                let replayed = spawn_blocking(move || Replayed::decode(&bytes)).await??;
                 if self.own.cluster_id.get().is_some_and(|ours| replayed.image.cluster_id != Some(*ours)) {
                     return Err(damaged("the snapshot is of another cluster"));
                 }
-                let snapshot = Snapshot { meta: replayed.meta(), snapshot: bytes };
-                Response::Snapshot(raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?)
+                let installed = raft.install_full_snapshot(vote, replayed.into_snapshot()).await;
+                Response::Snapshot(installed.map_err(io::Error::other)?)
             }
-            Request::Ask(ask) => Response::Answer(quorum.controller.ask(ask).await),
-            Request::SnapshotChunk(_) | Request::WasMember => return Err(damaged("the request is out of place")),
+            Request::Ask(ask) => match quorum.0.controller.ask(ask).await {
+                Err(refusal) if refusal.is(ResponseError::NotController) => {
+                    Response::Elsewhere(quorum.leader().filter(|leader| leader.node != self.own.config.node_id))
+                }
+                outcome => Response::Answer(outcome),
+            },
+            Request::SnapshotChunk(_) | Request::MayFound => return Err(damaged("the request is out of place")),
         })
     }
 }

@@ -17,7 +17,8 @@ use tokio::task::spawn_blocking;
 
 use super::policy::SinceSnapshot;
 use super::snapshot::{self, Replayed, Snapshot};
-use super::types::{LogId, Members, StoredLogId, Types};
+use super::types::{LogId, Members, Types};
+use crate::ids::NodeId;
 use crate::metadata::Image;
 
 /// What the machine has done since the node started. It is counted here, because openraft's own
@@ -26,6 +27,7 @@ use crate::metadata::Image;
 pub(crate) struct Counters {
     pub(crate) applied_index: u64,
     pub(crate) snapshot_index: u64,
+    pub(crate) snapshot_bytes: u64,
     pub(crate) snapshots_created: u64,
     pub(crate) snapshots_installed: u64,
     pub(crate) partition_leader_changes: u64,
@@ -34,8 +36,8 @@ pub(crate) struct Counters {
 struct Shared {
     replayed: Replayed,
     counters: Counters,
-    /// Oldest first.
-    on_disk: Vec<StoredLogId>,
+    /// What the newest snapshot on disk holds.
+    saved: Replayed,
     /// The state that the latest snapshot, finished or not, was taken of.
     captured: (Option<LogId>, Instant),
     bytes_since_capture: u64,
@@ -45,7 +47,7 @@ struct Shared {
 pub(super) struct Machine {
     dir: PathBuf,
     shared: Arc<Mutex<Shared>>,
-    /// Held while snapshot files are read or replaced.
+    /// Held while snapshot files are replaced.
     files: Arc<tokio::sync::Mutex<()>>,
     pub(super) image: watch::Sender<Arc<Image>>,
 }
@@ -55,9 +57,11 @@ impl Machine {
         let replayed = snapshot::load(&dir, purged_index)?;
         let index = replayed.last.map_or(0, |id| id.index);
         let image = watch::Sender::new(Arc::new(replayed.image.clone()));
+        let file = replayed.last.map(|id| snapshot::path_of(&dir, id.into()).metadata()).transpose()?;
+        let snapshot_bytes = file.map_or(0, |file| file.len());
         let shared = Shared {
-            counters: Counters { applied_index: index, snapshot_index: index, ..Counters::default() },
-            on_disk: snapshot::list(&dir)?,
+            counters: Counters { applied_index: index, snapshot_index: index, snapshot_bytes, ..Counters::default() },
+            saved: replayed.clone(),
             captured: (replayed.last, Instant::now()),
             bytes_since_capture: 0,
             replayed,
@@ -81,9 +85,11 @@ impl Machine {
         self.shared.lock().captured.0 == saved
     }
 
-    /// The index of the older snapshot on disk, if there are two.
-    pub(super) fn older_snapshot_index(&self) -> Option<u64> {
-        self.shared.lock().on_disk.iter().rev().nth(1).map(|id| id.index)
+    /// Whether a node with an empty directory may take its founding Raft id: the quorum is still to be
+    /// founded, or has never seen the node that it was founded with.
+    pub(super) fn awaits_founder(&self, node: NodeId, founding_id: u64) -> bool {
+        let Replayed { members, image, .. } = &self.shared.lock().replayed;
+        members.log_id().is_none() || (members.get_node(&founding_id).is_some() && image.node(node).is_none())
     }
 
     fn publish(&self) {
@@ -94,27 +100,31 @@ impl Machine {
     }
 
     /// Encodes and writes a snapshot off the consensus thread, and then counts it.
-    async fn save(&self, replayed: Replayed, count: fn(&mut Counters)) -> io::Result<Vec<u8>> {
+    async fn save(&self, replayed: Replayed, how: &'static str, count: fn(&mut Counters)) -> io::Result<()> {
+        let Some(last) = replayed.last else { return Ok(()) };
         let _files = self.files.lock().await;
         let (dir, shared) = (self.dir.clone(), Arc::clone(&self.shared));
         let work = move || {
             let bytes = replayed.encode()?;
-            if let Some(last) = replayed.last {
-                let on_disk = snapshot::save(&dir, last.into(), &bytes)?;
-                let mut shared = shared.lock();
-                shared.counters.snapshot_index = shared.counters.snapshot_index.max(last.index);
-                shared.on_disk = on_disk;
-                count(&mut shared.counters);
-                tracing::info!("saved a snapshot of {} bytes at index {}", bytes.len(), last.index);
+            snapshot::save(&dir, last.into(), &bytes)?;
+            tracing::info!("{how} a snapshot of {} bytes at index {}", bytes.len(), last.index);
+            let mut shared = shared.lock();
+            count(&mut shared.counters);
+            if replayed.last > shared.saved.last {
+                (shared.counters.snapshot_index, shared.counters.snapshot_bytes) = (last.index, bytes.len() as u64);
+                let outdated = std::mem::replace(&mut shared.saved, replayed);
+                // Freeing a large image must not hold up replay.
+                drop(shared);
+                drop(outdated);
             }
-            Ok(bytes)
+            Ok(())
         };
         spawn_blocking(work).await?
     }
 }
 
 impl RaftStateMachine<Types> for Machine {
-    type SnapshotData = Vec<u8>;
+    type SnapshotData = Replayed;
     type SnapshotBuilder = Builder;
 
     async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Members)> {
@@ -163,9 +173,8 @@ impl RaftStateMachine<Types> for Machine {
         Builder { machine: self.clone(), replayed: shared.replayed.clone() }
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, bytes: Vec<u8>) -> io::Result<()> {
-        let replayed = spawn_blocking(move || Replayed::decode(&bytes)).await??;
-        self.save(replayed.clone(), |counters| counters.snapshots_installed += 1).await?;
+    async fn install_snapshot(&mut self, _: &SnapshotMetaOf<Types>, replayed: Replayed) -> io::Result<()> {
+        self.save(replayed.clone(), "installed", |counters| counters.snapshots_installed += 1).await?;
         {
             let mut shared = self.shared.lock();
             shared.counters.applied_index = replayed.last.map_or(0, |id| id.index);
@@ -177,14 +186,8 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        let _files = self.files.lock().await;
-        let Some(newest) = self.shared.lock().on_disk.last().copied() else { return Ok(None) };
-        let path = snapshot::path_of(&self.dir, newest);
-        let read = move || {
-            let bytes = std::fs::read(path)?;
-            Ok(Some(Snapshot { meta: Replayed::decode(&bytes)?.meta(), snapshot: bytes }))
-        };
-        spawn_blocking(read).await?
+        let saved = self.shared.lock().saved.clone();
+        Ok(saved.last.map(|_| saved.into_snapshot()))
     }
 }
 
@@ -194,11 +197,11 @@ pub(super) struct Builder {
 }
 
 impl RaftSnapshotBuilder<Types> for Builder {
-    type SnapshotData = Vec<u8>;
+    type SnapshotData = Replayed;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let bytes = self.machine.save(self.replayed.clone(), |counters| counters.snapshots_created += 1).await?;
-        Ok(Snapshot { meta: self.replayed.meta(), snapshot: bytes })
+        self.machine.save(self.replayed.clone(), "took", |counters| counters.snapshots_created += 1).await?;
+        Ok(self.replayed.clone().into_snapshot())
     }
 }
 
@@ -209,6 +212,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::super::store::Store;
+    use super::super::types::StoredLogId;
     use super::*;
 
     struct OnDisk;

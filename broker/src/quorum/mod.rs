@@ -10,13 +10,19 @@ mod listener;
 mod machine;
 mod network;
 mod policy;
+mod pulse;
+mod roster;
 mod snapshot;
 mod store;
 mod transport;
+mod timer;
 mod types;
+mod voters;
 
 use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use control::Controller;
 use listener::Listener;
@@ -25,7 +31,11 @@ use machine::Machine;
 use openraft::SnapshotPolicy;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
-pub(crate) use policy::SnapshotThresholds;
+use policy::Purger;
+pub(crate) use policy::{CatchUp, SnapshotThresholds};
+use roster::Roster;
+use timer::ElectionTimer;
+pub(crate) use voters::{NOT_YET, Verb, Wish};
 #[cfg(feature = "rigs")]
 pub(crate) use snapshot::{load_image, save_image};
 use store::Store;
@@ -57,10 +67,23 @@ struct Inner {
     raft: Raft,
     raft_id: u64,
     machine: Machine,
+    store: Store,
+    roster: Roster,
+    timer: Arc<Mutex<ElectionTimer>>,
+    /// Of entries and snapshots.
+    received_bytes: AtomicU64,
     controller: Controller,
     dialer: Dialer,
     idle_peers: Mutex<Vec<Peer>>,
     runtime: Handle,
+}
+
+/// What a node reports of the quorum, besides its machine's counters.
+pub(crate) struct Standing {
+    pub(crate) voters: u64,
+    pub(crate) purged_index: u64,
+    pub(crate) received_bytes: u64,
+    pub(crate) longest_silence: Duration,
 }
 
 /// What the consensus thread needs.
@@ -93,6 +116,15 @@ impl Quorum {
         self.0.machine.counters()
     }
 
+    pub(crate) fn standing(&self) -> Standing {
+        Standing {
+            voters: self.0.raft.voter_ids().count() as u64,
+            purged_index: self.0.store.purged_index().unwrap_or(0),
+            received_bytes: self.0.received_bytes.load(Relaxed),
+            longest_silence: self.0.timer.lock().longest_silence,
+        }
+    }
+
     pub(crate) fn term(&self) -> u64 {
         self.0.raft.metrics().borrow_watched().current_term
     }
@@ -106,12 +138,19 @@ impl Quorum {
     }
 }
 
+/// For this long after it has heard the leader, a voter supports no other. It ends before any timeout does.
+fn lease(config: &Config) -> Duration {
+    config.election_timeout * 3 / 4
+}
+
 fn raft_config(config: &Config) -> io::Result<openraft::Config> {
-    let election_ms = config.election_timeout.as_millis() as u64;
+    let lease_ms = lease(config).as_millis() as u64;
     let raft_config = openraft::Config {
         heartbeat_interval: config.quorum_heartbeat.as_millis() as u64,
-        election_timeout_min: election_ms,
-        election_timeout_max: election_ms * 3 / 2,
+        // Our own clock sends heartbeats and begins elections, so these two only set the lease.
+        enable_tick: false,
+        election_timeout_min: lease_ms - 1,
+        election_timeout_max: lease_ms,
         enable_pre_vote: Some(true),
         // A restarted leader's image may be old, and only a new term's first entry shows when it is not.
         enable_leader_restore: Some(false),
@@ -127,7 +166,8 @@ fn raft_config(config: &Config) -> io::Result<openraft::Config> {
 async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::convert::Infallible> {
     let Setup { config, dir, socket, advertised, followers } = setup;
     let cluster_id = dir.identity.and_then(|identity| identity.cluster_id).map_or_else(OnceLock::new, OnceLock::from);
-    let dialer = Dialer { config: Arc::clone(&config), cluster_id: Arc::new(cluster_id) };
+    let purger = Arc::new(Mutex::new(Purger::new(config.catch_up, config.purge_timeout)));
+    let dialer = Dialer { config: Arc::clone(&config), cluster_id: Arc::new(cluster_id), purger };
     let store = dir.identity.map(|_| Store::open(&dir.quorum())).transpose()?;
     let machine = Machine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
     let listener =
@@ -143,13 +183,20 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
         }
     };
     let raft_id = identity.raft_id;
-    let raft = Raft::new(raft_id, Arc::new(raft_config(&config)?), dialer.clone(), store, machine.clone());
+    let raft = Raft::new(raft_id, Arc::new(raft_config(&config)?), dialer.clone(), store.clone(), machine.clone());
     let raft = raft.await.map_err(io::Error::other)?;
+    tracing::info!("node {} has Raft id {raft_id}", config.node_id);
+    let roster = Roster { raft: raft.clone(), config: Arc::clone(&config) };
+    let timer = Arc::new(Mutex::new(ElectionTimer::new(config.election_timeout, Instant::now())));
     let quorum = Quorum(Arc::new(Inner {
         raft: raft.clone(),
         raft_id,
         machine: machine.clone(),
-        controller: Controller::start(raft.clone(), machine.clone(), Arc::clone(&config)),
+        controller: Controller::start(roster.clone(), machine, Arc::clone(&timer)),
+        store,
+        roster,
+        timer,
+        received_bytes: AtomicU64::new(0),
         dialer,
         idle_peers: Mutex::default(),
         runtime: Handle::current(),
@@ -157,13 +204,12 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let _ = listener.quorum.set(quorum.clone());
     let _ = started.send(quorum.clone());
 
-    let founding = async {
-        joining::found(&raft, raft_id, &config, &advertised).await;
+    let membership = async {
+        tokio::join!(joining::found(&raft, raft_id, &config, &advertised), roster::forget_the_departed(&quorum));
         Ok(())
     };
-    let compaction =
-        async { compaction::run(raft.clone(), machine, Arc::clone(&config)).await.map_err(io::Error::other) };
-    tokio::try_join!(founding, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), compaction)?;
+    let upkeep = async { tokio::try_join!(pulse::run(&quorum.0), compaction::run(&quorum.0)).map_err(io::Error::other) };
+    tokio::try_join!(membership, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), upkeep)?;
     Err(io::Error::other("Raft has stopped"))
 }
 

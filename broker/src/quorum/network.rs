@@ -12,8 +12,9 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{OptionalSend, RaftNetworkFactory};
+use tokio::task::spawn_blocking;
 
-use super::snapshot::Snapshot;
+use super::snapshot::{Replayed, Snapshot};
 use super::transport::{Dialer, Peer, Purpose, Request, Response};
 use super::types::{Member, Types, Vote};
 use crate::sealed::damaged;
@@ -44,7 +45,7 @@ impl RaftNetworkFactory<Types> for Dialer {
 }
 
 impl RaftNetworkV2<Types> for Peer {
-    type SnapshotData = Vec<u8>;
+    type SnapshotData = Replayed;
 
     async fn append_entries(
         &mut self,
@@ -88,7 +89,15 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
-            for chunk in snapshot.snapshot.chunks(SNAPSHOT_CHUNK_BYTES).map(Bytes::copy_from_slice) {
+            // openraft tries again and again while a follower is away, so first see that it is there.
+            call!(self, Request::SnapshotBegin, DISK_TIMEOUT, Response::SnapshotChunk => ())?;
+            let index = snapshot.meta.last_log_id.map_or(0, |id| id.index);
+            let unsent = |error: io::Error| Unreachable::<Types>::new(&error);
+            if !matches!(self.purpose, Purpose::Raft(id) if self.dialer.purger.lock().may_send(id, index)) {
+                return Err(unsent(io::Error::other("the log has moved past this snapshot")));
+            }
+            let encoded = spawn_blocking(move || snapshot.snapshot.encode()).await.map_err(io::Error::from);
+            for chunk in encoded.flatten().map_err(unsent)?.chunks(SNAPSHOT_CHUNK_BYTES).map(Bytes::copy_from_slice) {
                 call!(self, Request::SnapshotChunk(chunk), DISK_TIMEOUT, Response::SnapshotChunk => ())?;
             }
             call!(self, Request::SnapshotEnd(vote), 6 * DISK_TIMEOUT, Response::Snapshot(response) => response)

@@ -14,9 +14,10 @@ use crate::sealed::{self, Signature, at};
 
 const SIGNATURE: &Signature = b"\x01CHRONSN";
 const KEPT: usize = 2;
+const REJOIN: &str = "Started on an empty directory, the node copies its data from the others";
 
-/// A snapshot as openraft passes it around: its data is the file's bytes.
-pub(super) type Snapshot = SnapshotOf<Types, Vec<u8>>;
+/// A snapshot as openraft passes it around. It is encoded only for a file, or for a follower that answers.
+pub(super) type Snapshot = SnapshotOf<Types, Replayed>;
 
 /// What replaying the log up to an entry gives.
 #[derive(Debug, Clone, Default)]
@@ -56,8 +57,9 @@ impl Replayed {
         })
     }
 
-    pub(super) fn meta(&self) -> SnapshotMetaOf<Types> {
-        SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.members.clone() }
+    pub(super) fn into_snapshot(self) -> Snapshot {
+        let meta = SnapshotMetaOf::<Types> { last_log_id: self.last, last_membership: self.members.clone() };
+        Snapshot { meta, snapshot: self }
     }
 }
 
@@ -79,12 +81,11 @@ pub(super) fn list(dir: &Path) -> io::Result<Vec<StoredLogId>> {
     Ok(ids)
 }
 
-/// Saves a snapshot durably, and then removes all but the newest two. Gives those that are left.
-pub(super) fn save(dir: &Path, id: StoredLogId, bytes: &[u8]) -> io::Result<Vec<StoredLogId>> {
+/// Saves a snapshot durably, and then removes all but the newest two.
+pub(super) fn save(dir: &Path, id: StoredLogId, bytes: &[u8]) -> io::Result<()> {
     sealed::write_durably(&path_of(dir, id), bytes)?;
     let mut ids = list(dir)?;
-    ids.drain(..ids.len().saturating_sub(KEPT)).try_for_each(|old| fs::remove_file(path_of(dir, old)))?;
-    Ok(ids)
+    ids.drain(..ids.len().saturating_sub(KEPT)).try_for_each(|old| fs::remove_file(path_of(dir, old)))
 }
 
 /// The newest snapshot from which the log, purged up to `purged_index`, can go on. A damaged one
@@ -99,6 +100,9 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
                 tracing::error!("{error}; replaying from before it");
                 fs::rename(&path, path.with_added_extension("damaged"))?;
             }
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                return Err(sealed::damaged(format!("{error}, and the log does not reach back to an older snapshot. {REJOIN}")));
+            }
             Ok(_) if Some(id.index) < purged_index => break,
             outcome => return outcome,
         }
@@ -106,7 +110,7 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
     match purged_index {
         None => Ok(Replayed::default()),
         Some(index) => {
-            Err(at(dir)(sealed::damaged(format!("no snapshot covers the metadata log up to index {index}"))))
+            Err(at(dir)(sealed::damaged(format!("no snapshot covers the metadata log up to index {index}. {REJOIN}"))))
         }
     }
 }
@@ -116,7 +120,7 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
 pub(crate) fn save_image(dir: &Path, image: &Image, index: u64) -> io::Result<()> {
     let id = StoredLogId { index, term: 1 };
     let replayed = Replayed { last: Some(id.into()), image: image.clone(), ..Replayed::default() };
-    save(dir, id, &replayed.encode()?).map(drop)
+    save(dir, id, &replayed.encode()?)
 }
 
 #[cfg(feature = "rigs")]

@@ -5,20 +5,23 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, LogState, RaftLogStorage};
 use openraft::{OptionalSend, RaftLogReader};
 use parking_lot::Mutex;
+use postcard::ser_flavors::Size;
 use tokio::sync::oneshot;
 
 use super::journal::{Journal, Step};
-use super::types::{Entry, LogId, StoredPayload, Types, Vote};
+use super::snapshot;
+use super::types::{Entry, LogId, StoredLogId, StoredPayload, Types, Vote};
 
 #[derive(Debug, Default)]
 struct Memory {
-    entries: BTreeMap<u64, Entry>,
+    /// Each with its encoded size.
+    entries: BTreeMap<u64, (Entry, u64)>,
     purged: Option<LogId>,
     vote: Option<Vote>,
     committed: Option<LogId>,
@@ -27,7 +30,10 @@ struct Memory {
 impl Memory {
     fn replay(&mut self, step: Step) -> io::Result<()> {
         match step {
-            Step::Append(id, payload) => drop(self.entries.insert(id.index, payload.load(id)?)),
+            Step::Append(id, payload) => {
+                let size = postcard::serialize_with_flavor(&(id, &payload), Size::default()).map_err(io::Error::other)?;
+                self.entries.insert(id.index, (payload.load(id)?, size as u64));
+            }
             Step::Truncate(from) => drop(self.entries.split_off(&from)),
             Step::Purge(id) => {
                 self.entries = self.entries.split_off(&(id.index + 1));
@@ -45,10 +51,39 @@ type Done = Box<dyn FnOnce(io::Result<()>) + Send>;
 enum Job {
     /// With someone to tell, the steps are synced first.
     Write(Vec<Step>, Option<Done>),
-    Roll {
+    Purge {
+        last: StoredLogId,
+        /// False if the log does not reach `last`, because a snapshot has taken its place.
+        is_unbroken: bool,
         carried: Vec<Step>,
-        purged_index: u64,
     },
+}
+
+struct Writer {
+    journal: Journal,
+    dir: PathBuf,
+    /// How far the files are purged.
+    purged: Option<StoredLogId>,
+}
+
+impl Writer {
+    fn add(&mut self, step: &Step) -> io::Result<()> {
+        if let Step::Vote(vote) = step {
+            vote.log();
+        }
+        self.journal.add(step)
+    }
+
+    /// The files reach back to the older snapshot, in case the newer one is damaged.
+    fn purge(&mut self, last: StoredLogId, is_unbroken: bool, mut carried: Vec<Step>) -> io::Result<()> {
+        tracing::info!("purged the metadata log up to index {}", last.index);
+        let older = || snapshot::list(&self.dir).map(|ids| ids.iter().rev().nth(1).copied());
+        let limit = if is_unbroken { older()?.min(Some(last)) } else { Some(last) };
+        let Some(limit) = limit.filter(|limit| Some(*limit) > self.purged) else { return Ok(()) };
+        self.purged = Some(limit);
+        carried.push(Step::Purge(limit));
+        self.journal.roll(&carried, limit.index)
+    }
 }
 
 #[derive(Clone)]
@@ -62,12 +97,18 @@ impl Store {
         let mut memory = Memory::default();
         let journal = Journal::open(dir, |step| memory.replay(step))?;
         let (jobs, queue) = mpsc::channel();
-        std::thread::Builder::new().name("quorum-log".to_owned()).spawn(move || write_jobs(journal, &queue))?;
+        let writer = Writer { journal, dir: dir.to_owned(), purged: memory.purged.map(Into::into) };
+        std::thread::Builder::new().name("quorum-log".to_owned()).spawn(move || write_jobs(writer, &queue))?;
         Ok(Self { memory: Arc::new(Mutex::new(memory)), jobs })
     }
 
     pub(super) fn purged_index(&self) -> Option<u64> {
         self.memory.lock().purged.map(|id| id.index)
+    }
+
+    /// Shows `look` the sizes of the entries up to `index`, newest first.
+    pub(super) fn with_sizes_back_from<T>(&self, index: u64, look: impl FnOnce(&mut dyn Iterator<Item = u64>) -> T) -> T {
+        look(&mut self.memory.lock().entries.range(..=index).rev().map(|(_, (_, size))| *size))
     }
 
     fn send(&self, job: Job) -> io::Result<()> {
@@ -86,17 +127,17 @@ fn stopped() -> io::Error {
 }
 
 /// Everything that queued up during one sync shares the next. Ends at the first error.
-fn write_jobs(mut journal: Journal, queue: &mpsc::Receiver<Job>) {
+fn write_jobs(mut writer: Writer, queue: &mpsc::Receiver<Job>) {
     while let Ok(first) = queue.recv() {
         let mut waiting = Vec::new();
         let added = std::iter::once(first).chain(queue.try_iter()).try_for_each(|job| match job {
             Job::Write(steps, done) => {
                 waiting.extend(done);
-                steps.iter().try_for_each(|step| journal.add(step))
+                steps.iter().try_for_each(|step| writer.add(step))
             }
-            Job::Roll { carried, purged_index } => journal.roll(&carried, purged_index),
+            Job::Purge { last, is_unbroken, carried } => writer.purge(last, is_unbroken, carried),
         });
-        let outcome = added.and_then(|()| journal.write(!waiting.is_empty()));
+        let outcome = added.and_then(|()| writer.journal.write(!waiting.is_empty()));
         for done in waiting {
             done(outcome.as_ref().map(drop).map_err(|error| io::Error::new(error.kind(), error.to_string())));
         }
@@ -113,7 +154,7 @@ impl RaftLogReader<Types> for Store {
     {
         let memory = self.memory.lock();
         let from_start = memory.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
-        Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
+        Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, (entry, _))| entry.clone()).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -126,7 +167,7 @@ impl RaftLogStorage<Types> for Store {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let memory = self.memory.lock();
-        let last_log_id = memory.entries.last_key_value().map(|(_, entry)| entry.log_id).or(memory.purged);
+        let last_log_id = memory.entries.last_key_value().map(|(_, (entry, _))| entry.log_id).or(memory.purged);
         Ok(LogState { last_purged_log_id: memory.purged, last_log_id })
     }
 
@@ -164,11 +205,11 @@ impl RaftLogStorage<Types> for Store {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        tracing::info!("dropping the metadata log up to index {}", last.index);
         let mut memory = self.memory.lock();
+        let is_unbroken = memory.entries.get(&last.index).is_some_and(|(entry, _)| entry.log_id == last);
         memory.replay(Step::Purge(last.into()))?;
-        let state = [Step::Purge(last.into()), Step::Commit(memory.committed.map(Into::into))];
-        let carried = memory.vote.map(|vote| Step::Vote(vote.into())).into_iter().chain(state).collect();
-        self.send(Job::Roll { carried, purged_index: last.index })
+        let committed = Step::Commit(memory.committed.map(Into::into));
+        let carried = memory.vote.map(|vote| Step::Vote(vote.into())).into_iter().chain([committed]).collect();
+        self.send(Job::Purge { last: last.into(), is_unbroken, carried })
     }
 }

@@ -11,6 +11,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -19,7 +20,8 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::control::{Answer, Ask};
-use super::types::{Types, Vote};
+use super::policy::Purger;
+use super::types::{Member, Types, Vote};
 use crate::config::{Address, Config};
 use crate::ids::{NodeEpoch, NodeId};
 use crate::metadata::Refusal;
@@ -62,11 +64,12 @@ pub(super) enum Request {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TransferLeader(TransferLeaderRequest<Types>),
+    SnapshotBegin,
     SnapshotChunk(Bytes),
     /// Installs the chunks that came on this connection.
     SnapshotEnd(Vote),
-    /// Has the sender been a member before? Any node answers.
-    WasMember,
+    /// May the sender, whose directory is new, take its founding Raft id? Any node answers.
+    MayFound,
     /// For the active controller.
     Ask(Ask),
 }
@@ -78,8 +81,10 @@ pub(super) enum Response {
     TransferLeader(TransferLeaderResponse<Types>),
     SnapshotChunk,
     Snapshot(SnapshotResponse<Types>),
-    WasMember(bool),
+    MayFound(bool),
     Answer(Result<Answer, Refusal>),
+    /// This is not the active controller. The leader is named, if it is another node.
+    Elsewhere(Option<Member>),
 }
 
 /// Opens connections to other nodes, in this node's name.
@@ -87,6 +92,8 @@ pub(super) enum Response {
 pub(super) struct Dialer {
     pub(super) config: Arc<Config>,
     pub(super) cluster_id: Arc<OnceLock<Uuid>>,
+    /// Is told of each snapshot that is sent.
+    pub(super) purger: Arc<Mutex<Purger>>,
 }
 
 impl Dialer {
@@ -105,11 +112,13 @@ impl Dialer {
 pub(super) struct Wire {
     stream: TcpStream,
     frames: Frames,
+    /// The size of the last message.
+    pub(super) received_bytes: usize,
 }
 
 impl Wire {
     pub(super) fn new(stream: TcpStream) -> Self {
-        Self { stream, frames: Frames::new(MAX_FRAME_BYTES) }
+        Self { stream, frames: Frames::new(MAX_FRAME_BYTES), received_bytes: 0 }
     }
 
     pub(super) async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
@@ -119,16 +128,18 @@ impl Wire {
     }
 
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        postcard::from_bytes(&self.frames.next(&mut self.stream).await?).map_err(damaged)
+        let frame = self.frames.next(&mut self.stream).await?;
+        self.received_bytes = frame.len();
+        postcard::from_bytes(&frame).map_err(damaged)
     }
 }
 
 /// Calls one node, connecting when it has to.
 pub(super) struct Peer {
-    dialer: Dialer,
+    pub(super) dialer: Dialer,
     pub(super) node: NodeId,
-    address: Address,
-    purpose: Purpose,
+    pub(super) address: Address,
+    pub(super) purpose: Purpose,
     wire: Option<Wire>,
 }
 

@@ -76,6 +76,15 @@ pub(super) struct StoredVote {
     is_committed: bool,
 }
 
+impl StoredVote {
+    /// A founding voter's Raft id is its node id.
+    pub(super) fn log(self) {
+        if !self.is_committed {
+            tracing::info!("voted for Raft id {} in term {}", self.candidate, self.term);
+        }
+    }
+}
+
 impl From<Vote> for StoredVote {
     fn from(vote: Vote) -> Self {
         Self { term: vote.leader_id.term, candidate: vote.leader_id.voted_for, is_committed: vote.committed }

@@ -33,6 +33,8 @@ pub(crate) enum Command {
     /// `None` takes a setting back to the default.
     ConfigureTopic(TopicId, BTreeMap<String, Option<String>>),
     DeleteRecords(PartitionId, Offset),
+    /// Forgets a dedicated controller.
+    Unregister(NodeId),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -47,6 +49,10 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
         Command::SetActive(id, epoch, is_active) => {
             check_epoch(image, *id, *epoch)?;
             Ok(leaders::set_active(image, *id, *is_active))
+        }
+        Command::Unregister(id) => {
+            let controller = image.node(*id).filter(|node| node.registration.kafka.is_none());
+            Ok(Vec::from_iter(controller.map(|_| Record::NodeRemoved(*id))))
         }
         Command::CreateTopic(topic) => topics::create(image, topic),
         Command::DeleteTopic(topic) => topics::delete(image, topic),
