@@ -9,6 +9,9 @@ mod interrupt;
 pub mod load;
 mod output;
 mod probe;
+mod quorum;
 mod run;
+mod scenario;
+mod values;
 
 pub use command::main;

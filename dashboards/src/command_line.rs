@@ -26,11 +26,18 @@ fn lowercase(variant: impl std::fmt::Debug) -> String {
 /// For a POSIX shell. It spells out each setting, so that a later release's defaults do not change it.
 pub fn command_line(result: &RunResult) -> String {
     let (workload, mut words) = (&result.workload, Words(vec!["chronik-bench".to_owned()]));
+    if let Some(scenario) = &workload.scenario {
+        let name = if scenario.starts_with('-') { format!("./{scenario}") } else { scenario.replace('\0', "") };
+        words.0.extend(["scenario".to_owned(), shlex::try_quote(&name).unwrap_or_default().into_owned()]);
+    }
     match &workload.local_cluster {
         None => words.flag("bootstrap-servers", &result.target.bootstrap_servers),
         Some(local) => {
             words.flag("nodes", local.nodes);
-            words.optional("controllers", Some(local.controllers).filter(|count| *count > 0));
+            words.optional(
+                "controllers",
+                Some(local.controllers).filter(|count| *count > 0 || workload.scenario.is_some()),
+            );
             local
                 .broker_config
                 .iter()
@@ -48,7 +55,7 @@ pub fn command_line(result: &RunResult) -> String {
     words.flag("duration", format_args!("{}s", workload.duration_s));
     words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
     words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));
-    words.optional("rate-limit", Some(workload.rate_limit).filter(|rate| *rate > 0));
+    words.optional("rate-limit", Some(workload.rate_limit).filter(|rate| *rate > 0 || workload.scenario.is_some()));
     words.optional("producers", Some(workload.producers).filter(|count| *count > 1));
     words.optional("partitions", workload.partitions);
     words.optional("replication-factor", workload.replication_factor);
@@ -68,6 +75,7 @@ pub fn command_line(result: &RunResult) -> String {
         ("--create-topic", workload.create_topic),
         ("--delete-topic-after", workload.delete_topic_after),
         ("--validate", workload.validate),
+        ("--idempotent", workload.idempotent),
     ];
     words.0.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (*name).to_owned()));
     words.0.join(" ")

@@ -5,6 +5,7 @@ mod command_line;
 mod html;
 mod number;
 mod series;
+mod steps;
 mod tables;
 mod terminal;
 

@@ -164,6 +164,8 @@ pub fn summary_text(records: &[Record]) -> String {
             let remarks: String = remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| *remark).collect();
             let title = format!("{}: {name} ({}{remarks})", group.name(&groups), count_of(&runs));
             parts.push(format!("{}\n\n{}", one_line(&title), spread_table(&runs)));
+            let steps = Some(crate::steps::spread(&runs)).filter(|rows| !rows.is_empty());
+            parts.extend(steps.map(|rows| aligned(["Step", "Median", "Least", "Most"], rows.into_iter())));
         }
     }
     let all: Vec<_> = records.iter().collect();

@@ -45,6 +45,7 @@ pub fn terminal_report(result: &RunResult) -> String {
     setting(&mut sheet, result);
     details(&mut sheet, result);
     distribution(&mut sheet, result);
+    scenario(&mut sheet, result);
     if !result.warnings.is_empty() {
         sheet.section("WARNINGS");
         for warning in &result.warnings {
@@ -61,6 +62,9 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
     sheet.rule('╠');
     if let Some(label) = &result.label {
         sheet.field("Label", label);
+    }
+    if let Some(scenario) = &workload.scenario {
+        sheet.field("Scenario", scenario);
     }
     let nodes = format!("{} broker{}", target.nodes, if target.nodes == 1 { "" } else { "s" });
     match target.kind {
@@ -111,6 +115,30 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
     let control = &result.control_plane;
     sheet.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
     sheet.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+}
+
+fn scenario(sheet: &mut Sheet, result: &RunResult) {
+    let Some(scenario) = &result.scenario else { return };
+    let hanging = |sheet: &mut Sheet, margin: &str, text: &str| {
+        for (number, line) in wrapped(text, WIDTH - 10).iter().enumerate() {
+            sheet.line(&format!("{:<10}{line}", if number == 0 { margin } else { "" }));
+        }
+    };
+    sheet.section("STEPS");
+    for step in &scenario.steps {
+        hanging(
+            sheet,
+            &format!("{:>6.2} s", step.at_s),
+            &format!("{} - {}", step.title(), crate::steps::outcome(step)),
+        );
+    }
+    if !scenario.expectations.is_empty() {
+        sheet.section("EXPECTATIONS");
+    }
+    for expectation in &scenario.expectations {
+        let verdict = if expectation.met { "met" } else { "MISSED" };
+        hanging(sheet, verdict, &format!("{} ({})", expectation.expected, expectation.found));
+    }
 }
 
 fn distribution(sheet: &mut Sheet, result: &RunResult) {

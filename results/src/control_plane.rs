@@ -39,6 +39,8 @@ pub enum EventKind {
     PartitionLeaderChange,
     NodeUnreachable,
     NodeRestarted,
+    /// Of a scenario.
+    Step,
     /// A kind that a later release added.
     #[serde(other)]
     Other,

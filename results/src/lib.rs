@@ -7,6 +7,7 @@ mod latency;
 mod read;
 mod record;
 mod run;
+mod scenario;
 mod workload;
 
 pub use control_plane::{ControlPlane, Event, EventKind};
@@ -19,4 +20,5 @@ pub use run::{
     Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target, TargetKind, Tool,
     Usage, Warning,
 };
+pub use scenario::{Expectation, Scenario, Step};
 pub use workload::{Acks, Compression, KeyPattern, LocalCluster, Mode, PayloadPattern, Workload};

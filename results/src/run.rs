@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Compression, ControlPlane, Latencies, Latency, Mode, Workload};
+use crate::{Compression, ControlPlane, Latencies, Latency, Mode, Scenario, Workload};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -44,6 +44,7 @@ pub struct RunResult {
     pub errors: BTreeMap<String, u64>,
     pub integrity: Option<Integrity>,
     pub control_plane: ControlPlane,
+    pub scenario: Option<Scenario>,
     pub tool: Tool,
     pub host: Host,
     pub target: Target,

@@ -102,6 +102,7 @@ pub struct Workload {
     /// 0 is no limit.
     pub message_count: u64,
     pub acks: Acks,
+    pub idempotent: bool,
     pub compression: Compression,
     pub linger_ms: u64,
     pub batch_size: u64,
@@ -117,6 +118,8 @@ pub struct Workload {
     pub validate: bool,
     pub max_failures: Option<u64>,
     pub local_cluster: Option<LocalCluster>,
+    /// The name of a built-in scenario, or the path of a file.
+    pub scenario: Option<String>,
     /// What the client library was told. Empty where the mode has no such client.
     pub producer_settings: BTreeMap<String, String>,
     pub consumer_settings: BTreeMap<String, String>,

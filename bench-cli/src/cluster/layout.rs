@@ -15,6 +15,7 @@ const FIRST_CONTROLLER_ID: i32 = 101;
 const FREE_PORTS: std::ops::Range<u16> = 10_000..32_000;
 /// What makes the nodes one cluster.
 const OWN_SETTINGS: [&str; 5] = ["node.id", "process.roles", "listeners", "controller.quorum.voters", "log.dirs"];
+pub(super) const OVERRIDES: &str = "internal.address.overrides";
 
 #[derive(Debug, Clone)]
 pub(crate) struct Spec {
@@ -24,12 +25,17 @@ pub(crate) struct Spec {
     /// For every node. Of two values for one name, the later holds.
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) bin: Option<PathBuf>,
+    /// Nodes that a scenario adds later, of the same kind as the voters.
+    pub(crate) spares: u16,
+    /// Nodes reach each other through relays, which can be cut.
+    pub(crate) has_relays: bool,
 }
 
 impl Spec {
     /// Refuses bad settings before any node starts. Another build checks its own.
     pub(crate) fn check(&self) -> Outcome {
-        if let Some((name, _)) = self.settings.iter().find(|(name, _)| OWN_SETTINGS.contains(&name.as_str())) {
+        let is_own = |name: &str| OWN_SETTINGS.contains(&name) || (self.has_relays && name == OVERRIDES);
+        if let Some((name, _)) = self.settings.iter().find(|(name, _)| is_own(name)) {
             let remedy = "Use --nodes, --controllers and --data-dir, or start each node with `chronik-bench broker`.";
             return Err(Failure::bad_input(format!("a local cluster sets `{name}` itself"), remedy));
         }
@@ -37,6 +43,15 @@ impl Spec {
             Config::new(&self.settings)?;
         }
         Ok(())
+    }
+
+    /// The brokers, the dedicated controllers, and then the spares.
+    pub(crate) fn ids(&self) -> Vec<i32> {
+        let (brokers, controllers) = match self.controllers {
+            0 => (self.brokers + self.spares, 0),
+            _ => (self.brokers, self.controllers + self.spares),
+        };
+        (1..=brokers.into()).chain((FIRST_CONTROLLER_ID..).take(controllers.into())).collect()
     }
 
     /// Adds a setting that the user's own overrides.
@@ -70,7 +85,7 @@ pub(crate) struct Place {
     pub(crate) is_voter: bool,
     /// `None` on a dedicated controller.
     pub(crate) kafka_port: Option<u16>,
-    internal_port: u16,
+    pub(super) internal_port: u16,
     metrics_port: u16,
 }
 
@@ -115,14 +130,13 @@ impl Layout {
                 Failure::could_not_run("found no free port on 127.0.0.1", "Check that the loopback interface is up.")
             })
         };
-        let brokers = (1..=spec.brokers.into()).map(|id| (id, true));
-        let controllers = (FIRST_CONTROLLER_ID..).take(spec.controllers.into()).map(|id| (id, false));
-        let place = |(id, is_broker): (i32, bool)| {
+        let place = |id| {
+            let is_broker = id < FIRST_CONTROLLER_ID;
             let (is_voter, kafka_port) =
                 (!is_broker || spec.controllers == 0, is_broker.then(&mut free_port).transpose()?);
             Ok(Place { id, is_voter, kafka_port, internal_port: free_port()?, metrics_port: free_port()? })
         };
-        let places = brokers.chain(controllers).map(place).collect::<Outcome<_>>()?;
+        let places = spec.ids().into_iter().map(place).collect::<Outcome<_>>()?;
         Self { format_version: FORMAT_VERSION, places }.counting_from(base_port)
     }
 

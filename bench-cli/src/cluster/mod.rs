@@ -1,17 +1,23 @@
 //! A cluster on this machine: one child process for each node.
 
+mod faults;
 mod layout;
+mod links;
 mod node;
 mod scratch;
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use chronik_broker::metrics as names;
 use futures_util::future::join_all;
+use rustix::process::Signal;
 use tokio::time::timeout;
 
-pub(crate) use layout::{Layout, Spec};
+pub(crate) use faults::Condition;
+pub(crate) use layout::{Layout, Place, Spec};
+use links::Links;
 pub(crate) use node::Node;
 pub(crate) use scratch::Scratch;
 
@@ -29,7 +35,13 @@ const START_ATTEMPTS: usize = 3;
 /// Dropping it kills its nodes.
 pub(crate) struct Cluster {
     pub(crate) nodes: Vec<Node>,
-    pub(crate) layout: Layout,
+    /// Of the nodes that it began with.
+    layout: Layout,
+    spares: VecDeque<Place>,
+    links: Option<Links>,
+    spec: Spec,
+    bin: PathBuf,
+    folder: PathBuf,
 }
 
 impl Cluster {
@@ -45,15 +57,24 @@ impl Cluster {
     }
 
     /// Returns once every node serves.
-    pub(crate) fn start(spec: &Spec, folder: &Path, layout: Layout) -> Outcome<Self> {
+    pub(crate) fn start(spec: &Spec, folder: &Path, mut layout: Layout) -> Outcome<Self> {
         let bin = match &spec.bin {
             Some(bin) => bin.clone(),
             None => own_binary()?,
         };
-        let spawn = |place| Node::spawn(&bin, folder, place, &spec.settings_of(&layout, place, folder)?);
-        let mut cluster = Self { nodes: layout.places.iter().map(spawn).collect::<Outcome<_>>()?, layout };
+        let links = spec.has_relays.then(|| Links::start(&layout.places)).transpose()?;
+        let spares = layout.places.split_off(layout.places.len() - usize::from(spec.spares)).into();
+        let (spec, nodes) = (spec.clone(), Vec::new());
+        let mut cluster = Self { nodes, layout, spares, links, spec, bin, folder: folder.to_owned() };
+        cluster.nodes = cluster.layout.places.iter().map(|place| cluster.spawn(place)).collect::<Outcome<_>>()?;
         cluster.await_serving(folder)?;
         Ok(cluster)
+    }
+
+    fn spawn(&self, place: &Place) -> Outcome<Node> {
+        let mut settings = self.spec.settings_of(&self.layout, place, &self.folder)?;
+        settings.extend(self.links.iter().map(|links| (layout::OVERRIDES.to_owned(), links.overrides_of(place.id))));
+        Node::spawn(&self.bin, &self.folder, place, &settings)
     }
 
     fn await_serving(&mut self, folder: &Path) -> Outcome {
@@ -94,7 +115,7 @@ impl Cluster {
 
     /// Lets each node flush and checkpoint its logs.
     pub(crate) fn stop(mut self) {
-        self.nodes.iter_mut().for_each(Node::ask_to_stop);
+        self.nodes.iter_mut().for_each(|node| node.signal(Signal::TERM));
         let began = Instant::now();
         while self.nodes.iter_mut().any(Node::is_running) && began.elapsed() < STOP_PATIENCE {
             std::thread::sleep(Duration::from_millis(10));

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 use chronik_broker::config::properties_text;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::layout::Place;
+use super::{Condition, Place};
 use crate::failure::{Failure, Outcome};
 
 const LOG_TAIL_BYTES: u64 = 4096;
@@ -19,7 +19,7 @@ pub(crate) struct Node {
     pub(crate) place: Place,
     child: Child,
     log: PathBuf,
-    is_mourned: bool,
+    pub(crate) condition: Condition,
 }
 
 impl Node {
@@ -51,7 +51,7 @@ impl Node {
             let remedy = "--broker-bin takes the path of a `chronik-bench` binary.";
             Failure::could_not_run(format!("cannot start {}: {error}", bin.display()), remedy)
         })?;
-        Ok(Self { place: *place, child, log, is_mourned: false })
+        Ok(Self { place: *place, child, log, condition: Condition::default() })
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -62,15 +62,20 @@ impl Node {
         matches!(self.child.try_wait(), Ok(None))
     }
 
-    pub(super) fn ask_to_stop(&mut self) {
+    pub(crate) fn peak_memory_bytes(&self) -> Option<u64> {
+        crate::run::peak_memory_bytes(Path::new(&format!("/proc/{}", self.pid())))
+    }
+
+    pub(super) fn signal(&mut self, signal: Signal) {
         // Once a child has been reaped, its id may be another process's.
         if self.is_running() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+            let _ = kill_process(Pid::from_child(&self.child), signal);
         }
     }
 
     pub(super) fn new_death(&mut self) -> Option<String> {
-        let status = self.child.try_wait().ok().flatten().filter(|_| !std::mem::replace(&mut self.is_mourned, true))?;
+        let status =
+            self.child.try_wait().ok().flatten().filter(|_| !std::mem::replace(&mut self.condition.is_down, true))?;
         let last_words =
             status.code().and_then(|_| self.last_error()).map_or_else(String::new, |error| format!(": {error}"));
         Some(format!("node {} ended ({status}){last_words}", self.place.id))

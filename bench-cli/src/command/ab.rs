@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::compare::Judging;
-use super::{run, values};
+use super::run;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::run::{Series, run_by_turns};
+use crate::values;
 
 const DEFAULT_PAIRS: u64 = 6;
 

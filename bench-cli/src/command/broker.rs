@@ -10,9 +10,9 @@ use chronik_broker::config::{Config, read_properties};
 use clap::Args;
 use tokio::sync::oneshot;
 
-use super::values;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::interrupt;
+use crate::values;
 
 #[derive(Args)]
 #[group(id = "broker")]
@@ -55,6 +55,9 @@ pub(super) fn run(flags: Flags) -> Outcome {
         drop(stop);
     });
     if flags.exit_with_stdin {
+        // A node that a scenario has paused would not see its stdin close.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::CONT));
         thread::spawn(|| {
             let _ = io::copy(&mut io::stdin().by_ref(), &mut io::sink());
             signal_hook::low_level::exit(Exit::Interrupted as i32);

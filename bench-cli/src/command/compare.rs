@@ -7,10 +7,10 @@ use chronik_results::compare::{CompareError, METRICS, Rules, Verdict, compare};
 use chronik_results::{Loaded, Record, Warning};
 use clap::Args;
 
-use super::values::{choice, share};
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::values::{choice, share};
 
 #[derive(Clone, Copy)]
 enum Format {

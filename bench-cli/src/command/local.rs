@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 
-use super::values;
 use crate::cluster::Spec;
 use crate::failure::{Failure, Outcome};
+use crate::values;
 
 const DEFAULT_NODES: u16 = 3;
 const DEFAULT_PARTITIONS: u32 = 3;
@@ -49,7 +49,8 @@ impl Flags {
             })
         };
         let bin = self.broker_bin.as_ref().map(runnable).transpose()?;
-        let mut spec = Spec { brokers, controllers, settings: self.broker_config.clone(), bin };
+        let mut spec =
+            Spec { brokers, controllers, settings: self.broker_config.clone(), bin, spares: 0, has_relays: false };
         spec.default_to("num.partitions", DEFAULT_PARTITIONS);
         spec.default_to("default.replication.factor", brokers.min(DEFAULT_REPLICATION));
         spec.default_to("offsets.topic.replication.factor", brokers.min(DEFAULT_REPLICATION));

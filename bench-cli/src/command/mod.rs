@@ -5,9 +5,10 @@ mod broker;
 mod cluster;
 mod compare;
 mod local;
+mod quorum;
 mod report;
 mod run;
-mod values;
+mod scenario;
 mod workload;
 
 use std::process::ExitCode;
@@ -25,6 +26,7 @@ Examples:
   chronik-bench -b kafka-1:9092 -t test --rate-limit 50k   Latency at a fixed rate
   chronik-bench -m round-trip --validate                   End to end, checking every message
   chronik-bench --nodes 3 --repeat 6 --json-output new     Six runs, for `compare base new`
+  chronik-bench scenario leader-kill                       The outage when the leader dies
 
 Exit codes: 0 done, 1 a finding, 2 bad input, 3 could not run, 130 interrupted";
 
@@ -47,6 +49,10 @@ enum Command {
     Cluster(cluster::Flags),
     /// Run one node, from a properties file or flags
     Broker(broker::Flags),
+    /// See or change the controller quorum
+    Quorum(quorum::Flags),
+    /// A run with faults or scaling on a timeline; `scenario list` names the built-in ones
+    Scenario(Box<scenario::Flags>),
     /// Give a verdict on two sets of results
     Compare(compare::Flags),
     /// Run two broker builds, settings or clusters by turns, then compare them
@@ -70,6 +76,8 @@ pub fn main() -> ExitCode {
         None => run::run(cli.run),
         Some(Command::Cluster(flags)) => cluster::run(flags),
         Some(Command::Broker(flags)) => broker::run(flags),
+        Some(Command::Quorum(flags)) => quorum::run(flags),
+        Some(Command::Scenario(flags)) => scenario::run(*flags),
         Some(Command::Compare(flags)) => compare::run(flags),
         Some(Command::Ab(flags)) => ab::run(*flags),
         Some(Command::Report(flags)) => report::run(flags),
@@ -86,7 +94,9 @@ mod tests {
     fn the_manual_names_every_flag() {
         let (manual, command) = (include_str!("../../../docs/commands.md"), super::Cli::command());
         command.clone().debug_assert();
-        let flags = command.get_subcommands().chain([&command]).flat_map(|command| command.get_arguments());
+        let nested = command.get_subcommands().flat_map(|command| command.get_subcommands());
+        let flags =
+            command.get_subcommands().chain(nested).chain([&command]).flat_map(|command| command.get_arguments());
         for flag in flags.filter(|flag| !flag.is_hide_set()).filter_map(|flag| flag.get_long()) {
             assert!(manual.contains(&format!("--{flag}")), "docs/commands.md lacks --{flag}");
         }

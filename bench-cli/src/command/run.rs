@@ -9,15 +9,15 @@ use chronik_results::{LocalCluster, Record, to_csv};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{local, values, workload};
+use super::{local, workload};
 use crate::cluster::Spec;
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
 use crate::run::{Delivery, Destination, Live, Plan, Series, Sitting, default_place, run_by_turns};
-use crate::{console, interrupt};
+use crate::{console, interrupt, values};
 
-const DEFAULT_SERVER: &str = "localhost:9092";
+pub(super) const DEFAULT_SERVER: &str = "localhost:9092";
 const DEFAULT_TOPIC: &str = "chronik-bench";
 const SERVERS_VARIABLE: &str = "KAFKA_BOOTSTRAP_SERVERS";
 const TOPIC_VARIABLE: &str = "KAFKA_TOPIC";
@@ -32,7 +32,7 @@ pub(super) struct Flags {
     #[arg(short, long, help_heading = "Target")]
     topic: Option<String>,
     #[command(flatten)]
-    workload: workload::Flags,
+    pub(super) workload: workload::Flags,
     #[command(flatten)]
     pub(super) local: local::Flags,
 
@@ -69,6 +69,12 @@ fn from_environment(name: &str) -> Option<String> {
     std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
 }
 
+pub(super) fn servers_from_environment() -> Outcome<Option<String>> {
+    from_environment(SERVERS_VARIABLE).map(|text| values::servers(&text)).transpose().map_err(|why| {
+        Failure::bad_input(format!("{SERVERS_VARIABLE} is not a list of brokers"), format!("Unset it, or {why}."))
+    })
+}
+
 fn is_listening(server: &str) -> bool {
     let mut addresses = server.to_socket_addrs().into_iter().flatten();
     addresses.any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok())
@@ -84,13 +90,7 @@ impl Flags {
             )),
             (Some(servers), false, _) => Ok((Some(servers.clone()), "from --bootstrap-servers")),
             (None, true, _) => Ok((None, "from the local-cluster flags")),
-            (None, false, Some(text)) => match values::servers(&text) {
-                Ok(servers) => Ok((Some(servers), "from KAFKA_BOOTSTRAP_SERVERS")),
-                Err(why) => Err(Failure::bad_input(
-                    format!("{SERVERS_VARIABLE} is not a list of brokers"),
-                    format!("Unset it, or {why}."),
-                )),
-            },
+            (None, false, Some(_)) => Ok((servers_from_environment()?, "from KAFKA_BOOTSTRAP_SERVERS")),
             _ if !self.dry_run && is_listening(DEFAULT_SERVER) => {
                 Ok((Some(DEFAULT_SERVER.to_owned()), "the default, as something listens there"))
             }
@@ -135,7 +135,7 @@ impl Flags {
         };
         let heading =
             format!("Measuring {} ({servers_origin}), topic {} ({topic_origin})", destination.name(), workload.topic);
-        Ok((Plan { workload, destination, label: self.label.clone() }, heading))
+        Ok((Plan { workload, destination, label: self.label.clone(), script: None }, heading))
     }
 
     /// The last step before load: from here on, a signal ends a run in good order.
@@ -182,6 +182,10 @@ pub(super) fn write_csv(place: Option<&Output>, records: &[Record]) {
 
 pub(super) fn run(flags: Flags) -> Outcome {
     let (plan, heading) = flags.plan()?;
+    carry_out(&flags, plan, &heading)
+}
+
+pub(super) fn carry_out(flags: &Flags, plan: Plan, heading: &str) -> Outcome {
     if flags.append && flags.repeat.is_none() {
         return Err(Failure::bad_input("--append adds to a folder of repeats, and this is one run", "Add --repeat 1."));
     }
@@ -190,12 +194,12 @@ pub(super) fn run(flags: Flags) -> Outcome {
         return Output::Stdout.deliver(&(text + "\n"));
     }
     if let Some(count) = flags.repeat {
-        return repeat(&flags, plan, &heading, count);
+        return repeat(flags, plan, heading, count);
     }
     let (run, [json, csv, html]) =
         (RunId::random(), [&flags.json_output, &flags.csv_output, &flags.html_output].map(Option::as_deref));
     let (mut delivery, sitting) = (Delivery::check(json, csv, html, run)?, flags.sit()?);
-    delivery.announce(heading);
+    delivery.announce(heading.to_owned());
     show_live(&sitting);
     crate::run::run(&plan, run, &delivery, &sitting)
 }

@@ -7,11 +7,11 @@ use chronik_dashboards::grouped;
 use chronik_results::{Acks, Compression, KeyPattern, LocalCluster, Mode, PayloadPattern, Workload};
 use clap::Args;
 
-use super::values::{choice, count, duration, millis, size};
 use crate::cluster::Spec;
 use crate::driver::rdkafka::{batch_limit_bytes, consumer_settings, producer_settings};
 use crate::failure::{Failure, Outcome};
 use crate::load::STAMP_BYTES;
+use crate::values::{choice, count, duration, millis, size};
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 const MAX_IN_FLIGHT: u64 = 1_000_000;
@@ -56,7 +56,7 @@ const PAYLOADS: [(&str, PayloadPattern); 3] =
 pub(super) struct Flags {
     /// produce, consume, round-trip or metadata
     #[arg(short, long, default_value = "produce", value_parser = |text: &str| choice(text, &MODES))]
-    mode: Mode,
+    pub(super) mode: Mode,
     /// Messages or metadata operations in flight; in consume, consumers [default: 64; with a rate, what fits in 64 MiB]
     #[arg(short, long, value_name = "N", value_parser = count)]
     concurrency: Option<u64>,
@@ -106,7 +106,10 @@ pub(super) struct Flags {
 
     /// 0, 1, -1 or all
     #[arg(long, default_value = "1", value_parser = |text: &str| choice(text, &ACKS), help_heading = "Client")]
-    acks: Acks,
+    pub(super) acks: Acks,
+    /// Have the broker store a retried message once, and in order; needs --acks all
+    #[arg(long, help_heading = "Client")]
+    pub(super) idempotent: bool,
     /// none, gzip, snappy, lz4 or zstd
     #[arg(long, value_name = "CODEC", default_value = "none", value_parser = |text: &str| choice(text, &CODECS), help_heading = "Client")]
     compression: Compression,
@@ -153,6 +156,7 @@ impl Flags {
         (w.key_pattern, w.payload_pattern) = (self.key_pattern, self.payload_pattern);
         (w.acks, w.compression, w.validate, w.max_failures) =
             (self.acks, self.compression, self.validate, self.max_failures);
+        w.idempotent = self.idempotent;
         (w.consumer_group, w.auto_commit) = (self.consumer_group.clone(), !self.disable_auto_commit);
         (w.create_topic, w.delete_topic_after) = (self.create_topic, self.delete_topic_after);
         let default_duration = if self.message_count == 0 { DEFAULT_DURATION } else { Duration::ZERO };
@@ -233,6 +237,11 @@ fn check_together(workload: &Workload) -> Outcome {
         workload.validate && workload.acks == Acks::None,
         "--validate checks what was acknowledged, and with --acks 0 nothing is",
         "Use --acks 1 or all.",
+    )?;
+    refuse_if(
+        workload.idempotent && workload.acks != Acks::All,
+        "--idempotent needs every in-sync replica's acknowledgement",
+        "Add --acks all.",
     )?;
     refuse_if(
         workload.reads_back() && message_size < STAMP_BYTES as u64,

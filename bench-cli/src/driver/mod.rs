@@ -24,6 +24,8 @@ pub(crate) struct Job<'a> {
 pub(crate) struct Ending {
     pub(crate) unsent: u64,
     pub(crate) longest_outage_ns: Option<u64>,
+    /// In a scenario: when partitions waited for an acknowledgement, from the window's start.
+    pub(crate) waits_ns: Vec<std::ops::Range<u64>>,
     /// The consumer had read all that the topic held.
     pub(crate) is_drained: bool,
     /// Why the run was stopped: the cluster refuses what it needs.

@@ -1,5 +1,7 @@
 //! One sender's messages in flight, and how long each partition has kept it waiting.
 
+use std::ops::Range;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ticket {
     pub(crate) due_ns: u64,
@@ -19,6 +21,8 @@ struct Wait {
 
 /// A failed message's replacement is sent well within this.
 const AT_ONCE_NS: u64 = 10_000_000;
+/// Of the waits that end within one such time, only the longest is listed.
+const LISTING_GRAIN_NS: u64 = 20_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Flight {
@@ -28,12 +32,22 @@ pub(crate) struct Flight {
     waits: Vec<Wait>,
     window_start_ns: u64,
     longest_outage_ns: Option<u64>,
+    /// If this is `Some`, it gets the partitions' waits, from the window's start.
+    pub(crate) listed_ns: Option<Vec<Range<u64>>>,
 }
 
 impl Flight {
     pub(crate) fn new(limit: usize, partitions: u32, window_start_ns: u64) -> Self {
         let waits = vec![Wait::default(); partitions as usize];
-        Self { tickets: Vec::new(), free: Vec::new(), limit, waits, window_start_ns, longest_outage_ns: None }
+        Self {
+            tickets: Vec::new(),
+            free: Vec::new(),
+            limit,
+            waits,
+            window_start_ns,
+            longest_outage_ns: None,
+            listed_ns: None,
+        }
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -67,6 +81,14 @@ impl Flight {
         wait.messages -= 1;
         let waited_ns = now_ns.checked_sub(wait.since_ns.max(self.window_start_ns));
         self.longest_outage_ns = self.longest_outage_ns.max(waited_ns);
+        if let Some((listed, waited_ns)) = self.listed_ns.as_mut().zip(waited_ns) {
+            let end = now_ns - self.window_start_ns;
+            match listed.last_mut().filter(|last| last.end / LISTING_GRAIN_NS == end / LISTING_GRAIN_NS) {
+                Some(last) if last.end - last.start >= waited_ns => {}
+                Some(last) => *last = end - waited_ns..end,
+                None => listed.push(end - waited_ns..end),
+            }
+        }
         if is_acknowledged {
             wait.since_ns = now_ns;
         }

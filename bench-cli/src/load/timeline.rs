@@ -48,6 +48,11 @@ impl Timeline {
         self.end_ns.load(Relaxed)
     }
 
+    /// Closes the window at a time that is still to come.
+    pub(crate) fn close_at(&self, end_ns: u64) {
+        self.end_ns.fetch_min(end_ns, Relaxed);
+    }
+
     /// Closes the window now, and gives what is in flight `grace` to land.
     pub(crate) fn stop(&self, grace: Duration) {
         let now_ns = self.now_ns();

@@ -6,7 +6,6 @@ use std::net::IpAddr;
 use chronik_broker::metrics::ADDRESSES_SETTING;
 use chronik_wire::client::Connection;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
     DescribeConfigsRequest, DescribeQuorumRequest, MetadataRequest, MetadataResponse, TopicName,
@@ -41,6 +40,8 @@ pub(super) struct Kafka {
     addresses: Vec<String>,
     topic: Option<StrBytes>,
     connection: Option<Connection>,
+    /// Each one's id and address, as last listed.
+    brokers: Vec<(i32, String)>,
 }
 
 fn is_loopback(address: &str) -> bool {
@@ -48,10 +49,21 @@ fn is_loopback(address: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
+fn listed_brokers(metadata: &MetadataResponse) -> Vec<(i32, String)> {
+    let address =
+        |host: &str, port| if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    metadata.brokers.iter().map(|broker| (broker.node_id.0, address(&broker.host, broker.port))).collect()
+}
+
 impl Kafka {
     pub(super) fn new(servers: &str, topic: Option<&str>) -> Self {
         let topic = topic.map(|topic| topic.to_owned().into());
-        Self { addresses: servers.split(',').map(str::to_owned).collect(), topic, connection: None }
+        Self {
+            addresses: servers.split(',').map(str::to_owned).collect(),
+            topic,
+            connection: None,
+            brokers: Vec::new(),
+        }
     }
 
     /// A connection is put back only after use, so that one that failed or was cancelled is dropped.
@@ -77,13 +89,9 @@ impl Kafka {
 
     pub(super) async fn survey(&mut self) -> Option<Survey> {
         let mut connection = self.take_connection().await?;
-        let brokers = self.metadata(&mut connection).await?.brokers;
+        let brokers = listed_brokers(&self.metadata(&mut connection).await?);
         connection.version_of::<DescribeConfigsRequest>()?;
         self.connection = Some(connection);
-        let address =
-            |host: &str, port| if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
-        let brokers: Vec<_> =
-            brokers.iter().map(|broker| (broker.node_id.0, address(&broker.host, broker.port))).collect();
         self.addresses.extend(brokers.iter().map(|(_, address)| address.clone()));
         for (id, address) in brokers {
             if let Some(survey) = self.ask_settings(id, &address).await {
@@ -91,6 +99,12 @@ impl Kafka {
             }
         }
         None
+    }
+
+    /// Where the nodes of this moment have their metrics.
+    pub(super) async fn nodes(&self) -> Option<BTreeMap<i32, String>> {
+        let (id, address) = fastrand::choice(&self.brokers)?;
+        Some(self.ask_settings(*id, address).await?.metrics)
     }
 
     /// A broker describes only itself.
@@ -118,7 +132,7 @@ impl Kafka {
     }
 
     /// The leader of each partition of the topic, and the state of the quorum.
-    pub(super) async fn read(&mut self) -> (Option<Vec<Leader>>, Option<QuorumReading>) {
+    pub(super) async fn read(&mut self, wants_quorum: bool) -> (Option<Vec<Leader>>, Option<QuorumReading>) {
         let Some(mut connection) = self.take_connection().await else { return (None, None) };
         let Some(metadata) = self.metadata(&mut connection).await else { return (None, None) };
         let leaders =
@@ -128,12 +142,12 @@ impl Kafka {
                     .map(|p| Leader { partition: p.partition_index, node: p.leader_id.0, epoch: p.leader_epoch })
                     .collect()
             });
+        self.brokers = listed_brokers(&metadata);
         let mut quorum = None;
-        if connection.version_of::<DescribeQuorumRequest>().is_some() {
-            let topic = TopicData::default().with_topic_name(TopicName("__cluster_metadata".into()));
-            let request = DescribeQuorumRequest::default()
-                .with_topics(vec![topic.with_partitions(vec![PartitionData::default()])]);
-            let Ok(response) = connection.call(&request).await else { return (leaders, None) };
+        if wants_quorum && connection.version_of::<DescribeQuorumRequest>().is_some() {
+            let Ok(response) = connection.call(&crate::quorum::describe_request()).await else {
+                return (leaders, None);
+            };
             let state = response.topics.first().and_then(|topic| topic.partitions.first());
             quorum = state.filter(|state| state.error_code == 0).and_then(|state| {
                 let (term, committed) = (state.leader_epoch.try_into().ok()?, state.high_watermark.try_into().ok()?);

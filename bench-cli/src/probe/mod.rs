@@ -10,9 +10,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use chronik_results::{ControlPlane, Warning};
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{sleep_until, timeout};
 
 use kafka::Kafka;
@@ -22,6 +23,7 @@ use tally::{NodeReading, Tally};
 use crate::failure::{Failure, Outcome};
 
 const PERIOD: Duration = Duration::from_millis(200);
+const ROUNDS_PER_LOOK: u64 = 3;
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 /// The reading that the window is counted from starts this long before it.
 const LEAD: Duration = Duration::from_millis(10);
@@ -48,15 +50,23 @@ pub(crate) struct Probe {
 }
 
 enum Source {
-    Kafka(Box<Kafka>),
+    /// With the time that its last answer took.
+    Kafka(Box<Kafka>, Duration),
     Node(i32, String),
 }
 
 impl Source {
     async fn read(&mut self, shared: &Mutex<Shared>) {
         match self {
-            Self::Kafka(kafka) => {
-                let (leaders, quorum) = timeout(READ_PATIENCE, kafka.read()).await.unwrap_or_default();
+            Self::Kafka(kafka, usual) => {
+                let (wants_quorum, began) = (!shared.lock().tally.has_nodes(), Instant::now());
+                // A broker that has hung must not hold up the news of its own successor.
+                let brief = (10 * *usual).clamp(PERIOD, READ_PATIENCE);
+                let (leaders, quorum) = match timeout(brief, kafka.read(wants_quorum)).await {
+                    Ok(read) => read,
+                    Err(_) => timeout(READ_PATIENCE, kafka.read(wants_quorum)).await.unwrap_or_default(),
+                };
+                *usual = began.elapsed();
                 let mut shared = shared.lock();
                 let at_s = shared.at_s();
                 shared.tally.leaders(leaders, at_s);
@@ -71,20 +81,42 @@ impl Source {
         }
     }
 
-    async fn keep_reading(mut self, shared: &Mutex<Shared>, mut alive: watch::Receiver<()>) {
-        let periodically = async {
-            loop {
-                let now = Instant::now();
-                let lead = shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
-                sleep_until(lead.map_or(now + PERIOD, |lead| lead.min(now + PERIOD)).into()).await;
-                self.read(shared).await;
+    /// Begins to read each node that has joined since the last look.
+    async fn look_for_newcomers(
+        &self,
+        shared: &Arc<Mutex<Shared>>,
+        alive: &watch::Receiver<()>,
+        tasks: &mut JoinSet<()>,
+    ) {
+        let Self::Kafka(kafka, _) = self else { return };
+        for (id, address) in timeout(PERIOD, kafka.nodes()).await.ok().flatten().unwrap_or_default() {
+            if shared.lock().tally.welcome(id) {
+                tasks.spawn(Self::Node(id, address).keep_reading(Arc::clone(shared), alive.clone()));
             }
-        };
-        tokio::select! {
-            _ = alive.changed() => {}
-            () = periodically => {}
         }
-        self.read(shared).await;
+    }
+
+    fn keep_reading(mut self, shared: Arc<Mutex<Shared>>, alive: watch::Receiver<()>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (mut newcomers, mut ending) = (JoinSet::new(), alive.clone());
+            let periodically = async {
+                for round in 1u64.. {
+                    let now = Instant::now();
+                    let lead =
+                        shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
+                    sleep_until(lead.map_or(now + PERIOD, |lead| lead.min(now + PERIOD)).into()).await;
+                    self.read(&shared).await;
+                    if round.is_multiple_of(ROUNDS_PER_LOOK) && shared.lock().tally.has_nodes() {
+                        self.look_for_newcomers(&shared, &alive, &mut newcomers).await;
+                    }
+                }
+            };
+            tokio::select! {
+                _ = ending.changed() => {}
+                () = periodically => {}
+            }
+            tokio::join!(self.read(&shared), newcomers.join_all());
+        })
     }
 }
 
@@ -98,10 +130,11 @@ impl Probe {
         let watch = async move {
             let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
             let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
-            let mut sources: Vec<_> = nodes.chain([Source::Kafka(kafka)]).collect();
+            let mut sources: Vec<_> = nodes.chain([Source::Kafka(kafka, READ_PATIENCE)]).collect();
             join_all(sources.iter_mut().map(|source| source.read(&theirs))).await;
             let _ = ready.send(survey.durability);
-            join_all(sources.into_iter().map(|source| source.keep_reading(&theirs, is_alive.clone()))).await;
+            join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone())))
+                .await;
         };
         let thread = in_background("probe", watch)?;
         Ok(Self { shared, alive, thread, durability: durability.recv().unwrap_or_default() })
@@ -109,6 +142,16 @@ impl Probe {
 
     pub(crate) fn open_window(&self, start: Instant) {
         self.shared.lock().window_start = Some(start);
+    }
+
+    /// A scenario's step. A fault explains the elections that follow it.
+    pub(crate) fn step(&self, at_s: f64, node: Option<i32>, title: String, is_fault: bool) {
+        self.shared.lock().tally.step(at_s, node, title, is_fault);
+    }
+
+    /// The node was ended on purpose.
+    pub(crate) fn excuse(&self, id: i32) {
+        self.shared.lock().tally.excuse(id);
     }
 
     pub(crate) fn so_far(&self) -> (ControlPlane, Vec<Warning>) {
@@ -123,7 +166,7 @@ impl Probe {
     }
 }
 
-fn no_thread(error: std::io::Error) -> Failure {
+pub(crate) fn no_thread(error: std::io::Error) -> Failure {
     Failure::could_not_run(format!("cannot start a thread: {error}"), "Raise `ulimit -n` and `-u`.")
 }
 

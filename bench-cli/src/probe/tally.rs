@@ -11,6 +11,8 @@ use super::Metrics;
 const MAX_EVENTS_OF_A_KIND: usize = 500;
 const STORM_TERMS: usize = 3;
 const STORM_SPAN_S: f64 = 10.0;
+/// For this long after an injected fault, an election is no sign of a storm.
+const EXPLAINED_S: f64 = 5.0;
 const STORM_SNAPSHOTS: u64 = 10;
 const STORM_ENTRIES_EACH: u64 = 100;
 
@@ -57,8 +59,12 @@ pub(super) struct Leader {
 #[derive(Debug, Default)]
 struct Node {
     last: Option<NodeReading>,
+    is_read: bool,
+    is_newcomer: bool,
     is_silent: bool,
     has_restarted: bool,
+    /// It was ended on purpose, and has not been back since.
+    is_excused: bool,
     leader_changes: u64,
     /// The newest snapshots: how many, and the entries that they covered.
     recent: VecDeque<(u64, u64)>,
@@ -77,6 +83,7 @@ pub(super) struct Tally {
     elections: u64,
     entries: u64,
     term_times_s: VecDeque<f64>,
+    explained_until_s: Option<f64>,
     leaders: BTreeMap<i32, Leader>,
     has_leaders: bool,
     leader_changes: u64,
@@ -99,6 +106,30 @@ impl Tally {
         }
     }
 
+    pub(super) fn step(&mut self, at_s: f64, node: Option<i32>, title: String, is_fault: bool) {
+        self.event(at_s, EventKind::Step, node, title);
+        if is_fault {
+            self.explained_until_s = Some(at_s + EXPLAINED_S);
+            self.term_times_s.retain(|term_s| *term_s < at_s);
+        }
+    }
+
+    pub(super) fn excuse(&mut self, id: i32) {
+        self.nodes.entry(id).or_default().is_excused = true;
+    }
+
+    pub(super) fn has_nodes(&self) -> bool {
+        self.nodes.values().any(|node| node.last.is_some())
+    }
+
+    /// Whether the node is new. All that it has counted then falls in the run.
+    pub(super) fn welcome(&mut self, id: i32) -> bool {
+        let node = self.nodes.entry(id).or_default();
+        let is_new = !std::mem::replace(&mut node.is_read, true);
+        node.is_newcomer |= is_new;
+        is_new
+    }
+
     fn quorum(&mut self, now: QuorumReading, at_s: Option<f64>) {
         self.began_late |= self.quorum.is_none() && at_s.is_some();
         let before = self.quorum.unwrap_or(now);
@@ -109,7 +140,8 @@ impl Tally {
         if term > before.term {
             self.elections += term - before.term;
             self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
-            self.term_times_s.extend(std::iter::repeat_n(at_s, (term - before.term).min(STORM_TERMS as u64) as usize));
+            let unexplained = if self.explained_until_s >= Some(at_s) { 0 } else { term - before.term };
+            self.term_times_s.extend(std::iter::repeat_n(at_s, unexplained.min(STORM_TERMS as u64) as usize));
             self.term_times_s.retain(|earlier_s| at_s - earlier_s <= STORM_SPAN_S);
             if self.term_times_s.len() >= STORM_TERMS {
                 self.election_storm
@@ -127,13 +159,14 @@ impl Tally {
     pub(super) fn described(&mut self, reading: Option<QuorumReading>, at_s: Option<f64>) {
         self.is_described = reading.is_some();
         // It counts entries where a node gives the last one's index, so the two are not mixed.
-        if let Some(reading) = reading.filter(|_| self.nodes.values().all(|node| node.last.is_none())) {
+        if let Some(reading) = reading.filter(|_| !self.has_nodes()) {
             self.quorum(reading, at_s);
         }
     }
 
     pub(super) fn node(&mut self, id: i32, reading: Option<NodeReading>, at_s: Option<f64>) {
         let node = self.nodes.entry(id).or_default();
+        node.is_read = true;
         let was_silent = std::mem::replace(&mut node.is_silent, reading.is_none());
         let Some(now) = reading else {
             if let Some(at_s) = at_s.filter(|_| !was_silent) {
@@ -141,7 +174,10 @@ impl Tally {
             }
             return;
         };
-        let before = node.last.replace(now);
+        // A newcomer replays leader changes that were counted already.
+        node.has_restarted |= node.is_newcomer;
+        let unborn = node.is_newcomer.then_some(NodeReading { start_time: now.start_time, ..NodeReading::default() });
+        let before = node.last.replace(now).or(unborn);
         self.began_late |= before.is_none() && at_s.is_some();
         if let Some((before, at_s)) = before.zip(at_s) {
             self.count_node(id, before, now, at_s);
@@ -153,7 +189,7 @@ impl Tally {
         let node = self.nodes.entry(id).or_default();
         let has_restarted = now.start_time != before.start_time;
         if has_restarted {
-            (before.created, before.installed, node.has_restarted) = (0, 0, true);
+            (before.created, before.installed, node.has_restarted, node.is_excused) = (0, 0, true, false);
         }
         // A restarted node replays changes that were counted already.
         if !node.has_restarted {
@@ -227,7 +263,7 @@ impl Tally {
         found.events.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
 
         let is_partial = self.began_late
-            || (has_nodes && self.nodes.values().any(|node| node.is_silent))
+            || (has_nodes && self.nodes.values().any(|node| node.is_silent && !node.is_excused))
             || (self.quorum.is_some() && !hears_quorum);
         let partial = is_partial.then(|| "Part of the cluster did not answer for part of the window".to_owned());
         let warnings = [
@@ -300,6 +336,28 @@ mod tests {
         assert_eq!(tally(1.0, snapshots(1, 0)).1, ["snapshot_storm"]);
         let calm = [tally(5.1, terms()), tally(1.0, snapshots(9, 99)), tally(1.0, snapshots(50, 100))];
         assert!(calm.iter().all(|(_, warnings)| warnings.is_empty()));
+    }
+
+    #[test]
+    fn elections_that_a_fault_explains_are_no_storm() {
+        for (is_fault, storms) in [(true, 0), (false, 1)] {
+            let mut tally = Tally::new(false);
+            tally.node(1, reading(1.0, 1, 0, 0), None);
+            tally.step(1.0, None, "step".into(), is_fault);
+            tally.node(1, reading(1.0, 4, 0, 0), Some(2.0));
+            assert_eq!((tally.report().0.elections, tally.report().1.len()), (Some(3), storms));
+        }
+    }
+
+    #[test]
+    fn a_node_that_joins_counts_from_nothing_and_one_that_is_ended_on_purpose_leaves_no_gap() {
+        let mut tally = Tally::new(false);
+        tally.node(1, reading(1.0, 1, 3, 1500), None);
+        assert!(!tally.welcome(1) && tally.welcome(4) && !tally.welcome(4));
+        tally.node(4, reading(9.0, 1, 1, 2000), Some(9.5));
+        tally.excuse(4);
+        tally.node(4, None, Some(11.0));
+        assert_eq!((tally.report().0.snapshots_created, tally.report().1), (Some(1), vec![]));
     }
 
     #[test]

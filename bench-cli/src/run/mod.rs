@@ -8,22 +8,27 @@ mod modes;
 mod progress;
 mod resources;
 mod series;
+mod staging;
 mod target;
 mod watch;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chronik_dashboards::grouped;
 use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
+use parking_lot::Mutex;
 
 pub(crate) use delivery::{Delivery, default_place};
 pub(crate) use live::Live;
+pub(crate) use resources::peak_memory_bytes;
 pub(crate) use series::{Series, run_by_turns};
 
 use crate::cluster::{Cluster, Scratch, Spec};
 use crate::driver::rdkafka::Admin;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
+use crate::scenario::Script;
 use watch::Stage;
 
 pub(crate) enum Destination {
@@ -45,6 +50,7 @@ pub(crate) struct Plan {
     pub(crate) workload: Workload,
     pub(crate) destination: Destination,
     pub(crate) label: Option<String>,
+    pub(crate) script: Option<Arc<Script>>,
 }
 
 /// How the runs of one command show themselves while they go on.
@@ -86,8 +92,9 @@ pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting
             format!("The nodes' data in {place} is in memory, so no disk is measured. Give a --data-dir on a disk."),
         )
     });
-    let finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|mut cluster| {
-        measure(run, &cluster.bootstrap_servers(), Some((&mut cluster, node_budget_bytes)), Vec::from_iter(in_memory))
+    let finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|cluster| {
+        let servers = cluster.bootstrap_servers();
+        measure(run, &servers, Some((&Mutex::new(cluster), node_budget_bytes)), Vec::from_iter(in_memory))
     });
     let lost_a_node =
         finished.as_ref().is_ok_and(|ran| ran.result.warnings.iter().any(|warning| warning.code == "node_died"));
@@ -105,7 +112,7 @@ pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting
 fn measure(
     run: Run<'_>,
     servers: &str,
-    local: Option<(&mut Cluster, u64)>,
+    local: Option<(&Mutex<Cluster>, u64)>,
     warnings: Vec<Warning>,
 ) -> Outcome<Finished> {
     let (plan, mut draft) = (run.plan, RunResult::default());
@@ -141,6 +148,8 @@ fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: F
     let damage = result.integrity.filter(|found| found.lost + found.corrupt > 0);
     let limit = result.workload.max_failures.filter(|limit| result.failed_messages > *limit);
     let failed = grouped(result.failed_messages);
+    let missed = result.scenario.iter().flat_map(|scenario| scenario.missed());
+    let missed: Vec<_> = missed.map(|missed| format!("{} (found: {})", missed.expected, missed.found)).collect();
     if is_interrupted {
         Err(Failure::interrupted(match result.duration.is_zero() {
             true => "the window had not opened, so the result holds no figure",
@@ -156,6 +165,9 @@ fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: F
             cause,
             "With --acks 1, a leader that dies takes its newest messages with it. With --acks all, look at the broker.",
         ))
+    } else if !missed.is_empty() {
+        let cause = format!("the scenario expected {}", missed.join(",\n  and "));
+        Err(Failure::finding(cause, "The result's `scenario.steps` and its page show what followed each step."))
     } else if result.total_messages == 0 && result.failed_messages == 0 && result.mode == Mode::Consume {
         let cause = format!("no message was read from topic `{}`", result.workload.topic);
         Err(Failure::could_not_run(

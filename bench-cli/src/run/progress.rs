@@ -14,6 +14,8 @@ const BAR_STEPS: u64 = 1000;
 pub(super) struct Progress {
     bar: Option<ProgressBar>,
     message_count: u64,
+    /// A scenario's window may outlast it.
+    duration_s: f64,
     outcomes: u64,
     interval_s: u64,
     since_last_line: Slice,
@@ -40,7 +42,14 @@ impl Progress {
             .is_terminal()
             .then(|| ProgressBar::new(BAR_STEPS).with_style(style.progress_chars("=> ")));
         let bar = bar.filter(|bar| !bar.is_hidden());
-        Self { bar, message_count: workload.message_count, outcomes: 0, interval_s, since_last_line: Slice::default() }
+        Self {
+            bar,
+            message_count: workload.message_count,
+            duration_s: workload.duration_s,
+            outcomes: 0,
+            interval_s,
+            since_last_line: Slice::default(),
+        }
     }
 
     pub(super) fn tick(&self, timeline: &Timeline, now_ns: u64) {
@@ -53,7 +62,7 @@ impl Progress {
                     if self.message_count > 0 { self.outcomes as f64 / self.message_count as f64 } else { 0.0 };
                 (
                     format!("{} s", elapsed_ns / 1_000_000_000),
-                    by_count.max(elapsed_ns as f64 / (end_ns - start_ns) as f64),
+                    by_count.max(if self.duration_s > 0.0 { elapsed_ns as f64 / 1e9 / self.duration_s } else { 0.0 }),
                 )
             }
         };

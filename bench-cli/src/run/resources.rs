@@ -26,6 +26,12 @@ pub(super) fn bytes_in(file: &Path, name: &str) -> Option<u64> {
     Some(value.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()? << 10)
 }
 
+/// Of the process whose folder in `/proc` this is. A child's `ru_maxrss` would include its parent's memory
+/// at the fork.
+pub(crate) fn peak_memory_bytes(folder: &Path) -> Option<u64> {
+    bytes_in(&folder.join("status"), "VmHWM:")
+}
+
 /// CPU time at the first sample and at the latest.
 #[derive(Debug, Clone, Copy)]
 struct Span(f64, f64);
@@ -46,8 +52,15 @@ impl Process {
         if let Some(now_s) = cpu_s(&self.folder) {
             self.cpu.get_or_insert(Span(now_s, now_s)).1 = now_s;
         }
-        // A child's `ru_maxrss` would include its parent's memory at the fork.
-        self.peak_memory_bytes = self.peak_memory_bytes.max(bytes_in(&self.folder.join("status"), "VmHWM:"));
+        self.peak_memory_bytes = self.peak_memory_bytes.max(peak_memory_bytes(&self.folder));
+    }
+
+    /// The node has been started again. All of the new process's time is in the window.
+    fn go_on_as(&mut self, next: Self) {
+        if self.folder != next.folder {
+            let used_s = self.cpu.map_or(0.0, |Span(first_s, last_s)| last_s - first_s);
+            (self.folder, self.cpu) = (next.folder, Some(Span(-used_s, 0.0)));
+        }
     }
 
     fn usage(&self) -> Usage {
@@ -66,9 +79,15 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(node_pids: impl Iterator<Item = (i32, u32)>) -> Self {
-        let nodes = node_pids.map(|(id, pid)| (id, Process::new(pid))).collect();
-        Self { generator: Process::new("self"), nodes, threads: BTreeMap::new(), times: None }
+    pub(super) fn new() -> Self {
+        Self { generator: Process::new("self"), nodes: Vec::new(), threads: BTreeMap::new(), times: None }
+    }
+
+    pub(super) fn follow(&mut self, id: i32, pid: u32) {
+        match self.nodes.iter_mut().find(|(known, _)| *known == id) {
+            Some((_, process)) => process.go_on_as(Process::new(pid)),
+            None => self.nodes.push((id, Process { cpu: self.times.map(|_| Span(0.0, 0.0)), ..Process::new(pid) })),
+        }
     }
 
     /// Call from the window's start on, as often as is handy.

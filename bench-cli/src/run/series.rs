@@ -74,7 +74,11 @@ fn summary(file: PathBuf) -> Option<String> {
         [result.latency_p50_us, result.latency_p99_us].map(|micros| micros.map_or("-".to_owned(), latency_text));
     let warnings: String = result.warnings.iter().map(|warning| format!(" [{}]", warning.code)).collect();
     let [rate, failed] = [result.throughput_msg_per_sec.round() as u64, result.failed_messages].map(grouped);
-    Some(format!("  {rate} msg/s, p50 {p50}, p99 {p99}, {failed} failed{warnings}"))
+    let played = result.scenario.as_ref().map_or(String::new(), |scenario| {
+        let outage = result.longest_outage_ms.map_or("-".to_owned(), |ms| latency_text((ms * 1e3) as u64));
+        format!(", outage {outage}, {} expectations missed", scenario.missed().count())
+    });
+    Some(format!("  {rate} msg/s, p50 {p50}, p99 {p99}, {failed} failed{played}{warnings}"))
 }
 
 /// Every other round goes backwards, so that a machine that drifts favours no side. A finding is

@@ -1,20 +1,23 @@
 //! Starts the clock and the threads of the load, watches them from this thread, and sums up.
 
+use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use chronik_results::{ControlPlane, Mode, RunResult, Warning, Workload};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::progress::Progress;
 use super::resources::Meter;
-use super::{Finished, Run, judge};
+use super::{Finished, Run, judge, staging};
 use crate::cluster::Cluster;
 use crate::driver::{Ending, Job};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Collector, Recorder, RunId, Timeline, Totals};
 use crate::probe::Probe;
+use crate::scenario::Cue;
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long messages in flight get after an interrupt.
@@ -73,12 +76,12 @@ pub(super) fn unwatched(
 pub(super) struct Stage<'a> {
     pub(super) run: Run<'a>,
     pub(super) draft: RunResult,
-    pub(super) cluster: Option<&'a mut Cluster>,
+    pub(super) cluster: Option<&'a Mutex<Cluster>>,
 }
 
 impl Stage<'_> {
     pub(super) fn watch(self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
-        let Self { run, mut draft, mut cluster } = self;
+        let Self { run, mut draft, cluster } = self;
         let workload = draft.workload.clone();
         let probe = Probe::start(
             &draft.target.bootstrap_servers,
@@ -86,34 +89,41 @@ impl Stage<'_> {
         )?;
         draft.target.settings = probe.durability.clone();
         super::target::check_in_sync(&draft)?;
-        let mut meter =
-            Meter::new(cluster.iter().flat_map(|cluster| &cluster.nodes).map(|node| (node.place.id, node.pid())));
+        let (mut meter, script) = (Meter::new(), run.plan.script.as_deref());
         let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
         interrupt::check()?;
 
         let warmup = Duration::from_secs_f64(if workload.mode == Mode::Consume { 0.0 } else { workload.warmup_s });
         let window = Some(Duration::from_secs_f64(workload.duration_s)).filter(|window| !window.is_zero());
-        let timeline = Timeline::begin(warmup, window);
+        // A scenario closes its window itself, once its steps have run their course.
+        let timeline = Timeline::begin(warmup, window.filter(|_| script.is_none()));
         let start_ns = timeline.start_ns();
         probe.open_window(timeline.start());
         draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(start_ns).into()).unwrap_or_default();
         let mut collector = Collector::new(workload.mode, start_ns);
         let job = Job { workload: &workload, timeline: &timeline, run: run.id };
         let (mut pause, mut awake_ns) = (Duration::ZERO, 0);
-        let (endings, was_signalled) = drive(job, workers, &mut collector, |collector| {
+        let (cue, cues) = mpsc::channel();
+        let attend = |collector: &mut Collector| {
             let now_ns = timeline.now_ns();
             // This thread never sleeps for more than a tick of its own accord.
             pause = pause.max(Duration::from_nanos(now_ns.saturating_sub(start_ns.max(awake_ns))));
             awake_ns = now_ns;
             let warmup_left = Duration::from_nanos(start_ns.saturating_sub(now_ns));
+            if let Some(mut cluster) = cluster.map(Mutex::lock) {
+                cluster.nodes.iter().for_each(|node| meter.follow(node.place.id, node.pid()));
+                for death in cluster.new_deaths() {
+                    progress.say(&death);
+                    draft
+                        .warnings
+                        .push(Warning::new("node_died", format!("During the run, {death}. Its log is kept.")));
+                }
+            }
             if warmup_left.is_zero() {
                 meter.sample();
             }
             progress.tick(&timeline, now_ns);
-            for death in cluster.iter_mut().flat_map(|cluster| cluster.new_deaths()) {
-                progress.say(&death);
-                draft.warnings.push(Warning::new("node_died", format!("During the run, {death}. Its log is kept.")));
-            }
+            cues.try_iter().for_each(|cue| pass_on(cue, &probe, &progress));
             collector.collect(if warmup_left.is_zero() { TICK } else { warmup_left.min(TICK) }, |second, totals| {
                 // The last second closes early, and its count is no rate.
                 let elapsed = Duration::from_secs(totals.seconds);
@@ -130,7 +140,10 @@ impl Stage<'_> {
                 }
                 awake_ns += began.elapsed().as_nanos() as u64;
             })
-        })?;
+        };
+        let ((endings, was_signalled), direction) =
+            staging::beside(script.zip(cluster), job, cue, || drive(job, workers, &mut collector, attend))?;
+        cues.try_iter().for_each(|cue| pass_on(cue, &probe, &progress));
         drop(progress);
         meter.finish();
 
@@ -154,7 +167,7 @@ impl Stage<'_> {
             result.control_plane = ControlPlane::default();
         }
 
-        let refusal = endings.into_iter().find_map(|ending| ending.refusal);
+        let refusal = endings.iter().find_map(|ending| ending.refusal.clone());
         let is_open_ended = window.is_none() && workload.message_count == 0 && window_end_ns > start_ns;
         let is_interrupted = was_signalled && !is_open_ended;
         result.complete = !is_interrupted && refusal.is_none();
@@ -162,12 +175,23 @@ impl Stage<'_> {
         let drain = Duration::from_nanos(end_ns.saturating_sub(timeline.end_ns()));
         let evidence = judge::Evidence { drain, is_drained, pause, busiest_thread: meter.busiest_thread() };
         result.warnings.splice(0..0, judge::warnings(&result, &evidence));
+        result.scenario = script.map(|script| staging::report(script, &result, direction, &endings));
         // Cleaning up can take a while, and a second signal would cut it short.
         run.delivery.checkpoint(&result);
         if was_signalled {
             crate::console::say("Cleaning up; another signal skips that");
         }
         Ok(Finished { result, refusal, is_interrupted })
+    }
+}
+
+fn pass_on(cue: Cue, probe: &Probe, progress: &Progress) {
+    match cue {
+        Cue::Step { at_s, title, node, is_fault } => {
+            progress.say(&format!("At {at_s:.2} s: {title}"));
+            probe.step(at_s, node, title, is_fault);
+        }
+        Cue::Ended(id) => probe.excuse(id),
     }
 }
 

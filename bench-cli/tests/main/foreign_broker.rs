@@ -39,7 +39,9 @@ fn key_patterns_reach_the_wire() {
 fn each_codec_reaches_the_wire() {
     for codec in Codec::ALL {
         let endpoint = StandIn::start(Script::default());
-        Desk::new().measure(&format!("-b {} -n 200 --compression {codec:?} --payload-pattern text", endpoint.address));
+        // A batch that would not shrink goes uncompressed, which zeros rule out.
+        let load = "-n 200 --payload-pattern zeros";
+        Desk::new().measure(&format!("-b {} {load} --compression {codec:?}", endpoint.address));
         let seen = endpoint.seen();
         assert!(seen.codecs.contains(&codec) && seen.value_bytes == 200 * 1024, "{codec:?}");
     }

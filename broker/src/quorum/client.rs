@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 use super::Quorum;
 use super::control::{Answer, Ask};
 use super::roster::Description;
-use super::voters::Wish;
 use super::transport::{Peer, Purpose, Request, Response};
 use super::types::Member;
+use super::voters::Wish;
 use crate::ids::Version;
 use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
@@ -65,7 +65,7 @@ impl Quorum {
                     () = self.leader_changes_from(leader.as_ref()) => continue,
                 };
                 failures += u32::from(is_known_leader);
- instead = match response {
+                instead = match response {
                     Some(Response::Answer(outcome)) => return outcome,
                     Some(Response::Elsewhere(Some(named))) => Some(named),
                     // A node that the quorum has forgotten hears of no new leader by itself.

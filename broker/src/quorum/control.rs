@@ -12,8 +12,8 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
 use openraft::Instant as _;
-use parking_lot::Mutex;
 use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval};
@@ -21,8 +21,8 @@ use tokio::time::{MissedTickBehavior, interval};
 use super::machine::Machine;
 use super::roster::{Description, Roster};
 use super::timer::ElectionTimer;
-use super::voters::Wish;
 use super::types::{Change, Member};
+use super::voters::Wish;
 use crate::ids::{NodeEpoch, NodeId, Version};
 use crate::metadata::controller::{self, Command, Policy, Sessions};
 use crate::metadata::{Image, Refusal, Registration};
@@ -149,7 +149,9 @@ impl Task {
     }
 
     fn expire_sessions(&mut self) {
-        let (true, Some((_, sessions)), Some(image)) = (self.refresh(), &mut self.sessions, &self.ahead) else { return };
+        let (true, Some((_, sessions)), Some(image)) = (self.refresh(), &mut self.sessions, &self.ahead) else {
+            return;
+        };
         for (node, epoch) in sessions.expired(image, Instant::now()) {
             tracing::info!("the session of node {node} has expired");
             self.submit(&Command::SetActive(node, epoch, false), None);
@@ -171,7 +173,8 @@ impl Task {
             Ask::Describe => drop(asker.send(Ok(Answer::Description(self.roster.describe())))),
             Ask::Change(command) => self.submit(&command, Some(asker)),
             Ask::Join { raft_id, registration } => {
-                if self.roster.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() }) {
+                if self.roster.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() })
+                {
                     self.submit(&Command::Register(registration), Some(asker));
                 }
             }

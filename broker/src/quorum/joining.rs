@@ -42,7 +42,9 @@ pub(super) async fn choose_raft_id(dialer: &Dialer) -> u64 {
     while missing > 0 {
         match timeout(PATIENCE, answers.next()).await {
             Ok(Some(false)) => {
-                tracing::warn!("this data directory is new to the quorum, so the node has no vote until `quorum add {me}`");
+                tracing::warn!(
+                    "this data directory is new to the quorum, so the node has no vote until `quorum add {me}`"
+                );
                 return fresh_id;
             }
             Ok(_) => missing -= 1,

@@ -13,13 +13,13 @@ use tokio::sync::{SetOnce, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use super::joining::founding_id;
 use super::machine::Machine;
 use super::snapshot::Replayed;
-use super::joining::founding_id;
-use super::types::Types;
-use crate::ids::NodeId;
 use super::transport::{Dialer, Greeting, MAX_FRAME_BYTES, Purpose, Request, Response, Wire};
+use super::types::Types;
 use super::{FollowerConnection, Quorum};
+use crate::ids::NodeId;
 use crate::sealed::damaged;
 use crate::server::accept;
 

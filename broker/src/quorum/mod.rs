@@ -14,8 +14,8 @@ mod pulse;
 mod roster;
 mod snapshot;
 mod store;
-mod transport;
 mod timer;
+mod transport;
 mod types;
 mod voters;
 
@@ -34,17 +34,17 @@ use parking_lot::Mutex;
 use policy::Purger;
 pub(crate) use policy::{CatchUp, SnapshotThresholds};
 use roster::Roster;
-use timer::ElectionTimer;
-pub(crate) use voters::{NOT_YET, Verb, Wish};
 #[cfg(feature = "rigs")]
 pub(crate) use snapshot::{load_image, save_image};
 use store::Store;
+use timer::ElectionTimer;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 pub(crate) use transport::Purpose;
 use transport::{Dialer, Peer};
 use types::Raft;
+pub(crate) use voters::{NOT_YET, Verb, Wish};
 
 use crate::config::{Address, Config};
 use crate::data_dir::{DataDir, Identity};
@@ -208,7 +208,8 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
         tokio::join!(joining::found(&raft, raft_id, &config, &advertised), roster::forget_the_departed(&quorum));
         Ok(())
     };
-    let upkeep = async { tokio::try_join!(pulse::run(&quorum.0), compaction::run(&quorum.0)).map_err(io::Error::other) };
+    let upkeep =
+        async { tokio::try_join!(pulse::run(&quorum.0), compaction::run(&quorum.0)).map_err(io::Error::other) };
     tokio::try_join!(membership, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), upkeep)?;
     Err(io::Error::other("Raft has stopped"))
 }

@@ -101,7 +101,9 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
                 fs::rename(&path, path.with_added_extension("damaged"))?;
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(sealed::damaged(format!("{error}, and the log does not reach back to an older snapshot. {REJOIN}")));
+                return Err(sealed::damaged(format!(
+                    "{error}, and the log does not reach back to an older snapshot. {REJOIN}"
+                )));
             }
             Ok(_) if Some(id.index) < purged_index => break,
             outcome => return outcome,

@@ -31,7 +31,8 @@ impl Memory {
     fn replay(&mut self, step: Step) -> io::Result<()> {
         match step {
             Step::Append(id, payload) => {
-                let size = postcard::serialize_with_flavor(&(id, &payload), Size::default()).map_err(io::Error::other)?;
+                let size =
+                    postcard::serialize_with_flavor(&(id, &payload), Size::default()).map_err(io::Error::other)?;
                 self.entries.insert(id.index, (payload.load(id)?, size as u64));
             }
             Step::Truncate(from) => drop(self.entries.split_off(&from)),
@@ -107,7 +108,11 @@ impl Store {
     }
 
     /// Shows `look` the sizes of the entries up to `index`, newest first.
-    pub(super) fn with_sizes_back_from<T>(&self, index: u64, look: impl FnOnce(&mut dyn Iterator<Item = u64>) -> T) -> T {
+    pub(super) fn with_sizes_back_from<T>(
+        &self,
+        index: u64,
+        look: impl FnOnce(&mut dyn Iterator<Item = u64>) -> T,
+    ) -> T {
         look(&mut self.memory.lock().entries.range(..=index).rev().map(|(_, (_, size))| *size))
     }
 

@@ -89,7 +89,8 @@ pub(super) fn decide(seats: &[Seat], Wish { verb, node, raft_id }: Wish) -> Resu
                 };
                 return Err(Refusal::new(ResponseError::DuplicateVoter, cause));
             }
-            let learner = learner.ok_or_else(|| Refusal::new(NOT_YET, format!("node {node} has not joined the cluster")))?;
+            let learner =
+                learner.ok_or_else(|| Refusal::new(NOT_YET, format!("node {node} has not joined the cluster")))?;
             let raft_id = check_ready(learner)?;
             check_majority(voters().chain([learner])).map(|()| Move::Promote(raft_id))
         }

@@ -69,6 +69,7 @@ pub(super) enum Shape {
     Diamond,
     Square,
     Wedge,
+    Arrow,
 }
 
 impl Shape {
@@ -77,6 +78,7 @@ impl Shape {
             Self::Triangle => ("▼", &[(-5, -5), (5, -5), (0, 5)]),
             Self::Diamond => ("◆", &[(0, -5), (5, 0), (0, 5), (-5, 0)]),
             Self::Square => ("■", &[(-3, -3), (3, -3), (3, 3), (-3, 3)]),
+            Self::Arrow => ("▶", &[(-4, -5), (5, 0), (-4, 5)]),
             Self::Wedge => ("▲", &[(-5, 5), (5, 5), (0, -5)]),
         }
     }

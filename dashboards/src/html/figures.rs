@@ -43,7 +43,8 @@ fn millis(micros: Option<f64>) -> Option<f64> {
 }
 
 fn pins(record: &Record) -> Vec<Pins> {
-    let kinds: [(_, &[EventKind], _, _); 4] = [
+    let kinds: [(_, &[EventKind], _, _); 5] = [
+        ("step", &[EventKind::Step], Ink(2), Shape::Arrow),
         ("election", &[EventKind::Election], Ink(1), Shape::Triangle),
         ("leader change", &[EventKind::PartitionLeaderChange], Ink(4), Shape::Diamond),
         ("snapshot", &[EventKind::SnapshotCreated, EventKind::SnapshotInstalled], Ink(6), Shape::Square),

@@ -1,7 +1,7 @@
 //! The page of one run.
 
 use chronik_results::compare::{METRICS, by_workload, caveats};
-use chronik_results::{Record, RunResult, Warning, settings_of};
+use chronik_results::{Record, RunResult, Scenario, Warning, settings_of};
 use maud::{Markup, html};
 
 use super::figures;
@@ -17,8 +17,11 @@ pub(super) fn health(runs: &[&Record]) -> Finding {
     let total =
         |count: fn(&Record) -> Option<u64>| runs.iter().filter_map(|run| count(run)).reduce(u64::saturating_add);
     let (lost, failed, unsent) = (total(|run| run.lost), total(|run| run.failed), total(|run| run.unsent));
+    let scenarios = runs.iter().filter_map(|run| run.whole.as_ref()?.scenario.as_ref());
+    let misses = scenarios.flat_map(Scenario::missed).next().is_some();
     let (tone, headline) = match () {
         () if lost > Some(0) => (Tone::Bad, "Data was lost or corrupt."),
+        () if misses => (Tone::Bad, "An expectation was missed."),
         () if failed > Some(0) => (Tone::Bad, "Messages failed."),
         () if runs.iter().any(|run| run.messages == Some(0)) => (Tone::Bad, "No message succeeded."),
         () if runs.iter().any(|run| run.is_incomplete) => (Tone::Doubt, "Incomplete."),
@@ -58,6 +61,23 @@ fn tiles(record: &Record) -> Markup {
 
 fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+fn scenario(scenario: &Scenario) -> Markup {
+    let steps =
+        scenario.steps.iter().map(|step| [step.title(), format!("{:.2} s", step.at_s), crate::steps::outcome(step)]);
+    let expectations = scenario.expectations.iter().map(|expectation| {
+        let verdict = if expectation.met { "met" } else { "MISSED" };
+        [expectation.expected.clone(), verdict.to_owned(), expectation.found.clone()]
+    });
+    html! {
+        h2 { "Scenario" }
+        p { (scenario.description) }
+        div .prose {
+            (table(["Step", "At", "What followed"], steps))
+            @if !scenario.expectations.is_empty() { (table(["Expected", "Verdict", "Found"], expectations)) }
+        }
+    }
 }
 
 fn details(result: &RunResult) -> Markup {
@@ -128,6 +148,7 @@ pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
             "."
         }
         @for chart in charts.iter().flatten() { (chart.figure()) }
+        @if let Some(played) = whole.and_then(|whole| whole.scenario.as_ref()) { (scenario(played)) }
         @if let Some(whole) = whole { (details(whole)) }
         h2 { "Settings" }
         (settings(record))

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{Origin, Record, Warning};
 
 /// Runs that differ in one of these are not repeats of each other.
-const DEFINING: &str = "name mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
-    producers driver linger_ms batch_size key_pattern payload_pattern validate";
+const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
+    producers driver linger_ms batch_size key_pattern payload_pattern validate idempotent";
 /// A workload is always named by these.
-const NAMING: [&str; 5] = ["name", "mode", "message_size", "concurrency", "rate_limit"];
+const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurrency", "rate_limit"];
 
 /// The runs of one workload.
 #[derive(Debug, Clone)]
@@ -32,7 +32,7 @@ impl Group<'_> {
         };
         let parts = DEFINING.split_whitespace().filter_map(|name| Some((name, *self.key.get(name)?)));
         let parts = parts.filter(|(name, value)| is_telling(name, value)).map(|(name, value)| match name {
-            "name" | "mode" => value.to_owned(),
+            "name" | "scenario" | "mode" => value.to_owned(),
             "message_size" => format!("{value} B"),
             _ => format!("{} {value}", name.replace('_', " ")),
         });

@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
+use std::os::fd::BorrowedFd;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -22,6 +23,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::lines::Lines;
 use crate::load::Key;
 
 const OK: RawCode = RawCode::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -37,6 +39,9 @@ pub(super) struct Signals {
     /// Produce requests that have been answered, or have failed.
     pub(super) requests_ended: AtomicU64,
     pub(super) throttled_ms: AtomicU64,
+    /// Kept only if `follows_lines`.
+    pub(super) lines: Lines,
+    follows_lines: bool,
 }
 
 /// Keeps the signals alive until the client has been destroyed.
@@ -61,6 +66,9 @@ unsafe extern "C" fn on_new(
     // SAFETY: this is the one place where librdkafka lets interceptors be added to a client.
     unsafe {
         c::rd_kafka_interceptor_add_on_broker_state_change(client, INTERCEPTOR.as_ptr(), Some(on_state), opaque);
+        if signals(opaque).follows_lines {
+            c::rd_kafka_interceptor_add_on_request_sent(client, INTERCEPTOR.as_ptr(), Some(on_request), opaque);
+        }
         c::rd_kafka_interceptor_add_on_response_received(client, INTERCEPTOR.as_ptr(), Some(on_response), opaque)
     }
 }
@@ -75,8 +83,28 @@ unsafe extern "C" fn on_state(
     opaque: *mut c_void,
 ) -> RawCode {
     // SAFETY: `on_new` passed the signals on, and the state is one of librdkafka's static names.
-    let (mut up, state) = unsafe { (signals(opaque).brokers_up.lock(), CStr::from_ptr(state)) };
+    let (signals, state) = unsafe { (signals(opaque), CStr::from_ptr(state)) };
+    signals.lines.closed(broker);
+    let mut up = signals.brokers_up.lock();
     let _ = if state == c"UP" { up.insert(broker) } else { up.remove(&broker) };
+    OK
+}
+
+unsafe extern "C" fn on_request(
+    _: *mut c::rd_kafka_t,
+    socket: c_int,
+    _: *const c_char,
+    broker: i32,
+    api: i16,
+    _: i16,
+    _: i32,
+    _: usize,
+    opaque: *mut c_void,
+) -> RawCode {
+    if api == PRODUCE_API && socket >= 0 {
+        // SAFETY: `on_new` passed the signals on, and only the calling thread closes the socket.
+        unsafe { signals(opaque).lines.asked(broker, BorrowedFd::borrow_raw(socket)) };
+    }
     OK
 }
 
@@ -84,7 +112,7 @@ unsafe extern "C" fn on_response(
     _: *mut c::rd_kafka_t,
     _: c_int,
     _: *const c_char,
-    _: i32,
+    broker: i32,
     api: i16,
     _: i16,
     _: i32,
@@ -94,7 +122,11 @@ unsafe extern "C" fn on_response(
     opaque: *mut c_void,
 ) -> RawCode {
     // SAFETY: `on_new` passed the signals on.
-    unsafe { signals(opaque) }.requests_ended.fetch_add((api == PRODUCE_API).into(), Relaxed);
+    let signals = unsafe { signals(opaque) };
+    signals.requests_ended.fetch_add((api == PRODUCE_API).into(), Relaxed);
+    if api == PRODUCE_API && signals.follows_lines {
+        signals.lines.answered(broker);
+    }
     OK
 }
 
@@ -180,9 +212,9 @@ pub(super) struct Handle<'pool> {
 unsafe impl Send for Handle<'_> {}
 
 impl<'pool> Handle<'pool> {
-    pub(super) fn open(config: &ClientConfig, topic: &str) -> KafkaResult<Self> {
+    pub(super) fn open(config: &ClientConfig, topic: &str, follows_lines: bool) -> KafkaResult<Self> {
         let (native, name) = (config.create_native_config()?, CString::new(topic)?);
-        let context = Context(Arc::default());
+        let context = Context(Arc::new(Signals { follows_lines, ..Signals::default() }));
         let opaque = Arc::as_ptr(&context.0).cast_mut().cast();
         // SAFETY: the configuration is alive, and each callback gets the opaque that it expects.
         unsafe {

@@ -6,6 +6,7 @@ mod consumer;
 mod errors;
 mod group;
 mod handle;
+mod lines;
 mod lookout;
 mod producer;
 mod settings;

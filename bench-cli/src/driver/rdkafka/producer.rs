@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Mode, Workload};
+use chronik_results::{Acks, Mode, Workload};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{PATIENCE, Shape};
@@ -28,6 +28,13 @@ const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
 /// A partition that acknowledges nothing for this long may have a new leader.
 const STUCK_NS: u64 = 250_000_000;
 const FRICTION_PERIOD_NS: u64 = 100_000_000;
+/// A broker that is up answers at the request's timeout, and that answer gets this long.
+const ANSWER_GRACE: Duration = Duration::from_millis(50);
+
+/// Beside a longer timeout, librdkafka's own lateness does not matter.
+fn hangs_up(workload: &Workload) -> bool {
+    workload.request_timeout_ms <= 5000 && workload.acks != Acks::None
+}
 
 pub(crate) struct Producer<'a> {
     handle: Handle<'a>,
@@ -46,7 +53,7 @@ impl<'a> Producer<'a> {
         share: Share,
     ) -> Outcome<Self> {
         let config = client_config(servers, &workload.producer_settings);
-        let handle = Handle::open(&config, &workload.topic).map_err(errors::no_client)?;
+        let handle = Handle::open(&config, &workload.topic, hangs_up(workload)).map_err(errors::no_client)?;
         let (mut leaders, topic) = (shape.leaders.clone(), &workload.topic);
         let unreached = |leaders: &BTreeMap<i32, String>| {
             let up = handle.signals().brokers_up.lock();
@@ -97,12 +104,14 @@ impl<'a> Producer<'a> {
                 last_error: (Code::NoError, String::new()),
             },
         };
+        sender.ledger.flight.listed_ns = workload.scenario.as_ref().map(|_| Vec::new());
         sender.send_until_done();
         sender.drain();
         let Sender { pacer, ledger, .. } = sender;
         let ending = Ending {
             unsent: if pacer.is_spent() { 0 } else { pacer.unsent(timeline.end_ns()) },
             longest_outage_ns: ledger.flight.longest_outage_ns(),
+            waits_ns: ledger.flight.listed_ns.unwrap_or_default(),
             refusal: ledger.refusal,
             ..Ending::default()
         };
@@ -243,6 +252,12 @@ impl Sender<'_, '_> {
         let Job { workload, timeline, .. } = self.ledger.job;
         let now_ns = timeline.now_ns();
         self.note_friction(now_ns);
+        if hangs_up(workload) {
+            self.handle
+                .signals()
+                .lines
+                .hang_up_after(Duration::from_millis(workload.request_timeout_ms) + ANSWER_GRACE);
+        }
         let is_stuck =
             || self.ledger.flight.has_waited_since(now_ns.saturating_sub(STUCK_NS + workload.linger_ms * 1_000_000));
         self.lookout.look(self.handle.client(), &workload.topic, now_ns, is_stuck);

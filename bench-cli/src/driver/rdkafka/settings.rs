@@ -56,7 +56,7 @@ pub(crate) fn producer_settings(workload: &Workload) -> Settings {
             ("request.timeout.ms", &workload.request_timeout_ms),
             ("message.timeout.ms", &workload.message_timeout_ms),
             ("message.max.bytes", &batch_limit_bytes(workload)),
-            ("enable.idempotence", &false),
+            ("enable.idempotence", &workload.idempotent),
             ("enable.sparse.connections", &false),
             // `--concurrency` is the only bound on the queue.
             ("queue.buffering.max.messages", &0),

@@ -25,13 +25,13 @@ fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
     ((value - value.round()).abs() < 1e-6 && value <= MAX_NUMBER).then_some(value.round() as u64)
 }
 
-pub(super) fn size(text: &str) -> Result<u64, String> {
+pub(crate) fn size(text: &str) -> Result<u64, String> {
     let units = [("b byte bytes", 0), ("k kb kib", 10), ("m mb mib", 20), ("g gb gib", 30)];
     scaled(text, &units.map(|(names, bits)| (names, f64::from(1 << bits))))
         .ok_or_else(|| "give a whole number of bytes, such as 256, 1KiB or 1.5m".to_owned())
 }
 
-pub(super) fn count(text: &str) -> Result<u64, String> {
+pub(crate) fn count(text: &str) -> Result<u64, String> {
     scaled(text, &[("k", 1e3), ("m", 1e6), ("g", 1e9)])
         .ok_or_else(|| "give a whole number that is not negative, such as 50000, 50_000 or 50k".to_owned())
 }
@@ -49,18 +49,18 @@ fn span(text: &str, bare_unit: &str) -> Result<Duration, String> {
 }
 
 /// A bare number is seconds.
-pub(super) fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     span(text, "s")
 }
 
 /// A bare number is milliseconds.
-pub(super) fn millis(text: &str) -> Result<u64, String> {
+pub(crate) fn millis(text: &str) -> Result<u64, String> {
     let whole = Some(span(text, "ms")?).filter(|span| span.subsec_nanos().is_multiple_of(1_000_000));
     whole.map(|span| span.as_millis() as u64).ok_or_else(|| "give whole milliseconds".to_owned())
 }
 
 /// One of `choices`, whatever its letter case, and with or without a mark between its words.
-pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+pub(crate) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
     let plain = |text: &str| {
         let text = tidy(text);
         if text.starts_with('-') { text } else { text.replace(['-', ' '], "") }
@@ -72,7 +72,7 @@ pub(super) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, St
 }
 
 /// A percentage, with or without its sign, as a share.
-pub(super) fn share(text: &str) -> Result<f64, String> {
+pub(crate) fn share(text: &str) -> Result<f64, String> {
     let percent = text.trim().trim_end_matches('%').trim_end().replace(',', ".").parse::<f64>().ok();
     match percent.filter(|percent| (0.0..100.0).contains(percent)) {
         Some(percent) if percent > 0.0 && percent < 1.0 && !text.contains('%') => {
@@ -83,13 +83,13 @@ pub(super) fn share(text: &str) -> Result<f64, String> {
     }
 }
 
-pub(super) fn setting(text: &str) -> Result<(String, String), String> {
+pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give KEY=VALUE, such as num.partitions=6")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
 }
 
 /// Brokers, as `host:port,host:port`.
-pub(super) fn servers(text: &str) -> Result<String, String> {
+pub(crate) fn servers(text: &str) -> Result<String, String> {
     let server = |item: &str| {
         let (scheme, address) = item.split_once("://").unwrap_or(("plaintext", item));
         if !scheme.eq_ignore_ascii_case("plaintext") {
@@ -118,7 +118,7 @@ pub(super) fn servers(text: &str) -> Result<String, String> {
 }
 
 /// A port on loopback, or `host:port`.
-pub(super) fn listen_address(text: &str) -> Result<SocketAddr, String> {
+pub(crate) fn listen_address(text: &str) -> Result<SocketAddr, String> {
     let on_loopback = text.trim().parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
     let named = || text.trim().to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
     on_loopback.or_else(named).ok_or_else(|| "give a port, or an address such as 0.0.0.0:9100".to_owned())

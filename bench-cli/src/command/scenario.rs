@@ -1,0 +1,122 @@
+//! `chronik-bench scenario`: a run with faults or scaling on a timeline.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use chronik_results::{Acks, Mode};
+use clap::{Args, Parser};
+
+use super::{Cli, Command, run, workload};
+use crate::failure::{Failure, Outcome};
+use crate::output::Output;
+use crate::run::{Destination, Plan};
+use crate::scenario::{BUILT_IN, Script, Source};
+
+/// Under the file's settings. A request's timeout is below the broker's failover, so that an outage is the broker's.
+const DEFAULTS: [&str; 8] = [
+    "--nodes=3",
+    "--acks=all",
+    "--validate",
+    "--rate-limit=5000",
+    "--message-size=256",
+    "--warmup-duration=2s",
+    "--request-timeout-ms=300",
+    "--message-timeout-ms=30000",
+];
+const CLUSTER_FLAGS: [&str; 2] = ["nodes", "controllers"];
+
+#[derive(Args)]
+#[group(id = "scenario")]
+#[command(
+    after_help = "Run flags override the file. Where neither says otherwise, a scenario sends 5,000 messages of \
+    256 bytes a second, with --acks all, --idempotent and --validate."
+)]
+pub(super) struct Flags {
+    /// A built-in scenario or a TOML file. `list` names the built-in ones, and `show NAME` prints one
+    #[arg(value_name = "NAME|FILE")]
+    source: String,
+    #[arg(hide = true)]
+    shown: Option<String>,
+    #[command(flatten)]
+    run: run::Flags,
+}
+
+/// Each flag of the load that a file may set, and whether it takes a value.
+fn workload_flags() -> Vec<(String, bool)> {
+    let command = workload::Flags::augment_args(clap::Command::new("workload"));
+    let flags = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_action().takes_values())));
+    let flags = flags.filter(|(name, _)| !matches!(*name, "validate" | "idempotent")).chain([("topic", true)]);
+    flags.map(|(name, takes_value)| (name.to_owned(), takes_value)).collect()
+}
+
+/// The command line, with the defaults and the file's settings in front of the user's flags.
+fn merged(script: &Script) -> Outcome<run::Flags> {
+    let mut words: Vec<OsString> = ["chronik-bench", "scenario"].into_iter().chain(DEFAULTS).map(Into::into).collect();
+    words.push(format!("--duration={}s", script.least_duration().as_secs_f64()).into());
+    for setting in &script.settings {
+        if let Err(error) = Cli::try_parse_from(["chronik-bench", &setting.flag]) {
+            let why = std::error::Error::source(&error).map_or("give another value".to_owned(), ToString::to_string);
+            return Err(script.mistake(setting.line, format!("`{}` cannot be `{}`", setting.name, setting.value), why));
+        }
+        words.push((&setting.flag).into());
+    }
+    words.extend(std::env::args_os().skip_while(|word| word != "scenario").skip(1));
+    match Cli::parse_from(words).command {
+        Some(Command::Scenario(flags)) => Ok(flags.run),
+        _ => unreachable!("the words begin with the subcommand"),
+    }
+}
+
+/// Points a refusal at the line of the file's setting that it names, unless a flag set that too.
+fn located(script: &Script, failure: Failure) -> Failure {
+    let is_typed = |name: &str| std::env::args_os().any(|word| word.to_string_lossy().contains(name));
+    let is_named =
+        |name: &str| [format!("--{name} "), format!("`{name}`")].iter().any(|form| failure.cause.contains(form));
+    match script.settings.iter().rfind(|setting| is_named(&setting.name) && !is_typed(&setting.name)) {
+        Some(setting) => script.mistake(setting.line, &failure.cause, &failure.remedy),
+        None => failure,
+    }
+}
+
+fn plan(script: Script, flags: &mut run::Flags) -> Outcome<(Plan, String)> {
+    if !matches!(flags.workload.mode, Mode::Produce | Mode::RoundTrip) {
+        let cause = "a scenario checks what it sends, and that --mode sends nothing";
+        return Err(located(
+            &script,
+            Failure::bad_input(cause, "Use produce or round-trip; a `churn` step loads the metadata."),
+        ));
+    }
+    flags.workload.idempotent |= flags.workload.acks == Acks::All;
+    let (mut plan, _) = flags.plan().map_err(|failure| located(&script, failure))?;
+    if let Destination::Local { spec, .. } = &mut plan.destination {
+        script.prepare(spec, &plan.workload)?;
+    }
+    let heading =
+        format!("Scenario {} on {}, topic {}", script.source.name, plan.destination.name(), plan.workload.topic);
+    plan.workload.scenario = Some(script.source.name.clone());
+    plan.script = Some(Arc::new(script));
+    Ok((plan, heading))
+}
+
+pub(super) fn run(flags: Flags) -> Outcome {
+    let read = |name: &str| Script::parse(Source::find(name)?, &workload_flags(), &CLUSTER_FLAGS);
+    match (flags.source.to_lowercase().as_str(), &flags.shown) {
+        ("list", None) => {
+            let line = |(name, _): &(&str, &str)| Ok(format!("{name:<18} {}\n", read(name)?.description));
+            Output::Stdout.deliver(&BUILT_IN.iter().map(line).collect::<Outcome<String>>()?)
+        }
+        ("show", Some(name)) => Output::Stdout.deliver(&Source::find(name)?.text),
+        ("show", None) => Err(Failure::bad_input("`scenario show` needs a name", "`scenario list` has them.")),
+        (_, Some(extra)) => Err(Failure::bad_input(format!("`{extra}` is one word too many"), "Give one scenario.")),
+        _ if flags.run.bootstrap_servers.is_some() => Err(Failure::bad_input(
+            "a scenario kills and pauses nodes, so it runs only on a cluster that it starts",
+            "Leave out --bootstrap-servers.",
+        )),
+        _ => {
+            let script = read(&flags.source)?;
+            let mut flags = merged(&script)?;
+            let (plan, heading) = plan(script, &mut flags)?;
+            run::carry_out(&flags, plan, &heading)
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Sees and changes a cluster's controller quorum, over the Kafka protocol.
+
+use std::io;
+use std::time::Duration;
+
+use chronik_broker::metrics::LEADER_SETTING;
+use chronik_wire::client::Connection;
+use futures_util::future::select_ok;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
+use kafka_protocol::messages::describe_quorum_response::ReplicaState;
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::{
+    AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, MetadataRequest,
+    RemoveRaftVoterRequest, TopicName, add_raft_voter_request,
+};
+use kafka_protocol::protocol::{Request, StrBytes};
+use serde::Serialize;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::failure::{Failure, Outcome};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const BROKER_RESOURCE: i8 = 4;
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Description {
+    pub(crate) leader: i32,
+    pub(crate) term: i32,
+    /// How many entries are committed.
+    pub(crate) committed: i64,
+    pub(crate) voters: Vec<Member>,
+    pub(crate) learners: Vec<Member>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Member {
+    pub(crate) id: i32,
+    /// Committed entries that it lacks.
+    pub(crate) lag: Option<i64>,
+    /// Since the leader last heard from it.
+    pub(crate) silent_ms: Option<i64>,
+    pub(crate) address: Option<String>,
+    #[serde(skip)]
+    directory: Uuid,
+}
+
+pub(crate) fn describe_request() -> DescribeQuorumRequest {
+    let topic = TopicData::default().with_topic_name(TopicName("__cluster_metadata".into()));
+    DescribeQuorumRequest::default().with_topics(vec![topic.with_partitions(vec![PartitionData::default()])])
+}
+
+/// `operation` is such as "add node 4".
+fn check(operation: &str, code: i16, message: Option<&StrBytes>) -> Outcome {
+    let Some(error) = ResponseError::try_from_code(code) else { return Ok(()) };
+    let remedy = match error {
+        ResponseError::RequestTimedOut | ResponseError::NotController => {
+            "The quorum has no leader until a majority of its voters runs. Start them, then see `quorum describe`."
+        }
+        ResponseError::ReplicaNotAvailable => {
+            "Start the node with the cluster's `controller.quorum.voters`, and try again once `quorum describe` shows it."
+        }
+        ResponseError::ClusterAuthorizationFailed => "Ask for the permission to describe and alter the cluster.",
+        _ => "Nothing was changed. `quorum describe` shows the voters.",
+    };
+    let why = message.filter(|message| !message.is_empty()).map_or_else(|| error.to_string(), StrBytes::to_string);
+    Err(Failure::could_not_run(format!("could not {operation}: {why}"), remedy))
+}
+
+pub(crate) struct Quorum(Connection);
+
+impl Quorum {
+    /// Takes the first of `servers` that answers.
+    pub(crate) async fn reach(servers: &str) -> Outcome<Self> {
+        let opened = timeout(PATIENCE, select_ok(servers.split(',').map(|server| Box::pin(Connection::open(server)))));
+        let opened = opened.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+        opened.map(|(connection, _)| Self(connection)).map_err(|error| {
+            let remedy = "Give -b a broker's address for clients; a dedicated controller has none.";
+            Failure::could_not_run(format!("no broker answered at {servers} ({error})"), remedy)
+        })
+    }
+
+    async fn call<R: Request>(&mut self, operation: &str, request: &R, patience: Duration) -> Outcome<R::Response> {
+        let answer = timeout(patience, self.0.call(request)).await;
+        answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::Unsupported => "Use that cluster's own tools.",
+                _ => "Check that the broker is up; `quorum describe` shows whether anything changed.",
+            };
+            Failure::could_not_run(format!("could not {operation}: {error}"), remedy)
+        })
+    }
+
+    pub(crate) async fn describe(&mut self) -> Outcome<Description> {
+        let operation = "describe the quorum";
+        let response = self.call(operation, &describe_request(), PATIENCE).await?;
+        check(operation, response.error_code, response.error_message.as_ref())?;
+        let state = response.topics.first().and_then(|topic| topic.partitions.first());
+        let state =
+            state.ok_or_else(|| Failure::could_not_run("the broker described no quorum", "Use its own tools."))?;
+        check(operation, state.error_code, state.error_message.as_ref())?;
+        // The leader's own time is its clock's present, which this machine's may differ from.
+        let now_ms = state.current_voters.iter().map(|voter| voter.last_fetch_timestamp).max().unwrap_or(-1);
+        let members = |states: &[ReplicaState]| {
+            let member = |replica: &ReplicaState| {
+                let listener = response.nodes.iter().find(|node| node.node_id == replica.replica_id);
+                Member {
+                    id: replica.replica_id.0,
+                    lag: (replica.log_end_offset >= 0).then(|| (state.high_watermark - replica.log_end_offset).max(0)),
+                    silent_ms: (replica.last_fetch_timestamp >= 0)
+                        .then(|| (now_ms - replica.last_fetch_timestamp).max(0)),
+                    address: listener
+                        .and_then(|node| node.listeners.first())
+                        .map(|at| format!("{}:{}", at.host, at.port)),
+                    directory: replica.replica_directory_id,
+                }
+            };
+            let mut members: Vec<_> = states.iter().map(member).collect();
+            members.sort_by_key(|member| member.id);
+            members
+        };
+        Ok(Description {
+            leader: state.leader_id.0,
+            term: state.leader_epoch,
+            committed: state.high_watermark,
+            voters: members(&state.current_voters),
+            learners: members(&state.observers),
+        })
+    }
+
+    async fn cluster_id(&mut self, operation: &str) -> Outcome<Option<StrBytes>> {
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        Ok(self.call(operation, &request, PATIENCE).await?.cluster_id)
+    }
+
+    /// Waits up to `patience` for the node to catch up. Apache Kafka needs its `listener`, as `NAME://host:port`.
+    pub(crate) async fn add(
+        &mut self,
+        id: i32,
+        listener: Option<&(String, String, u16)>,
+        patience: Duration,
+    ) -> Outcome {
+        let operation = &format!("add node {id}");
+        let learners = self.describe().await?.learners;
+        let learner = learners.iter().filter(|learner| learner.id == id).min_by_key(|learner| learner.silent_ms);
+        let listeners = listener.into_iter().map(|(name, host, port)| {
+            let listener = add_raft_voter_request::Listener::default().with_name(name.clone().into());
+            listener.with_host(host.clone().into()).with_port(*port)
+        });
+        let request = AddRaftVoterRequest::default()
+            .with_cluster_id(self.cluster_id(operation).await?)
+            .with_timeout_ms(patience.as_millis().try_into().unwrap_or(i32::MAX))
+            .with_voter_id(id)
+            .with_voter_directory_id(learner.map_or(Uuid::nil(), |learner| learner.directory))
+            .with_listeners(listeners.collect());
+        let response = self.call(operation, &request, patience + PATIENCE).await?;
+        check(operation, response.error_code, response.error_message.as_ref())
+    }
+
+    pub(crate) async fn remove(&mut self, id: i32) -> Outcome {
+        let operation = &format!("remove node {id}");
+        let voter = self.describe().await?.voters.into_iter().find(|voter| voter.id == id);
+        let request = RemoveRaftVoterRequest::default()
+            .with_cluster_id(self.cluster_id(operation).await?)
+            .with_voter_id(id)
+            .with_voter_directory_id(voter.map_or(Uuid::nil(), |voter| voter.directory));
+        let response = self.call(operation, &request, PATIENCE).await?;
+        check(operation, response.error_code, response.error_message.as_ref())
+    }
+
+    pub(crate) async fn move_leader(&mut self, id: i32) -> Outcome {
+        let operation = &format!("make node {id} the leader");
+        let config =
+            AlterableConfig::default().with_name(LEADER_SETTING.into()).with_value(Some(id.to_string().into()));
+        let resource = AlterConfigsResource::default().with_resource_type(BROKER_RESOURCE).with_configs(vec![config]);
+        // Apache Kafka would store the setting, and do nothing.
+        if !self.describe().await?.voters.iter().all(|voter| voter.directory.as_bytes().starts_with(b"chronik")) {
+            let cause = format!("could not {operation}: only chronik-bench's own broker offers that");
+            return Err(Failure::could_not_run(cause, "Restart the leader, and another voter takes over."));
+        }
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let responses = self.call(operation, &request, PATIENCE).await?.responses;
+        responses.iter().try_for_each(|response| check(operation, response.error_code, response.error_message.as_ref()))
+    }
+}

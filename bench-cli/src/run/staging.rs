@@ -1,0 +1,61 @@
+//! A scenario's part in a run: its thread, and its place in the result.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::Sender;
+use std::thread;
+use std::time::Duration;
+
+use chronik_results::{RunResult, Scenario, Step};
+use parking_lot::Mutex;
+
+use crate::cluster::Cluster;
+use crate::driver::{Ending, Job};
+use crate::failure::Outcome;
+use crate::scenario::{self, Cue, Director, Script};
+use crate::{interrupt, probe};
+
+/// The steps' reports, and what went wrong with them.
+pub(super) type Direction = (Vec<Step>, Vec<String>);
+
+/// Runs `load`, with the scenario's steps beside it.
+pub(super) fn beside<T>(
+    scenario: Option<(&Script, &Mutex<Cluster>)>,
+    job: Job<'_>,
+    cues: Sender<Cue>,
+    load: impl FnOnce() -> Outcome<T>,
+) -> Outcome<(T, Direction)> {
+    let Some((script, cluster)) = scenario else { return Ok((load()?, Direction::default())) };
+    let (runtime, is_over) = (probe::runtime()?, AtomicBool::new(false));
+    let least = Some(Duration::from_secs_f64(job.workload.duration_s)).filter(|least| !least.is_zero());
+    let direct = || {
+        let director = Director::new(script, cluster, &job.workload.topic, job.timeline, cues);
+        runtime.block_on(director.run(least, || is_over.load(Relaxed) || interrupt::has_come()))
+    };
+    thread::scope(|scope| {
+        let director = thread::Builder::new().name("director".into()).spawn_scoped(scope, direct);
+        let (director, loaded) = (director.map_err(probe::no_thread)?, load());
+        is_over.store(true, Relaxed);
+        Ok((loaded?, director.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))))
+    })
+}
+
+/// Gives each step the longest outage that reaches into its time, and judges a complete result.
+pub(super) fn report(
+    script: &Script,
+    result: &RunResult,
+    (mut steps, problems): Direction,
+    endings: &[Ending],
+) -> Scenario {
+    let ends_s: Vec<_> = steps.iter().skip(1).map(|next| next.at_s).chain([f64::INFINITY]).collect();
+    for (step, end_s) in steps.iter_mut().zip(ends_s) {
+        let waits = endings.iter().flat_map(|ending| &ending.waits_ns);
+        let within = waits.filter(|wait| (wait.start as f64) < end_s * 1e9 && wait.end as f64 > step.at_s * 1e9);
+        step.outage_ms = within.map(|wait| wait.end - wait.start).max().map(|ns| ns as f64 / 1e6);
+    }
+    let mut scenario = Scenario::default();
+    if result.complete {
+        scenario.expectations = scenario::judge(script, result, &steps, &problems);
+    }
+    (scenario.description, scenario.steps) = (script.description.clone(), steps);
+    scenario
+}
