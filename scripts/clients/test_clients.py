@@ -17,7 +17,7 @@ import confluent_kafka
 import kafka
 import pytest
 from apache_kafka import tool
-from bench import ROOT, cluster, eventually, output_of
+from bench import BINARY, ROOT, cluster, eventually, output_of
 
 HERE = Path(__file__).parent
 NAMES = ["java", "franz-go", "confluent-kafka", "kafka-python", "aiokafka"]
@@ -163,6 +163,23 @@ def test_what_is_not_served_is_refused_promptly(servers):
     for settings, message in [(sasl, "SASL"), (["-Xsecurity.protocol=ssl"], "SSL handshake")]:
         command = ["kcat", "-b", servers, "-L", "-m", "2", *settings]
         assert message in subprocess.run(command, check=False, capture_output=True, text=True, timeout=60).stderr
+
+
+def test_kafkas_quorum_tool_describes_and_changes_the_voters(tmp_path):
+    with cluster(tmp_path) as ready:
+        servers = ready["bootstrap_servers"]
+
+        def run(*arguments):
+            command = tool("org.apache.kafka.tools.MetadataQuorumCommand")
+            return output_of(*command, "--bootstrap-server", servers, *arguments)
+
+        status = dict(line.split(":", 1) for line in run("describe", "--status").splitlines())
+        voters = json.loads(status["CurrentVoters"])
+        assert sorted(voter["id"] for voter in voters) == [1, 2, 3] and int(status["LeaderId"]) in (1, 2, 3)
+        assert run("describe", "--replication").count("Follower") == 2
+        run("remove-controller", "-i", str(voters[0]["id"]), "-d", voters[0]["directoryId"])
+        ours = json.loads(output_of(BINARY, "quorum", "describe", "-b", servers, "--format", "json"))
+        assert [learner["id"] for learner in ours["learners"]] == [voters[0]["id"]]
 
 
 def test_kafkas_own_tools_work_with_their_defaults(servers, tmp_path):

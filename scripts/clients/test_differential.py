@@ -1,5 +1,6 @@
 """The same edge cases go to this broker and to Apache Kafka, byte for byte, and the answers are compared."""
 
+import json
 import os
 import signal
 import socket
@@ -8,7 +9,7 @@ import time
 
 import pytest
 from apache_kafka import apache_kafka
-from bench import cluster, eventually, measure
+from bench import BINARY, cluster, eventually, measure, output_of
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 # What a client tries again: a leader or a coordinator that is elsewhere, or not ready.
@@ -174,6 +175,12 @@ def test_the_benchmark_measures_apache_kafka(targets, mode):
     result = measure(f"-b {','.join(targets[1].addresses)} -t bench --create-topic -p 3 -r 3 -n 100 -m {mode}")
     assert result["total_messages"] == 100 and result["control_plane"]["source"] == "describe_quorum"
     assert result["control_plane"]["elections"] is not None and result["control_plane"]["snapshots_created"] is None
+
+
+def test_the_quorum_command_describes_both(targets):
+    for target in targets:
+        found = json.loads(output_of(BINARY, "quorum", "describe", "-b", target.addresses[0], "--format", "json"))
+        assert found["leader"] in [voter["id"] for voter in found["voters"]] and found["committed"] > 0
 
 
 def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets):

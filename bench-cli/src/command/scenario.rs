@@ -13,12 +13,15 @@ use crate::run::{Destination, Plan};
 use crate::scenario::{BUILT_IN, Script, Source};
 
 /// Under the file's settings. A request's timeout is below the broker's failover, so that an outage is the broker's.
-const DEFAULTS: [&str; 8] = [
+/// Batches are large because an idempotent librdkafka has about one in flight for each partition, and must
+/// work off a backlog with that.
+const DEFAULTS: [&str; 9] = [
     "--nodes=3",
     "--acks=all",
     "--validate",
     "--rate-limit=5000",
     "--message-size=256",
+    "--batch-size=512KiB",
     "--warmup-duration=2s",
     "--request-timeout-ms=300",
     "--message-timeout-ms=30000",

@@ -3,6 +3,7 @@
 mod bad_input;
 mod clients;
 mod comparing;
+mod control_plane;
 mod durability;
 mod faults;
 mod foreign_broker;
@@ -13,6 +14,8 @@ mod modes;
 mod outputs;
 mod protocol;
 mod proxy;
+mod scenario_files;
+mod scenarios;
 mod stand_in;
 mod stored_data;
 mod topic_admin;

@@ -53,3 +53,15 @@ fn a_cluster_directory_of_format_1_opens_whole() {
     assert_eq!(clients::payloads(servers, "kept", 40), vec![vec![0; 32]; 40]);
     assert_eq!(desk.measure(&format!("-b {servers} -t kept -n 10 --validate"))["integrity"]["acknowledged"], 10);
 }
+
+#[test]
+fn a_scenario_of_format_1_plays_whole() {
+    let desk = Desk::new();
+    std::fs::copy(fixture("scenario-v1.toml"), desk.path("s.toml")).unwrap();
+    let result = desk.start("scenario s.toml --json-output result.json").ends_with(0).result();
+    let (workload, scenario) = (&result["workload"], &result["scenario"]);
+    assert!(
+        workload["topic"] == "kept" && workload["message_size"] == 1024 && scenario["steps"][0]["operations"] == 10
+    );
+    assert_eq!([&scenario["steps"], &scenario["expectations"]].map(|list| list.as_array().unwrap().len()), [6, 11]);
+}

@@ -133,6 +133,17 @@ fn silence_expires_a_session_unless_the_controller_stood_still() {
     assert_eq!(sessions.expired(&image, at(9000)), []);
 }
 
+#[test]
+fn the_former_leaders_silence_counts_until_it_is_heard() {
+    let (image, start) = (cluster(), Instant::now());
+    let elected = start + Duration::from_millis(1001);
+    let mut sessions = Sessions::new(Duration::from_secs(1), elected);
+    sessions.missed_since(NodeId(2), start);
+    assert_eq!(sessions.expired(&image, elected), [(NodeId(2), epoch(&image, 2))]);
+    sessions.heard(NodeId(2), elected);
+    assert_eq!(sessions.expired(&image, elected), []);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(6), cases: 40, ..Default::default() })]
 

@@ -1,0 +1,164 @@
+//! The built-in scenarios, and what a scenario reports.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{Desk, Running, eventually, is_running, number, signal, warns};
+use crate::lifecycle::children_of;
+
+pub(crate) fn play(desk: &Desk, text: &str, flags: &str) -> Running {
+    std::fs::write(desk.path("s.toml"), text).unwrap();
+    desk.start(&format!("scenario s.toml --rate-limit 300 -w 0 --json-output result.json {flags}"))
+}
+
+/// Without its limits of time, which are for a machine that does nothing else.
+fn built_in(name: &str, flags: &str, exit: i32) -> Value {
+    let desk = Desk::new();
+    let text = desk.start(&format!("scenario show {name}")).ends_with(0).stdout;
+    let untimed: Vec<_> = text.lines().filter(|line| !line.contains("max-outage")).collect();
+    play(&desk, &untimed.join("\n"), flags).ends_with(exit).result()
+}
+
+#[track_caller]
+fn whole(name: &str, flags: &str) -> Value {
+    let result = built_in(name, flags, 0);
+    let sent = &result["total_messages"];
+    let clean =
+        json!({ "acknowledged": sent, "lost": 0, "duplicated": 0, "reordered": 0, "corrupt": 0, "unverified": 0 });
+    assert!(result["integrity"] == clean && number(&result, "total_messages") >= 3000.0, "{}", result["integrity"]);
+    result
+}
+
+fn steps<'a>(result: &'a Value, action: &str) -> Vec<&'a Value> {
+    result["scenario"]["steps"].as_array().unwrap().iter().filter(|step| step["action"] == action).collect()
+}
+
+fn each(steps: &[&Value], field: &str) -> Value {
+    steps.iter().map(|step| step[field].clone()).collect()
+}
+
+/// No failover can be faster than the timeouts, so the lower bounds hold on any machine.
+fn fails_over(name: &str, fault: &str, repair: &str) {
+    let result = whole(name, "");
+    let (fault, repair) = (steps(&result, fault)[0], steps(&result, repair)[0]);
+    for time in ["new_quorum_leader_ms", "new_partition_leaders_ms", "outage_ms"] {
+        assert!(number(fault, time) >= 100.0, "{fault}");
+    }
+    assert!(number(repair, "catch_up_ms") > 0.0 && repair["nodes"] == fault["nodes"] && fault["catch_up_ms"].is_null());
+    let events = result["control_plane"]["events"].as_array().unwrap();
+    let marked: Vec<_> = events.iter().filter(|event| event["kind"] == "step").collect();
+    assert_eq!(each(&marked, "at_s"), each(&[fault, repair], "at_s"));
+    let last_move = events.iter().rfind(|event| event["kind"] == "partition_leader_change").unwrap();
+    assert!(number(last_move, "at_s") > number(repair, "at_s"), "the preferred leader is restored");
+    assert!(result["workload"]["producer_settings"]["enable.idempotence"] == "true" && !warns(&result, "node_died"));
+}
+
+#[test]
+fn leader_kill() {
+    fails_over("leader-kill", "kill", "restart");
+}
+
+#[test]
+fn leader_pause() {
+    fails_over("leader-pause", "pause", "resume");
+}
+
+#[test]
+fn network_partition() {
+    fails_over("network-partition", "cut", "heal");
+}
+
+#[test]
+fn what_a_partition_loses_with_acks_1_is_reported_as_lost() {
+    let result = built_in("network-partition", "--acks 1", 1);
+    assert!(number(&result, "integrity/lost") > 0.0 && result["workload"]["idempotent"] == false);
+    assert_eq!(result["scenario"]["expectations"][0]["met"], false);
+}
+
+#[test]
+fn rolling_restart() {
+    assert_eq!(each(&steps(&whole("rolling-restart", ""), "restart"), "nodes"), json!([[1], [2], [3]]));
+}
+
+#[test]
+fn unclean_shutdown() {
+    let result = whole("unclean-shutdown", "");
+    assert!(steps(&result, "kill")[0]["nodes"] == json!([1, 2, 3]) && number(&result, "longest_outage_ms") >= 1000.0);
+}
+
+#[test]
+fn snapshot_storm() {
+    assert!(warns(&whole("snapshot-storm", ""), "snapshot_storm"));
+}
+
+#[test]
+fn lagging_follower() {
+    assert_eq!(each(&steps(&whole("lagging-follower", ""), "restart"), "snapshots_installed"), json!([0, 1]));
+}
+
+#[test]
+fn the_naive_choice_sends_a_snapshot_for_a_few_entries_and_so_misses_the_expectation() {
+    let result = built_in("lagging-follower", "--broker-config metadata.log.catch.up.policy=snapshot", 1);
+    assert_eq!(each(&steps(&result, "restart"), "snapshots_installed"), json!([1, 1]));
+}
+
+fn scales(flags: &str, nodes_left: usize) {
+    let result = whole("scale-quorum", flags);
+    let all = result["scenario"]["steps"].as_array().unwrap();
+    let sizes: Vec<_> = all.iter().filter_map(|step| Some(step["voters"].as_array()?.len())).collect();
+    assert_eq!(sizes, [4, 5, 5, 4, 3, 4, 5, 4, 3]);
+    assert_eq!(steps(&result, "move-leader")[0]["nodes"], steps(&result, "add-controller")[1]["nodes"]);
+    assert_eq!(steps(&result, "restart").len(), nodes_left);
+}
+
+#[test]
+fn scale_quorum_with_dedicated_controllers() {
+    scales("", 6);
+}
+
+#[test]
+fn scale_quorum_with_mixed_nodes() {
+    scales("--controllers 0", 6);
+}
+
+#[test]
+fn a_node_that_comes_back_from_a_partition_causes_no_election() {
+    // Long timeouts, so that a busy machine causes none either.
+    let text = r#"
+        cluster = { controllers = 3, nodes = 1, broker-config = { controller.quorum.election.timeout.ms = 2000 } }
+        step = [{ do = "cut", node = "follower" }, { after = "8s", do = "heal" }]
+        expect = { elections = 0 }
+    "#;
+    let result = play(&Desk::new(), text, "").ends_with(0).result();
+    assert!(result["control_plane"]["elections"] == 0 && number(steps(&result, "heal")[0], "catch_up_ms") > 0.0);
+}
+
+#[test]
+fn a_step_that_is_refused_or_a_missed_bound_is_exit_1_and_shows_on_the_page() {
+    let text = "description = '<b>mine</b>'\nstep = [{ do = 'remove-controller', node = 1 }]\nexpect.min-elections = 7";
+    let desk = Desk::new();
+    let ended = play(&desk, text, "--nodes 1 --html-output page.html").ends_with(1);
+    let ended = ended.says(&["line 2: remove-controller", "the last voter", "elections at least 7 (found: 0)"]);
+    let page = std::fs::read_to_string(desk.path("page.html")).unwrap();
+    for text in
+        ["An expectation was missed", "remove-controller node 1", "&lt;b&gt;mine", "▶", "chronik-bench scenario s.toml"]
+    {
+        assert!(page.contains(text), "{text}");
+    }
+    assert_eq!(ended.stdout.matches("MISSED").count(), 2);
+}
+
+#[test]
+fn a_paused_node_does_not_outlive_the_scenario() {
+    for sent in [Signal::KILL, Signal::INT] {
+        let desk = Desk::new();
+        let mut run = play(&desk, "step = [{ do = 'pause', node = 'all' }, { at = '1h', do = 'resume' }]", "");
+        run.until_it_says("pause nodes 1, 2, 3");
+        let nodes = children_of(run.pid());
+        signal(run.pid(), sent);
+        eventually("the nodes to end", || (nodes.len() == 3 && !nodes.iter().copied().any(is_running)).then_some(()));
+        if sent == Signal::INT {
+            assert_eq!(run.ends_with(130).result()["scenario"]["expectations"], json!([]));
+        }
+    }
+}
