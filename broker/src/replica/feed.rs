@@ -1,7 +1,7 @@
 //! The leader's end of a replication connection: it answers one follower's fetches as soon as
 //! there is something to send.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,7 +19,7 @@ use crate::ids::{NodeEpoch, NodeId, PartitionId};
 use crate::sealed::damaged;
 
 /// A new high watermark is not worth a message of its own: it waits for records, or for this.
-const KEEP_ALIVE: Duration = Duration::from_millis(500);
+pub(super) const KEEP_ALIVE: Duration = Duration::from_millis(500);
 /// Either end gives up a connection that has been silent this long.
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(5);
 const PARTITION_BYTES: usize = 1 << 20;
@@ -34,17 +34,25 @@ struct Followed {
     is_queued: bool,
 }
 
-struct Feed {
+/// The connection's state. It takes frames and time, and gives frames.
+pub(super) struct Feed {
     replicas: Arc<Replicas>,
     link: Link,
     life: NodeEpoch,
     followed: HashMap<PartitionId, Followed>,
     /// Positions under a leadership that this node has not heard of yet.
-    early: HashMap<PartitionId, Position>,
+    early: BTreeMap<PartitionId, Position>,
     /// Partitions that may have something to send, longest waiting first.
     queue: VecDeque<PartitionId>,
     /// Partitions whose high watermark the follower will still have to be told.
-    unsettled: HashSet<PartitionId>,
+    unsettled: BTreeSet<PartitionId>,
+    /// The follower has applied the last answer.
+    is_ready: bool,
+    /// The next answer is sent even if it is empty.
+    is_due: bool,
+    silent_ticks: u32,
+    /// Only kept for its allocation.
+    marked: Vec<PartitionId>,
 }
 
 /// Serves a follower until its connection ends.
@@ -57,59 +65,80 @@ pub(crate) async fn feed(
     static SERIAL: AtomicU64 = AtomicU64::new(0);
     let link = Link { follower, serial: SERIAL.fetch_add(1, Ordering::Relaxed), changed: Arc::default() };
     let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
-    let mut feed = Feed {
-        replicas,
-        link,
-        life,
-        followed: HashMap::new(),
-        early: HashMap::new(),
-        queue: VecDeque::new(),
-        unsettled: HashSet::new(),
-    };
+    let mut feed = Feed::new(replicas, link, life);
     let mut keep_alive = interval(KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut frames, mut out, mut marked) = (Frames::new(MAX_FETCH_BYTES), Vec::new(), Vec::new());
-    let (mut is_ready, mut is_due, mut silent_ticks) = (false, false, 0);
+    let (mut frames, mut out) = (Frames::new(MAX_FETCH_BYTES), Vec::new());
     loop {
         tokio::select! {
             biased;
-            _ = keep_alive.tick() => {
-                (is_due, silent_ticks) = (true, silent_ticks + 1);
-                if KEEP_ALIVE * silent_ticks > SILENCE_LIMIT {
-                    return Err(io::ErrorKind::TimedOut.into());
-                }
-            }
-            Ok(()) = images.changed(), if !feed.early.is_empty() => {
-                let early = std::mem::take(&mut feed.early);
-                feed.hear(early.into_iter().map(|(id, position)| (id, Some(position))));
-            }
-            frame = frames.next(&mut stream) => {
-                let fetch: Fetch = postcard::from_bytes(&frame?).map_err(damaged)?;
-                (is_ready, silent_ticks) = (is_ready || fetch.is_ready, 0);
-                feed.hear(fetch.positions);
-            }
-            () = changed.wait(), if is_ready => {}
+            _ = keep_alive.tick() => feed.tick()?,
+            Ok(()) = images.changed(), if !feed.early.is_empty() => feed.hear_early(Instant::now()),
+            frame = frames.next(&mut stream) => feed.receive(&frame?, Instant::now())?,
+            () = changed.wait(), if feed.is_ready => {}
         }
-        if !is_ready {
-            continue;
-        }
-        changed.move_to(&mut marked);
-        if is_due {
-            marked.extend(feed.unsettled.drain());
-        }
-        marked.drain(..).for_each(|id| feed.enqueue(id));
-        out.clear();
-        out.shrink_to(2 * ANSWER_BYTES);
-        if frame::write(&mut out, |out| feed.answer(out, is_due))? || is_due {
-            (is_ready, is_due) = (false, false);
+        if feed.next_answer(&mut out)? {
             timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
         }
     }
 }
 
 impl Feed {
-    fn hear(&mut self, positions: impl IntoIterator<Item = (PartitionId, Option<Position>)>) {
-        let now = Instant::now();
+    pub(super) fn new(replicas: Arc<Replicas>, link: Link, life: NodeEpoch) -> Self {
+        Self {
+            replicas,
+            link,
+            life,
+            followed: HashMap::new(),
+            early: BTreeMap::new(),
+            queue: VecDeque::new(),
+            unsettled: BTreeSet::new(),
+            is_ready: false,
+            is_due: false,
+            silent_ticks: 0,
+            marked: Vec::new(),
+        }
+    }
+
+    /// Call this every [`KEEP_ALIVE`].
+    pub(super) fn tick(&mut self) -> io::Result<()> {
+        (self.is_due, self.silent_ticks) = (true, self.silent_ticks + 1);
+        if KEEP_ALIVE * self.silent_ticks > SILENCE_LIMIT { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+    }
+
+    pub(super) fn receive(&mut self, frame: &[u8], now: Instant) -> io::Result<()> {
+        let fetch: Fetch = postcard::from_bytes(frame).map_err(damaged)?;
+        (self.is_ready, self.silent_ticks) = (self.is_ready || fetch.is_ready, 0);
+        self.hear(fetch.positions, now);
+        Ok(())
+    }
+
+    /// Call this when the node has taken the roles of a new image.
+    pub(super) fn hear_early(&mut self, now: Instant) {
+        let early = std::mem::take(&mut self.early);
+        self.hear(early.into_iter().map(|(id, position)| (id, Some(position))), now);
+    }
+
+    /// True if there is a frame to send, which `out` then holds.
+    pub(super) fn next_answer(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+        if !self.is_ready {
+            return Ok(false);
+        }
+        let (mut marked, is_due) = (std::mem::take(&mut self.marked), self.is_due);
+        self.link.changed.move_to(&mut marked);
+        if is_due {
+            marked.extend(std::mem::take(&mut self.unsettled));
+        }
+        marked.drain(..).for_each(|id| self.enqueue(id));
+        self.marked = marked;
+        out.clear();
+        out.shrink_to(2 * ANSWER_BYTES);
+        let is_sent = frame::write(out, |out| self.answer(out, is_due))? || is_due;
+        (self.is_ready, self.is_due) = (!is_sent, false);
+        Ok(is_sent)
+    }
+
+    fn hear(&mut self, positions: impl IntoIterator<Item = (PartitionId, Option<Position>)>, now: Instant) {
         for (id, position) in positions {
             let known = self.followed.remove(&id);
             self.early.remove(&id);

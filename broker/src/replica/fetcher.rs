@@ -1,7 +1,7 @@
 //! The follower's end of a replication connection: it copies every partition that one leader has
 //! for this node.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,8 +18,8 @@ use crate::ids::{NodeEpoch, NodeId, PartitionId};
 use crate::quorum::{Purpose, Quorum};
 use crate::sealed::damaged;
 
-const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
-const TICK: Duration = Duration::from_secs(1);
+pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const TICK: Duration = Duration::from_secs(1);
 
 pub(super) struct Fetcher {
     pub(super) replicas: Arc<Replicas>,
@@ -29,19 +29,32 @@ pub(super) struct Fetcher {
     pub(super) changed: Arc<Changed>,
 }
 
+/// What the node follows under one leader. It takes frames and ticks, and gives frames.
+pub(super) struct Following {
+    replicas: Arc<Replicas>,
+    leader: NodeId,
+    changed: Arc<Changed>,
+    followed: BTreeSet<PartitionId>,
+    /// A partition that cannot be written rests until the next tick, and the others go on.
+    resting: BTreeSet<PartitionId>,
+    to_report: Vec<PartitionId>,
+    /// The leader has yet to be told that its last answer is applied.
+    is_ready: bool,
+    silent_ticks: u32,
+}
+
 impl Fetcher {
     /// Runs for as long as the node does.
     pub(super) async fn run(self) {
-        let mut followed = HashSet::new();
+        let mut following = Following::new(Arc::clone(&self.replicas), self.leader, Arc::clone(&self.changed));
         loop {
-            if followed.is_empty() {
+            if following.is_idle() {
                 self.changed.wait().await;
             }
-            let Err(error) = self.follow(&mut followed).await;
+            let Err(error) = self.follow(&mut following).await;
             tracing::debug!("the connection to leader {} ended: {error}", self.leader);
             sleep(RECONNECT_PAUSE).await;
-            self.changed.move_to(&mut followed);
-            followed.retain(|id| self.replicas.get(*id).is_some_and(|own| own.position_under(self.leader).is_some()));
+            following.start_over();
         }
     }
 
@@ -51,56 +64,73 @@ impl Fetcher {
         timeout(SILENCE_LIMIT, self.quorum.dial(self.leader, &address, Purpose::Replication(self.life))).await?
     }
 
-    async fn follow(&self, followed: &mut HashSet<PartitionId>) -> io::Result<std::convert::Infallible> {
+    async fn follow(&self, following: &mut Following) -> io::Result<std::convert::Infallible> {
         let mut stream = self.connect().await?;
         let (mut frames, mut out) = (Frames::new(usize::MAX), Vec::new());
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // A partition that cannot be written rests until the next tick, and the others go on.
-        let mut resting = HashSet::new();
-        let mut to_report: Vec<_> = followed.iter().copied().collect();
-        let (mut is_ready, mut silent_ticks) = (true, 0);
         loop {
-            self.changed.move_to(&mut to_report);
-            if is_ready || !to_report.is_empty() {
-                let positions = to_report.drain(..).map(|id| {
-                    let own = self.replicas.get(id).filter(|_| !resting.contains(&id));
-                    let position = own.and_then(|own| own.position_under(self.leader));
-                    match position.is_some() || resting.contains(&id) {
-                        true => followed.insert(id),
-                        false => followed.remove(&id),
-                    };
-                    (id, position)
-                });
-                let fetch = Fetch { positions: positions.collect(), is_ready: std::mem::take(&mut is_ready) };
-                out.clear();
-                frame::write(&mut out, |out| postcard::to_io(&fetch, out).map(drop)).map_err(io::Error::other)?;
+            if following.next_fetch(&mut out)? {
                 timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
             }
             tokio::select! {
                 biased;
-                _ = tick.tick() => {
-                    to_report.extend(resting.drain());
-                    silent_ticks += 1;
-                    if TICK * silent_ticks > SILENCE_LIMIT {
-                        return Err(io::ErrorKind::TimedOut.into());
-                    }
-                }
-                frame = frames.next(&mut stream) => {
-                    self.apply(&frame?, &mut to_report, &mut resting)?;
-                    (is_ready, silent_ticks) = (true, 0);
-                }
+                _ = tick.tick() => following.tick()?,
+                frame = frames.next(&mut stream) => following.receive(&frame?)?,
                 () = self.changed.wait() => {}
             }
         }
     }
+}
 
-    fn apply(
-        &self,
-        frame: &[u8],
-        to_report: &mut Vec<PartitionId>,
-        resting: &mut HashSet<PartitionId>,
-    ) -> io::Result<()> {
+impl Following {
+    pub(super) fn new(replicas: Arc<Replicas>, leader: NodeId, changed: Arc<Changed>) -> Self {
+        let (followed, resting, to_report) = Default::default();
+        Self { replicas, leader, changed, followed, resting, to_report, is_ready: true, silent_ticks: 0 }
+    }
+
+    /// Whether there is no reason to connect.
+    pub(super) fn is_idle(&self) -> bool {
+        self.followed.is_empty() && self.changed.is_empty()
+    }
+
+    /// Prepares for a new connection, whose leader's end knows nothing.
+    pub(super) fn start_over(&mut self) {
+        self.changed.move_to(&mut self.followed);
+        self.followed.retain(|id| self.replicas.get(*id).is_some_and(|own| own.position_under(self.leader).is_some()));
+        self.resting.clear();
+        self.to_report = self.followed.iter().copied().collect();
+        (self.is_ready, self.silent_ticks) = (true, 0);
+    }
+
+    /// True if there is a frame to send, which `out` then holds.
+    pub(super) fn next_fetch(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+        self.changed.move_to(&mut self.to_report);
+        if !self.is_ready && self.to_report.is_empty() {
+            return Ok(false);
+        }
+        let positions = self.to_report.drain(..).map(|id| {
+            let own = self.replicas.get(id).filter(|_| !self.resting.contains(&id));
+            let position = own.and_then(|own| own.position_under(self.leader));
+            match position.is_some() || self.resting.contains(&id) {
+                true => self.followed.insert(id),
+                false => self.followed.remove(&id),
+            };
+            (id, position)
+        });
+        let fetch = Fetch { positions: positions.collect(), is_ready: std::mem::take(&mut self.is_ready) };
+        out.clear();
+        frame::write(out, |out| postcard::to_io(&fetch, out).map(|_| true)).map_err(io::Error::other)
+    }
+
+    /// Call this every [`TICK`].
+    pub(super) fn tick(&mut self) -> io::Result<()> {
+        self.to_report.extend(std::mem::take(&mut self.resting));
+        self.silent_ticks += 1;
+        if TICK * self.silent_ticks > SILENCE_LIMIT { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+    }
+
+    pub(super) fn receive(&mut self, frame: &[u8]) -> io::Result<()> {
         let (mut records, updates) = messages::read_answer(frame)?;
         for (id, update) in updates {
             let length = if let Action::Append { records_bytes, .. } = update.action { records_bytes } else { 0 };
@@ -110,10 +140,11 @@ impl Fetcher {
                 && let Err(error) = partition.obey(update, own_records)
             {
                 tracing::error!("{}: cannot follow node {}: {error}", partition.name, self.leader);
-                resting.insert(id);
+                self.resting.insert(id);
             }
-            to_report.push(id);
+            self.to_report.push(id);
         }
+        (self.is_ready, self.silent_ticks) = (true, 0);
         Ok(())
     }
 }

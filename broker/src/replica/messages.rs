@@ -1,7 +1,7 @@
 //! What a follower and a leader say to each other. One connection serves all the partitions that
 //! two nodes share, and each message names only those that changed.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::io;
 
 use bytes::BufMut;
@@ -83,7 +83,7 @@ pub(super) fn read_answer(frame: &[u8]) -> io::Result<(&[u8], Updates)> {
 /// The partitions that one end of a connection has to look at.
 #[derive(Debug, Default)]
 pub(super) struct Changed {
-    partitions: Mutex<HashSet<PartitionId>>,
+    partitions: Mutex<BTreeSet<PartitionId>>,
     notify: Notify,
 }
 
@@ -96,11 +96,16 @@ impl Changed {
     }
 
     pub(super) fn move_to(&self, into: &mut impl Extend<PartitionId>) {
-        into.extend(self.partitions.lock().drain());
+        let mut partitions = self.partitions.lock();
+        into.extend(std::iter::from_fn(|| partitions.pop_first()));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.partitions.lock().is_empty()
     }
 
     pub(super) async fn wait(&self) {
-        while self.partitions.lock().is_empty() {
+        while self.is_empty() {
             self.notify.notified().await;
         }
     }

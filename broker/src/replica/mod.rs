@@ -18,7 +18,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use clients::{Commit, as_refusal};
 pub(crate) use feed::feed;
@@ -52,6 +52,13 @@ pub(crate) struct Replicas {
     image: watch::Sender<Arc<Image>>,
 }
 
+/// The slow work that partitions leave to other threads.
+struct Chores {
+    flushes: mpsc::Receiver<Arc<Partition>>,
+    /// The logs are over their budget.
+    alarms: mpsc::Receiver<()>,
+}
+
 /// `<topic>-<index>.<topic id>`. The name is only for people, and is cut to fit a file name.
 fn dir_name(topic: &Topic, index: u32) -> String {
     format!("{:.150}-{index}.{}", topic.name, topic.id.0.simple())
@@ -63,8 +70,7 @@ fn parse_dir_name(name: &str) -> Option<PartitionId> {
 }
 
 impl Replicas {
-    /// Recovers the logs in `dir`, and starts the threads that flush and trim them.
-    pub(crate) fn open(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<Arc<Self>> {
+    fn recover(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<(Arc<Self>, Chores)> {
         let storage = Storage::new(disk);
         let mut recovered = HashMap::new();
         for name in storage.disk.list(&dir)? {
@@ -92,7 +98,12 @@ impl Replicas {
             recovered: Mutex::new(recovered),
             image: watch::Sender::default(),
         });
+        Ok((replicas, Chores { flushes, alarms }))
+    }
 
+    /// Recovers the logs in `dir`, and starts the threads that flush and trim them.
+    pub(crate) fn open(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<Arc<Self>> {
+        let (replicas, Chores { flushes, alarms }) = Self::recover(config, disk, dir)?;
         let flushes = Arc::new(Mutex::new(flushes));
         for _ in 0..config.flush_threads {
             let flushes = Arc::clone(&flushes);
@@ -147,7 +158,7 @@ impl Replicas {
     }
 
     /// Makes the partitions match an image, and returns the logs of deleted topics.
-    fn adopt(&self, image: Arc<Image>, fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>) -> Vec<Log> {
+    fn adopt(&self, image: Arc<Image>, now: Instant, fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>) -> Vec<Log> {
         let mut recovered = std::mem::take(&mut *self.recovered.lock());
         let mut doomed = Vec::new();
         for (id, topic) in image.topics_changed_since(&self.image()) {
@@ -163,7 +174,7 @@ impl Replicas {
                 let id = PartitionId { topic: id, index };
                 let partition = self.get(id).unwrap_or_else(|| self.hold(topic, id, settings, recovered.remove(&id)));
                 partition.state.lock().settings = settings;
-                partition.assume(state, &mut *fetcher_for);
+                partition.assume(state, now, &mut *fetcher_for);
             }
         }
         self.image.send_replace(image);

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use super::leadership::{Leadership, Progress};
 use super::messages::Changed;
 use crate::ids::{LeaderEpoch, NodeId, Offset, PartitionId};
-use crate::log::{Log, Storage};
+use crate::log::{Flush, Log, Storage};
 use crate::metadata::{PartitionState, TopicSettings};
 
 /// What all of a node's partitions share.
@@ -129,7 +129,12 @@ impl Partition {
     }
 
     /// Takes the role that the controller gave. `fetcher_for` finds the connection to a leader.
-    pub(super) fn assume(self: &Arc<Self>, given: &PartitionState, fetcher_for: impl FnOnce(NodeId) -> Arc<Changed>) {
+    pub(super) fn assume(
+        self: &Arc<Self>,
+        given: &PartitionState,
+        now: Instant,
+        fetcher_for: impl FnOnce(NodeId) -> Arc<Changed>,
+    ) {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.deleted_below = given.deleted_below;
@@ -145,7 +150,7 @@ impl Partition {
                 state.role = match given.leader {
                     None => Role::Idle,
                     Some(leader) if leader == self.around.me => Role::Leader(Box::new(Leading {
-                        leadership: Leadership::new(leader, given.clone(), state.asked(), Instant::now()),
+                        leadership: Leadership::new(leader, given.clone(), state.asked(), now),
                         writers: VecDeque::new(),
                         promised_flushed: state.flush_to,
                         links: Vec::new(),
@@ -219,11 +224,13 @@ impl Partition {
     /// Syncs all that has been written by now, so writers that came meanwhile share one flush.
     pub(super) fn flush(self: &Arc<Self>) {
         let flush = self.state.lock().log.begin_flush();
-        let outcome = flush.and_then(|flush| {
-            let outcome = flush.run();
-            self.state.lock().log.finish_flush(&flush, outcome)
-        });
+        self.finish_flush(flush.map(|flush| (flush.run(), flush)));
+    }
+
+    /// Takes a flush that has run and how that went, or why none could begin.
+    pub(super) fn finish_flush(self: &Arc<Self>, ran: io::Result<(io::Result<()>, Flush)>) {
         let mut state = self.state.lock();
+        let outcome = ran.and_then(|(outcome, flush)| state.log.finish_flush(&flush, outcome));
         state.is_flushing = false;
         if let Err(error) = outcome {
             if !matches!(state.role, Role::Closed) {

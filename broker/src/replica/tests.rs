@@ -87,7 +87,7 @@ impl Trio {
             epoch: PartitionEpoch(self.epoch as u32),
             deleted_below: Offset(0),
         };
-        self.replicas.iter().for_each(|replica| replica.partition.assume(&state, |_| Arc::default()));
+        self.replicas.iter().for_each(|replica| replica.partition.assume(&state, Instant::now(), |_| Arc::default()));
     }
 
     fn try_produce(&self, value: &[u8], producer: Producer) -> Option<Commit> {

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, sleep_until};
 
-use super::Replicas;
 use super::fetcher::Fetcher;
 use super::messages::Changed;
+use super::{Partition, Replicas};
 use crate::ids::{NodeEpoch, NodeId};
 use crate::metadata::controller::Command;
 use crate::quorum::Quorum;
 
-const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
+pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const REVIEW_PAUSE: Duration = Duration::from_millis(10);
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -34,7 +34,7 @@ pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, lif
     let mut images = quorum.images();
     loop {
         let image = images.borrow_and_update().clone();
-        let doomed = replicas.adopt(image, &mut fetcher_for);
+        let doomed = replicas.adopt(image, Instant::now(), &mut fetcher_for);
         if !doomed.is_empty() {
             tokio::task::spawn_blocking(|| {
                 for error in doomed.into_iter().filter_map(|log| log.destroy().err()) {
@@ -50,29 +50,36 @@ pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, lif
 
 pub(crate) async fn keep_in_sync_sets(replicas: Arc<Replicas>, quorum: Quorum, max_lag: Duration) {
     let mut round_at = tokio::time::Instant::now();
-    let to_review = &replicas.around.to_review;
     loop {
         let partitions = tokio::select! {
             () = sleep_until(round_at) => {
                 round_at = tokio::time::Instant::now() + replicas.round_interval(REVIEW_INTERVAL);
                 replicas.all()
             }
-            () = to_review.wait() => {
-                let mut ids = Vec::new();
-                to_review.move_to(&mut ids);
-                ids.into_iter().filter_map(|id| replicas.get(id)).collect()
-            }
+            () = replicas.around.to_review.wait() => replicas.take_to_review(),
         };
-        let (image, now) = (replicas.image(), Instant::now());
-        let changes: Vec<_> =
-            partitions.iter().filter_map(|partition| partition.review(&image, max_lag, now)).collect();
-        if !changes.is_empty() {
+        if let Some(command) = replicas.review(&partitions, max_lag, Instant::now()) {
             // The outcome arrives with the image. A change that got lost is proposed again.
-            let command = Command::ChangeInSync { leader: replicas.around.me, changes };
             if let Err(refusal) = quorum.change(command, CONTROLLER_TIMEOUT).await {
                 tracing::warn!("cannot change in-sync sets: {refusal}");
             }
         }
         sleep(REVIEW_PAUSE).await;
+    }
+}
+
+impl Replicas {
+    pub(super) fn take_to_review(&self) -> Vec<Arc<Partition>> {
+        let mut ids = Vec::new();
+        self.around.to_review.move_to(&mut ids);
+        ids.into_iter().filter_map(|id| self.get(id)).collect()
+    }
+
+    /// What to ask the controller for, if any of these partitions wants another in-sync set.
+    pub(super) fn review(&self, partitions: &[Arc<Partition>], max_lag: Duration, now: Instant) -> Option<Command> {
+        let image = self.image();
+        let changes: Vec<_> =
+            partitions.iter().filter_map(|partition| partition.review(&image, max_lag, now)).collect();
+        (!changes.is_empty()).then_some(Command::ChangeInSync { leader: self.around.me, changes })
     }
 }
