@@ -1,6 +1,6 @@
 //! A disk in memory that can lose power, fill up and fail to sync.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -22,6 +22,8 @@ pub(crate) struct SimulatedDisk {
     files: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
     /// The directory entries that have been synced.
     durable: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
+    /// The directories that were made, and whether their parents have been synced since.
+    dirs: Mutex<BTreeMap<PathBuf, bool>>,
 }
 
 struct SimulatedFile {
@@ -31,18 +33,35 @@ struct SimulatedFile {
 }
 
 impl SimulatedDisk {
-    /// Drops what was not synced, but for up to `torn_bytes` of each file's unsynced tail.
-    pub(crate) fn lose_power(&self, torn_bytes: usize) {
-        let durable = self.durable.lock();
+    /// Drops what was not synced, but for up to `torn_bytes` of each file's unsynced tail. Says how many
+    /// unsynced bytes went.
+    pub(crate) fn lose_power(&self, torn_bytes: usize) -> usize {
+        let (mut files, mut durable) = (self.files.lock(), self.durable.lock());
+        for (dir, _) in self.dirs.lock().extract_if(.., |_, is_durable| !*is_durable) {
+            durable.retain(|path, _| !path.starts_with(&dir));
+        }
         for file in durable.values() {
-            let (mut bytes, mut synced) = (file.bytes.lock(), file.synced.lock());
+            let (bytes, mut synced) = (file.bytes.lock(), file.synced.lock());
             if let Some(tail) = bytes.strip_prefix(&synced[..]) {
                 synced.extend_from_slice(&tail[..tail.len().min(torn_bytes)]);
             }
-            bytes.clone_from(&synced);
         }
-        self.files.lock().clone_from(&durable);
+        let lost = files.values().map(|file| file.bytes.lock().len().saturating_sub(file.synced.lock().len())).sum();
+        durable.values().for_each(|file| file.bytes.lock().clone_from(&file.synced.lock()));
+        files.clone_from(&durable);
+        lost
     }
+
+    /// Makes every name durable and no file's contents, as a file system's journal may at any time.
+    pub(crate) fn commit_names(&self) {
+        self.dirs.lock().values_mut().for_each(|is_durable| *is_durable = true);
+        self.durable.lock().clone_from(&self.files.lock());
+    }
+}
+
+/// The entries in `dir` and below it.
+fn under<'a, T>(entries: &'a BTreeMap<PathBuf, T>, dir: &'a Path) -> impl Iterator<Item = (&'a PathBuf, &'a T)> {
+    entries.range(dir.to_owned()..).take_while(move |(path, _)| path.starts_with(dir))
 }
 
 impl Disk for SimulatedDisk {
@@ -68,15 +87,13 @@ impl Disk for SimulatedDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        Ok(self
-            .files
-            .lock()
-            .keys()
-            .filter_map(|path| Some(path.strip_prefix(dir).ok()?.to_str()?.to_owned()))
-            .collect())
+        let files = self.files.lock();
+        let names = under(&files, dir).filter_map(|(path, _)| path.strip_prefix(dir).ok()?.iter().next()?.to_str());
+        Ok(names.collect::<BTreeSet<_>>().into_iter().map(str::to_owned).collect())
     }
 
-    fn create_dir(&self, _: &Path) -> io::Result<()> {
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        self.dirs.lock().entry(dir.to_owned()).or_insert(false);
         Ok(())
     }
 
@@ -85,9 +102,12 @@ impl Disk for SimulatedDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        let mut durable = self.durable.lock();
-        durable.retain(|path, _| path.parent() != Some(dir));
-        durable.extend(self.files.lock().clone().into_iter().filter(|(path, _)| path.parent() == Some(dir)));
+        let is_child = |path: &Path| path.parent() == Some(dir);
+        let (files, mut durable) = (self.files.lock(), self.durable.lock());
+        durable.retain(|path, _| !is_child(path));
+        let children = under(&files, dir).filter(|(path, _)| is_child(path));
+        durable.extend(children.map(|(path, file)| (path.clone(), file.clone())));
+        self.dirs.lock().iter_mut().for_each(|(path, is_durable)| *is_durable |= is_child(path));
         Ok(())
     }
 }
