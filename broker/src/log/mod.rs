@@ -58,6 +58,8 @@ pub(crate) struct Log {
     size_bytes: u64,
     /// How many directories, from the log's own upwards, have entries that are not synced.
     unsynced_dirs: usize,
+    /// How many of them a flush that has not finished was to sync.
+    syncing_dirs: usize,
     /// Rises when the log is cut back, which voids a flush that is under way.
     cuts: u64,
     /// After a failed sync the kernel may have dropped the data, so nothing more is written.
@@ -99,6 +101,7 @@ impl Log {
             was_flushed: false,
             size_bytes: 0,
             unsynced_dirs: 0,
+            syncing_dirs: 0,
             cuts: 0,
             has_failed: false,
             is_damaged: false,
@@ -256,19 +259,21 @@ impl Log {
             .transpose()
     }
 
-    /// One flush at a time: pass it to [`Log::finish_flush`] before beginning another.
+    /// One flush at a time: beginning another gives this one up, and does its work too.
     pub(crate) fn begin_flush(&mut self) -> io::Result<Flush> {
         self.check_writable()?;
         self.was_flushed = true;
         let (disk, flushed) = (Arc::clone(&self.storage.disk), self.flushed);
         let unflushed = self.segments.iter_mut().filter(|segment| segment.summary.end > flushed);
         let files = unflushed.map(|segment| segment.file.get(&*disk)).collect::<io::Result<_>>()?;
-        let dirs = self.dir.ancestors().take(std::mem::take(&mut self.unsynced_dirs)).map(PathBuf::from).collect();
+        self.syncing_dirs = self.syncing_dirs.max(std::mem::take(&mut self.unsynced_dirs));
+        let dirs = self.dir.ancestors().take(self.syncing_dirs).map(PathBuf::from).collect();
         Ok(Flush { disk, files, dirs, end: self.end, cuts: self.cuts })
     }
 
     pub(crate) fn finish_flush(&mut self, flush: &Flush, outcome: io::Result<()>) -> io::Result<()> {
         self.has_failed |= outcome.is_err();
+        self.syncing_dirs = 0;
         if !self.has_failed && flush.cuts == self.cuts {
             self.flushed = self.flushed.max(flush.end);
         }

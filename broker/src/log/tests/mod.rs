@@ -153,6 +153,16 @@ fn a_retried_batch_is_recognised_after_a_restart() {
 }
 
 #[test]
+fn a_close_does_the_work_of_a_flush_that_it_overtakes() {
+    let (disk, mut log) = new_log();
+    append_value(&mut log, b"one").unwrap();
+    let _never_run = log.begin_flush().unwrap();
+    log.close().unwrap();
+    disk.lose_power(0);
+    assert_eq!(reopen(&disk).end(), Offset(1));
+}
+
+#[test]
 fn files_are_reopened_when_few_may_be_open() {
     let dir = tempfile::tempdir().unwrap();
     let mut log = Log::new(Storage::new(Arc::new(RealDisk::new(1))), dir.path().join("t-0"));
