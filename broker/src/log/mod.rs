@@ -14,6 +14,7 @@ pub(crate) mod simulated;
 pub(crate) mod tests;
 
 use std::io;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,6 +22,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use chronik_wire::batch::{self, Header};
 pub(crate) use disk::{Disk, DiskFile, RealDisk};
 use epochs::Epochs;
+use kafka_protocol::ResponseError;
 use producers::Producers;
 use segment::Segment;
 pub(crate) use segment::{ReadLimit, Summary};
@@ -132,8 +134,9 @@ impl Log {
         self.segments.iter().map(|segment| segment.summary)
     }
 
-    pub(crate) fn producers(&self) -> &Producers {
-        &self.producers
+    /// Whether a batch may be written: `Some` gives the offsets where it already is.
+    pub(crate) fn check_sequence(&self, header: &Header) -> Result<Option<Range<Offset>>, ResponseError> {
+        self.producers.check(header, self.start() == Offset(0))
     }
 
     pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {

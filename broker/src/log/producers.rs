@@ -23,15 +23,23 @@ struct Written {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Producers(BTreeMap<i64, VecDeque<Written>>);
+pub(super) struct Producers(BTreeMap<i64, VecDeque<Written>>);
 
 impl Producers {
-    /// Whether a batch may be written: `Some` gives the offsets where it already is.
-    pub(crate) fn check(&self, header: &Header) -> Result<Option<Range<Offset>>, ResponseError> {
+    /// Whether a batch may be written: `Some` gives the offsets where it already is. `is_log_whole`
+    /// says that no record has been removed from the log's front.
+    pub(super) fn check(&self, header: &Header, is_log_whole: bool) -> Result<Option<Range<Offset>>, ResponseError> {
         let producer = header.producer;
         let Some((batches, last)) = self.0.get(&producer.id).and_then(|batches| Some((batches, batches.back()?)))
         else {
-            return Ok(None);
+            // A new producer's second batch must not get in ahead of a first that was refused. One that may
+            // only have been forgotten has to be taken at its word.
+            let is_new = producer.id >= 0 && is_log_whole && self.0.len() < PRODUCERS_KEPT / 2;
+            return if is_new && producer.base_sequence != 0 {
+                Err(ResponseError::OutOfOrderSequenceNumber)
+            } else {
+                Ok(None)
+            };
         };
         if producer.epoch < last.epoch {
             return Err(ResponseError::InvalidProducerEpoch);

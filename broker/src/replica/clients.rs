@@ -114,7 +114,7 @@ impl Partition {
         if waits_for_all && leadership.in_sync_count() < settings.min_in_sync {
             return Err(ResponseError::NotEnoughReplicas);
         }
-        let offsets = match state.log.producers().check(&header)? {
+        let offsets = match state.log.check_sequence(&header)? {
             Some(already_written) => already_written,
             None => {
                 let base = state.log.end();

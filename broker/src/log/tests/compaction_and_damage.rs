@@ -57,7 +57,7 @@ fn a_tombstone_outlives_what_it_deletes_and_a_producer_its_records() {
     assert!(log.segments().all(|segment| segment.max_timestamp == 0), "fillers keep their age");
     let gap = batch_of(&[vec![]], Producer { id: 9, epoch: 0, base_sequence: 5 });
     assert_eq!(
-        reopen(&disk).producers().check(&Header::read(&gap).unwrap()),
+        reopen(&disk).check_sequence(&Header::read(&gap).unwrap()),
         Err(ResponseError::OutOfOrderSequenceNumber)
     );
 }

@@ -144,12 +144,29 @@ fn a_retried_batch_is_recognised_after_a_restart() {
     log.close().unwrap();
     append(&mut log, batch(1, 2)).unwrap();
     let log = reopen(&disk);
-    let check = |epoch, sequence| log.producers().check(&Header::read(&batch(epoch, sequence)).unwrap());
+    let check = |epoch, sequence| log.check_sequence(&Header::read(&batch(epoch, sequence)).unwrap());
     assert_eq!(check(1, 0), Ok(Some(Offset(0)..Offset(2))));
     assert_eq!(check(1, 2), Ok(Some(Offset(2)..Offset(4))));
     assert_eq!((check(1, 4), check(2, 0)), (Ok(None), Ok(None)));
     assert_eq!(check(1, 6), Err(ResponseError::OutOfOrderSequenceNumber));
     assert_eq!(check(0, 4), Err(ResponseError::InvalidProducerEpoch));
+}
+
+fn numbered(base_sequence: i32) -> Vec<u8> {
+    batch_of(&[vec![1]], Producer { id: 9, epoch: 0, base_sequence })
+}
+
+fn accepts(log: &Log, base_sequence: i32) -> bool {
+    log.check_sequence(&Header::read(&numbered(base_sequence)).unwrap()) == Ok(None)
+}
+
+#[test]
+fn an_unknown_producer_starts_at_zero_unless_retention_may_have_removed_its_records() {
+    let (_, mut log) = new_log();
+    append_value(&mut log, b"another's").unwrap();
+    assert_eq!((accepts(&log, 0), accepts(&log, 1)), (true, false));
+    log.remove_below(Offset(1), Offset(1)).unwrap();
+    assert!(accepts(&log, 1));
 }
 
 #[test]
