@@ -13,13 +13,14 @@ pub(crate) mod simulated;
 #[cfg(test)]
 pub(crate) mod tests;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use chronik_wire::batch::{self, Header};
+use chronik_wire::batch::{self, Header, Producer};
 pub(crate) use disk::{Disk, DiskFile, RealDisk};
 use epochs::Epochs;
 use kafka_protocol::ResponseError;
@@ -291,6 +292,8 @@ impl Log {
         if offset <= self.start() {
             return self.restart_at(offset);
         }
+        let first_cut =
+            if self.producers.would_lose_one(offset) { self.first_batches_from(offset) } else { BTreeMap::new() };
         self.cut(|log| {
             while let Some(mut later) = log.segments.pop_if(|last| last.summary.base > offset) {
                 later.remove(&*log.storage.disk)?;
@@ -300,9 +303,23 @@ impl Log {
             log.end = log.segments[holder].summary.end;
             log.flushed = log.flushed.min(log.end);
             log.epochs.truncate(log.end);
-            log.producers.truncate(log.end);
+            log.producers.truncate(log.end, &first_cut);
             Ok(())
         })
+    }
+
+    /// Each producer's first batch from `offset` on, as far as the log can be read.
+    fn first_batches_from(&mut self, mut offset: Offset) -> BTreeMap<i64, Producer> {
+        let (mut firsts, mut bytes) = (BTreeMap::new(), Vec::new());
+        let limit = ReadLimit { end: self.end, max_bytes: 1 << 20, at_least_one: true };
+        while self.read(offset, limit, &mut bytes).is_ok() && !bytes.is_empty() {
+            for header in batch::split(&bytes).map_while(Result::ok).map(|batch| batch.header) {
+                firsts.entry(header.producer.id).or_insert(header.producer);
+                offset = Offset(header.next_offset());
+            }
+            bytes.clear();
+        }
+        firsts
     }
 
     /// Drops every record, and goes on from `offset`.

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use chronik_wire::batch::Header;
+use chronik_wire::batch::{Header, Producer};
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +19,7 @@ const PRODUCERS_KEPT: usize = 10_000;
 struct Written {
     epoch: i16,
     base_sequence: i32,
+    /// Empty in a bookmark, which only says what sequence comes next.
     offsets: Range<Offset>,
 }
 
@@ -79,9 +80,22 @@ impl Producers {
         }
     }
 
-    pub(super) fn truncate(&mut self, end: Offset) {
-        self.0.retain(|_, batches| {
+    /// Whether some producer has no remembered batch that ends by `end`.
+    pub(super) fn would_lose_one(&self, end: Offset) -> bool {
+        self.0.values().any(|batches| batches.front().is_some_and(|oldest| oldest.offsets.end > end))
+    }
+
+    /// `first_cut` has each producer's first batch after `end`. That tells where it has to go on, even if
+    /// its earlier batches are too old to be remembered.
+    pub(super) fn truncate(&mut self, end: Offset, first_cut: &BTreeMap<i64, Producer>) {
+        self.0.retain(|id, batches| {
+            let bookmark = batches.front().filter(|oldest| oldest.offsets.is_empty());
+            let next = first_cut.get(id).map(|first| (first.epoch, first.base_sequence));
+            let next = next.or(bookmark.map(|bookmark| (bookmark.epoch, bookmark.base_sequence)));
             batches.retain(|batch| batch.offsets.end <= end);
+            if let Some((epoch, base_sequence)) = next.filter(|(_, sequence)| batches.is_empty() && *sequence != 0) {
+                batches.push_back(Written { epoch, base_sequence, offsets: end..end });
+            }
             !batches.is_empty()
         });
     }

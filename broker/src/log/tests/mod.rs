@@ -170,6 +170,19 @@ fn an_unknown_producer_starts_at_zero_unless_retention_may_have_removed_its_reco
 }
 
 #[test]
+fn a_producer_goes_on_where_a_deep_truncation_leaves_it() {
+    let (_, mut log) = new_log();
+    append_value(&mut log, b"another's").unwrap();
+    (0..3).for_each(|sequence| append(&mut log, numbered(sequence)).unwrap());
+    (0..2).for_each(|_| append_value(&mut log, b"another's").unwrap());
+    (3..12).for_each(|sequence| append(&mut log, numbered(sequence)).unwrap());
+    for (end, next) in [(7, 4), (6, 3), (5, 3), (2, 1), (1, 0)] {
+        log.truncate(Offset(end)).unwrap();
+        assert_eq!((0..13).filter(|sequence| accepts(&log, *sequence)).collect::<Vec<_>>(), [next]);
+    }
+}
+
+#[test]
 fn a_close_does_the_work_of_a_flush_that_it_overtakes() {
     let (disk, mut log) = new_log();
     append_value(&mut log, b"one").unwrap();
