@@ -1,7 +1,7 @@
 //! What a leading partition does for producers and consumers.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use chronik_wire::batch::{self, Batch, BatchError};
 use kafka_protocol::ResponseError;
@@ -124,7 +124,7 @@ impl Partition {
             }
         };
         let leading = leading(&mut state.role, epoch)?;
-        leading.links.iter().for_each(|link| link.changed.mark(self.id));
+        leading.links.iter().filter_map(Weak::upgrade).for_each(|changed| changed.mark(self.id));
         let commit = waits_for_all.then(|| {
             let (writer, commit) = oneshot::channel();
             let place = leading.writers.partition_point(|(end, _)| *end <= offsets.end);

@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use chronik_wire::frame::{self, Frames};
@@ -62,8 +61,7 @@ pub(crate) async fn feed(
     follower: NodeId,
     life: NodeEpoch,
 ) -> io::Result<()> {
-    static SERIAL: AtomicU64 = AtomicU64::new(0);
-    let link = Link { follower, serial: SERIAL.fetch_add(1, Ordering::Relaxed), changed: Arc::default() };
+    let link = Link { follower, changed: Arc::default() };
     let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
     let mut feed = Feed::new(replicas, link, life);
     let mut keep_alive = interval(KEEP_ALIVE);

@@ -83,7 +83,11 @@ impl Leadership {
         now: Instant,
     ) -> bool {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return false };
-        follower.report = Some((life, progress));
+        // An abandoned connection may deliver a report late. Within a life, a log that matches only grows.
+        follower.report = Some(match follower.report {
+            Some((known, before)) if known > life || (known == life && before.covers(progress)) => (known, before),
+            _ => (life, progress),
+        });
         follower.measure(asked, now);
         !self.counts(id)
     }
@@ -178,6 +182,26 @@ mod tests {
     }
 
     #[test]
+    fn a_late_report_changes_nothing() {
+        let now = Instant::now();
+        let mut leader = Leadership::new(NodeId(1), state(&[1, 2], 0), at(0, 0), now);
+        for (life, progress) in [(LIFE, at(7, 7)), (LIFE, at(7, 2)), (NodeEpoch(4), at(9, 9))] {
+            leader.report(NodeId(2), life, progress, at(10, 10), now);
+            assert_eq!(leader.committed(at(10, 10)), Some(at(7, 7)));
+        }
+    }
+
+    #[test]
+    fn a_follower_needs_both_the_inherited_records_and_the_promised_flush() {
+        let now = Instant::now();
+        for progress in [at(7, 7), at(9, 3)] {
+            let mut leader = Leadership::new(NodeId(1), state(&[1], 0), at(8, 0), now);
+            leader.report(NodeId(2), LIFE, progress, at(10, 4), now);
+            assert_eq!(review(&mut leader, at(10, 4), at(6, 4), now), None);
+        }
+    }
+
+    #[test]
     fn a_stuck_follower_is_put_out_but_counts_until_the_controller_agrees() {
         let start = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1, 2, 3], 0), at(0, 0), start);
@@ -201,7 +225,7 @@ mod tests {
         let now = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1], 0), at(8, 0), now);
         for (life, progress, joins) in
-            [(LIFE, at(7, 7), false), (LIFE, at(9, 3), false), (NodeEpoch(4), at(9, 9), false), (LIFE, at(8, 4), true)]
+            [(NodeEpoch(4), at(9, 9), false), (LIFE, at(7, 3), false), (LIFE, at(8, 3), false), (LIFE, at(8, 4), true)]
         {
             assert_eq!(leader.committed(at(10, 10)), Some(at(10, 10)));
             leader.report(NodeId(2), life, progress, at(10, 4), now);

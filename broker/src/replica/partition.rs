@@ -72,15 +72,14 @@ pub(super) struct Leading {
     pub(super) writers: VecDeque<(Offset, oneshot::Sender<Result<(), ResponseError>>)>,
     /// Writers may have been told that records below this are on every in-sync disk.
     pub(super) promised_flushed: Offset,
-    pub(super) links: Vec<Link>,
+    /// Every connection that follows it. A follower may have several: the order in which they were accepted
+    /// does not tell which of them it has given up.
+    pub(super) links: Vec<Weak<Changed>>,
 }
 
 /// A follower's connection, as a leading partition sees it.
-#[derive(Clone)]
 pub(super) struct Link {
     pub(super) follower: NodeId,
-    /// Rises with each connection, so that a lingering old one is not believed.
-    pub(super) serial: u64,
     pub(super) changed: Arc<Changed>,
 }
 

@@ -39,11 +39,9 @@ impl Partition {
         if leading.leadership.epoch() != position.leader_epoch {
             return false;
         }
-        match leading.links.iter_mut().find(|known| known.follower == link.follower) {
-            Some(known) if known.serial > link.serial => return false,
-            Some(known) if known.serial < link.serial => *known = link.clone(),
-            Some(_) => {}
-            None => leading.links.push(link.clone()),
+        if !leading.links.iter().any(|known| known.as_ptr() == Arc::as_ptr(&link.changed)) {
+            leading.links.retain(|known| known.strong_count() > 0);
+            leading.links.push(Arc::downgrade(&link.changed));
         }
         if repair(&state.log, position).is_none() {
             let progress = Progress { written: position.end, flushed: position.flushed };

@@ -103,7 +103,7 @@ impl Trio {
     fn fetch(&self, follower: usize) {
         let (leader, own) = (&self.replicas[self.leader].partition, &self.replicas[follower].partition);
         let Some(position) = own.position_under(NodeId(self.leader as i32)) else { return };
-        let link = Link { follower: NodeId(follower as i32), serial: 0, changed: Arc::default() };
+        let link = Link { follower: NodeId(follower as i32), changed: Arc::default() };
         assert!(leader.hear(&link, NodeEpoch(1), position, Instant::now()));
         let mut records = Vec::new();
         let update = leader.answer(position, 400, &mut records).unwrap().unwrap();
@@ -153,6 +153,18 @@ fn a_new_leader_reports_no_offsets_until_its_high_watermark_has_caught_up() {
     assert_eq!((extent(0), extent(1)), (Err(ResponseError::NotLeaderOrFollower), Ok(false)));
     trio.settle(1);
     assert_eq!(extent(1), Ok(true));
+}
+
+#[test]
+fn a_connection_that_is_accepted_late_does_not_silence_the_one_in_use() {
+    let trio = Trio::new();
+    let position = trio.replicas[1].partition.position_under(NodeId(0)).unwrap();
+    let [in_use, abandoned] = [(); 2].map(|()| Link { follower: NodeId(1), changed: Arc::default() });
+    for link in [&in_use, &abandoned] {
+        assert!(trio.replicas[0].partition.hear(link, NodeEpoch(1), position, Instant::now()));
+    }
+    trio.produce(b"one", Producer::NONE);
+    assert!(!in_use.changed.is_empty());
 }
 
 #[test]
