@@ -10,6 +10,8 @@ mod messages;
 mod partition;
 mod replication;
 #[cfg(test)]
+mod simulation;
+#[cfg(test)]
 mod tests;
 mod upkeep;
 

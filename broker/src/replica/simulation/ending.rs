@@ -1,0 +1,72 @@
+//! Once the faults are over, the cluster has to become whole by itself.
+
+use std::time::Duration;
+
+use super::agenda::ms;
+use super::mirror::{Records, content_of};
+use super::rules::{Checked, Rule};
+use super::world::{CALM_AT, Event, World, node_id};
+
+/// Enough for a few connections in a row to be given up for their silence.
+const TIME_TO_CONVERGE: Duration = ms(20_000);
+
+impl World {
+    pub(super) fn inspect(&mut self) -> Checked {
+        match self.what_is_amiss() {
+            Some(detail) if self.agenda.now() > CALM_AT + TIME_TO_CONVERGE => Err(Rule::Converges.broken(detail)),
+            Some(_) => {
+                self.agenda.after(ms(250), Event::Inspect);
+                Ok(())
+            }
+            None => {
+                self.has_ended = true;
+                self.audit()
+            }
+        }
+    }
+
+    fn what_is_amiss(&self) -> Option<String> {
+        let image = self.quorum.committed();
+        for (node, own) in self.nodes.iter().enumerate() {
+            let process = own.process.as_ref().filter(|process| process.image.version == image.version);
+            if !process.and_then(|process| process.life).is_some_and(|life| image.is_active_as(node_id(node), life)) {
+                return Some(format!("node {node} is not active, or is behind the metadata log"));
+            }
+        }
+        for (id, given) in image.partitions() {
+            let mirrors = || given.replicas.iter().map(|node| &self.nodes[node.0 as usize].mirrors[id.index as usize]);
+            let end = mirrors().map(|mirror| mirror.end()).max();
+            let is_whole = given.in_sync.len() == given.replicas.len()
+                && mirrors().any(|mirror| mirror.view.leads)
+                && mirrors().all(|mirror| Some(mirror.view.high_watermark) == end);
+            if !is_whole {
+                let views: Vec<_> = mirrors().map(|mirror| mirror.view).collect();
+                return Some(format!("partition {} is {given:?}, with {views:?}", id.index));
+            }
+        }
+        let waiting = self.producers.iter().position(|own| own.is_idempotent && own.acknowledged < own.batches.len());
+        waiting.map(|producer| format!("producer {producer} still waits"))
+    }
+
+    /// Reads every log whole, in case the step-by-step copies missed something.
+    fn audit(&self) -> Checked {
+        for producer in self.producers.iter().filter(|producer| producer.is_idempotent) {
+            let (number, mut first) = (producer.partition, None);
+            let sent: Vec<_> = producer.batches.iter().map(|batch| content_of(batch)).collect();
+            for (node, own) in self.nodes.iter().enumerate() {
+                let mut held = own.process.iter().flat_map(|process| &process.held);
+                let Some((_, partition)) = held.find(|(held, _)| *held == number) else { continue };
+                let mut records = Records::default();
+                records.follow(&mut partition.state.lock().log)?;
+                let written = records.0.iter().filter_map(|entry| entry.sequence.and(entry.content));
+                Rule::OnceAndInOrder.require(written.eq(sent.iter().copied()), || {
+                    format!("partition {number} on node {node} does not hold what its producer sent")
+                })?;
+                let is_equal =
+                    records == own.mirrors[number].records && records == *first.get_or_insert_with(|| records.clone());
+                Rule::Converges.require(is_equal, || format!("partition {number} differs on node {node}"))?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,217 @@
+//! A broker's process: its start and its end, and the work that its threads and timers do.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::agenda::ms;
+use super::connections::Fetcher;
+use super::faults::Stop;
+use super::mirror::Mirror;
+use super::producers::Writer;
+use super::quorum::{Ask, Snapshot};
+use super::rules::{Checked, OrBroken};
+use super::trace::Count;
+use super::world::{Event, MAX_NODES, Task, World, node_id, partition_id};
+use crate::config::Address;
+use crate::ids::NodeEpoch;
+use crate::log::Flush;
+use crate::log::simulated::SimulatedDisk;
+use crate::metadata::controller::Command;
+use crate::metadata::{Image, Registration};
+use crate::replica::upkeep::REVIEW_INTERVAL;
+use crate::replica::{Chores, Partition, Replicas};
+
+/// What outlasts a process.
+pub(super) struct Node {
+    /// Counts the starts.
+    pub(super) run: u32,
+    pub(super) process: Option<Process>,
+    pub(super) disk: Arc<SimulatedDisk>,
+    pub(super) slow_until: Duration,
+    pub(super) has_lost_power: bool,
+    pub(super) snapshot: Option<Snapshot>,
+    /// By partition.
+    pub(super) mirrors: Vec<Mirror>,
+}
+
+pub(super) struct Process {
+    pub(super) replicas: Arc<Replicas>,
+    /// The partitions that it has taken a role in, with their numbers.
+    pub(super) held: Vec<(usize, Arc<Partition>)>,
+    /// As far as it has replayed the metadata log.
+    pub(super) image: Image,
+    pub(super) life: Option<NodeEpoch>,
+    pub(super) paused_until: Duration,
+    pub(super) is_leaving: bool,
+    /// By leader.
+    pub(super) fetchers: [Option<Fetcher>; MAX_NODES],
+    /// The connections that it has accepted from followers.
+    pub(super) feeds: Vec<usize>,
+    pub(super) writers: Vec<Writer>,
+    registration: Registration,
+    chores: Chores,
+    flushes: Vec<Option<(Arc<Partition>, Stage)>>,
+    is_review_planned: bool,
+}
+
+/// Anything may happen between two stages of a flush, as it may beside a flusher's thread.
+enum Stage {
+    Queued,
+    Begun(Flush),
+    Ran(io::Result<(io::Result<()>, Flush)>),
+}
+
+impl Node {
+    pub(super) fn new(partitions: usize) -> Self {
+        Self {
+            run: 0,
+            process: None,
+            disk: Arc::default(),
+            slow_until: Duration::ZERO,
+            has_lost_power: false,
+            snapshot: None,
+            mirrors: (0..partitions).map(|_| Mirror::default()).collect(),
+        }
+    }
+
+    pub(super) fn running(&mut self) -> &mut Process {
+        self.process.as_mut().expect("only a running node has tasks")
+    }
+}
+
+impl World {
+    pub(super) fn start(&mut self, node: usize) -> Checked {
+        self.config.node_id = node_id(node);
+        let own = &mut self.nodes[node];
+        own.run += 1;
+        let (replicas, chores) = Replicas::recover(&self.config, own.disk.clone(), "/logs".into()).or_broken()?;
+        let address = Address::default();
+        let registration = Registration {
+            id: node_id(node),
+            incarnation: Uuid::from_u64_pair(node as u64, own.run.into()),
+            kafka: Some(address.clone()),
+            internal: address.clone(),
+            metrics: address,
+        };
+        own.process = Some(Process {
+            replicas,
+            held: Vec::new(),
+            image: own.snapshot.as_ref().map_or_else(Image::default, |snapshot| snapshot.restore(&mut self.trace)),
+            life: None,
+            paused_until: Duration::ZERO,
+            is_leaving: false,
+            fetchers: Default::default(),
+            feeds: Vec::new(),
+            writers: Vec::new(),
+            registration,
+            chores,
+            flushes: Vec::new(),
+            is_review_planned: false,
+        });
+        self.on_after(node, ms(0), Task::Heartbeat);
+        self.plan_replay(node);
+        self.observe_recovery(node)
+    }
+
+    pub(super) fn stop(&mut self, node: usize, stop: Stop) -> Checked {
+        self.close_connections(node, !matches!(stop, Stop::PowerCut));
+        let process = self.nodes[node].process.take().expect("only a running node has tasks");
+        match stop {
+            Stop::Kill => self.trace.count(Count::Kills, 1),
+            Stop::PowerCut => self.cut_power(node),
+            Stop::Clean => {
+                self.trace.count(Count::CleanStops, 1);
+                process.replicas.close().or_broken()?;
+            }
+        }
+        let back_at = self.fault_end();
+        self.agenda.at(back_at, Event::Start { node });
+        Ok(())
+    }
+
+    /// Registers, and then keeps the session.
+    pub(super) fn heartbeat(&mut self, node: usize) {
+        let process = self.nodes[node].running();
+        let ask = match process.life {
+            _ if process.is_leaving => return,
+            Some(life) => Ask::Heartbeat(node, life),
+            None => Ask::Change(Command::Register(process.registration.clone())),
+        };
+        self.ask(node, ask);
+        self.on_after(node, self.config.broker_heartbeat, Task::Heartbeat);
+    }
+
+    /// Takes the roles in the node's image, once that holds its registration.
+    pub(super) fn adopt(&mut self, node: usize) {
+        let now = self.agenda.instant();
+        let process = self.nodes[node].running();
+        let registered = process.image.node(node_id(node)).filter(|known| known.registration == process.registration);
+        let registered = registered.map(|known| known.epoch);
+        if process.life.is_none() && registered.is_some() {
+            process.life = registered;
+            self.on_after(node, ms(0), Task::Review { is_round: true });
+            registered.into_iter().for_each(|life| self.ask(node, Ask::Heartbeat(node, life)));
+        } else if process.life != registered {
+            // An earlier run's registration came late. The next heartbeat is refused, which ends the process.
+            self.on_after(node, self.config.broker_heartbeat, Task::Stop(Stop::Kill));
+        }
+        let Process { replicas, held, image, fetchers, life: Some(_), .. } = self.nodes[node].running() else { return };
+        replicas.adopt(Arc::new(image.clone()), now, &mut |leader| {
+            fetchers[leader.0 as usize].get_or_insert_with(|| Fetcher::new(replicas, leader)).changed.clone()
+        });
+        *held = (0..self.plan.partitions)
+            .filter_map(|number| Some((number, replicas.get(partition_id(number))?)))
+            .collect();
+        self.observe_in_sync_sets(node);
+    }
+
+    pub(super) fn review(&mut self, node: usize, is_round: bool) {
+        let process = self.nodes[node].running();
+        let partitions = match is_round {
+            true => process.held.iter().map(|(_, partition)| Arc::clone(partition)).collect(),
+            false => process.replicas.take_to_review(),
+        };
+        process.is_review_planned &= is_round;
+        if let Some(command) = process.replicas.review(&partitions, self.config.replica_max_lag, self.agenda.instant())
+        {
+            self.ask(node, Ask::Change(command));
+        }
+        if is_round {
+            self.on_after(node, REVIEW_INTERVAL, Task::Review { is_round });
+        }
+    }
+
+    /// Plans what the last task left to other threads.
+    pub(super) fn start_chores(&mut self, node: usize) {
+        while let Ok(partition) = self.nodes[node].running().chores.flushes.try_recv() {
+            let (flushes, delay) = (&mut self.nodes[node].running().flushes, ms(1));
+            flushes.push(Some((partition, Stage::Queued)));
+            let (job, delay) = (flushes.len() - 1, self.up_to(delay));
+            self.on_after(node, delay, Task::Flush { job });
+        }
+        let process = self.nodes[node].running();
+        if !process.is_review_planned && !process.replicas.around.to_review.is_empty() {
+            process.is_review_planned = true;
+            let delay = self.up_to(ms(20));
+            self.on_after(node, delay, Task::Review { is_round: false });
+        }
+    }
+
+    pub(super) fn advance_flush(&mut self, node: usize, job: usize) {
+        let Some((partition, stage)) = self.nodes[node].running().flushes[job].take() else { return };
+        let stage = match stage {
+            Stage::Queued => {
+                partition.state.lock().log.begin_flush().map_or_else(|error| Stage::Ran(Err(error)), Stage::Begun)
+            }
+            Stage::Begun(flush) => Stage::Ran(Ok((flush.run(), flush))),
+            Stage::Ran(ran) => return partition.finish_flush(ran),
+        };
+        self.nodes[node].running().flushes[job] = Some((partition, stage));
+        let is_slow = self.nodes[node].slow_until > self.agenda.now();
+        let delay = self.up_to(if is_slow { ms(1500) } else { self.plan.usual_flush });
+        self.on_after(node, delay, Task::Flush { job });
+    }
+}
