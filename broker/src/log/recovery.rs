@@ -66,6 +66,8 @@ impl Log {
                 tracing::error!("the log breaks off at offset {}; what follows is kept in {}", log.end, kept.display());
                 log.storage.disk.rename(&segment.file.path, &kept)?;
                 log.storage.disk.remove(&segment.index.file.path)?;
+                // If a power cut brought it back, it could seem to continue the records that replace it.
+                log.storage.disk.sync_dir(&log.dir)?;
             }
         }
         log.account();
@@ -148,6 +150,7 @@ impl Log {
         let kept = aside(&path);
         copy(&*file, position..size, &*storage.disk.open(&kept, true)?)?;
         file.truncate(position)?;
+        file.sync()?;
         let (path, kept, end) = (path.display(), kept.display(), self.end);
         match &fault {
             Fault::Torn if is_final => tracing::warn!("{path}: cut off an unfinished write at offset {end}"),

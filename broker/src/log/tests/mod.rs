@@ -183,6 +183,20 @@ fn a_producer_goes_on_where_a_deep_truncation_leaves_it() {
 }
 
 #[test]
+fn a_segment_that_recovery_set_aside_stays_out_after_another_power_cut() {
+    let (disk, mut log) = new_log();
+    append_value(&mut log, &[1; SEGMENT_BYTES as usize]).unwrap();
+    append_value(&mut log, b"stale").unwrap();
+    disk.commit_names();
+    disk.lose_power(1000);
+    let mut log = reopen(&disk);
+    assert_eq!(log.end(), Offset(0));
+    append_value(&mut log, b"new").unwrap();
+    disk.lose_power(1000);
+    assert_eq!(values_from(&mut reopen(&disk), Offset(0), 100), [b"new"]);
+}
+
+#[test]
 fn a_close_does_the_work_of_a_flush_that_it_overtakes() {
     let (disk, mut log) = new_log();
     append_value(&mut log, b"one").unwrap();
