@@ -15,6 +15,8 @@ pub(super) enum Stop {
     Kill,
     PowerCut,
     Clean,
+    /// It finds another process registered under its id.
+    Superseded,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -121,6 +121,7 @@ impl World {
         let process = self.nodes[node].process.take().expect("only a running node has tasks");
         match stop {
             Stop::Kill => self.trace.count(Count::Kills, 1),
+            Stop::Superseded => self.trace.count(Count::LateRegistrations, 1),
             Stop::PowerCut => self.cut_power(node),
             Stop::Clean => {
                 self.trace.count(Count::CleanStops, 1);
@@ -150,13 +151,13 @@ impl World {
         let process = self.nodes[node].running();
         let registered = process.image.node(node_id(node)).filter(|known| known.registration == process.registration);
         let registered = registered.map(|known| known.epoch);
-        if process.life.is_none() && registered.is_some() {
+        if let (None, Some(life)) = (process.life, registered) {
             process.life = registered;
             self.on_after(node, ms(0), Task::Review { is_round: true });
-            registered.into_iter().for_each(|life| self.ask(node, Ask::Heartbeat(node, life)));
+            self.ask(node, Ask::Heartbeat(node, life));
         } else if process.life != registered {
             // An earlier run's registration came late. The next heartbeat is refused, which ends the process.
-            self.on_after(node, self.config.broker_heartbeat, Task::Stop(Stop::Kill));
+            self.on_after(node, self.config.broker_heartbeat, Task::Stop(Stop::Superseded));
         }
         let Process { replicas, held, image, fetchers, life: Some(_), .. } = self.nodes[node].running() else { return };
         replicas.adopt(Arc::new(image.clone()), now, &mut |leader| {
@@ -187,9 +188,9 @@ impl World {
     /// Plans what the last task left to other threads.
     pub(super) fn start_chores(&mut self, node: usize) {
         while let Ok(partition) = self.nodes[node].running().chores.flushes.try_recv() {
-            let (flushes, delay) = (&mut self.nodes[node].running().flushes, ms(1));
+            let flushes = &mut self.nodes[node].running().flushes;
             flushes.push(Some((partition, Stage::Queued)));
-            let (job, delay) = (flushes.len() - 1, self.up_to(delay));
+            let (job, delay) = (flushes.len() - 1, self.up_to(ms(1)));
             self.on_after(node, delay, Task::Flush { job });
         }
         let process = self.nodes[node].running();

@@ -32,6 +32,7 @@ counts! {
     ControllerFailovers,
     UncommittedChangesLost,
     CommandsRepeated,
+    LateRegistrations,
     SnapshotsRestored,
 }
 
