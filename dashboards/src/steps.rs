@@ -19,7 +19,7 @@ fn time_text(millis: f64) -> String {
 }
 
 /// All that was measured for the step.
-pub(crate) fn outcome(step: &Step) -> String {
+pub(crate) fn figures(step: &Step) -> Vec<String> {
     let times = TIMES.iter().filter_map(|(name, time)| Some(format!("{name} {}", time_text(time(step)?))));
     let ids = |ids: &Vec<i32>| ids.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
     let counts = [
@@ -29,7 +29,7 @@ pub(crate) fn outcome(step: &Step) -> String {
         step.received_bytes.map(|bytes| format!("{} bytes received", grouped(bytes))),
         step.voters.as_ref().map(|voters| format!("voters {}", ids(voters))),
     ];
-    times.chain(counts.into_iter().flatten()).collect::<Vec<_>>().join("; ")
+    times.chain(counts.into_iter().flatten()).collect()
 }
 
 /// For repeats of a scenario: a row for each time of each step, with its median, least and most.

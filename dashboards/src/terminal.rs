@@ -126,11 +126,15 @@ fn scenario(sheet: &mut Sheet, result: &RunResult) {
     };
     sheet.section("STEPS");
     for step in &scenario.steps {
-        hanging(
-            sheet,
-            &format!("{:>6.2} s", step.at_s),
-            &format!("{} - {}", step.title(), crate::steps::outcome(step)),
-        );
+        hanging(sheet, &format!("{:>6.2} s", step.at_s), &step.title());
+        let mut lines: Vec<String> = Vec::new();
+        for figure in crate::steps::figures(step) {
+            match lines.last_mut().filter(|line| line.len() + figure.len() < WIDTH - 14) {
+                Some(line) => *line += &format!("; {figure}"),
+                None => lines.push(figure),
+            }
+        }
+        lines.iter().for_each(|line| sheet.line(&format!("{:12}{line}", "")));
     }
     if !scenario.expectations.is_empty() {
         sheet.section("EXPECTATIONS");

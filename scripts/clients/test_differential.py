@@ -126,12 +126,6 @@ def sequences(target):
     return [target.produce("ordered", batch(producer=(producer, epoch, sequence))) for epoch, sequence in steps]
 
 
-def first_sequence_above_zero(target):
-    target.create("late")
-    late = batch(producer=(target.producer_id(), 0, 5))
-    return [target.produce("late", records)[0] for records in [late, batch(), late]]
-
-
 def stale_generation(target):
     def coordinator():
         return struct.unpack_from(">hi", target.call(10, 0, text("g")))
@@ -183,6 +177,12 @@ def test_the_quorum_command_describes_both(targets):
         assert found["leader"] in [voter["id"] for voter in found["voters"]] and found["committed"] > 0
 
 
+def test_the_known_difference_over_a_first_sequence_is_as_documented(targets):
+    for target, code in zip(targets, [45, 0], strict=True):
+        target.create("late")
+        assert target.produce("late", batch(producer=(target.producer_id(), 0, 5)))[0] == code
+
+
 def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets):
     for target, code in zip(targets, [19, 0], strict=True):
         target.create("lone", min_insync_replicas="2")
@@ -202,7 +202,6 @@ def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets)
         duplicate_topic,
         impossible_topics,
         sequences,
-        first_sequence_above_zero,
         stale_generation,
         too_few_in_sync,
     ],

@@ -64,8 +64,10 @@ fn or_dash(value: Option<impl ToString>) -> String {
 }
 
 fn scenario(scenario: &Scenario) -> Markup {
-    let steps =
-        scenario.steps.iter().map(|step| [step.title(), format!("{:.2} s", step.at_s), crate::steps::outcome(step)]);
+    let steps = scenario
+        .steps
+        .iter()
+        .map(|step| [step.title(), format!("{:.2} s", step.at_s), crate::steps::figures(step).join("; ")]);
     let expectations = scenario.expectations.iter().map(|expectation| {
         let verdict = if expectation.met { "met" } else { "MISSED" };
         [expectation.expected.clone(), verdict.to_owned(), expectation.found.clone()]

@@ -20,7 +20,13 @@ pub(super) struct Lookout {
 
 impl Lookout {
     pub(super) fn new(partitions: usize) -> Self {
-        Self { period_ns: PERIOD_NS + PERIOD_PER_PARTITION_NS * partitions as u64, next_ns: 0, alert_until_ns: 0 }
+        Self::every(PERIOD_NS, partitions)
+    }
+
+    /// `period_ns` can only shorten the usual period.
+    pub(super) fn every(period_ns: u64, partitions: usize) -> Self {
+        let period_ns = period_ns.min(PERIOD_NS) + PERIOD_PER_PARTITION_NS * partitions as u64;
+        Self { period_ns, next_ns: 0, alert_until_ns: 0 }
     }
 
     pub(super) fn alert(&mut self, now_ns: u64) {

@@ -25,11 +25,14 @@ const BURST_BYTES: usize = 1 << 20;
 const TIMEOUT_SCAN_NS: u64 = 2_000_000_000;
 /// Kafka takes about 9 s to notice a dead broker.
 const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
-/// A partition that acknowledges nothing for this long may have a new leader.
-const STUCK_NS: u64 = 250_000_000;
 const FRICTION_PERIOD_NS: u64 = 100_000_000;
 /// A broker that is up answers at the request's timeout, and that answer gets this long.
 const ANSWER_GRACE: Duration = Duration::from_millis(50);
+
+/// A partition that acknowledges nothing for this long may have a new leader.
+fn stuck_ns(workload: &Workload) -> u64 {
+    (workload.request_timeout_ms / 6).clamp(50, 250) * 1_000_000
+}
 
 /// Beside a longer timeout, librdkafka's own lateness does not matter.
 fn hangs_up(workload: &Workload) -> bool {
@@ -93,7 +96,7 @@ impl<'a> Producer<'a> {
             sequences: vec![0; tracked],
             producer: share.index as u16,
             friction: Friction::default(),
-            lookout: Lookout::new(partitions as usize),
+            lookout: Lookout::every(stuck_ns(workload) / 5, partitions as usize),
             ledger: Ledger {
                 job,
                 recorder,
@@ -258,8 +261,11 @@ impl Sender<'_, '_> {
                 .lines
                 .hang_up_after(Duration::from_millis(workload.request_timeout_ms) + ANSWER_GRACE);
         }
-        let is_stuck =
-            || self.ledger.flight.has_waited_since(now_ns.saturating_sub(STUCK_NS + workload.linger_ms * 1_000_000));
+        let is_stuck = || {
+            self.ledger
+                .flight
+                .has_waited_since(now_ns.saturating_sub(stuck_ns(workload) + workload.linger_ms * 1_000_000))
+        };
         self.lookout.look(self.handle.client(), &workload.topic, now_ns, is_stuck);
     }
 
