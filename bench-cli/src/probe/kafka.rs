@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use chronik_broker::metrics::ADDRESSES_SETTING;
+use chronik_results::Compression;
 use chronik_wire::client::Connection;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    DescribeConfigsRequest, DescribeQuorumRequest, MetadataRequest, MetadataResponse, TopicName,
+    DescribeConfigsRequest, DescribeQuorumRequest, FetchRequest, FindCoordinatorRequest, MetadataRequest,
+    MetadataResponse, ProduceRequest, TopicName,
 };
 use kafka_protocol::protocol::StrBytes;
 
@@ -42,6 +44,8 @@ pub(super) struct Kafka {
     connection: Option<Connection>,
     /// Each one's id and address, as last listed.
     brokers: Vec<(i32, String)>,
+    /// Those that librdkafka silently leaves out, for what the broker does not advertise.
+    pub(super) unusable_codecs: Vec<Compression>,
 }
 
 fn is_loopback(address: &str) -> bool {
@@ -63,6 +67,7 @@ impl Kafka {
             topic,
             connection: None,
             brokers: Vec::new(),
+            unusable_codecs: Vec::new(),
         }
     }
 
@@ -89,6 +94,11 @@ impl Kafka {
 
     pub(super) async fn survey(&mut self) -> Option<Survey> {
         let mut connection = self.take_connection().await?;
+        let takes_zstd =
+            connection.version_of::<ProduceRequest>() >= Some(7) && connection.version_of::<FetchRequest>() >= Some(10);
+        self.unusable_codecs.extend((!takes_zstd).then_some(Compression::Zstd));
+        self.unusable_codecs
+            .extend(connection.version_of::<FindCoordinatorRequest>().is_none().then_some(Compression::Lz4));
         let brokers = listed_brokers(&self.metadata(&mut connection).await?);
         connection.version_of::<DescribeConfigsRequest>()?;
         self.connection = Some(connection);

@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use chronik_results::{ControlPlane, Warning};
+use chronik_results::{Compression, ControlPlane, Warning};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -47,6 +47,7 @@ pub(crate) struct Probe {
     thread: JoinHandle<()>,
     /// The cluster's settings that affect durability.
     pub(crate) durability: BTreeMap<String, String>,
+    pub(crate) unusable_codecs: Vec<Compression>,
 }
 
 enum Source {
@@ -125,19 +126,21 @@ impl Probe {
     /// changes are counted over the whole cluster, where it tells them.
     pub(crate) fn start(servers: &str, topic: Option<&str>) -> Outcome<Self> {
         let shared = Arc::new(Mutex::new(Shared { tally: Tally::new(topic.is_none()), window_start: None }));
-        let ((alive, is_alive), (ready, durability)) = (watch::channel(()), mpsc::channel());
+        let ((alive, is_alive), (ready, surveyed)) = (watch::channel(()), mpsc::channel());
         let (mut kafka, theirs) = (Box::new(Kafka::new(servers, topic)), Arc::clone(&shared));
         let watch = async move {
             let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
+            let codecs = std::mem::take(&mut kafka.unusable_codecs);
             let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
             let mut sources: Vec<_> = nodes.chain([Source::Kafka(kafka, READ_PATIENCE)]).collect();
             join_all(sources.iter_mut().map(|source| source.read(&theirs))).await;
-            let _ = ready.send(survey.durability);
+            let _ = ready.send((survey.durability, codecs));
             join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone())))
                 .await;
         };
         let thread = in_background("probe", watch)?;
-        Ok(Self { shared, alive, thread, durability: durability.recv().unwrap_or_default() })
+        let (durability, unusable_codecs) = surveyed.recv().unwrap_or_default();
+        Ok(Self { shared, alive, thread, durability, unusable_codecs })
     }
 
     pub(crate) fn open_window(&self, start: Instant) {

@@ -3,7 +3,7 @@
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-use chronik_results::{Acks, Mode, RunResult, TargetKind, Warning, Workload};
+use chronik_results::{Acks, Compression, Mode, RunResult, TargetKind, Warning, Workload};
 
 use crate::driver::rdkafka::{Admin, Creation, Shape, TopicState};
 use crate::failure::{Failure, Outcome};
@@ -69,6 +69,13 @@ pub(super) fn check_in_sync(draft: &RunResult) -> Outcome {
         }
         _ => Ok(()),
     }
+}
+
+pub(super) fn codec_warning(workload: &Workload, unusable: &[Compression]) -> Option<Warning> {
+    let message = "The broker does not advertise the requests that librdkafka ties this codec to, so messages went \
+                   uncompressed. Use --compression gzip or snappy.";
+    let is_unused = unusable.contains(&workload.compression) && !workload.producer_settings.is_empty();
+    is_unused.then(|| Warning::new("not_compressed", message))
 }
 
 fn missing(topic: &str, why: &str, remedy: &str) -> Failure {

@@ -89,6 +89,7 @@ impl Stage<'_> {
         )?;
         draft.target.settings = probe.durability.clone();
         super::target::check_in_sync(&draft)?;
+        draft.warnings.extend(super::target::codec_warning(&workload, &probe.unusable_codecs));
         let (mut meter, script) = (Meter::new(), run.plan.script.as_deref());
         let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
         interrupt::check()?;

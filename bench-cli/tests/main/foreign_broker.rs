@@ -36,14 +36,14 @@ fn key_patterns_reach_the_wire() {
 }
 
 #[test]
-fn each_codec_reaches_the_wire() {
-    for codec in Codec::ALL {
-        let endpoint = StandIn::start(Script::default());
-        // A batch that would not shrink goes uncompressed, which zeros rule out.
-        let load = "-n 200 --payload-pattern zeros";
-        Desk::new().measure(&format!("-b {} {load} --compression {codec:?}", endpoint.address));
-        let seen = endpoint.seen();
-        assert!(seen.codecs.contains(&codec) && seen.value_bytes == 200 * 1024, "{codec:?}");
+fn each_codec_reaches_the_wire_or_the_run_says_that_it_did_not() {
+    for (codec, invites_every_codec) in Codec::ALL.into_iter().flat_map(|codec| [(codec, true), (codec, false)]) {
+        let endpoint = StandIn::start(Script { invites_every_codec, ..Script::default() });
+        let load = format!("-b {} -n 200 --compression {codec:?} --payload-pattern zeros", endpoint.address);
+        let (result, seen) = (Desk::new().measure(&load), endpoint.seen());
+        let is_sent = invites_every_codec || !matches!(codec, Codec::Lz4 | Codec::Zstd);
+        assert_eq!((seen.codecs.contains(&codec), warns(&result, "not_compressed")), (is_sent, !is_sent), "{codec:?}");
+        assert_eq!(seen.value_bytes, 200 * 1024);
     }
 }
 

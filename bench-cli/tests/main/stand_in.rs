@@ -26,6 +26,8 @@ const SERVED: [(ApiKey, i16, i16); 4] =
 
 #[derive(Clone, Default)]
 pub(crate) struct Script {
+    /// Also advertises what librdkafka wants to see before it sends lz4 or zstd.
+    pub(crate) invites_every_codec: bool,
     /// Before each acknowledgement.
     pub(crate) delay: Duration,
     /// Nothing is acknowledged during this time after the first record.
@@ -119,7 +121,7 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
         let header = Header::read(&mut body).unwrap();
         let mut answer = Answer { frame: Vec::new(), records: 0, arrived, due: arrived };
         match header.api {
-            ApiKey::ApiVersions => versions(header, &mut answer.frame),
+            ApiKey::ApiVersions => versions(header, script, &mut answer.frame),
             ApiKey::Metadata => metadata(header, body, script.advertised_port.unwrap_or(port), &mut answer.frame),
             ApiKey::Produce => {
                 let mut seen = seen.lock();
@@ -132,11 +134,15 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
     }
 }
 
-fn versions(header: Header, out: &mut Vec<u8>) {
+fn versions(header: Header, script: &Script, out: &mut Vec<u8>) {
     let api = |(api, least, most)| {
         ApiVersion::default().with_api_key(api as i16).with_min_version(least).with_max_version(most)
     };
-    header.respond(out, &ApiVersionsResponse::default().with_api_keys(SERVED.map(api).into())).unwrap();
+    let mut served = SERVED.to_vec();
+    if script.invites_every_codec {
+        served.splice(1..2, [(ApiKey::Fetch, 4, 10), (ApiKey::FindCoordinator, 0, 0)]);
+    }
+    header.respond(out, &ApiVersionsResponse::default().with_api_keys(served.into_iter().map(api).collect())).unwrap();
 }
 
 fn metadata(header: Header, body: BytesMut, port: u16, out: &mut Vec<u8>) {
