@@ -52,7 +52,15 @@ impl Cluster {
         self.each(ids, |node| node.condition.is_cut = is_cut);
         let still_cut: Vec<_> =
             self.nodes.iter().filter(|node| node.condition.is_cut).map(|node| node.place.id).collect();
-        self.links.iter().for_each(|links| if is_cut { links.cut(ids) } else { links.heal(ids, &still_cut) });
+        let Some(links) = &self.links else { return };
+        match is_cut {
+            // A group of all would be parted from nobody.
+            true if self.nodes.iter().all(|node| node.condition.is_retired || ids.contains(&node.place.id)) => {
+                ids.chunks(1).for_each(|one| links.cut(one))
+            }
+            true => links.cut(ids),
+            false => links.heal(ids, &still_cut),
+        }
     }
 
     /// Starts a node that has ended, with the settings that it had.

@@ -28,6 +28,7 @@ use crate::probe::{self, Metrics};
 const START_PATIENCE: Duration = Duration::from_secs(120);
 /// Replicas that are catching up after a restart hold up the start only this long.
 const SYNC_PATIENCE: Duration = Duration::from_secs(10);
+const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
 const STOP_PATIENCE: Duration = Duration::from_secs(20);
 /// A port that was free a moment ago can be taken by the time that a node binds it.
 const START_ATTEMPTS: usize = 3;
@@ -82,7 +83,14 @@ impl Cluster {
         let addresses: Vec<_> = self.nodes.iter().map(|node| node.place.metrics_address()).collect();
         let brokers = self.nodes.iter().filter(|node| node.place.kafka_port.is_some()).count() as f64;
         let scrape = async |address| timeout(Duration::from_secs(1), probe::scrape(address)).await.ok().flatten();
+        let mut unexplained_since = Some(Instant::now());
         let ready = interrupt::retry(START_PATIENCE, || {
+            if unexplained_since.take_if(|since| since.elapsed() > EXPLAIN_AFTER).is_some() {
+                crate::console::say(format_args!(
+                    "Still waiting for the nodes. They need a majority of the voters, with any that were added by hand; their logs are in {}",
+                    folder.display()
+                ));
+            }
             if let Some(death) = self.new_deaths().into_iter().next() {
                 return Err(Failure::could_not_run(
                     format!("the local cluster did not start: {death}"),

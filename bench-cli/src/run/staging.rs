@@ -14,6 +14,9 @@ use crate::failure::Outcome;
 use crate::scenario::{self, Cue, Director, Script};
 use crate::{interrupt, probe};
 
+/// A wait that began this long before a step may still be that step's doing.
+const IN_FLIGHT_S: f64 = 0.1;
+
 /// The steps' reports, and what went wrong with them.
 pub(super) type Direction = (Vec<Step>, Vec<String>);
 
@@ -46,11 +49,21 @@ pub(super) fn report(
     (mut steps, problems): Direction,
     endings: &[Ending],
 ) -> Scenario {
-    let ends_s: Vec<_> = steps.iter().skip(1).map(|next| next.at_s).chain([f64::INFINITY]).collect();
-    for (step, end_s) in steps.iter_mut().zip(ends_s) {
-        let waits = endings.iter().flat_map(|ending| &ending.waits_ns);
-        let within = waits.filter(|wait| (wait.start as f64) < end_s * 1e9 && wait.end as f64 > step.at_s * 1e9);
-        step.outage_ms = within.map(|wait| wait.end - wait.start).max().map(|ns| ns as f64 / 1e6);
+    let is_fault = |step: &Step| ["kill", "stop", "pause", "cut"].contains(&step.action.as_str());
+    let nexts: Vec<_> =
+        steps.iter().skip(1).map(|next| (next.at_s, is_fault(next))).chain([(f64::INFINITY, false)]).collect();
+    for (step, (end_s, is_next_fault)) in steps.iter_mut().zip(nexts) {
+        let is_bystander = !is_fault(step) && !["restart", "resume", "heal"].contains(&step.action.as_str());
+        let is_own = |(from_s, to_s): &(f64, f64)| {
+            let is_of_next_fault = is_next_fault && !is_fault(step) && *to_s > end_s && *from_s > end_s - IN_FLIGHT_S;
+            let is_of_earlier_fault = is_bystander && *from_s < step.at_s - IN_FLIGHT_S;
+            *from_s < end_s && *to_s > step.at_s && !is_of_next_fault && !is_of_earlier_fault
+        };
+        let waits = endings
+            .iter()
+            .flat_map(|ending| &ending.waits_ns)
+            .map(|wait| (wait.start as f64 / 1e9, wait.end as f64 / 1e9));
+        step.outage_ms = waits.filter(is_own).map(|(from_s, to_s)| (to_s - from_s) * 1e3).reduce(f64::max);
     }
     let mut scenario = Scenario::default();
     if result.complete {

@@ -58,6 +58,15 @@ pub(super) struct Bound {
     limit: f64,
 }
 
+/// A bare 100 would be seconds, and could hardly be missed.
+fn time_with_unit(text: &str) -> Result<std::time::Duration, String> {
+    if text.parse::<f64>().is_ok_and(|bare| bare > 0.0) {
+        Err(format!("give it a unit, as in \"{text}ms\""))
+    } else {
+        values::duration(text)
+    }
+}
+
 /// The bounds in a table, and its entries under `other` keys.
 fn bounds<'a, T>(table: &'a Entry, figures: &[&Figure<T>], other: &[&str]) -> Reading<(Vec<Bound>, Vec<&'a Entry>)> {
     let keys = figures.iter().flat_map(|figure| ["max-", "min-", ""].map(|prefix| format!("{prefix}{}", figure.name)));
@@ -77,7 +86,7 @@ fn bounds<'a, T>(table: &'a Entry, figures: &[&Figure<T>], other: &[&str]) -> Re
                 bounds.push(Bound {
                     figure: figure.name,
                     relation,
-                    limit: entry.read(values::duration)?.as_secs_f64() * 1e3,
+                    limit: entry.read(time_with_unit)?.as_secs_f64() * 1e3,
                 });
             }
             Some(figure) => {
@@ -105,11 +114,18 @@ pub(super) fn of_step(table: &Entry, action: Action) -> Reading<Vec<Bound>> {
         ("voters", _) => matches!(action, Action::AddController | Action::RemoveController | Action::MoveLeader),
         _ => true,
     };
-    match OF_STEP.iter().filter(is_measured).collect::<Vec<_>>() {
-        figures if figures.is_empty() => {
-            Err(table.mistake("`wait` measures nothing", "Move this to the step that it waits for."))
+    let (bounds, _) = bounds(table, &OF_STEP.each_ref(), &[])?;
+    let measured: Vec<_> = OF_STEP.iter().filter(is_measured).map(|figure| figure.name).collect();
+    match bounds.iter().find(|bound| !measured.contains(&bound.figure)) {
+        None => Ok(bounds),
+        Some(bound) => {
+            let remedy = if measured.is_empty() {
+                "Move this to the step that it waits for.".to_owned()
+            } else {
+                format!("It has: {}.", measured.join(", "))
+            };
+            Err(table.mistake(format_args!("`{}` is not measured for `{}`", bound.figure, action.name()), remedy))
         }
-        figures => Ok(bounds(table, &figures, &[])?.0),
     }
 }
 

@@ -42,6 +42,9 @@ fn count_up_to(entry: &Entry, most: u64) -> Reading<u64> {
 }
 
 fn role(entry: &Entry) -> Reading<Role> {
+    if entry.text()?.contains(',') {
+        return Err(entry.mistake("this is several nodes in one word", "Give a list, such as node = [1, 2]."));
+    }
     entry.text()?.parse().map(Role::Id).or_else(|_| one_of(entry, &ROLES, "a node's id or role"))
 }
 

@@ -144,7 +144,25 @@ impl Script {
     /// Checks the steps against the cluster and the window, which flags may have changed, and gives the
     /// cluster what they need.
     pub(crate) fn prepare(&self, spec: &mut Spec, workload: &Workload) -> Outcome {
-        for (step, time) in self.schedule() {
+        for (number, (step, time)) in self.schedule().enumerate() {
+            let has_had = |is_it: &dyn Fn(&Step) -> bool| self.steps[..number].iter().any(is_it);
+            let lacking = match step.action {
+                Action::Heal if !has_had(&|earlier| earlier.action == Action::Cut) => Some("`cut`"),
+                Action::Resume if !has_had(&|earlier| earlier.action == Action::Pause) => Some("`pause`"),
+                _ if step.roles.contains(&Role::Same)
+                    && !has_had(&|earlier| !matches!(earlier.action, Action::Churn | Action::Wait)) =>
+                {
+                    Some("step with a node")
+                }
+                _ => None,
+            };
+            if let Some(lacking) = lacking {
+                return Err(self.mistake(
+                    step.line,
+                    format!("no {lacking} comes before this step"),
+                    "Add one, or remove this step.",
+                ));
+            }
             if workload.duration_s > 0.0 && time.as_secs_f64() >= workload.duration_s {
                 let cause =
                     format!("this step comes at {} s, and the run lasts {} s", time.as_secs_f64(), workload.duration_s);

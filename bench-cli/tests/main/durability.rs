@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use kafka_protocol::messages::{DeleteTopicsRequest, TopicName};
 use parking_lot::Mutex;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext};
@@ -122,4 +123,45 @@ fn a_damaged_replica_is_repaired_from_the_others() {
     let mut node = restart(&desk, 1);
     node.until_it_says("is damaged at offset");
     eventually("the repair", || (std::fs::read(&segment).unwrap() == whole).then_some(()));
+}
+
+#[test]
+fn the_last_replica_in_sync_does_not_lead_with_a_new_disk() {
+    let desk = Desk::new();
+    let cluster = desk.cluster("--nodes 3 --controllers 1");
+    let written = |count| desk.measure(&format!("-b {} -t t -n {count} --acks all", cluster.servers));
+    for id in [3, 2, 1] {
+        // Node 2 has more than node 3, and all that was acknowledged.
+        (id > 1).then(|| written(100));
+        signal(cluster.pid_of(id), Signal::TERM);
+        eventually("the node to end", || (!is_running(cluster.pid_of(id))).then_some(()));
+    }
+    std::fs::remove_dir_all(desk.path("cluster/node-1/data")).unwrap();
+    let _nodes = [1, 3, 2].map(|id| {
+        let mut node = restart(&desk, id);
+        node.until_it_says("serves Kafka");
+        node
+    });
+    assert_eq!(clients::offsets(&cluster.servers, "t"), (0, 200));
+}
+
+#[test]
+fn an_idempotent_producer_outlives_its_topic() {
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", &address).set("enable.idempotence", "true");
+    let producer: BaseProducer<Acknowledged> = config.create_with_context(Acknowledged::default()).unwrap();
+    let mut admin = crate::wire::Client::to(&address);
+    for number in 0..2 {
+        assert_eq!(admin.create(1, &[]), 0);
+        producer
+            .send(BaseRecord::<(), _, _>::with_opaque_to("t", number).payload("m"))
+            .map_err(|(error, _)| error)
+            .unwrap();
+        producer.flush(DEADLINE).unwrap();
+        let delete = DeleteTopicsRequest::default().with_topic_names(vec![TopicName("t".into())]);
+        assert_eq!(admin.call(5, &delete).responses[0].error_code, 0);
+    }
+    assert_eq!(*producer.context().0.lock(), [0, 1]);
 }

@@ -69,6 +69,7 @@ fn what_is_advertised_is_served_and_nothing_else_is() {
         OffsetDeleteRequest::default(),
         DescribeQuorumRequest::default(),
         DescribeClusterRequest::default(),
+        AlterConfigsRequest::default(),
         AddRaftVoterRequest::default(),
         RemoveRaftVoterRequest::default()
     );

@@ -124,6 +124,21 @@ fn a_new_topic_does_not_inherit_the_offsets_of_a_deleted_one() {
 }
 
 #[test]
+fn the_older_request_replaces_all_of_a_topics_settings() {
+    use kafka_protocol::messages::alter_configs_request::{AlterConfigsRequest, AlterConfigsResource, AlterableConfig};
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    let mut client = Client::to(&address);
+    client.create(1, &[("max.message.bytes", "10")]);
+    let config = AlterableConfig::default().with_name("retention.ms".into()).with_value(Some("-1".into()));
+    let topic = AlterConfigsResource::default().with_resource_type(2).with_resource_name("t".into());
+    let write = |client: &mut Client| client.produce(batch_of(&[(1, None, "m")])).error_code;
+    assert_ne!(write(&mut client), 0);
+    client.call(2, &AlterConfigsRequest::default().with_resources(vec![topic.with_configs(vec![config])]));
+    assert_eq!(write(&mut client), 0);
+}
+
+#[test]
 fn records_without_a_timestamp_expire_too() {
     let desk = Desk::new();
     let (_broker, address) = desk.broker("");

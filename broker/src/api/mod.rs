@@ -96,6 +96,7 @@ apis! {
     incremental_alter_configs: IncrementalAlterConfigsRequest,
     offset_delete: OffsetDeleteRequest,
     describe_cluster: DescribeClusterRequest,
+    alter_configs: AlterConfigsRequest,
     add_raft_voter: AddRaftVoterRequest,
     remove_raft_voter: RemoveRaftVoterRequest,
 }

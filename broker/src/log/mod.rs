@@ -49,6 +49,8 @@ impl Storage {
 }
 
 pub(crate) struct Log {
+    /// Producers may go on from a deleted topic of the same name.
+    pub(crate) has_predecessor: bool,
     storage: Storage,
     dir: PathBuf,
     /// Empty until the first write, which makes the directory.
@@ -96,6 +98,7 @@ impl Flush {
 impl Log {
     pub(crate) fn new(storage: Storage, dir: PathBuf) -> Self {
         Self {
+            has_predecessor: false,
             storage,
             dir,
             segments: Vec::new(),
@@ -137,7 +140,7 @@ impl Log {
 
     /// Whether a batch may be written: `Some` gives the offsets where it already is.
     pub(crate) fn check_sequence(&self, header: &Header) -> Result<Option<Range<Offset>>, ResponseError> {
-        self.producers.check(header, self.start() == Offset(0))
+        self.producers.check(header, self.start() == Offset(0) && !self.has_predecessor)
     }
 
     pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {

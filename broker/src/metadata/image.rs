@@ -6,7 +6,7 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use uuid::Uuid;
 
-use super::{PartitionState, Record, Registration, Topic};
+use super::{History, PartitionState, Record, Registration, Topic};
 use crate::ids::{NodeEpoch, NodeId, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +14,7 @@ pub(crate) struct Node {
     pub(crate) registration: Registration,
     pub(crate) epoch: NodeEpoch,
     pub(crate) is_active: bool,
+    pub(crate) history: History,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -37,12 +38,20 @@ impl Image {
         match record {
             Record::ClusterId(id) => self.cluster_id = Some(*id),
             Record::Node(registration, epoch) => {
-                let node = Node { registration: registration.clone(), epoch: *epoch, is_active: false };
+                let history = self.node(registration.id).map(|node| node.history).unwrap_or_default();
+                let node = Node { registration: registration.clone(), epoch: *epoch, is_active: false, history };
                 self.nodes.insert(registration.id, node);
             }
             Record::NodeActive(id, is_active) => {
                 if let Some(node) = self.nodes.get_mut(id) {
-                    node.is_active = *is_active;
+                    if std::mem::replace(&mut node.is_active, *is_active) && !is_active {
+                        node.history.left_at = self.version;
+                    }
+                }
+            }
+            Record::NodeHistory(id, history) => {
+                if let Some(node) = self.nodes.get_mut(id) {
+                    node.history = *history;
                 }
             }
             Record::NodeRemoved(id) => drop(self.nodes.remove(id)),
@@ -73,7 +82,11 @@ impl Image {
     pub(crate) fn records(&self) -> Vec<Record> {
         let nodes = self.nodes().flat_map(|node| {
             let id = node.registration.id;
-            [Record::Node(node.registration.clone(), node.epoch), Record::NodeActive(id, node.is_active)]
+            [
+                Record::Node(node.registration.clone(), node.epoch),
+                Record::NodeActive(id, node.is_active),
+                Record::NodeHistory(id, node.history),
+            ]
         });
         let topics = self.topics().cloned().map(Record::Topic);
         self.cluster_id.map(Record::ClusterId).into_iter().chain(nodes).chain(topics).collect()

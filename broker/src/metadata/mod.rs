@@ -8,7 +8,7 @@ mod topic;
 
 pub(crate) use image::Image;
 use kafka_protocol::ResponseError;
-pub(crate) use record::{PartitionState, Record, Registration, Topic};
+pub(crate) use record::{History, PartitionState, Record, Registration, Topic};
 use serde::{Deserialize, Serialize};
 pub use topic::check_topic_name;
 pub(crate) use topic::{MAX_PARTITIONS, OFFSETS_TOPIC, TopicSettings};

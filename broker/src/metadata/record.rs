@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::Address;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId};
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
@@ -24,6 +24,18 @@ pub(crate) enum Record {
     TopicRemoved(TopicId),
     Partition(PartitionId, PartitionState),
     NodeRemoved(NodeId),
+    NodeHistory(NodeId, History),
+}
+
+/// What outlives a node's registrations. Times are versions of the image.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// The Raft id of its data directory.
+    pub(crate) directory: Option<u64>,
+    /// When it came back with another directory.
+    pub(crate) emptied_at: Version,
+    /// When it last ceased to be active.
+    pub(crate) left_at: Version,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

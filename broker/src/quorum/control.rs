@@ -175,7 +175,7 @@ impl Task {
             Ask::Join { raft_id, registration } => {
                 if self.roster.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() })
                 {
-                    self.submit(&Command::Register(registration), Some(asker));
+                    self.submit(&Command::RegisterOn(registration, raft_id), Some(asker));
                 }
             }
             // A leader that has been deposed without knowing it cannot judge a newer life.

@@ -194,17 +194,20 @@ pub(super) async fn forget_the_departed(quorum: &Quorum) {
         if led_for <= FORGET_AFTER {
             continue;
         }
-        let (seen, image) = (roster.members(), quorum.images().borrow().clone());
+        let image = quorum.images().borrow().clone();
         let has_left = |state: &MemberState| {
             let is_controller = image.node(state.node).is_none_or(|node| node.registration.kafka.is_none());
             let is_silent = state.silence.is_none_or(|silence| silence > FORGET_AFTER);
             !state.is_voter && is_controller && is_silent
         };
-        if let Some(state) = roster.describe().members.into_iter().find(has_left)
-            && quorum.change(Command::Unregister(state.node), FORGET_AFTER).await.is_ok()
-            && roster.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
-        {
-            tracing::info!("controller {} has left the cluster", state.node);
+        for state in roster.describe().members.into_iter().filter(has_left) {
+            let seen = roster.members();
+            if seen.voter_ids().all(|voter| voter != state.raft_id)
+                && quorum.change(Command::Unregister(state.node), FORGET_AFTER).await.is_ok()
+                && roster.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
+            {
+                tracing::info!("controller {} has left the cluster", state.node);
+            }
         }
     }
 }

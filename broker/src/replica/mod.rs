@@ -15,7 +15,7 @@ mod simulation;
 mod tests;
 mod upkeep;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
@@ -40,6 +40,7 @@ use crate::metadata::{Image, OFFSETS_TOPIC, Topic, TopicSettings};
 /// A budget is kept by removing whole segments, so each is a small part of it.
 const SEGMENTS_IN_BUDGET: u64 = 32;
 const ROUND_PER_PARTITION: Duration = Duration::from_micros(400);
+const DELETED_NAMES_KEPT: usize = 1000;
 const LONGEST_ROUND: Duration = Duration::from_secs(10);
 
 pub(crate) struct Replicas {
@@ -49,6 +50,8 @@ pub(crate) struct Replicas {
     held: RwLock<HashMap<TopicId, HashMap<u32, Arc<Partition>>>>,
     /// Logs found on disk, until the first image says which are still wanted.
     recovered: Mutex<HashMap<PartitionId, Log>>,
+    /// Of the topics deleted last.
+    deleted_names: Mutex<VecDeque<String>>,
     /// The image whose roles the partitions have taken, so clients are never told of a leader
     /// here that is not ready.
     image: watch::Sender<Arc<Image>>,
@@ -98,6 +101,7 @@ impl Replicas {
             around: Arc::new(around),
             held: RwLock::default(),
             recovered: Mutex::new(recovered),
+            deleted_names: Mutex::default(),
             image: watch::Sender::default(),
         });
         Ok((replicas, Chores { flushes, alarms }))
@@ -163,7 +167,13 @@ impl Replicas {
     fn adopt(&self, image: Arc<Image>, now: Instant, fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>) -> Vec<Log> {
         let mut recovered = std::mem::take(&mut *self.recovered.lock());
         let mut doomed = Vec::new();
-        for (id, topic) in image.topics_changed_since(&self.image()) {
+        let earlier = self.image();
+        for (id, _) in image.topics_changed_since(&earlier).filter(|(_, topic)| topic.is_none()) {
+            let mut names = self.deleted_names.lock();
+            names.truncate(DELETED_NAMES_KEPT);
+            earlier.topic(id).into_iter().for_each(|topic| names.push_front(topic.name.clone()));
+        }
+        for (id, topic) in image.topics_changed_since(&earlier) {
             let Some(topic) = topic else {
                 let partitions = self.held.write().remove(&id).unwrap_or_default();
                 doomed.extend(partitions.values().map(|partition| partition.close()));
@@ -194,8 +204,9 @@ impl Replicas {
     }
 
     fn hold(&self, topic: &Topic, id: PartitionId, settings: TopicSettings, log: Option<Log>) -> Arc<Partition> {
-        let log =
+        let mut log =
             log.unwrap_or_else(|| Log::new(self.around.storage.clone(), self.dir.join(dir_name(topic, id.index))));
+        log.has_predecessor = self.deleted_names.lock().contains(&topic.name);
         let (name, is_internal) = (format!("{}-{}", topic.name, id.index), topic.name == OFFSETS_TOPIC);
         let partition = Arc::new(Partition::new(id, name, settings, is_internal, log, Arc::clone(&self.around)));
         self.held.write().entry(id.topic).or_default().insert(id.index, Arc::clone(&partition));

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId};
+use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, Version};
 use crate::metadata::{Image, PartitionState, Record};
 
 /// A leader's wish for its partition's in-sync set.
@@ -48,6 +48,21 @@ fn without(state: &PartitionState, node: NodeId) -> PartitionState {
     let successor = || state.replicas.iter().copied().find(|replica| others.contains(replica));
     let leader = state.leader.filter(|leader| *leader != node).or_else(successor);
     next(state, if others.is_empty() { vec![node] } else { others }, leader)
+}
+
+/// `emptied` was the last in sync when it left, and has lost its disk since. The others would copy its empty
+/// log, so the replica that was active last takes its place, with what it has.
+pub(super) fn replace_last_member(image: &Image, emptied: NodeId, left_at: Version) -> Vec<Record> {
+    let orphaned = image.partitions().filter(|(_, state)| state.in_sync == [emptied]);
+    let replace = |(id, state): (PartitionId, &PartitionState)| {
+        let others =
+            state.replicas.iter().filter(|replica| **replica != emptied).filter_map(|replica| image.node(*replica));
+        let heir =
+            others.max_by_key(|node| (node.history.emptied_at <= left_at, node.is_active, node.history.left_at))?;
+        let heir_id = heir.registration.id;
+        Some(Record::Partition(id, next(state, vec![heir_id], heir.is_active.then_some(heir_id))))
+    };
+    orphaned.filter_map(replace).collect()
 }
 
 pub(super) fn delete_records(image: &Image, id: PartitionId, below: Offset) -> Option<Record> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Sessions;
 pub(crate) use topics::{Growth, NewTopic, Placement, TopicRef};
 
-use super::{Image, Record, Refusal, Registration};
+use super::{History, Image, Record, Refusal, Registration};
 use crate::ids::{NodeEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// A request to change the metadata. Each is safe to repeat when its answer was lost.
@@ -33,6 +33,8 @@ pub(crate) enum Command {
     /// `None` takes a setting back to the default.
     ConfigureTopic(TopicId, BTreeMap<String, Option<String>>),
     DeleteRecords(PartitionId, Offset),
+    /// Registers a node, with the Raft id of its data directory.
+    RegisterOn(Registration, u64),
     /// Forgets a dedicated controller.
     Unregister(NodeId),
 }
@@ -50,6 +52,7 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
             check_epoch(image, *id, *epoch)?;
             Ok(leaders::set_active(image, *id, *is_active))
         }
+        Command::RegisterOn(registration, directory) => Ok(register_on(image, registration, *directory)),
         Command::Unregister(id) => {
             let controller = image.node(*id).filter(|node| node.registration.kafka.is_none());
             Ok(Vec::from_iter(controller.map(|_| Record::NodeRemoved(*id))))
@@ -70,6 +73,22 @@ pub(crate) fn check_epoch(image: &Image, id: NodeId, epoch: NodeEpoch) -> Result
         Some(node) if node.epoch == epoch => Ok(()),
         _ => Err(Refusal::new(ResponseError::StaleBrokerEpoch, format!("another process has registered as node {id}"))),
     }
+}
+
+/// A node that comes back with another directory has none of its records, so it is in sync for nothing.
+fn register_on(image: &Image, registration: &Registration, directory: u64) -> Vec<Record> {
+    let (id, mut records, mut after) = (registration.id, register(image, registration), image.clone());
+    after.apply(&records);
+    let mut history = after.node(id).map(|node| node.history).unwrap_or_default();
+    if history.directory == Some(directory) {
+        return records;
+    }
+    if history.directory.is_some() {
+        records.extend(leaders::replace_last_member(&after, id, history.left_at));
+        history.emptied_at = after.version;
+    }
+    records.push(Record::NodeHistory(id, History { directory: Some(directory), ..history }));
+    records
 }
 
 /// A node that restarted may have lost the tail of its logs, so it leaves the in-sync sets even if
