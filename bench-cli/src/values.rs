@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 const DEFAULT_KAFKA_PORT: u16 = 9092;
+pub(crate) const MAX_SHARDS: u32 = 10_000;
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Whole numbers up to here are exact in an `f64`.
 const MAX_NUMBER: f64 = (1u64 << 53) as f64;
@@ -26,8 +27,8 @@ fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
 }
 
 pub(crate) fn size(text: &str) -> Result<u64, String> {
-    let units = [("b byte bytes", 0), ("k kb kib", 10), ("m mb mib", 20), ("g gb gib", 30)];
-    scaled(text, &units.map(|(names, bits)| (names, f64::from(1 << bits))))
+    let units = [("b byte bytes", 0), ("k kb kib", 10), ("m mb mib", 20), ("g gb gib", 30), ("t tb tib", 40)];
+    scaled(text, &units.map(|(names, bits)| (names, 2f64.powi(bits))))
         .ok_or_else(|| "give a whole number of bytes, such as 256, 1KiB or 1.5m".to_owned())
 }
 
@@ -36,7 +37,7 @@ pub(crate) fn count(text: &str) -> Result<u64, String> {
         .ok_or_else(|| "give a whole number that is not negative, such as 50000, 50_000 or 50k".to_owned())
 }
 
-fn span(text: &str, bare_unit: &str) -> Result<Duration, String> {
+pub(crate) fn span(text: &str, bare_unit: &str) -> Result<Duration, String> {
     let mut text = tidy(text).replace("milliseconds", "ms").replace("millisecond", "ms");
     if text.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
         text = format!("0{text}{bare_unit}");
@@ -83,6 +84,67 @@ pub(crate) fn share(text: &str) -> Result<f64, String> {
     }
 }
 
+/// Like a share, and it may be the whole.
+pub(crate) fn portion(text: &str) -> Result<f64, String> {
+    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+        Ok(100.0) => Ok(1.0),
+        Ok(1.0) if !text.contains('%') => Err("that could be 1% or 100%: give it with a % sign".to_owned()),
+        _ => share(text).map_err(|why| why.replace("below ", "")),
+    }
+}
+
+pub(crate) fn switch(text: &str) -> Result<bool, String> {
+    choice(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
+}
+
+/// One value or more.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Several<T>(pub(crate) Vec<T>);
+
+pub(crate) fn only<T>(value: T) -> Several<T> {
+    Several(vec![value])
+}
+
+/// Values with commas between.
+pub(crate) fn several<T>(text: &str, parse: impl Fn(&str) -> Result<T, String>) -> Result<Several<T>, String> {
+    if text.split(',').skip(1).any(|item| item.len() == 3 && item.starts_with('0') && item.parse::<u8>().is_ok()) {
+        return Err("give a number without commas, such as 50000, 50_000 or 50k".to_owned());
+    }
+    text.split(',').map(parse).collect::<Result<_, _>>().map(Several)
+}
+
+/// Sizes with their weights, smallest first. A range stands for its middle.
+pub(crate) fn size_distribution(text: &str) -> Result<Several<(u64, u64)>, String> {
+    let item = |item: &str| {
+        let (sizes, weight) =
+            item.split_once(['=', ':']).ok_or("give SIZE=WEIGHT with commas between, such as 100=9,1KiB-4KiB=1")?;
+        let (least, most) = sizes.split_once('-').unwrap_or((sizes, sizes));
+        let (least, most, weight) = (size(least)?, size(most)?, count(weight.trim().trim_end_matches('%'))?);
+        if least <= most && weight <= u32::MAX.into() {
+            Ok((least.midpoint(most), weight))
+        } else {
+            Err("give each range from its smaller size, with a weight of at most 4 billion".to_owned())
+        }
+    };
+    let mut sizes = several(text, item)?.0;
+    sizes.retain(|(_, weight)| *weight > 0);
+    sizes.sort_unstable();
+    if sizes.is_empty() { Err("give a weight above 0".to_owned()) } else { Ok(Several(sizes)) }
+}
+
+/// `I/N`, with I from 0.
+pub(crate) fn shard(text: &str) -> Result<(u32, u32), String> {
+    let parts =
+        text.split_once('/').and_then(|(index, count)| Some((index.trim().parse().ok()?, count.trim().parse().ok()?)));
+    parts
+        .filter(|(index, count)| index < count && *count <= MAX_SHARDS)
+        .ok_or_else(|| "give I/N, with I from 0 to N - 1 and N up to 10,000".to_owned())
+}
+
+pub(crate) fn moment(text: &str) -> Result<jiff::Timestamp, String> {
+    text.trim().parse().map_err(|_| "give a time with its zone, such as 2030-01-31T12:00:00Z".to_owned())
+}
+
 pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give KEY=VALUE, such as num.partitions=6")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
@@ -93,7 +155,9 @@ pub(crate) fn servers(text: &str) -> Result<String, String> {
     let server = |item: &str| {
         let (scheme, address) = item.split_once("://").unwrap_or(("plaintext", item));
         if !scheme.eq_ignore_ascii_case("plaintext") {
-            return Err(format!("`{scheme}://` is not supported: give the address of a PLAINTEXT listener"));
+            return Err(format!(
+                "leave out `{scheme}://`: TLS and SASL are chosen by -X security.protocol=…, or in --client-config"
+            ));
         }
         let address = address.trim_end_matches('/');
         let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {

@@ -51,7 +51,25 @@ pub fn command_line(result: &RunResult) -> String {
         if workload.mode == Mode::RoundTrip { "round-trip".to_owned() } else { lowercase(workload.mode) },
     );
     words.flag("concurrency", workload.concurrency);
-    words.flag("message-size", workload.message_size);
+    let sizes: Vec<_> = workload.size_distribution.iter().map(|(bytes, weight)| format!("{bytes}={weight}")).collect();
+    match sizes.is_empty() {
+        true => words.flag("message-size", workload.message_size),
+        false => words.flag("size-distribution", sizes.join(",")),
+    }
+    words.optional("topics", Some(workload.topics).filter(|count| *count > 1));
+    words.optional("subscriptions", Some(workload.subscriptions).filter(|count| *count > 1));
+    words.optional("consumers", Some(workload.consumers).filter(|count| *count > 1));
+    words.optional("backlog", Some(workload.backlog_bytes).filter(|bytes| *bytes > 0));
+    words.optional("backlog-drain", workload.backlog_drain.map(|share| format!("{}%", share * 100.0)));
+    words.optional("payload-file", workload.payload_file.as_ref());
+    words.optional("random-share", workload.random_share.map(|share| format!("{}%", share * 100.0)));
+    words.optional("payload-pool", workload.payload_pool);
+    words.optional("shard", workload.shard.zip(workload.shards).map(|(shard, shards)| format!("{shard}/{shards}")));
+    words.optional("client-config", workload.client_config.as_ref());
+    for (flag, settings) in [("client-property", &workload.client_overrides), ("topic-config", &workload.topic_config)]
+    {
+        settings.iter().for_each(|(name, value)| words.flag(flag, format_args!("{name}={value}")));
+    }
     words.flag("duration", format_args!("{}s", workload.duration_s));
     words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
     words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));

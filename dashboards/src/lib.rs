@@ -6,11 +6,13 @@ mod html;
 mod number;
 mod series;
 mod steps;
+mod sweep;
 mod tables;
 mod terminal;
 
 pub use command_line::command_line;
-pub use html::{comparison_page, report_page};
+pub use html::{comparison_page, report_page, sweep_page};
 pub use number::{grouped, latency_text};
+pub use sweep::sweep_text;
 pub use tables::{comparison_markdown, comparison_text, summary_text};
 pub use terminal::terminal_report;

@@ -3,7 +3,7 @@
 //! Scripts grep it for the labels of chronik-bench 0.1, or take its last 25 lines. So each of those
 //! labels appears once, and all of them are in those lines.
 
-use chronik_results::{Acks, Mode, RunResult, TargetKind};
+use chronik_results::{Acks, Capacity, Limit, Mode, RunResult, TargetKind};
 
 use crate::bins::{headline_histogram, log_bins};
 use crate::number::{grouped, latency_text, one_line, wrapped};
@@ -66,14 +66,34 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
     if let Some(scenario) = &workload.scenario {
         sheet.field("Scenario", scenario);
     }
+    if let Some(name) = &workload.name {
+        sheet.field("Workload", name);
+    }
+    if let Some(shards) = workload.shards {
+        sheet.field(
+            "Shards",
+            workload.shard.map_or(format!("all {shards}"), |shard| format!("number {shard} of {shards}")),
+        );
+    }
     let nodes = format!("{} broker{}", target.nodes, if target.nodes == 1 { "" } else { "s" });
     match target.kind {
         TargetKind::Local => sheet.field("Target", format!("local cluster, {nodes}")),
         TargetKind::External => sheet.field("Target", format!("{} ({nodes})", target.bootstrap_servers)),
     }
-    let shape = [("partitions", workload.partitions), ("replication", workload.replication_factor.map(u32::from))];
+    let shape = [
+        ("topics", Some(workload.topics).filter(|count| *count > 1)),
+        ("partitions", workload.partitions),
+        ("replication", workload.replication_factor.map(u32::from)),
+    ];
     let shape: String = shape.iter().filter_map(|(name, count)| Some(format!(", {name} {}", (*count)?))).collect();
-    sheet.field("Topic", format!("{}{}{shape}", workload.topic, if result.mode == Mode::Metadata { "-*" } else { "" }));
+    sheet.field(
+        "Topic",
+        format!(
+            "{}{}{shape}",
+            workload.topic,
+            if result.mode == Mode::Metadata || workload.topics > 1 { "-*" } else { "" }
+        ),
+    );
     let pace = match workload.rate_limit {
         0 => "closed loop".to_owned(),
         rate => format!("{} a second on schedule", grouped(rate)),
@@ -99,6 +119,14 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
             let [median, tail] = [latency.p50_us, latency.p99_us].map(latency_text);
             sheet.field(label, format!("median {median}, 99th percentile {tail}"));
         }
+    }
+    if let Some(lag) = result.intervals.iter().filter_map(|interval| interval.consumer_lag).max() {
+        sheet.field("Consumer lag", format!("{} at most", grouped(lag)));
+    }
+    if let Some(backlog) = result.backlog {
+        let [built, drained] =
+            [backlog.built_s, backlog.drained_s].map(|at| at.map_or("never".to_owned(), |s| format!("at {s:.1} s")));
+        sheet.field("Backlog", format!("{} MB, built {built}, drained {drained}", grouped(backlog.bytes >> 20)));
     }
     if result.unsent_messages > 0 {
         sheet.field("Unsent", grouped(result.unsent_messages));
@@ -159,8 +187,24 @@ fn distribution(sheet: &mut Sheet, result: &RunResult) {
     }
 }
 
+pub(crate) fn capacity_text(capacity: &Capacity) -> String {
+    let limit = match capacity.limited_by {
+        Limit::Generator => "the generator",
+        Limit::Concurrency => "--concurrency",
+        Limit::Quota => "a quota",
+        Limit::MaxRate => "--max-rate",
+        _ => "the target",
+    };
+    capacity
+        .rate_msg_per_sec
+        .map_or("no rate held".to_owned(), |rate| format!("{} a second, limited by {limit}", grouped(rate)))
+}
+
 fn headline(sheet: &mut Sheet, result: &RunResult) {
     sheet.rule('╠');
+    if let Some(capacity) = &result.capacity {
+        sheet.field("Capacity", capacity_text(capacity));
+    }
     sheet.field("Mode", format!("{:?}", result.mode));
     let partial = if result.complete { "" } else { " (incomplete)" };
     sheet.field("Duration", format!("{:.2}s{partial}", result.duration.as_secs_f64()));

@@ -58,6 +58,11 @@ pub fn decode_histogram(text: &str) -> Option<Micros> {
     Some(histogram)
 }
 
+/// The sum of the histograms, if there is one.
+pub(crate) fn added<'a>(texts: impl IntoIterator<Item = &'a String>) -> Option<Micros> {
+    texts.into_iter().filter_map(|text| decode_histogram(text)).reduce(|sum, one| sum + one)
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Latency {

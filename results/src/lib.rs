@@ -1,24 +1,28 @@
 //! The result of a benchmark run, its files, those of other tools, and the verdict on two sets of runs.
 
+mod capacity;
 pub mod compare;
 mod control_plane;
 mod csv_row;
 mod latency;
+mod merge;
 mod read;
 mod record;
 mod run;
 mod scenario;
 mod workload;
 
+pub use capacity::{Capacity, Limit, Trial};
 pub use control_plane::{ControlPlane, Event, EventKind};
 use csv_row::inert;
 pub use csv_row::to_csv;
 pub use latency::{Latencies, Latency, Micros, decode_histogram, encode_histogram, new_histogram, percentile};
+pub use merge::{MergeError, merge};
 pub use read::{Loaded, ReadError};
 pub use record::{Origin, PERCENTILES, Percentiles, Record, Stretch, settings_of};
 pub use run::{
-    Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target, TargetKind, Tool,
-    Usage, Warning,
+    Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target,
+    TargetKind, Tool, Usage, Warning,
 };
 pub use scenario::{Expectation, Scenario, Step};
 pub use workload::{Acks, Compression, KeyPattern, LocalCluster, Mode, PayloadPattern, Workload};

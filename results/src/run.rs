@@ -6,7 +6,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Compression, ControlPlane, Latencies, Latency, Mode, Scenario, Workload};
+use crate::latency::added;
+use crate::{
+    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Workload, encode_histogram,
+    percentile,
+};
 
 pub const SCHEMA_VERSION: u32 = 1;
 
@@ -45,6 +49,8 @@ pub struct RunResult {
     pub integrity: Option<Integrity>,
     pub control_plane: ControlPlane,
     pub scenario: Option<Scenario>,
+    pub capacity: Option<Capacity>,
+    pub backlog: Option<Backlog>,
     pub tool: Tool,
     pub host: Host,
     pub target: Target,
@@ -144,6 +150,29 @@ pub struct Integrity {
     pub unverified: u64,
 }
 
+impl Integrity {
+    /// Each count of the two, put together by `join`.
+    pub fn joined(self, other: Self, join: fn(u64, u64) -> u64) -> Self {
+        Self {
+            acknowledged: join(self.acknowledged, other.acknowledged),
+            lost: join(self.lost, other.lost),
+            duplicated: join(self.duplicated, other.duplicated),
+            reordered: join(self.reordered, other.reordered),
+            corrupt: join(self.corrupt, other.corrupt),
+            unverified: join(self.unverified, other.unverified),
+        }
+    }
+}
+
+/// Times count from the window's start, and are `None` if it did not come to that.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Backlog {
+    pub bytes: u64,
+    pub built_s: Option<f64>,
+    pub drained_s: Option<f64>,
+}
+
 /// A stretch of the run. A message is in the interval in which it succeeded or failed.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -161,7 +190,29 @@ pub struct Interval {
     /// Produce requests that the client sent again.
     pub retries: Option<u64>,
     pub throttled_ms: Option<u64>,
+    /// Messages acknowledged and not yet read at its end, on average over subscriptions.
+    pub consumer_lag: Option<u64>,
     pub hdr: Option<String>,
+}
+
+impl Interval {
+    pub fn set_latency(&mut self, histogram: Option<&Micros>) {
+        [self.p50_us, self.p99_us, self.p999_us, self.max_us] =
+            [50.0, 99.0, 99.9, 100.0].map(|percent| percentile(histogram?, percent));
+        self.hdr = histogram.map(encode_histogram);
+    }
+
+    /// Takes in the interval that follows this one.
+    pub fn extend_with(&mut self, next: &Self) {
+        let sum = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).reduce(u64::saturating_add);
+        self.length_s += next.length_s;
+        (self.messages, self.failed) =
+            (self.messages.saturating_add(next.messages), self.failed.saturating_add(next.failed));
+        (self.retries, self.throttled_ms) =
+            (sum(self.retries, next.retries), sum(self.throttled_ms, next.throttled_ms));
+        (self.max_lateness_us, self.consumer_lag) = (self.max_lateness_us.max(next.max_lateness_us), next.consumer_lag);
+        self.set_latency(added(self.hdr.iter().chain(&next.hdr)).as_ref());
+    }
 }
 
 /// The slowest message of one second.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,6 +84,8 @@ pub struct LocalCluster {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Workload {
+    /// From a workload file.
+    pub name: Option<String>,
     pub mode: Mode,
     pub driver: String,
     pub topic: String,
@@ -91,9 +94,33 @@ pub struct Workload {
     /// Per topic. `None` is the cluster's choice, until the topic has been seen.
     pub partitions: Option<u32>,
     pub replication_factor: Option<u16>,
+    /// For topics that the run creates.
+    pub topic_config: BTreeMap<String, String>,
     pub concurrency: u64,
+    /// Per topic.
     pub producers: u16,
+    /// Groups that each read all of a topic, if the run reads back.
+    pub subscriptions: u16,
+    /// Per subscription.
+    pub consumers: u16,
+    /// The mean, where sizes vary.
     pub message_size: u64,
+    /// Each size in bytes with its weight. Empty if all messages have one size.
+    pub size_distribution: Vec<(u64, u64)>,
+    pub payload_file: Option<String>,
+    /// The share of each payload that is random, with zeros after it.
+    pub random_share: Option<f64>,
+    /// How many different payloads there are.
+    pub payload_pool: Option<u64>,
+    /// Consumers wait until this much has been written; 0 is none.
+    pub backlog_bytes: u64,
+    /// The share of the backlog that has to be read before `duration_s` begins to count.
+    pub backlog_drain: Option<f64>,
+    /// This process's share, from 0. Rate, count and concurrency are those of all `shards` together.
+    pub shard: Option<u32>,
+    pub shards: Option<u32>,
+    /// When the warm-up begins.
+    pub start_at: Option<Timestamp>,
     /// Messages a second in total; 0 is a closed loop.
     pub rate_limit: u64,
     /// 0 is until interrupted, or until `message_count`.
@@ -120,12 +147,29 @@ pub struct Workload {
     pub local_cluster: Option<LocalCluster>,
     /// The name of a built-in scenario, or the path of a file.
     pub scenario: Option<String>,
+    /// The path of `--client-config`, and the `-X` settings that are no secrets.
+    pub client_config: Option<String>,
+    pub client_overrides: BTreeMap<String, String>,
+    /// What those gave for every client, under librdkafka's names.
+    pub client_settings: BTreeMap<String, String>,
     /// What the client library was told. Empty where the mode has no such client.
     pub producer_settings: BTreeMap<String, String>,
     pub consumer_settings: BTreeMap<String, String>,
 }
 
 impl Workload {
+    pub fn largest_message_bytes(&self) -> u64 {
+        self.size_distribution.iter().map(|(bytes, _)| *bytes).fold(self.message_size, u64::max)
+    }
+
+    /// The name of each topic that carries the load.
+    pub fn topic_names(&self) -> Vec<String> {
+        match self.topics {
+            0 | 1 => vec![self.topic.clone()],
+            count => (0..count).map(|number| format!("{}-{number}", self.topic)).collect(),
+        }
+    }
+
     /// Whether the run reads back what it sends, and so stamps each payload.
     pub fn reads_back(&self) -> bool {
         self.mode == Mode::RoundTrip || (self.mode == Mode::Produce && self.validate)

@@ -11,12 +11,17 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import certificates
 from bench import ROOT, eventually, free_port, output_of
 
 VERSION = os.environ.get("KAFKA_VERSION", "4.4.0")
 HOME = ROOT / f"target/kafka-{VERSION}"
 CLUSTER_ID = "Y2hyb25pay1iZW5jaC1rYQ"
 STARTED = "Kafka Server started"
+LOGIN = ("bench", "login-hunter2")
+# Each further listener of a secure cluster, with its protocol.
+SECURE = {"SSL": "SSL", "MUTUAL": "SSL", "SASL_PLAINTEXT": "SASL_PLAINTEXT", "SASL_SSL": "SASL_SSL"}
+SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 
 def java(main_class: str, *options: str) -> list[str]:
@@ -45,19 +50,44 @@ def tool(main_class: str) -> list[str]:
 class Kafka:
     addresses: list[str]
     processes: list[subprocess.Popen[bytes]]
+    # The first node's address on each secure listener.
+    listeners: dict[str, str]
+
+
+def security(folder: Path) -> dict[str, str]:
+    protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **SECURE}
+    settings = {
+        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
+        "listener.name.mutual.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAM]),
+    }
+    for store, name in [("keystore", "server"), ("truststore", "trust")]:
+        settings[f"ssl.{store}.location"] = str(folder / f"{name}.p12")
+        settings[f"ssl.{store}.password"] = certificates.PASSWORD
+    for listener in ["sasl_plaintext", "sasl_ssl"]:
+        plain = f'plain.PlainLoginModule required user_{LOGIN[0]}="{LOGIN[1]}";'
+        for mechanism, module in [("PLAIN", plain), *((name, "scram.ScramLoginModule required;") for name in SCRAM)]:
+            key = f"listener.name.{listener}.{mechanism.lower()}.sasl.jaas.config"
+            settings[key] = f"org.apache.kafka.common.security.{module}"
+    return settings
 
 
 @contextmanager
-def apache_kafka(folder: Path, nodes: int = 3) -> Iterator[Kafka]:
+def apache_kafka(folder: Path, nodes: int = 3, is_secure: bool = False) -> Iterator[Kafka]:
     ids = range(1, nodes + 1)
     clients, controllers = ({node: f"127.0.0.1:{free_port()}" for node in ids} for _ in range(2))
-    kafka = Kafka(list(clients.values()), [])
+    secure = {node: {name: f"127.0.0.1:{free_port()}" for name in SECURE if is_secure} for node in ids}
+    kafka = Kafka(list(clients.values()), [], secure[1])
+    users = [f"--add-scram={name}=[name={LOGIN[0]},password={LOGIN[1]}]" for name in SCRAM if is_secure]
+    if is_secure:
+        certificates.make(folder)
     with ExitStack() as stack:
         for node in ids:
+            more = "".join(f",{name}://{address}" for name, address in secure[node].items())
             settings = {
                 "node.id": node,
                 "process.roles": "broker,controller",
-                "listeners": f"PLAINTEXT://{clients[node]},CONTROLLER://{controllers[node]}",
+                "listeners": f"PLAINTEXT://{clients[node]},CONTROLLER://{controllers[node]}{more}",
                 "controller.listener.names": "CONTROLLER",
                 "controller.quorum.voters": ",".join(f"{voter}@{controllers[voter]}" for voter in ids),
                 "log.dirs": folder / f"data-{node}",
@@ -65,10 +95,11 @@ def apache_kafka(folder: Path, nodes: int = 3) -> Iterator[Kafka]:
                 "offsets.topic.num.partitions": 6,
                 "group.initial.rebalance.delay.ms": 0,
                 "log.cleaner.dedupe.buffer.size": 16 << 20,
+                **(security(folder) if is_secure else {}),
             }
             file = folder / f"{node}.properties"
             file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-            output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file)
+            output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file, *users)
         for node in ids:
             log = stack.enter_context((folder / f"{node}.log").open("w"))
             command = [*java("kafka.Kafka"), str(folder / f"{node}.properties")]

@@ -86,7 +86,9 @@ def history(folder: Path) -> None:
             times[count].append((place / "cluster.json").stat().st_mtime - began)
     for count, place in histories.items():
         size = max(sum(file.stat().st_size for file in node.iterdir()) for node in place.glob("node-*/data/quorum"))
-        print(f"After {count} changes: {size:,} bytes of log and snapshots, restart {statistics.median(times[count]):.2f} s")
+        print(
+            f"After {count} changes: {size:,} bytes of log and snapshots, restart {statistics.median(times[count]):.2f} s"
+        )
 
 
 def main() -> None:

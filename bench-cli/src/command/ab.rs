@@ -70,8 +70,16 @@ impl Flags {
 }
 
 pub(super) fn run(flags: Flags) -> Outcome {
-    let base = flags.side("base", &flags.base_bin, &flags.base_config, &flags.base_servers)?.plan()?;
-    let new = flags.side("new", &flags.new_bin, &flags.new_config, &flags.new_servers)?.plan()?;
+    let base = flags
+        .side("base", &flags.base_bin, &flags.base_config, &flags.base_servers)?
+        .prepare()?
+        .with_fixed_rate()?
+        .plan()?;
+    let new = flags
+        .side("new", &flags.new_bin, &flags.new_config, &flags.new_servers)?
+        .prepare()?
+        .with_fixed_rate()?
+        .plan()?;
     if flags.run.dry_run {
         let both = serde_json::json!({ "base": base.0.workload, "new": new.0.workload });
         return Output::Stdout.deliver(&format!("{both:#}\n"));

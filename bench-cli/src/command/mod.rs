@@ -2,23 +2,31 @@
 
 mod ab;
 mod broker;
+mod capacity;
 mod cluster;
 mod compare;
+mod kubernetes;
 mod local;
+mod merge;
+mod plan;
+mod presets;
 mod quorum;
 mod report;
+mod resolve;
 mod run;
 mod scenario;
+mod sweep;
 mod workload;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::failure::{Exit, Failure};
+use crate::output::Output;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -59,6 +67,19 @@ enum Command {
     Ab(Box<ab::Flags>),
     /// Draw one page for one result or many
     Report(report::Flags),
+    /// A run for each combination of listed values
+    Sweep(Box<sweep::Flags>),
+    /// Find the highest rate that meets a latency objective
+    Capacity(Box<capacity::Flags>),
+    /// Print a Job that spreads a run over many machines
+    Kubernetes(Box<kubernetes::Flags>),
+    /// Join the results of a run's shards
+    Merge(merge::Flags),
+    /// Print completions for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
 
 fn start_logging(is_verbose: bool) {
@@ -81,6 +102,15 @@ pub fn main() -> ExitCode {
         Some(Command::Compare(flags)) => compare::run(flags),
         Some(Command::Ab(flags)) => ab::run(*flags),
         Some(Command::Report(flags)) => report::run(flags),
+        Some(Command::Sweep(flags)) => sweep::run(*flags),
+        Some(Command::Capacity(flags)) => capacity::run(*flags),
+        Some(Command::Kubernetes(flags)) => kubernetes::run(*flags),
+        Some(Command::Merge(flags)) => merge::run(flags),
+        Some(Command::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "chronik-bench", &mut script);
+            Output::Stdout.deliver(&String::from_utf8_lossy(&script))
+        }
     };
     let exit = outcome.inspect_err(Failure::tell).map_or_else(|failure| failure.exit, |()| Exit::Done);
     ExitCode::from(exit as u8)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use chronik_dashboards::{grouped, latency_text};
 use clap::{Args, Subcommand, value_parser};
 
-use super::run::{DEFAULT_SERVER, servers_from_environment};
+use super::plan::{DEFAULT_SERVER, servers_from_environment};
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::quorum::{Description, Quorum};

@@ -1,26 +1,20 @@
 //! `chronik-bench [FLAGS]`: one run, or repeats of it.
 
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use chronik_dashboards::{report_page, summary_text};
-use chronik_results::{LocalCluster, Record, to_csv};
+use chronik_results::{Record, to_csv};
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::{local, workload};
-use crate::cluster::Spec;
+use super::{capacity, local, workload};
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
-use crate::run::{Delivery, Destination, Live, Plan, Series, Sitting, default_place, run_by_turns};
+use crate::run::{Delivery, Live, Plan, Series, Sitting, default_place, run_by_turns};
 use crate::{console, interrupt, values};
-
-pub(super) const DEFAULT_SERVER: &str = "localhost:9092";
-const DEFAULT_TOPIC: &str = "chronik-bench";
-const SERVERS_VARIABLE: &str = "KAFKA_BOOTSTRAP_SERVERS";
-const TOPIC_VARIABLE: &str = "KAFKA_TOPIC";
 
 #[derive(Args, Clone)]
 #[group(id = "run")]
@@ -30,9 +24,27 @@ pub(super) struct Flags {
     pub(super) bootstrap_servers: Option<String>,
     /// The topic [env: KAFKA_TOPIC] [default: chronik-bench]
     #[arg(short, long, help_heading = "Target")]
-    topic: Option<String>,
+    pub(super) topic: Option<String>,
+    /// Client settings: Java or librdkafka properties, or an OpenMessaging driver file
+    #[arg(long, value_name = "FILE", alias = "command-config", help_heading = "Target")]
+    pub(super) client_config: Option<PathBuf>,
+    /// A client setting, over the file's; repeatable
+    #[arg(short = 'X', long, value_name = "KEY=VALUE", help_heading = "Target")]
+    pub(super) client_property: Vec<String>,
+    /// Prometheus text with another cluster's count of elections; repeatable
+    #[arg(long, value_name = "URL", help_heading = "Target")]
+    pub(super) metrics_url: Vec<String>,
+    /// An OpenMessaging workload file; flags override it
+    #[arg(long, value_name = "FILE", help_heading = "Load")]
+    pub(super) workload: Option<PathBuf>,
     #[command(flatten)]
-    pub(super) workload: workload::Flags,
+    pub(super) load: workload::Flags,
+    /// This process carries share I, from 0, of N. Rate, count and concurrency are those of all together
+    #[arg(long, value_name = "I/N", value_parser = values::shard, help_heading = "Many machines")]
+    pub(super) shard: Option<(u32, u32)>,
+    /// Begin the warm-up at this RFC 3339 time
+    #[arg(long, value_name = "TIME", value_parser = values::moment, help_heading = "Many machines")]
+    pub(super) start_at: Option<jiff::Timestamp>,
     #[command(flatten)]
     pub(super) local: local::Flags,
 
@@ -65,77 +77,18 @@ pub(super) struct Flags {
     pub(super) dry_run: bool,
 }
 
-fn from_environment(name: &str) -> Option<String> {
-    std::env::var_os(name).map(|value| value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-pub(super) fn servers_from_environment() -> Outcome<Option<String>> {
-    from_environment(SERVERS_VARIABLE).map(|text| values::servers(&text)).transpose().map_err(|why| {
-        Failure::bad_input(format!("{SERVERS_VARIABLE} is not a list of brokers"), format!("Unset it, or {why}."))
-    })
-}
-
-fn is_listening(server: &str) -> bool {
-    let mut addresses = server.to_socket_addrs().into_iter().flatten();
-    addresses.any(|address| TcpStream::connect_timeout(&address, Duration::from_secs(1)).is_ok())
-}
-
 impl Flags {
-    /// The external cluster, if there is one, and where the choice came from.
-    fn servers(&self) -> Outcome<(Option<String>, &'static str)> {
-        match (&self.bootstrap_servers, self.local != local::Flags::default(), from_environment(SERVERS_VARIABLE)) {
-            (Some(_), true, _) => Err(Failure::bad_input(
-                "--bootstrap-servers names a running cluster, and --nodes, --controllers, --broker-config, --broker-bin and --data-dir start one",
-                "Give one or the other.",
-            )),
-            (Some(servers), false, _) => Ok((Some(servers.clone()), "from --bootstrap-servers")),
-            (None, true, _) => Ok((None, "from the local-cluster flags")),
-            (None, false, Some(_)) => Ok((servers_from_environment()?, "from KAFKA_BOOTSTRAP_SERVERS")),
-            _ if !self.dry_run && is_listening(DEFAULT_SERVER) => {
-                Ok((Some(DEFAULT_SERVER.to_owned()), "the default, as something listens there"))
-            }
-            _ => Ok((None, "the default, as nothing listens on localhost:9092")),
-        }
+    pub(super) fn has_outputs(&self) -> bool {
+        self.json_output.is_some() || self.csv_output.is_some() || self.html_output.is_some()
     }
 
-    fn topic(&self) -> Outcome<(String, &'static str)> {
-        let (topic, origin) = match (self.topic.clone(), from_environment(TOPIC_VARIABLE)) {
-            (Some(topic), _) => (topic, "from --topic"),
-            (None, Some(topic)) => (topic, "from KAFKA_TOPIC"),
-            (None, None) => (DEFAULT_TOPIC.to_owned(), "the default"),
-        };
-        match chronik_broker::check_topic_name(&topic) {
-            Ok(()) => Ok((topic, origin)),
-            Err(rule) => Err(Failure::bad_input(
-                format!("{topic:?} ({origin}) cannot be a topic: {rule}"),
-                "Give another --topic.",
-            )),
-        }
-    }
-
-    fn describe(&self, spec: &Spec) -> LocalCluster {
-        let mut described = LocalCluster::default();
-        (described.nodes, described.controllers) = (spec.brokers, spec.controllers);
-        described.broker_config = self.local.broker_config.iter().cloned().collect();
-        described.broker_bin = spec.bin.as_ref().map(|bin| bin.display().to_string());
-        described
-    }
-
-    /// What to run, and a line that says where its target and its topic came from.
-    pub(super) fn plan(&self) -> Outcome<(Plan, String)> {
-        let ((servers, servers_origin), (topic, topic_origin)) = (self.servers()?, self.topic()?);
-        let (workload, destination) = match servers {
-            Some(servers) => (self.workload.resolve(topic, None)?, Destination::External(servers)),
-            None => {
-                let mut spec = self.local.spec()?;
-                let described = self.describe(&spec);
-                let workload = self.workload.resolve(topic, Some((&mut spec, described)))?;
-                (workload, Destination::Local { spec, data_dir: self.local.data_dir.clone() })
-            }
-        };
-        let heading =
-            format!("Measuring {} ({servers_origin}), topic {} ({topic_origin})", destination.name(), workload.topic);
-        Ok((Plan { workload, destination, label: self.label.clone(), script: None }, heading))
+    /// For one result: checks where it goes, and announces the run.
+    pub(super) fn open(&self, run: RunId, heading: &str) -> Outcome<(Delivery, Sitting)> {
+        let [json, csv, html] = [&self.json_output, &self.csv_output, &self.html_output].map(Option::as_deref);
+        let (mut delivery, sitting) = (Delivery::check(json, csv, html, run)?, self.sit()?);
+        delivery.announce(heading.to_owned());
+        show_live(&sitting);
+        Ok((delivery, sitting))
     }
 
     /// The last step before load: from here on, a signal ends a run in good order.
@@ -180,8 +133,17 @@ pub(super) fn write_csv(place: Option<&Output>, records: &[Record]) {
     }
 }
 
+pub(super) fn print_workload(plan: &Plan) -> Outcome {
+    Output::Stdout.deliver(&(serde_json::to_string_pretty(&plan.workload).expect("every key is a string") + "\n"))
+}
+
 pub(super) fn run(flags: Flags) -> Outcome {
-    let (plan, heading) = flags.plan()?;
+    let prepared = flags.prepare()?;
+    if prepared.finds_rate() {
+        console::say("The workload's producerRate is 0, so the run searches for the highest rate first");
+        return capacity::search(&flags, prepared, &capacity::Objective::default());
+    }
+    let (plan, heading) = prepared.plan()?;
     carry_out(&flags, plan, &heading)
 }
 
@@ -190,17 +152,13 @@ pub(super) fn carry_out(flags: &Flags, plan: Plan, heading: &str) -> Outcome {
         return Err(Failure::bad_input("--append adds to a folder of repeats, and this is one run", "Add --repeat 1."));
     }
     if flags.dry_run {
-        let text = serde_json::to_string_pretty(&plan.workload).expect("every key is a string");
-        return Output::Stdout.deliver(&(text + "\n"));
+        return print_workload(&plan);
     }
     if let Some(count) = flags.repeat {
         return repeat(flags, plan, heading, count);
     }
-    let (run, [json, csv, html]) =
-        (RunId::random(), [&flags.json_output, &flags.csv_output, &flags.html_output].map(Option::as_deref));
-    let (mut delivery, sitting) = (Delivery::check(json, csv, html, run)?, flags.sit()?);
-    delivery.announce(heading.to_owned());
-    show_live(&sitting);
+    let run = RunId::random();
+    let (delivery, sitting) = flags.open(run, heading)?;
     crate::run::run(&plan, run, &delivery, &sitting)
 }
 

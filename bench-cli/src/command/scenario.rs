@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use chronik_results::{Acks, Mode};
+use chronik_results::Mode;
 use clap::{Args, Parser};
 
 use super::{Cli, Command, run, workload};
@@ -48,7 +48,9 @@ pub(super) struct Flags {
 fn workload_flags() -> Vec<(String, bool)> {
     let command = workload::Flags::augment_args(clap::Command::new("workload"));
     let flags = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_action().takes_values())));
-    let flags = flags.filter(|(name, _)| !matches!(*name, "validate" | "idempotent")).chain([("topic", true)]);
+    let flags = flags
+        .filter(|(name, _)| !matches!(*name, "validate" | "idempotent" | "payload-file" | "backlog" | "backlog-drain"))
+        .chain([("topic", true)]);
     flags.map(|(name, takes_value)| (name.to_owned(), takes_value)).collect()
 }
 
@@ -81,16 +83,23 @@ fn located(script: &Script, failure: Failure) -> Failure {
     }
 }
 
-fn plan(script: Script, flags: &mut run::Flags) -> Outcome<(Plan, String)> {
-    if !matches!(flags.workload.mode, Mode::Produce | Mode::RoundTrip) {
+fn plan(script: Script, flags: &run::Flags) -> Outcome<(Plan, String)> {
+    let mut prepared = flags.prepare().map_err(|failure| located(&script, failure))?;
+    if prepared.load.backlog > Some(0) {
+        return Err(Failure::bad_input(
+            "a scenario and a backlog would both decide when the run ends",
+            "Add --backlog 0.",
+        ));
+    }
+    if !matches!(prepared.load.mode, None | Some(Mode::Produce | Mode::RoundTrip)) {
         let cause = "a scenario checks what it sends, and that --mode sends nothing";
         return Err(located(
             &script,
             Failure::bad_input(cause, "Use produce or round-trip; a `churn` step loads the metadata."),
         ));
     }
-    flags.workload.idempotent |= flags.workload.acks == Acks::All;
-    let (mut plan, _) = flags.plan().map_err(|failure| located(&script, failure))?;
+    prepared.load.implied.is_idempotent = true;
+    let (mut plan, _) = prepared.plan().map_err(|failure| located(&script, failure))?;
     if let Destination::Local { spec, .. } = &mut plan.destination {
         script.prepare(spec, &plan.workload)?;
     }
@@ -117,8 +126,8 @@ pub(super) fn run(flags: Flags) -> Outcome {
         )),
         _ => {
             let script = read(&flags.source)?;
-            let mut flags = merged(&script)?;
-            let (plan, heading) = plan(script, &mut flags)?;
+            let flags = merged(&script)?;
+            let (plan, heading) = plan(script, &flags)?;
             run::carry_out(&flags, plan, &heading)
         }
     }

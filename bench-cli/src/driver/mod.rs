@@ -1,12 +1,15 @@
 //! How load reaches a broker.
 
+mod access;
 pub(crate) mod rdkafka;
 
 use std::time::Duration;
 
 use chronik_results::Workload;
 
-use crate::load::{RunId, Timeline};
+pub(crate) use access::Access;
+
+use crate::load::{Gate, RunId, Timeline};
 
 /// The longest that a thread of the load sleeps before it looks at the timeline again.
 const TICK: Duration = Duration::from_millis(20);
@@ -16,6 +19,7 @@ const TICK: Duration = Duration::from_millis(20);
 pub(crate) struct Job<'a> {
     pub(crate) workload: &'a Workload,
     pub(crate) timeline: &'a Timeline,
+    pub(crate) gate: &'a Gate,
     pub(crate) run: RunId,
 }
 
@@ -30,8 +34,16 @@ pub(crate) struct Ending {
     pub(crate) is_drained: bool,
     /// Why the run was stopped: the cluster refuses what it needs.
     pub(crate) refusal: Option<crate::failure::Failure>,
-    /// What reading back found, and how many acknowledged messages arrived whole.
-    pub(crate) audit: Option<(chronik_results::Integrity, u64)>,
+    pub(crate) audit: Option<Findings>,
+}
+
+/// What one subscription found when it read back.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Findings {
+    pub(crate) topic: usize,
+    pub(crate) integrity: chronik_results::Integrity,
+    /// Acknowledged messages that arrived whole.
+    pub(crate) arrived: u64,
 }
 
 /// Linux lets a sleep run 50 µs over by default, which a schedule would show as lateness.

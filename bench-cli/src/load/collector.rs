@@ -19,13 +19,18 @@ pub(crate) struct Totals {
     pub(crate) seconds: u64,
     /// Slowest first.
     pub(crate) slowest: Vec<SlowSecond>,
+    /// 0 if nothing is read back.
+    pub(crate) subscriptions: u64,
     intervals: Intervals,
 }
 
 impl Totals {
     fn close(&mut self, slice: &Slice) {
         self.sum.add(slice);
-        self.intervals.push(self.seconds, slice, self.headline);
+        let count = |kind| self.sum.histogram(kind).map_or(0, |samples| samples.len());
+        let lag =
+            count(Kind::EndToEnd).checked_div(self.subscriptions).map(|read| count(Kind::Ack).saturating_sub(read));
+        self.intervals.push(self.seconds, slice, self.headline, lag);
         self.seconds += 1;
         self.slowest.extend(slice.slowest);
         self.slowest.sort_by_key(|slow| std::cmp::Reverse(slow.latency_us));
@@ -65,8 +70,14 @@ impl Collector {
             Mode::Consume => Kind::Poll,
             Mode::Metadata => Kind::Operation,
         };
-        let totals =
-            Totals { headline, sum: Slice::default(), seconds: 0, slowest: Vec::new(), intervals: Intervals::new() };
+        let totals = Totals {
+            headline,
+            sum: Slice::default(),
+            seconds: 0,
+            subscriptions: 0,
+            slowest: Vec::new(),
+            intervals: Intervals::new(),
+        };
         let (sender, slices) = mpsc::channel();
         Self { totals, start_ns, sender: Some(sender), slices, progress: Vec::new(), open: BTreeMap::new() }
     }

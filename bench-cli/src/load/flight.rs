@@ -8,6 +8,7 @@ pub(crate) struct Ticket {
     pub(crate) sent_ns: u64,
     pub(crate) sequence: u64,
     pub(crate) partition: u32,
+    pub(crate) bytes: u32,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -125,7 +126,8 @@ mod tests {
         for now in 0..1000 {
             for (number, &(partition, sent, landed, is_acknowledged)) in numbers.iter_mut().zip(messages) {
                 if sent == now {
-                    *number = flight.depart(Ticket { due_ns: now * MS, sent_ns: now * MS, sequence: 0, partition });
+                    *number =
+                        flight.depart(Ticket { due_ns: now * MS, sent_ns: now * MS, sequence: 0, partition, bytes: 0 });
                 } else if landed == now {
                     flight.land(*number, now * MS, is_acknowledged).unwrap();
                 }

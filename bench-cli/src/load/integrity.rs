@@ -1,6 +1,7 @@
 //! Sets what was acknowledged against what was read back.
 
 use chronik_results::Integrity;
+use parking_lot::Mutex;
 
 use super::ranges::Ranges;
 
@@ -34,6 +35,8 @@ struct Stream {
 struct Partition {
     next_offset: i64,
     streams: Vec<Stream>,
+    /// What is known as it is read: copies, reordering and damage.
+    found: Integrity,
 }
 
 /// A record of this run's window, as the reader met it.
@@ -53,41 +56,47 @@ pub(crate) enum Tail {
     OutOfReach,
 }
 
+/// A group's consumers share it. One of them reads a partition at a time, so none waits for a lock.
 #[derive(Debug)]
 pub(crate) struct Audit {
-    partitions: Vec<Partition>,
-    duplicated: u64,
-    reordered: u64,
-    corrupt: u64,
+    partitions: Vec<Mutex<Partition>>,
 }
 
 impl Audit {
     /// `start_offsets` are where the reader starts in each partition.
     pub(crate) fn new(start_offsets: &[i64], producers: usize) -> Self {
-        let partition = |offset: &i64| Partition { next_offset: *offset, streams: vec![Stream::default(); producers] };
-        Self { partitions: start_offsets.iter().map(partition).collect(), duplicated: 0, reordered: 0, corrupt: 0 }
+        let partition = |offset: &i64| Partition {
+            next_offset: *offset,
+            streams: vec![Stream::default(); producers],
+            ..Partition::default()
+        };
+        Self { partitions: start_offsets.iter().map(partition).map(Mutex::new).collect() }
+    }
+
+    pub(crate) fn partition_count(&self) -> usize {
+        self.partitions.len()
     }
 
     pub(crate) fn next_offset(&self, partition: usize) -> i64 {
-        self.partitions[partition].next_offset
+        self.partitions[partition].lock().next_offset
     }
 
     /// Retention removed records of a partition that had not been read.
-    pub(crate) fn overtaken(&mut self, partition: usize) {
-        self.partitions[partition].streams.iter_mut().for_each(|stream| stream.was_overtaken = true);
+    pub(crate) fn overtaken(&self, partition: usize) {
+        self.partitions[partition].lock().streams.iter_mut().for_each(|stream| stream.was_overtaken = true);
     }
 
     /// Notes a record, which is `None` if it is not of this run's window. True the first time that a
     /// message arrives whole.
-    pub(crate) fn see(&mut self, partition: usize, offset: i64, sighting: Option<Sighting>) -> bool {
-        let partition = &mut self.partitions[partition];
+    pub(crate) fn see(&self, partition: usize, offset: i64, sighting: Option<Sighting>) -> bool {
+        let partition = &mut *self.partitions[partition].lock();
         // A client that starts over reads an offset again, and that is no second copy.
         let is_reread = offset < partition.next_offset;
         partition.next_offset = partition.next_offset.max(offset + 1);
         let Some(Sighting { producer, sequence, is_whole }) = sighting else { return false };
         let stream = partition.streams.get_mut(usize::from(producer)).filter(|_| sequence < u64::MAX);
         if !is_whole {
-            self.corrupt += u64::from(!is_reread);
+            partition.found.corrupt += u64::from(!is_reread);
             stream.map(|stream| stream.damaged.insert(sequence));
             return false;
         }
@@ -97,15 +106,15 @@ impl Audit {
             stream.unverified.add(expected..sequence);
         }
         let is_first = stream.read.insert(sequence);
-        self.reordered += u64::from(is_first && sequence < expected);
-        self.duplicated += u64::from(!is_first && !is_reread);
+        partition.found.reordered += u64::from(is_first && sequence < expected);
+        partition.found.duplicated += u64::from(!is_first && !is_reread);
         is_first
     }
 
     /// Whether a partition can still hold an acknowledged message that has not been read.
     /// `acknowledged` is by producer, then by partition.
     pub(crate) fn awaits(&self, partition: usize, acknowledged: &[Vec<Acknowledged>]) -> bool {
-        let Partition { next_offset, streams } = &self.partitions[partition];
+        let Partition { next_offset, streams, .. } = &*self.partitions[partition].lock();
         streams.iter().zip(acknowledged).any(|(stream, acknowledged)| {
             let Acknowledged { sequences, end_offset } = &acknowledged[partition];
             // Without acknowledgements there are no offsets to go by.
@@ -119,10 +128,11 @@ impl Audit {
         acknowledged: &[Vec<Acknowledged>],
         mut tail: impl FnMut(usize) -> Tail,
     ) -> (Integrity, u64) {
-        let Self { duplicated, reordered, corrupt, .. } = *self;
-        let (mut found, mut arrived) = (Integrity { duplicated, reordered, corrupt, ..Integrity::default() }, 0);
+        let (mut found, mut arrived) = (Integrity::default(), 0);
         for (index, partition) in self.partitions.iter().enumerate() {
             let is_cut_short = self.awaits(index, acknowledged) && tail(index) == Tail::OutOfReach;
+            let partition = partition.lock();
+            found = found.joined(partition.found, u64::saturating_add);
             for (stream, acknowledged) in partition.streams.iter().zip(acknowledged) {
                 let sent = &acknowledged[index].sequences;
                 let mut excused = stream.unverified.clone();
@@ -152,7 +162,7 @@ mod tests {
     fn audit(read: &str, tail: Tail) -> Integrity {
         let mut acknowledged = Acknowledged::default();
         (0..10).for_each(|sequence| acknowledged.add(sequence, sequence as i64));
-        let (mut audit, mut offset) = (Audit::new(&[0], 1), 0);
+        let (audit, mut offset) = (Audit::new(&[0], 1), 0);
         for letter in read.chars() {
             let sequence = letter.to_digit(10).map(u64::from).or((letter == 'x').then_some(4));
             match letter {

@@ -1,5 +1,6 @@
 //! What to send and when, and what became of it. Nothing here knows a client.
 
+mod backlog;
 mod collector;
 mod flight;
 mod integrity;
@@ -11,6 +12,7 @@ mod recorder;
 mod stamp;
 mod timeline;
 
+pub(crate) use backlog::{Backlog, Gate};
 pub(crate) use collector::{Collector, Totals};
 pub(crate) use flight::{Flight, Ticket};
 pub(crate) use integrity::{Acknowledged, Audit, Sighting, Tail};

@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU64;
 
+use chronik_results::Workload;
+
 use super::timeline::SECOND_NS;
 
 /// One of several senders. It takes every `of`-th message, so shares add up exactly.
@@ -13,6 +15,16 @@ pub(crate) struct Share {
 
 impl Share {
     pub(crate) const WHOLE: Self = Self { index: 0, of: 1 };
+
+    /// This process's.
+    pub(crate) fn of_shard(workload: &Workload) -> Self {
+        Self { index: workload.shard.unwrap_or(0).into(), of: workload.shard.and(workload.shards).unwrap_or(1).into() }
+    }
+
+    /// Part `index` of `parts` of this share.
+    pub(crate) fn split(self, index: u64, parts: u64) -> Self {
+        Self { index: self.index + self.of * index, of: self.of * parts }
+    }
 
     /// How many of the first `total` messages are this sender's.
     pub(crate) fn part_of(self, total: u64) -> u64 {

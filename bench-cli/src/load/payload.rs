@@ -1,18 +1,25 @@
 //! Payloads and keys. Payloads are cut from a pool that is made before the clock starts.
 
-use chronik_results::{KeyPattern, PayloadPattern};
+use std::ops::Range;
+
+use chronik_results::{KeyPattern, PayloadPattern, Workload};
 use fastrand::Rng;
 
 use super::Share;
 
 /// Larger than any codec's window over a batch of ordinary size, so that none sees a repeat.
 const POOL_BYTES: usize = 8 << 20;
+/// Enough to give each size of a distribution its weight to a thousandth.
+const LISTED_PAYLOADS: u64 = 1000;
+const MOST_LISTED_BYTES: u64 = 256 << 20;
 const VOCABULARY_WORDS: usize = 8192;
 
 #[derive(Debug)]
 pub struct Pool {
     bytes: Vec<u8>,
     message_bytes: usize,
+    /// The payloads, where they are not cut one after another at one size.
+    listed: Vec<Range<usize>>,
 }
 
 impl Pool {
@@ -28,7 +35,40 @@ impl Pool {
                 bytes
             }
         };
-        Self { bytes, message_bytes }
+        Self { bytes, message_bytes, listed: Vec::new() }
+    }
+
+    /// `file` is the content of the workload's payload file. It is repeated or cut to each size.
+    pub(crate) fn of(workload: &Workload, file: Option<&[u8]>) -> Self {
+        let Workload { size_distribution: sizes, random_share, payload_pool, message_size: mean, .. } = workload;
+        let plain = Self::new(workload.payload_pattern, workload.largest_message_bytes() as usize);
+        if sizes.is_empty() && file.is_none() && random_share.is_none() && payload_pool.is_none() {
+            return plain;
+        }
+        let enough = (POOL_BYTES as u64 / (*mean).max(32)).max(LISTED_PAYLOADS);
+        let count = payload_pool.unwrap_or(if file.is_some() && sizes.is_empty() { 1 } else { enough });
+        let (count, mut rng) = (count.min(MOST_LISTED_BYTES / (*mean).max(1)).max(1), Rng::with_seed(0x5eed));
+        let total: u64 = sizes.iter().map(|(_, weight)| weight).sum();
+        // Evenly spaced over the weights, so that a short list has the right mix too.
+        let size = |number: u64| {
+            let mut place = ((number as f64 + 0.5) / count as f64 * total as f64) as u64;
+            let found = sizes.iter().find(|(_, weight)| place.checked_sub(*weight).map(|rest| place = rest).is_none());
+            found.map_or(*mean, |(bytes, _)| *bytes) as usize
+        };
+        let (mut lengths, mut bytes): (Vec<_>, Vec<u8>) = ((0..count).map(size).collect(), Vec::new());
+        rng.shuffle(&mut lengths);
+        let cut = |length: usize| {
+            let start = bytes.len();
+            match (file, random_share) {
+                (Some(file), _) => bytes.extend(file.iter().cycle().take(length)),
+                (None, Some(share)) => bytes.extend((0..(length as f64 * share) as usize).map(|_| rng.u8(..))),
+                (None, None) => bytes.extend_from_slice(&plain.bytes[start % POOL_BYTES..][..length]),
+            }
+            bytes.resize(start + length, 0);
+            start..bytes.len()
+        };
+        let listed = lengths.into_iter().map(cut).collect();
+        Self { bytes, message_bytes: 0, listed }
     }
 
     pub fn cycle(&self) -> impl Iterator<Item = &[u8]> {
@@ -38,7 +78,8 @@ impl Pool {
 
     /// Each sender starts at another place.
     pub(crate) fn payloads(&self, share: Share) -> Payloads<'_> {
-        Payloads { pool: self, at: POOL_BYTES / share.of as usize * share.index as usize }
+        let places = if self.listed.is_empty() { POOL_BYTES } else { self.listed.len() };
+        Payloads { pool: self, at: places * share.index as usize / share.of as usize }
     }
 }
 
@@ -68,6 +109,10 @@ pub(crate) struct Payloads<'a> {
 
 impl<'a> Payloads<'a> {
     pub(crate) fn next(&mut self) -> &'a [u8] {
+        if let Some(range) = self.pool.listed.get(self.at) {
+            self.at = if self.at + 1 == self.pool.listed.len() { 0 } else { self.at + 1 };
+            return &self.pool.bytes[range.clone()];
+        }
         let payload = &self.pool.bytes[self.at..self.at + self.pool.message_bytes];
         self.at += payload.len();
         if self.at >= POOL_BYTES {
@@ -133,6 +178,20 @@ mod tests {
         assert_eq!(distinct(PayloadPattern::Zeros), BTreeSet::from([0]));
         assert_eq!(distinct(PayloadPattern::Random).len(), 256);
         assert!(distinct(PayloadPattern::Text).iter().all(|byte| byte.is_ascii_lowercase() || *byte == b' '));
+    }
+
+    #[test]
+    fn listed_payloads_have_the_mix_the_content_and_the_variety_that_were_asked_for() {
+        let mut workload = Workload::default();
+        (workload.message_size, workload.random_share, workload.payload_pool) = (400, Some(0.25), Some(7));
+        let pool = Pool::of(&workload, None);
+        let seen: BTreeSet<_> = pool.cycle().take(70).collect();
+        assert!(seen.len() == 7 && seen.iter().all(|one| one[100..] == [0; 300] && one[90..100] != [0; 10]));
+
+        (workload.size_distribution, workload.payload_pool) = (vec![(100, 3), (7, 0), (1300, 1)], Some(1000));
+        let pool = Pool::of(&workload, Some(b"abc"));
+        assert_eq!(pool.cycle().take(1000).map(<[u8]>::len).sum::<usize>(), 400_000);
+        assert!(pool.cycle().take(1000).all(|one| one.starts_with(b"abcabc") && one.ends_with(b"abca")));
     }
 
     #[test]

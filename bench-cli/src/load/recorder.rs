@@ -40,7 +40,7 @@ pub struct Slice {
 }
 
 /// A sum that is `None` only if neither side was observed.
-pub(super) fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 

@@ -19,7 +19,7 @@ use super::tally::{Leader, QuorumReading};
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 /// Of the broker and of the topic. Where both have one, the topic's holds.
-const DURABILITY_SETTINGS: [&str; 8] = [
+pub(super) const DURABILITY_SETTINGS: [&str; 8] = [
     "log.flush.before.ack",
     "log.flush.interval.messages",
     "log.flush.interval.ms",
@@ -40,7 +40,7 @@ pub(super) struct Survey {
 pub(super) struct Kafka {
     /// The next to try is first.
     addresses: Vec<String>,
-    topic: Option<StrBytes>,
+    topics: Vec<StrBytes>,
     connection: Option<Connection>,
     /// Each one's id and address, as last listed.
     brokers: Vec<(i32, String)>,
@@ -60,11 +60,11 @@ fn listed_brokers(metadata: &MetadataResponse) -> Vec<(i32, String)> {
 }
 
 impl Kafka {
-    pub(super) fn new(servers: &str, topic: Option<&str>) -> Self {
-        let topic = topic.map(|topic| topic.to_owned().into());
+    pub(super) fn new(servers: &str, topics: &[String]) -> Self {
+        let topics = topics.iter().map(|topic| topic.clone().into()).collect();
         Self {
             addresses: servers.split(',').map(str::to_owned).collect(),
-            topic,
+            topics,
             connection: None,
             brokers: Vec::new(),
             unusable_codecs: Vec::new(),
@@ -84,7 +84,7 @@ impl Kafka {
 
     async fn metadata(&self, connection: &mut Connection) -> Option<MetadataResponse> {
         let topics =
-            self.topic.iter().map(|name| MetadataRequestTopic::default().with_name(Some(TopicName(name.clone()))));
+            self.topics.iter().map(|name| MetadataRequestTopic::default().with_name(Some(TopicName(name.clone()))));
         // Before version 4 there is no such field, and only its default can be sent.
         let creates = connection.version_of::<MetadataRequest>()? < 4;
         let request =
@@ -121,7 +121,7 @@ impl Kafka {
     async fn ask_settings(&self, id: i32, address: &str) -> Option<Survey> {
         let keys: Vec<StrBytes> = DURABILITY_SETTINGS.into_iter().chain([ADDRESSES_SETTING]).map(Into::into).collect();
         let resources =
-            [(BROKER, id.to_string().into())].into_iter().chain(self.topic.clone().map(|name| (TOPIC, name)));
+            [(BROKER, id.to_string().into())].into_iter().chain(self.topics.first().cloned().map(|name| (TOPIC, name)));
         let resources = resources.map(|(kind, name)| {
             let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(name);
             resource.with_configuration_keys(Some(keys.clone()))
@@ -145,13 +145,17 @@ impl Kafka {
     pub(super) async fn read(&mut self, wants_quorum: bool) -> (Option<Vec<Leader>>, Option<QuorumReading>) {
         let Some(mut connection) = self.take_connection().await else { return (None, None) };
         let Some(metadata) = self.metadata(&mut connection).await else { return (None, None) };
-        let leaders =
-            metadata.topics.first().filter(|topic| self.topic.is_some() && !topic.partitions.is_empty()).map(|topic| {
-                let partitions = topic.partitions.iter();
-                partitions
-                    .map(|p| Leader { partition: p.partition_index, node: p.leader_id.0, epoch: p.leader_epoch })
-                    .collect()
-            });
+        let mut leaders = Vec::new();
+        for name in &self.topics {
+            let found = metadata.topics.iter().find(|topic| topic.name.as_ref().is_some_and(|own| own.0 == *name));
+            let (first, partitions) = (leaders.len() as i32, found.into_iter().flat_map(|topic| &topic.partitions));
+            leaders.extend(partitions.map(|p| Leader {
+                partition: first + p.partition_index,
+                node: p.leader_id.0,
+                epoch: p.leader_epoch,
+            }));
+        }
+        let leaders = Some(leaders).filter(|leaders| !leaders.is_empty());
         self.brokers = listed_brokers(&metadata);
         let mut quorum = None;
         if wants_quorum && connection.version_of::<DescribeQuorumRequest>().is_some() {
@@ -161,7 +165,11 @@ impl Kafka {
             let state = response.topics.first().and_then(|topic| topic.partitions.first());
             quorum = state.filter(|state| state.error_code == 0).and_then(|state| {
                 let (term, committed) = (state.leader_epoch.try_into().ok()?, state.high_watermark.try_into().ok()?);
-                Some(QuorumReading { term, leader: Some(state.leader_id.0).filter(|id| *id >= 0), committed })
+                Some(QuorumReading {
+                    term,
+                    leader: Some(state.leader_id.0).filter(|id| *id >= 0),
+                    committed: Some(committed),
+                })
             });
         }
         self.connection = Some(connection);

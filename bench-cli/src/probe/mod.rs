@@ -1,5 +1,6 @@
 //! Watches the cluster's control plane, on a thread and on connections of its own.
 
+mod exporter;
 mod kafka;
 mod scrape;
 mod tally;
@@ -13,17 +14,23 @@ use chronik_results::{Compression, ControlPlane, Warning};
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep_until, timeout};
 
-use kafka::Kafka;
+use exporter::Exported;
+pub(crate) use exporter::Url;
+use kafka::{DURABILITY_SETTINGS, Kafka};
 pub(crate) use scrape::{Metrics, scrape};
-use tally::{NodeReading, Tally};
+use tally::{Leader, NodeReading, Tally};
 
+use crate::driver::rdkafka::Admin;
 use crate::failure::{Failure, Outcome};
 
 const PERIOD: Duration = Duration::from_millis(200);
 const ROUNDS_PER_LOOK: u64 = 3;
+/// A JMX exporter takes seconds over a large broker, and costs it CPU.
+const EXPORTER_PATIENCE: Duration = Duration::from_secs(5);
+const EXPORTER_PERIOD: Duration = Duration::from_secs(1);
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 /// The reading that the window is counted from starts this long before it.
 const LEAD: Duration = Duration::from_millis(10);
@@ -54,6 +61,10 @@ enum Source {
     /// With the time that its last answer took.
     Kafka(Box<Kafka>, Duration),
     Node(i32, String),
+    /// Leaders through the client library, where the listener is not plaintext.
+    Library(Arc<(Admin, Vec<String>)>),
+    /// With its number.
+    Exporter(usize, Url),
 }
 
 impl Source {
@@ -72,6 +83,27 @@ impl Source {
                 let at_s = shared.at_s();
                 shared.tally.leaders(leaders, at_s);
                 shared.tally.described(quorum, at_s);
+            }
+            Self::Library(asker) => {
+                let asker = Arc::clone(asker);
+                let found = spawn_blocking(move || asker.0.leaders(&asker.1, READ_PATIENCE)).await.ok().flatten();
+                let leaders = found.map(|all| {
+                    all.into_iter().map(|(partition, node)| Leader { partition, node, epoch: -1 }).collect()
+                });
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                shared.tally.leaders(leaders, at_s);
+            }
+            Self::Exporter(number, url) => {
+                let metrics =
+                    timeout(EXPORTER_PATIENCE, scrape::scrape_at(&url.address, &url.path)).await.ok().flatten();
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                match metrics.as_ref().and_then(NodeReading::from_metrics) {
+                    // Our own broker does not give its id there.
+                    Some(reading) => shared.tally.node(-1 - *number as i32, Some(reading), at_s),
+                    None => shared.tally.exported(*number, metrics.as_ref().and_then(Exported::from_metrics), at_s),
+                }
             }
             Self::Node(id, address) => {
                 let metrics = timeout(READ_PATIENCE, scrape(address)).await.ok().flatten();
@@ -105,7 +137,8 @@ impl Source {
                     let now = Instant::now();
                     let lead =
                         shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
-                    sleep_until(lead.map_or(now + PERIOD, |lead| lead.min(now + PERIOD)).into()).await;
+                    let next = now + if matches!(self, Self::Exporter(..)) { EXPORTER_PERIOD } else { PERIOD };
+                    sleep_until(lead.map_or(next, |lead| lead.min(next)).into()).await;
                     self.read(&shared).await;
                     if round.is_multiple_of(ROUNDS_PER_LOOK) && shared.lock().tally.has_nodes() {
                         self.look_for_newcomers(&shared, &alive, &mut newcomers).await;
@@ -122,19 +155,37 @@ impl Source {
 }
 
 impl Probe {
-    /// Finds out what the cluster offers, and takes the first readings. Without a `topic`, leader
-    /// changes are counted over the whole cluster, where it tells them.
-    pub(crate) fn start(servers: &str, topic: Option<&str>) -> Outcome<Self> {
-        let shared = Arc::new(Mutex::new(Shared { tally: Tally::new(topic.is_none()), window_start: None }));
+    /// Finds out what the cluster offers, and takes the first readings. Without `topics`, leader changes are
+    /// counted over the whole cluster, where it tells them. A listener with TLS or SASL is asked through `library`.
+    pub(crate) fn start(servers: &str, topics: Vec<String>, library: Option<Admin>, urls: Vec<Url>) -> Outcome<Self> {
+        let shared = Arc::new(Mutex::new(Shared { tally: Tally::new(topics.is_empty()), window_start: None }));
         let ((alive, is_alive), (ready, surveyed)) = (watch::channel(()), mpsc::channel());
-        let (mut kafka, theirs) = (Box::new(Kafka::new(servers, topic)), Arc::clone(&shared));
+        let (mut kafka, theirs) = (Box::new(Kafka::new(servers, &topics)), Arc::clone(&shared));
         let watch = async move {
-            let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
-            let codecs = std::mem::take(&mut kafka.unusable_codecs);
-            let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
-            let mut sources: Vec<_> = nodes.chain([Source::Kafka(kafka, READ_PATIENCE)]).collect();
+            let (mut sources, durability, codecs) = match library {
+                Some(admin) => {
+                    let mut settings =
+                        topics.first().map(|topic| admin.topic_settings(topic, READ_PATIENCE)).unwrap_or_default();
+                    settings.retain(|name, _| DURABILITY_SETTINGS.contains(&name.as_str()));
+                    (
+                        Vec::from_iter((!topics.is_empty()).then(|| Source::Library(Arc::new((admin, topics))))),
+                        settings,
+                        Vec::new(),
+                    )
+                }
+                None => {
+                    let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
+                    let codecs = std::mem::take(&mut kafka.unusable_codecs);
+                    let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
+                    (nodes.chain([Source::Kafka(kafka, READ_PATIENCE)]).collect(), survey.durability, codecs)
+                }
+            };
+            // Nodes that the cluster has named itself would be counted twice.
+            if !sources.iter().any(|source| matches!(source, Source::Node(..))) {
+                sources.extend(urls.into_iter().enumerate().map(|(number, url)| Source::Exporter(number, url)));
+            }
             join_all(sources.iter_mut().map(|source| source.read(&theirs))).await;
-            let _ = ready.send((survey.durability, codecs));
+            let _ = ready.send((durability, codecs));
             join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone())))
                 .await;
         };

@@ -7,6 +7,7 @@ use chronik_broker::metrics as names;
 use chronik_results::{ControlPlane, Event, EventKind, Warning};
 
 use super::Metrics;
+use super::exporter::Exported;
 
 const MAX_EVENTS_OF_A_KIND: usize = 500;
 const STORM_TERMS: usize = 3;
@@ -20,7 +21,7 @@ const STORM_ENTRIES_EACH: u64 = 100;
 pub(super) struct QuorumReading {
     pub(super) term: u64,
     pub(super) leader: Option<i32>,
-    pub(super) committed: u64,
+    pub(super) committed: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -39,7 +40,7 @@ impl NodeReading {
         let leader = metrics.get(names::LEADER).map(|id| id as i32).filter(|id| *id >= 0);
         Some(Self {
             start_time: metrics.get(names::START_TIME)?,
-            quorum: QuorumReading { term: count(names::TERM)?, leader, committed: count(names::APPLIED_INDEX)? },
+            quorum: QuorumReading { term: count(names::TERM)?, leader, committed: count(names::APPLIED_INDEX) },
             snapshot_index: count(names::SNAPSHOT_INDEX)?,
             created: count(names::SNAPSHOTS_CREATED)?,
             installed: count(names::SNAPSHOTS_INSTALLED)?,
@@ -80,6 +81,9 @@ pub(super) struct Tally {
     /// The highest term and index so far.
     quorum: Option<QuorumReading>,
     is_described: bool,
+    /// Each `--metrics-url` that has given a reading: whether its last did, and its count of takeovers.
+    exporters: BTreeMap<usize, (bool, Option<u64>)>,
+    was_described: bool,
     elections: u64,
     entries: u64,
     term_times_s: VecDeque<f64>,
@@ -102,7 +106,7 @@ impl Tally {
     fn event(&mut self, at_s: f64, kind: EventKind, node: Option<i32>, detail: String) {
         let events = self.events.entry(kind).or_default();
         if events.len() < MAX_EVENTS_OF_A_KIND {
-            events.push(Event { at_s, kind, node, detail });
+            events.push(Event { at_s, kind, node: node.filter(|id| *id >= 0), detail });
         }
     }
 
@@ -136,7 +140,7 @@ impl Tally {
         let (term, committed) = (before.term.max(now.term), before.committed.max(now.committed));
         self.quorum = Some(QuorumReading { term, committed, leader: now.leader });
         let Some(at_s) = at_s else { return };
-        self.entries += committed - before.committed;
+        self.entries += committed.zip(before.committed).map_or(0, |(now, before)| now - before);
         if term > before.term {
             self.elections += term - before.term;
             self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
@@ -158,10 +162,28 @@ impl Tally {
     /// The answer to DescribeQuorum.
     pub(super) fn described(&mut self, reading: Option<QuorumReading>, at_s: Option<f64>) {
         self.is_described = reading.is_some();
+        self.was_described |= self.is_described;
         // It counts entries where a node gives the last one's index, so the two are not mixed.
         if let Some(reading) = reading.filter(|_| !self.has_nodes()) {
             self.quorum(reading, at_s);
         }
+    }
+
+    pub(super) fn exported(&mut self, source: usize, reading: Option<Exported>, at_s: Option<f64>) {
+        let Some(reading) = reading else {
+            return self.exporters.get_mut(&source).into_iter().for_each(|(is_heard, _)| *is_heard = false);
+        };
+        let (is_heard, takeovers) = self.exporters.entry(source).or_default();
+        *is_heard = true;
+        let now = match reading {
+            Exported::Quorum(now) => now,
+            // Each node counts its own, from 0 again after a restart. Together they stand for the terms.
+            Exported::Takeovers(count) => {
+                let new = takeovers.replace(count).map_or(0, |before| count.checked_sub(before).unwrap_or(count));
+                QuorumReading { term: self.quorum.map_or(0, |known| known.term) + new, ..QuorumReading::default() }
+            }
+        };
+        self.quorum(now, at_s);
     }
 
     pub(super) fn node(&mut self, id: i32, reading: Option<NodeReading>, at_s: Option<f64>) {
@@ -241,12 +263,17 @@ impl Tally {
     pub(super) fn report(&self) -> (ControlPlane, Vec<Warning>) {
         let nodes = || self.nodes.values().filter(|node| node.last.is_some());
         let (has_nodes, hears_nodes) = (nodes().count() > 0, nodes().any(|node| !node.is_silent));
-        let hears_quorum = if has_nodes { hears_nodes } else { self.is_described };
+        let hears_quorum = if has_nodes {
+            hears_nodes
+        } else {
+            self.is_described || self.exporters.values().any(|(is_heard, _)| *is_heard)
+        };
         // A source that fell silent cannot vouch for a zero.
         let observed = |count: u64, is_heard: bool| (is_heard || count > 0).then_some(count);
         let mut found = ControlPlane::default();
         found.elections = observed(self.elections, hears_quorum);
-        found.metadata_entries = observed(self.entries, hears_quorum);
+        found.metadata_entries =
+            observed(self.entries, hears_quorum && self.quorum.is_some_and(|known| known.committed.is_some()));
         found.snapshots_created = observed(self.created, hears_nodes);
         found.snapshots_installed = observed(self.installed, hears_nodes);
         found.partition_leader_changes = match self.counts_all_topics {
@@ -255,7 +282,8 @@ impl Tally {
         };
         let sources = [
             (has_nodes, "metrics"),
-            (self.quorum.is_some(), "describe_quorum"),
+            (self.was_described, "describe_quorum"),
+            (!self.exporters.is_empty(), "metrics_url"),
             (!self.leaders.is_empty(), "metadata"),
         ];
         found.source = sources.iter().find(|(was_read, _)| *was_read).map(|(_, name)| (*name).to_owned());
@@ -291,7 +319,7 @@ mod tests {
     use super::*;
 
     fn reading(start_time: f64, term: u64, created: u64, snapshot_index: u64) -> Option<NodeReading> {
-        let quorum = QuorumReading { term, leader: Some(1), committed: snapshot_index };
+        let quorum = QuorumReading { term, leader: Some(1), committed: Some(snapshot_index) };
         Some(NodeReading { start_time, quorum, snapshot_index, created, ..NodeReading::default() })
     }
 

@@ -59,6 +59,11 @@ impl Delivery {
         Self { json: Output::File(file), csv: None, html: None, is_default: false, has_report: false, heading: None }
     }
 
+    /// For a run whose result is only looked at.
+    pub(super) fn nowhere() -> Self {
+        Self { json: Output::Stream("/dev/null".into()), ..Self::of_series(PathBuf::new()) }
+    }
+
     /// Opens the run's output with `heading`. It is progress, and a saved report needs it too.
     pub(crate) fn announce(&mut self, heading: String) {
         console::say(&heading);
@@ -69,7 +74,15 @@ impl Delivery {
         if let (true, Output::File(path)) = (self.is_default, &self.json) {
             fs::create_dir_all(path.parent().unwrap_or(path))?;
         }
-        self.json.write(&result.to_json())
+        match self.is_for_a_log(result) {
+            true => self.json.write(&(serde_json::to_string(result)? + "\n")),
+            false => self.json.write(&result.to_json()),
+        }
+    }
+
+    /// A pod's log mixes stdout and stderr line by line, so a shard's result is one line, with no report beside it.
+    fn is_for_a_log(&self, result: &RunResult) -> bool {
+        self.json == Output::Stdout && result.workload.shard.is_some()
     }
 
     /// Saves a result that a later one will replace. Only files can take that.
@@ -107,7 +120,7 @@ impl Delivery {
         {
             console::say(format_args!("Page saved to {html}"));
         }
-        if self.has_report {
+        if self.has_report && !self.is_for_a_log(result) {
             let report = terminal_report(result);
             let heading = self.heading.as_ref().map_or_else(String::new, |heading| format!("{heading}\n"));
             if is_stdout_taken || console::print(&(heading + &report)).is_err() {

@@ -5,6 +5,8 @@ use std::time::Duration;
 use chronik_dashboards::{grouped, latency_text};
 use chronik_results::{Mode, RunResult, Warning};
 
+use crate::load::Share;
+
 /// A thread that used this much of a core could not have gone much faster.
 const BUSY_SHARE: f64 = 0.9;
 const LONG_PAUSE: Duration = Duration::from_millis(500);
@@ -41,6 +43,7 @@ pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> 
         ("throttled", throttled(result)),
         ("long_drain", long_drain(result, evidence)),
         ("topic_drained", topic_drained(result, evidence)),
+        ("backlog_not_drained", backlog_not_drained(result)),
         ("unverified", unverified(result)),
         ("resent", resent(result)),
         ("not_validated", not_validated(result)),
@@ -58,12 +61,12 @@ fn failures(result: &RunResult) -> Option<String> {
 }
 
 fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
-    let rate = result.workload.rate_limit as f64;
+    let rate = result.workload.rate_limit as f64 / Share::of_shard(&result.workload).of as f64;
     let shortfall = rate * result.duration.as_secs_f64() - result.total_messages as f64;
     let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !evidence.is_drained;
     (result.unsent_messages > 0 || is_short).then(|| {
         let [reached, asked, unsent] =
-            [result.throughput_msg_per_sec.round() as u64, result.workload.rate_limit, result.unsent_messages]
+            [result.throughput_msg_per_sec.round() as u64, rate.round() as u64, result.unsent_messages]
                 .map(grouped);
         let remedy = match (result.unsent_messages, result.failed_messages) {
             (0, 1..) => "Failures account for some of that: see their causes.".to_owned(),
@@ -125,6 +128,16 @@ fn topic_drained(result: &RunResult, evidence: &Evidence) -> Option<String> {
     evidence.is_drained.then(|| {
         format!("The topic ran out after {count} messages, and the clock stopped at the last one, at {seconds:.2} s. Fill it with more for a longer run.")
     })
+}
+
+fn backlog_not_drained(result: &RunResult) -> Option<String> {
+    let message = match result.backlog.filter(|backlog| backlog.drained_s.is_none())?.built_s {
+        Some(_) => {
+            "The consumers did not catch up while the producers went on. Add --consumers, or lower --rate-limit."
+        }
+        None => "The run ended before the backlog was built. Give a smaller --backlog.",
+    };
+    Some(message.to_owned())
 }
 
 fn unverified(result: &RunResult) -> Option<String> {

@@ -1,5 +1,6 @@
 //! One run, from a checked plan to a delivered result.
 
+mod capacity;
 mod delivery;
 mod host;
 mod judge;
@@ -7,8 +8,10 @@ mod live;
 mod modes;
 mod progress;
 mod resources;
+mod search;
 mod series;
 mod staging;
+mod start;
 mod target;
 mod watch;
 
@@ -19,15 +22,18 @@ use chronik_dashboards::grouped;
 use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
 use parking_lot::Mutex;
 
+pub(crate) use capacity::{Goal, find_capacity};
 pub(crate) use delivery::{Delivery, default_place};
 pub(crate) use live::Live;
 pub(crate) use resources::peak_memory_bytes;
-pub(crate) use series::{Series, run_by_turns};
+pub(crate) use series::{Series, prepare_folder, run_by_turns, summary};
 
 use crate::cluster::{Cluster, Scratch, Spec};
-use crate::driver::rdkafka::Admin;
+use crate::driver::Access;
+use crate::driver::rdkafka::{Admin, log_in};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
+use crate::probe::Url;
 use crate::scenario::Script;
 use watch::Stage;
 
@@ -51,6 +57,21 @@ pub(crate) struct Plan {
     pub(crate) destination: Destination,
     pub(crate) label: Option<String>,
     pub(crate) script: Option<Arc<Script>>,
+    /// Its servers are the destination's.
+    pub(crate) access: Access,
+    /// The content of the workload's payload file.
+    pub(crate) payload: Option<Arc<[u8]>>,
+    pub(crate) metrics_urls: Vec<Url>,
+    /// About the settings.
+    pub(crate) warnings: Vec<Warning>,
+}
+
+/// Whether the listener has TLS or SASL.
+pub(crate) fn is_secured(workload: &Workload) -> bool {
+    workload
+        .client_settings
+        .get("security.protocol")
+        .is_some_and(|protocol| !protocol.eq_ignore_ascii_case("plaintext"))
 }
 
 /// How the runs of one command show themselves while they go on.
@@ -77,14 +98,34 @@ struct Finished {
 }
 
 pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting) -> Outcome {
+    perform(plan, id, delivery, sitting, |finished| conclude(delivery, finished))
+}
+
+/// `finish` comes before a local cluster's folder goes, so that its failure keeps the nodes' logs.
+fn perform<T>(
+    plan: &Plan,
+    id: RunId,
+    delivery: &Delivery,
+    sitting: &Sitting,
+    finish: impl FnOnce(Finished) -> Outcome<T>,
+) -> Outcome<T> {
     let run = Run { plan, id, delivery, sitting };
+    start::await_set_up(&plan.workload)?;
     let (mut spec, data_dir) = match &plan.destination {
-        Destination::External(servers) => return conclude(delivery, measure(run, servers, None, Vec::new())?),
+        Destination::External(servers) => return finish(measure(run, servers, None, Vec::new())?),
         Destination::Local { spec, data_dir } => (spec.clone(), data_dir.as_deref()),
     };
     let scratch = Scratch::create(data_dir)?;
     spec.default_to("log.dir.max.bytes", scratch.budget_bytes() / u64::from(spec.brokers));
     let node_budget_bytes = spec.number("log.dir.max.bytes").unwrap_or(u64::MAX);
+    let copies = u64::from(plan.workload.replication_factor.unwrap_or(1));
+    let room_bytes = (node_budget_bytes / 4 / copies * 3).saturating_mul(spec.brokers.into());
+    if plan.workload.backlog_bytes > room_bytes {
+        let [wanted, room] = [plan.workload.backlog_bytes, room_bytes].map(|bytes| grouped(bytes >> 20));
+        let cause =
+            format!("a backlog of {wanted} MiB does not fit the local cluster's disk budget, which holds {room} MiB");
+        return Err(Failure::bad_input(cause, "Give a smaller --backlog, or measure a cluster of your own with -b."));
+    }
     let in_memory = scratch.is_in_memory().then(|| {
         let place = scratch.path().display();
         Warning::new(
@@ -98,14 +139,14 @@ pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting
     });
     let lost_a_node =
         finished.as_ref().is_ok_and(|ran| ran.result.warnings.iter().any(|warning| warning.code == "node_died"));
-    let outcome = finished.and_then(|finished| conclude(delivery, finished));
+    let outcome = finished.and_then(finish);
     let has_failed = outcome.as_ref().is_err_and(|failure| matches!(failure.exit, Exit::Finding | Exit::CouldNotRun));
     if !has_failed && !lost_a_node {
         return outcome;
     }
     let note = format!("The nodes' logs are kept in {}.", scratch.keep_logs().display());
     outcome
-        .inspect(|()| crate::console::say(&note))
+        .inspect(|_| crate::console::say(&note))
         .map_err(|failure| Failure { remedy: format!("{}\n{note}", failure.remedy), ..failure })
 }
 
@@ -116,28 +157,43 @@ fn measure(
     warnings: Vec<Warning>,
 ) -> Outcome<Finished> {
     let (plan, mut draft) = (run.plan, RunResult::default());
-    (draft.label, draft.workload, draft.warnings) = (plan.label.clone(), plan.workload.clone(), warnings);
+    (draft.label, draft.workload, draft.warnings) =
+        (plan.label.clone(), plan.workload.clone(), [plan.warnings.clone(), warnings].concat());
     (draft.tool, draft.host) = (host::tool(), host::host());
     draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
     draft.target.bootstrap_servers = servers.to_owned();
 
-    let admin = Admin::new(servers, &plan.workload, false)?;
+    let access = &Access { servers: servers.to_owned(), ..plan.access.clone() };
+    if is_secured(&plan.workload) {
+        log_in(access, &plan.workload)?;
+    }
+    let admin = Admin::new(access, &plan.workload, false)?;
     draft.target.nodes = target::reach(&admin, servers, &plan.workload.topic)?;
     let (cluster, node_budget_bytes) = local.unzip();
     if plan.workload.mode == Mode::Metadata {
-        return modes::metadata(Stage { run, draft, cluster }, &admin);
+        return modes::metadata(Stage { run, access, draft, cluster }, &admin);
     }
-    let topic = target::prepare_topic(&admin, &mut draft)?;
-    let stage = Stage { run, draft, cluster };
-    let mut finished = match plan.workload.mode {
-        Mode::Consume => modes::consume(stage, &admin, &topic.shape, node_budget_bytes),
-        _ => modes::produce(stage, &admin, &topic.shape),
-    };
-    let kept = topic.dispose(&admin, &plan.workload);
+    let mut topics = Vec::new();
+    let prepare =
+        |name: &String| target::prepare_topic(&admin, access, name, &mut draft).map(|topic| topics.push(topic));
+    let mut finished = plan.workload.topic_names().iter().try_for_each(prepare).and_then(|()| {
+        let shapes: Vec<_> = topics.iter().map(|topic| topic.shape.clone()).collect();
+        let stage = Stage { run, access, draft, cluster };
+        match plan.workload.mode {
+            Mode::Consume => modes::consume(stage, &admin, &shapes, node_budget_bytes),
+            _ => modes::produce(stage, &admin, &shapes),
+        }
+    });
+    let kept: Vec<_> = topics.into_iter().filter_map(|topic| topic.dispose(&admin, &plan.workload)).collect();
     if let Ok(finished) = &mut finished {
         finished.result.warnings.extend(kept);
     }
     finished
+}
+
+/// Delivers a result that was measured elsewhere, and ends as its run would have.
+pub(crate) fn hand_in(delivery: &Delivery, result: RunResult) -> Outcome {
+    conclude(delivery, Finished { result, refusal: None, is_interrupted: false })
 }
 
 fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: Finished) -> Outcome {

@@ -7,7 +7,7 @@ use chronik_results::{Workload, percentile};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::console;
-use crate::load::{Slice, Timeline, Totals};
+use crate::load::{Share, Slice, Timeline, Totals};
 
 const BAR_STEPS: u64 = 1000;
 
@@ -44,7 +44,7 @@ impl Progress {
         let bar = bar.filter(|bar| !bar.is_hidden());
         Self {
             bar,
-            message_count: workload.message_count,
+            message_count: Share::of_shard(workload).part_of(workload.message_count),
             duration_s: workload.duration_s,
             outcomes: 0,
             interval_s,

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use chronik_dashboards::{grouped, latency_text};
-use chronik_results::{Loaded, Record};
+use chronik_results::{Loaded, Record, Workload};
 
 use super::{Delivery, Plan, Sitting};
 use crate::failure::{Exit, Failure, Outcome};
@@ -24,30 +24,36 @@ fn holds_results(folder: &Path) -> bool {
     paths.any(|path| path.extension().is_some_and(|ending| ending == "json"))
 }
 
+/// Makes the folder for several runs of a workload like this one.
+pub(crate) fn prepare_folder(folder: &Path, workload: &Workload) -> Outcome {
+    if workload.duration_s == 0.0 && workload.message_count == 0 {
+        return Err(Failure::bad_input(
+            "a run with --duration 0 never ends, so it cannot be repeated",
+            "Give a --duration or a --message-count.",
+        ));
+    }
+    if workload.start_at.is_some() {
+        return Err(Failure::bad_input("several runs cannot begin at one --start-at", "Leave it out."));
+    }
+    fs::create_dir_all(folder).map_err(|error| {
+        Failure::bad_input(
+            format!("cannot make the folder {}: {error}", folder.display()),
+            "For several runs, --json-output is a folder.",
+        )
+    })?;
+    Output::check("--json-output", &folder.join("run.json")).map(drop)
+}
+
 impl Series {
-    /// Makes the folder. Results that are there already would count as evidence, so that takes `appends`.
+    /// Results that are in the folder already would count as evidence, so that takes `appends`.
     pub(crate) fn prepare(&self, appends: bool) -> Outcome {
-        let (folder, workload) = (&self.folder, &self.plan.workload);
-        if workload.duration_s == 0.0 && workload.message_count == 0 {
-            return Err(Failure::bad_input(
-                "a run with --duration 0 never ends, so it cannot be repeated",
-                "Give a --duration or a --message-count.",
-            ));
-        }
         if !self.records()?.is_empty() && !appends {
-            let cause = format!("{} already holds results", folder.display());
             return Err(Failure::bad_input(
-                cause,
+                format!("{} already holds results", self.folder.display()),
                 "Add --append to keep them and add to them, or give --json-output another folder.",
             ));
         }
-        fs::create_dir_all(folder).map_err(|error| {
-            Failure::bad_input(
-                format!("cannot make the folder {}: {error}", folder.display()),
-                "For several runs, --json-output is a folder.",
-            )
-        })?;
-        Output::check("--json-output", &self.next_file()).map(drop)
+        prepare_folder(&self.folder, &self.plan.workload)
     }
 
     fn next_file(&self) -> PathBuf {
@@ -68,7 +74,7 @@ impl Series {
     }
 }
 
-fn summary(file: PathBuf) -> Option<String> {
+pub(crate) fn summary(file: PathBuf) -> Option<String> {
     let result = Loaded::read(&[file]).ok()?.records.pop()?.whole?;
     let [p50, p99] =
         [result.latency_p50_us, result.latency_p99_us].map(|micros| micros.map_or("-".to_owned(), latency_text));

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use chronik_results::{Acks, Compression, Mode, RunResult, TargetKind, Warning, Workload};
 
+use crate::driver::Access;
 use crate::driver::rdkafka::{Admin, Creation, Shape, TopicState};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
@@ -38,7 +39,7 @@ fn why_silent(servers: &str) -> String {
     let mut errors = Vec::new();
     for address in addresses.take(2) {
         match TcpStream::connect_timeout(&address, Duration::from_millis(500)) {
-            Ok(_) => return "it takes connections, but does not answer in plaintext Kafka".to_owned(),
+            Ok(_) => return "it takes connections, but does not answer in plaintext Kafka; for TLS or SASL, give a --client-config".to_owned(),
             Err(error) => errors.push((address.is_ipv4(), error.kind().to_string())),
         }
     }
@@ -83,8 +84,8 @@ fn missing(topic: &str, why: &str, remedy: &str) -> Failure {
 }
 
 /// Returns once every partition has a leader, and records the topic's real shape.
-pub(super) fn prepare_topic(admin: &Admin, draft: &mut RunResult) -> Outcome<Topic> {
-    let (workload, name) = (&draft.workload, draft.workload.topic.as_str());
+pub(super) fn prepare_topic(admin: &Admin, access: &Access, name: &str, draft: &mut RunResult) -> Outcome<Topic> {
+    let workload = &draft.workload;
     let will_produce = workload.mode != Mode::Consume || draft.target.kind == TargetKind::Local;
     let (mut creation, mut on_demand) = (None, None);
     if interrupt::retry(REACH_PATIENCE, || admin.look_at(name))? == Some(TopicState::Missing) {
@@ -101,7 +102,7 @@ pub(super) fn prepare_topic(admin: &Admin, draft: &mut RunResult) -> Outcome<Top
             creation = admin.create(name).ok();
         }
         if matches!(creation, None | Some(Creation::Unsupported)) {
-            on_demand = Some(Admin::new(&draft.target.bootstrap_servers, workload, true)?);
+            on_demand = Some(Admin::new(access, workload, true)?);
         }
     }
     let began = Instant::now();
@@ -141,7 +142,20 @@ pub(super) fn prepare_topic(admin: &Admin, draft: &mut RunResult) -> Outcome<Top
         );
         draft.warnings.push(Warning::new("topic_shape", message));
     }
-    (draft.workload.partitions, draft.workload.replication_factor) = (Some(shape.partitions), Some(shape.replication));
+    if !draft.workload.topic_config.is_empty() && creation != Some(Creation::Created) {
+        let found = admin.topic_settings(name, REACH_PATIENCE / 2);
+        if let Some((setting, _)) =
+            draft.workload.topic_config.iter().find(|(setting, value)| found.get(*setting) != Some(value))
+        {
+            let message = format!(
+                "Topic `{name}` was there already, and may not have the `{setting}` that was asked for. Give a new --topic."
+            );
+            draft.warnings.push(Warning::new("topic_shape", message));
+        }
+    }
+    // Further topics are held against the first.
+    draft.workload.partitions = Some(shape.partitions);
+    draft.workload.replication_factor = Some(shape.replication);
     Ok(Topic { shape, is_ours: creation == Some(Creation::Created) })
 }
 
@@ -150,12 +164,12 @@ impl Topic {
     pub(super) fn dispose(self, admin: &Admin, workload: &Workload) -> Option<Warning> {
         let why = match (workload.delete_topic_after, self.is_ours) {
             (false, _) => return None,
-            (true, true) => admin.delete(&workload.topic).err()?.cause,
+            (true, true) => admin.delete(&self.shape.name).err()?.cause,
             (true, false) => "this run did not create it".to_owned(),
         };
         Some(Warning::new(
             "topic_kept",
-            format!("Topic `{}` was kept: {why}. Delete it with the cluster's own tools.", workload.topic),
+            format!("Topic `{}` was kept: {why}. Delete it with the cluster's own tools.", self.shape.name),
         ))
     }
 }

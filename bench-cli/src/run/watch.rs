@@ -1,21 +1,23 @@
 //! Starts the clock and the threads of the load, watches them from this thread, and sums up.
 
+use std::collections::BTreeMap;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{ControlPlane, Mode, RunResult, Warning, Workload};
+use chronik_results::{ControlPlane, Integrity, Mode, RunResult, Warning, Workload};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::progress::Progress;
 use super::resources::Meter;
-use super::{Finished, Run, judge, staging};
+use super::{Finished, Run, judge, staging, start};
 use crate::cluster::Cluster;
-use crate::driver::{Ending, Job};
+use crate::driver::rdkafka::Admin;
+use crate::driver::{Access, Ending, Job};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
-use crate::load::{Collector, Recorder, RunId, Timeline, Totals};
+use crate::load::{Backlog, Collector, Gate, Recorder, RunId, Share, Timeline, Totals};
 use crate::probe::Probe;
 use crate::scenario::Cue;
 
@@ -66,7 +68,7 @@ pub(super) fn unwatched(
     window: Option<Duration>,
     workers: Vec<Worker<'_>>,
 ) -> Outcome {
-    let job = Job { workload, timeline: &Timeline::begin(Duration::ZERO, window), run };
+    let job = Job { workload, timeline: &Timeline::begin(Duration::ZERO, window), gate: &Gate::default(), run };
     let (endings, _) =
         drive(job, workers, &mut Collector::new(workload.mode, 0), |collector| collector.collect(TICK, |_, _| ()))?;
     endings.into_iter().find_map(|ending| ending.refusal).map_or(Ok(()), Err)
@@ -75,34 +77,41 @@ pub(super) fn unwatched(
 /// A cluster that is ready for load, and what is known of the result so far.
 pub(super) struct Stage<'a> {
     pub(super) run: Run<'a>,
+    pub(super) access: &'a Access,
     pub(super) draft: RunResult,
     pub(super) cluster: Option<&'a Mutex<Cluster>>,
 }
 
 impl Stage<'_> {
     pub(super) fn watch(self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
-        let Self { run, mut draft, cluster } = self;
+        let Self { run, access, mut draft, cluster } = self;
         let workload = draft.workload.clone();
-        let probe = Probe::start(
-            &draft.target.bootstrap_servers,
-            (workload.mode != Mode::Metadata).then_some(&workload.topic),
-        )?;
+        let topics = if workload.mode == Mode::Metadata { Vec::new() } else { workload.topic_names() };
+        let library = super::is_secured(&workload).then(|| Admin::new(access, &workload, false)).transpose()?;
+        let probe = Probe::start(&access.servers, topics, library, run.plan.metrics_urls.clone())?;
+        if !run.plan.metrics_urls.is_empty() && probe.so_far().0.elections.is_none() {
+            let message = "No --metrics-url gave a counter of elections. Check the address; docs/clusters.md names the metrics that are read.";
+            draft.warnings.push(Warning::new("metrics_unused", message));
+        }
         draft.target.settings = probe.durability.clone();
         super::target::check_in_sync(&draft)?;
         draft.warnings.extend(super::target::codec_warning(&workload, &probe.unusable_codecs));
         let (mut meter, script) = (Meter::new(), run.plan.script.as_deref());
-        let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
         interrupt::check()?;
 
         let warmup = Duration::from_secs_f64(if workload.mode == Mode::Consume { 0.0 } else { workload.warmup_s });
+        let warmup = start::await_warmup(&workload, warmup, &mut draft.warnings)?;
+        let mut progress = Progress::new(&workload, run.sitting.report_interval_s);
         let window = Some(Duration::from_secs_f64(workload.duration_s)).filter(|window| !window.is_zero());
-        // A scenario closes its window itself, once its steps have run their course.
-        let timeline = Timeline::begin(warmup, window.filter(|_| script.is_none()));
+        // A scenario or a backlog closes the window itself, once it has run its course.
+        let timeline = Timeline::begin(warmup, window.filter(|_| script.is_none() && workload.backlog_bytes == 0));
         let start_ns = timeline.start_ns();
         probe.open_window(timeline.start());
         draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(start_ns).into()).unwrap_or_default();
         let mut collector = Collector::new(workload.mode, start_ns);
-        let job = Job { workload: &workload, timeline: &timeline, run: run.id };
+        collector.totals.subscriptions = workload.subscriptions.into();
+        let (gate, mut backlog) = (Gate::default(), Backlog::default());
+        let job = Job { workload: &workload, timeline: &timeline, gate: &gate, run: run.id };
         let (mut pause, mut awake_ns) = (Duration::ZERO, 0);
         let (cue, cues) = mpsc::channel();
         let attend = |collector: &mut Collector| {
@@ -124,6 +133,7 @@ impl Stage<'_> {
                 meter.sample();
             }
             progress.tick(&timeline, now_ns);
+            backlog.tend(&workload, &timeline, &gate).into_iter().for_each(|line| progress.say(line));
             cues.try_iter().for_each(|cue| pass_on(cue, &probe, &progress));
             collector.collect(if warmup_left.is_zero() { TICK } else { warmup_left.min(TICK) }, |second, totals| {
                 // The last second closes early, and its count is no rate.
@@ -149,7 +159,8 @@ impl Stage<'_> {
         meter.finish();
 
         let totals = &collector.totals;
-        let has_count = (1..=totals.sum.messages + totals.sum.failed).contains(&workload.message_count);
+        let count = Share::of_shard(&workload).part_of(workload.message_count);
+        let has_count = (1..=totals.sum.messages + totals.sum.failed).contains(&count);
         let is_drained = workload.mode == Mode::Consume && !has_count && endings.iter().all(|ending| ending.is_drained);
         let window_end_ns = timeline.end_ns().min(timeline.now_ns());
         let end_ns = match totals.sum.last_success_ns {
@@ -164,6 +175,7 @@ impl Stage<'_> {
             result.intervals = totals.intervals(Duration::from_nanos(last_ns - start_ns));
         }
         add_endings(&mut result, &endings);
+        result.backlog = (workload.backlog_bytes > 0).then_some(backlog.report);
         if window_end_ns <= start_ns {
             result.control_plane = ControlPlane::default();
         }
@@ -220,11 +232,19 @@ fn add_endings(result: &mut RunResult, endings: &[Ending]) {
     result.unsent_messages = endings.iter().map(|ending| ending.unsent).sum();
     result.longest_outage_ms =
         endings.iter().filter_map(|ending| ending.longest_outage_ns).max().map(|ns| ns as f64 / 1e6);
-    let Some((integrity, arrived)) = endings.iter().find_map(|ending| ending.audit) else { return };
+    // Of a topic's subscriptions, the worst counts.
+    let mut topics: BTreeMap<usize, (Integrity, u64)> = BTreeMap::new();
+    for found in endings.iter().filter_map(|ending| ending.audit) {
+        let (worst, arrived) = topics.entry(found.topic).or_insert((found.integrity, found.arrived));
+        (*worst, *arrived) = (worst.joined(found.integrity, u64::max), found.arrived.min(*arrived));
+    }
+    let sum = topics.into_values().reduce(|a, b| (a.0.joined(b.0, u64::saturating_add), a.1 + b.1));
+    let Some((integrity, arrived)) = sum else { return };
     result.integrity = result.workload.validate.then_some(integrity);
     if result.workload.mode == Mode::RoundTrip {
         // A round trip succeeds if it was both acknowledged and read back.
-        (result.total_messages, result.total_bytes) = (arrived, arrived * result.workload.message_size);
+        let bytes = u128::from(result.total_bytes) * u128::from(arrived) / u128::from(result.total_messages.max(1));
+        (result.total_messages, result.total_bytes) = (arrived, bytes as u64);
         let unread = integrity.acknowledged - arrived;
         if unread > 0 {
             result.failed_messages += unread;

@@ -7,7 +7,7 @@ use super::document::{self, Entry, Reading};
 use super::expect::{self, Bound};
 use super::script::{Action, Churn, Role, Script, Setting, Step, mistake_in};
 use crate::failure::Outcome;
-use crate::values;
+use crate::values::{self, switch};
 
 const FORMAT_VERSION: u64 = 1;
 const MAX_CHURN_CONCURRENCY: u64 = 256;
@@ -26,10 +26,6 @@ const ROLES: [(&str, Role); 8] = [
     ("all", Role::All),
     ("each", Role::Each),
 ];
-
-fn switch(text: &str) -> Result<bool, String> {
-    values::choice(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
-}
 
 fn one_of<T: Copy, const N: usize>(entry: &Entry, choices: &[(&str, T); N], what: &str) -> Reading<T> {
     let name = entry.pick(entry.text()?, &choices.map(|(names, _)| names), what)?;

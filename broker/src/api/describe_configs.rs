@@ -53,7 +53,7 @@ fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Ve
         TOPIC => {
             let topic = image.topic_named(name);
             let topic = topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))?;
-            let settings = config.topic_defaults.with(&topic.configs).unwrap_or(config.topic_defaults);
+            let settings = config.topic_defaults.stored(&topic.configs);
             let source = |name| if topic.configs.contains_key(name) { Source::Topic } else { Source::Default };
             Ok(settings.describe().into_iter().map(|(name, value)| (name, value, source(name))).collect())
         }

@@ -39,7 +39,7 @@ async fn alter(broker: &Broker, resource: &AlterConfigsResource, validate_only: 
     }
     let invalid = |cause: String| Refusal::new(ResponseError::InvalidConfig, cause);
     let (topic, mut changes) = (broker.users_topic(&resource.resource_name).await?, BTreeMap::new());
-    let mut settings = broker.config.topic_defaults.with(&topic.configs).map_err(invalid)?;
+    let mut settings = broker.config.topic_defaults.stored(&topic.configs);
     for config in &resource.configs {
         let (name, given) = (config.name.to_string(), config.value.as_deref());
         let value = match (config.config_operation, given) {

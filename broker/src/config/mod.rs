@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use address::{Address, Listeners};
-pub use properties::{properties_text, read_properties};
+pub use properties::{parse_properties, properties_text, read_properties};
 use settings::Settings;
 
 use crate::ids::NodeId;
@@ -198,7 +198,11 @@ const TOPIC_DEFAULTS: [(&str, &str); 10] = [
 ];
 
 fn topic_defaults(settings: &Settings) -> Result<TopicSettings, ConfigError> {
-    let mut defaults = TopicSettings { retention: retention(settings)?, ..TopicSettings::default() };
+    let mut defaults = TopicSettings {
+        retention: retention(settings)?,
+        flushes: settings.flag("log.flush.before.ack")?,
+        ..TopicSettings::default()
+    };
     for (name, on_topic) in TOPIC_DEFAULTS {
         defaults.set(on_topic, settings.text(name)).map_err(|expected| settings.invalid(name, expected))?;
     }

@@ -22,7 +22,7 @@ pub fn read_properties(path: &Path) -> Result<Vec<(String, String)>, ConfigError
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(failed(&"it is over the limit of 256 MiB for an input file"));
     }
-    parse(&bytes).map_err(|cause| failed(&cause))
+    parse_properties(&bytes).map_err(|cause| failed(&cause))
 }
 
 /// The text of a file that `read_properties` reads back as `pairs`.
@@ -35,7 +35,8 @@ pub fn properties_text(pairs: &[(String, String)]) -> Vec<u8> {
     text
 }
 
-fn parse(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
+/// The settings in a file's bytes, in order.
+pub fn parse_properties(bytes: &[u8]) -> Result<Vec<(String, String)>, String> {
     let unmarked = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
     let (encoding, mark_bytes) = Encoding::for_bom(bytes).unwrap_or((unmarked, 0));
     let (text, _) = encoding.decode_without_bom_handling(&bytes[mark_bytes..]);
@@ -59,7 +60,7 @@ mod tests {
     #[test]
     fn what_is_written_reads_back() {
         let pairs = [("log.dirs".to_owned(), "/a b\\c\nnode.id=9 #\u{1f600}".to_owned())];
-        assert_eq!(super::parse(&super::properties_text(&pairs)).unwrap(), pairs);
+        assert_eq!(super::parse_properties(&super::properties_text(&pairs)).unwrap(), pairs);
     }
 
     #[test]
@@ -69,7 +70,7 @@ mod tests {
         let latin1 = text.chars().map(|letter| letter as u8).collect();
         for bytes in [text.into(), format!("\u{feff}{text}").into_bytes(), utf16, latin1] {
             let expected = [("node.id".into(), "7".into()), ("log.dirs".into(), "/data/caf\u{e9}".into())];
-            assert_eq!(super::parse(&bytes).unwrap(), expected);
+            assert_eq!(super::parse_properties(&bytes).unwrap(), expected);
         }
     }
 }

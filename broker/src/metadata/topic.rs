@@ -36,6 +36,8 @@ pub(crate) struct TopicSettings {
     pub(crate) compaction_lag_ms: i64,
     pub(crate) dirty_ratio: f64,
     pub(crate) tombstone_retention_ms: i64,
+    /// The broker's `log.flush.before.ack`.
+    pub(crate) flushes: bool,
 }
 
 impl TopicSettings {
@@ -75,6 +77,9 @@ impl TopicSettings {
                 [self.deletes, self.compacts] =
                     ["delete", "compact"].map(|wanted| policies.iter().any(|policy| policy == wanted));
             }
+            // A flush before each acknowledgement meets any such bound.
+            "flush.messages" | "flush.ms" if self.flushes => number(0).map(drop)?,
+            "flush.messages" | "flush.ms" => return Err("left out while `log.flush.before.ack` is false".to_owned()),
             "compression.type" => one_of(&["producer"]).map(drop)?,
             "unclean.leader.election.enable" => one_of(&["false"]).map(drop)?,
             _ => return Err("left out, as this broker has no such topic setting".to_owned()),
@@ -88,6 +93,12 @@ impl TopicSettings {
             self.set(name, value).map_err(|expected| format!("`{name}={value}` has to be {expected}"))?;
         }
         Ok(self)
+    }
+
+    /// Likewise for what a topic has already. One that this node would refuse leaves the others in force.
+    pub(crate) fn stored(mut self, configs: &BTreeMap<String, String>) -> Self {
+        configs.iter().for_each(|(name, value)| drop(self.set(name, value)));
+        self
     }
 
     /// The settings under Kafka's names.

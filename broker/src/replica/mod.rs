@@ -196,7 +196,7 @@ impl Replicas {
     }
 
     fn settings_of(&self, topic: &Topic) -> TopicSettings {
-        let mut settings = self.defaults.with(&topic.configs).unwrap_or(self.defaults);
+        let mut settings = self.defaults.stored(&topic.configs);
         if let Some(budget) = self.around.disk_budget_bytes {
             settings.segment_bytes = settings.segment_bytes.min((budget / SEGMENTS_IN_BUDGET).max(64 << 10));
         }

@@ -9,7 +9,7 @@ use crate::bins::{headline_histogram, log_bins};
 use crate::series::Series;
 
 const LATENCY_TITLE: &str = "Latency (ms, log scale)";
-const RATE_TITLE: &str = "Messages a second";
+pub(super) const RATE_TITLE: &str = "Messages a second";
 /// With more, their lines would cover the chart.
 const MOST_RULES: usize = 40;
 /// Beyond this, an interval runs off the chart's edge.
@@ -23,7 +23,7 @@ fn heights(marks: &[Mark]) -> Vec<f64> {
     points.map(|(_, y)| *y).collect()
 }
 
-fn on_log_latency(title: &str, x: Axis, marks: Vec<Mark>, legend: Vec<(Ink, String)>) -> Option<Chart> {
+pub(super) fn on_log_latency(title: &str, x: Axis, marks: Vec<Mark>, legend: Vec<(Ink, String)>) -> Option<Chart> {
     (!heights(&marks).is_empty())
         .then(|| Chart { legend, ..Chart::new(title, x, Axis::log(LATENCY_TITLE, heights(&marks)), marks) })
 }
@@ -88,6 +88,38 @@ pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
         marks.extend(line);
     }
     Some(Chart { pins: pins(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
+}
+
+pub(super) fn lag_over_time(record: &Record) -> Option<Chart> {
+    let intervals = record.whole.as_ref()?.intervals.iter();
+    let points: Vec<_> =
+        intervals.filter_map(|one| Some((one.start_s + one.length_s, one.consumer_lag? as f64))).collect();
+    points.first()?;
+    let marks = vec![Mark::Line(Ink(0), [(0.0, 0.0)].into_iter().chain(points).collect())];
+    let y = Axis::linear("Messages not yet read", heights(&marks)).padded();
+    Some(Chart { pins: pins(record), ..Chart::new("Consumer lag over time", time_axis(record), y, marks) })
+}
+
+/// Each rate that a search tried.
+pub(super) fn search(result: &RunResult) -> Option<Chart> {
+    let (capacity, mut marks) = (result.capacity.as_ref()?, Vec::new());
+    let kinds = [(Ink(0), true, "held"), (Ink(1), false, "did not hold")];
+    for (ink, passed, _) in kinds {
+        let steps = capacity.steps.iter().filter(|step| step.passed == passed);
+        marks.push(Mark::Dots(
+            ink,
+            steps.filter_map(|step| Some((step.rate_msg_per_sec as f64, step.p99_us? as f64 / 1e3))).collect(),
+        ));
+    }
+    let x = Axis::linear(RATE_TITLE, capacity.steps.iter().map(|step| step.rate_msg_per_sec as f64)).padded();
+    marks.extend(
+        capacity.p99_us.map(|us| Mark::Whisker(Ink(3), [(0.0, us as f64 / 1e3), (x.range.end, us as f64 / 1e3)])),
+    );
+    let legend = kinds
+        .map(|(ink, _, name)| (ink, name.to_owned()))
+        .into_iter()
+        .chain(capacity.p99_us.map(|_| (Ink(3), "objective".to_owned())));
+    on_log_latency("p99 at each rate that was tried", x, marks, legend.collect())
 }
 
 pub(super) fn histogram(result: &RunResult) -> Option<Chart> {

@@ -6,11 +6,13 @@ mod comparison;
 mod figures;
 mod many;
 mod run;
+mod sweep;
 
 use chronik_results::{Record, Warning};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 pub use comparison::comparison_page;
+pub use sweep::sweep_page;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 

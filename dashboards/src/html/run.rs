@@ -49,6 +49,10 @@ fn tiles(record: &Record) -> Markup {
     });
     let others = [
         ("bandwidth", record.mib_per_sec.map(|rate| format!("{} MiB/s", trimmed(rate, 2)))),
+        (
+            "capacity",
+            record.whole.as_ref().and_then(|whole| whole.capacity.as_ref()).map(crate::terminal::capacity_text),
+        ),
         ("duration", record.duration_s.map(|seconds| latency_text((seconds * 1e6) as u64))),
         (
             "longest outage",
@@ -134,8 +138,10 @@ pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
     let title = record.label.as_ref().map_or(workload.clone(), |label| format!("{label}: {workload}"));
     let warnings = [whole.map_or(&[][..], |whole| &whole.warnings), about_reading, &caveats(&[record])].concat();
     let charts = [
+        whole.and_then(figures::search),
         figures::rate_over_time(record),
         figures::latency_over_time(record),
+        figures::lag_over_time(record),
         figures::curves(&[Series { name: String::new(), runs: vec![record] }]),
         whole.and_then(figures::histogram),
     ];

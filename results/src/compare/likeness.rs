@@ -6,7 +6,8 @@ use crate::{Origin, Record, Warning};
 
 /// Runs that differ in one of these are not repeats of each other.
 const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
-    producers driver linger_ms batch_size key_pattern payload_pattern validate idempotent";
+    producers driver linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
+    backlog_bytes random_share shard";
 /// A workload is always named by these.
 const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurrency", "rate_limit"];
 

@@ -8,12 +8,13 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use chronik_results::Workload;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
 use super::errors::{self, code_of, refusal};
 use super::settings::{Logged, admin_settings, client_config};
+use crate::driver::Access;
 use crate::failure::Outcome;
 use crate::interrupt;
 
@@ -23,6 +24,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// A topic whose every partition has a leader.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Shape {
+    pub(crate) name: String,
     pub(crate) partitions: u32,
     pub(crate) replication: u16,
     /// The address of each broker that leads a partition.
@@ -37,6 +39,7 @@ impl Shape {
             Some((id, format!("{}:{}", broker.host(), broker.port())))
         };
         Some(Self {
+            name: topic.to_owned(),
             partitions: partitions.len() as u32,
             replication: partitions.first()?.replicas().len() as u16,
             leaders: partitions.iter().map(|partition| address_of(partition.leader())).collect::<Option<_>>()?,
@@ -63,6 +66,7 @@ pub(crate) struct Admin {
     client: AdminClient<Logged>,
     partitions: Option<u32>,
     replication: Option<u16>,
+    topic_config: BTreeMap<String, String>,
 }
 
 struct Unpark(Thread);
@@ -99,10 +103,15 @@ fn first_error(results: KafkaResult<Vec<TopicResult>>) -> Result<(), Code> {
 
 impl Admin {
     /// With `creates_on_demand`, looking at a topic asks the cluster to create it, as a first produce does.
-    pub(crate) fn new(servers: &str, workload: &Workload, creates_on_demand: bool) -> Outcome<Self> {
-        let config = client_config(servers, &admin_settings(workload, creates_on_demand));
+    pub(crate) fn new(access: &Access, workload: &Workload, creates_on_demand: bool) -> Outcome<Self> {
+        let config = client_config(access, &admin_settings(workload, creates_on_demand));
         let client = config.create_with_context(Logged).map_err(errors::no_client)?;
-        Ok(Self { client, partitions: workload.partitions, replication: workload.replication_factor })
+        Ok(Self {
+            client,
+            partitions: workload.partitions,
+            replication: workload.replication_factor,
+            topic_config: workload.topic_config.clone(),
+        })
     }
 
     fn metadata(&self, topic: Option<&str>, patience: Duration) -> Option<Metadata> {
@@ -112,6 +121,26 @@ impl Admin {
     /// How many brokers the cluster lists, or `None` if none answered.
     pub(crate) fn count_brokers(&self, topic: &str, patience: Duration) -> Option<u32> {
         self.metadata(Some(topic), patience).map(|metadata| metadata.brokers().len() as u32)
+    }
+
+    /// Each partition of the topics, counted through, with its leader.
+    pub(crate) fn leaders(&self, topics: &[String], patience: Duration) -> Option<Vec<(i32, i32)>> {
+        let metadata = self.metadata(if let [topic] = topics { Some(topic) } else { None }, patience)?;
+        let mut leaders = Vec::new();
+        for topic in topics {
+            let found = metadata.topics().iter().find(|found| found.name() == topic && found.error().is_none())?;
+            let first = leaders.len() as i32;
+            leaders.extend(found.partitions().iter().map(|partition| (first + partition.id(), partition.leader())));
+        }
+        Some(leaders).filter(|leaders| !leaders.is_empty())
+    }
+
+    /// Empty if the cluster does not tell them.
+    pub(crate) fn topic_settings(&self, topic: &str, patience: Duration) -> BTreeMap<String, String> {
+        let options = AdminOptions::new().request_timeout(Some(patience));
+        let found = block_on(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
+        let entries = found.into_iter().flatten().flatten().flat_map(|resource| resource.entries);
+        entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
     }
 
     /// `None` if no broker answered.
@@ -134,6 +163,7 @@ impl Admin {
         let create = async |default: i32| {
             let replication = TopicReplication::Fixed(self.replication.map_or(default, i32::from));
             let new = NewTopic::new(topic, self.partitions.map_or(default, |count| count as i32), replication);
+            let new = self.topic_config.iter().fold(new, |new, (name, value)| new.set(name, value));
             first_error(self.client.create_topics([&new], &options(patience)).await)
         };
         // Before CreateTopics v4, a request cannot leave the shape to the cluster. Kafka's default is 1.

@@ -10,7 +10,7 @@ use super::admin::{Admin, PATIENCE, block_on, waker_of_this_thread};
 use super::errors::{self, refusal};
 use crate::driver::{Ending, Job, park_until, sleep_precisely};
 use crate::failure::{Failure, Outcome};
-use crate::load::{Kind, Pacer, Recorder, RunId, Step};
+use crate::load::{Kind, Pacer, Recorder, RunId, Share, Step};
 
 const SWEEP_TOPICS: usize = 100;
 /// A broker may list a new topic a moment after the controller has created it.
@@ -49,14 +49,15 @@ impl<'a> Churn<'a> {
             true => (self.admin.try_delete(&[&operation.topic], patience).await, operation),
             false => (self.admin.try_create(&operation.topic, patience).await, operation),
         };
-        let mut pacer = Pacer::new(timeline.start_ns(), workload.rate_limit, workload.message_count);
+        let share = Share::of_shard(workload);
+        let mut pacer = Pacer::new(timeline.start_ns(), workload.rate_limit, workload.message_count).shared(share);
         let (mut pending, mut standing, mut named) = (FuturesUnordered::new(), Vec::new(), 0u64);
         let (mut ending, mut is_sending) = (Ending::default(), true);
         let mut measured_pending = 0u64;
         loop {
             let (now_ns, end_ns, mut wake_ns) = (timeline.now_ns(), timeline.end_ns(), u64::MAX);
             recorder.advance(now_ns);
-            while is_sending && (pending.len() as u64) < workload.concurrency {
+            while is_sending && (pending.len() as u64) < share.part_of(workload.concurrency) {
                 match pacer.next(now_ns, end_ns) {
                     Step::Send { due_ns } => {
                         if workload.rate_limit > 0 && due_ns >= timeline.start_ns() {

@@ -14,7 +14,7 @@ use super::group::{Member, STORE_PERIOD_NS};
 use super::handle::source_of;
 use super::lookout::Lookout;
 use crate::driver::{Ending, Job, TICK, park_until, sleep_precisely};
-use crate::load::{Kind, Reading, Recorder, Stamp};
+use crate::load::{Kind, Reading, Recorder, Share, Stamp};
 
 const DRAINED_AFTER_NS: u64 = 5_000_000_000;
 const UPKEEP_PERIOD_NS: u64 = 50_000_000;
@@ -23,8 +23,8 @@ const UPKEEP_PERIOD_NS: u64 = 50_000_000;
 pub(crate) struct Pass {
     consumers: usize,
     is_warmup: bool,
-    /// Where each partition starts and ends, if it is read round and round.
-    laps: Option<Vec<(i64, i64)>>,
+    /// Where each partition of each topic starts and ends, if they are read round and round.
+    laps: Option<Vec<Vec<(i64, i64)>>>,
     /// Counted only under a rate or a count.
     taken: AtomicU64,
     /// Consumers that have found nothing more to read for long enough.
@@ -33,13 +33,15 @@ pub(crate) struct Pass {
 
 impl Pass {
     /// A warm-up commits nothing, takes no count, and ends as soon as the topic does.
-    pub(crate) fn new(consumers: usize, is_warmup: bool, laps: Option<Vec<(i64, i64)>>) -> Self {
+    pub(crate) fn new(consumers: usize, is_warmup: bool, laps: Option<Vec<Vec<(i64, i64)>>>) -> Self {
         Self { consumers, is_warmup, laps, taken: 0.into(), dry: 0.into() }
     }
 }
 
 struct Reader<'a> {
     member: &'a Member,
+    topic: usize,
+    share: Share,
     job: Job<'a>,
     pass: &'a Pass,
     recorder: Recorder,
@@ -52,11 +54,13 @@ struct Reader<'a> {
     ending: Ending,
 }
 
-pub(crate) fn consume(member: &Member, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
+pub(crate) fn consume(member: &Member, topic: usize, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
     sleep_precisely();
     let (ran_out_ns, at_end) = (Some(job.timeline.now_ns()), BTreeSet::new());
     let mut reader = Reader {
         member,
+        topic,
+        share: Share::of_shard(job.workload),
         job,
         pass,
         recorder,
@@ -101,7 +105,7 @@ impl Reader<'_> {
     /// False if the record lies beyond the count or the schedule.
     fn take(&mut self, message: &BorrowedMessage<'_>, now_ns: u64) -> bool {
         let (partition, offset) = (message.partition(), message.offset());
-        let lap = self.pass.laps.as_ref().map(|laps| laps[partition as usize]);
+        let lap = self.pass.laps.as_ref().map(|laps| laps[self.topic][partition as usize]);
         let place = || (source_of(message), Some(partition));
         let payload = message.payload().unwrap_or_default();
         let Some(number) = self.claim() else { return false };
@@ -131,7 +135,7 @@ impl Reader<'_> {
     /// The record's number among all consumers', where that matters.
     fn claim(&self) -> Option<u64> {
         let workload = self.job.workload;
-        let count = if self.pass.is_warmup { 0 } else { workload.message_count };
+        let count = if self.pass.is_warmup { 0 } else { self.share.part_of(workload.message_count) };
         if count == 0 && workload.rate_limit == 0 {
             return Some(0);
         }
@@ -140,7 +144,9 @@ impl Reader<'_> {
 
     /// `None` without a rate.
     fn due_ns(&self, number: u64) -> Option<u64> {
-        (u128::from(number) * 1_000_000_000).checked_div(self.job.workload.rate_limit.into()).map(|ns| ns as u64)
+        (u128::from(number * self.share.of + self.share.index) * 1_000_000_000)
+            .checked_div(self.job.workload.rate_limit.into())
+            .map(|ns| ns as u64)
     }
 
     /// False if the window closes first.
@@ -201,7 +207,7 @@ impl Reader<'_> {
                 self.store_ns = timeline.now_ns() + STORE_PERIOD_NS;
             }
             // A consumer with nothing to read would not notice that the others have reached the count.
-            let count = workload.message_count;
+            let count = self.share.part_of(workload.message_count);
             if (1..=self.pass.taken.load(Relaxed)).contains(&count) && self.due_ns(count) <= Some(now_ns) {
                 timeline.stop(Duration::ZERO);
             }

@@ -37,6 +37,7 @@ fn remedy(code: Code) -> Option<&'static str> {
             "Lower --message-size or --batch-size, or raise the topic's `max.message.bytes`."
         }
         Code::InvalidReplicationFactor => "Give a --replication-factor of at most the number of live brokers.",
+        Code::InvalidConfig => "The cluster does not take one of the --topic-config settings, or its value.",
         Code::InvalidPartitions => "Give fewer --partitions.",
         Code::TopicDeletionDisabled => "Set `delete.topic.enable=true` on the brokers.",
         Code::UnsupportedFeature | Code::UnsupportedVersion => "This broker does not serve that request.",
@@ -60,10 +61,14 @@ pub(super) fn refusal(operation: &str, code: Code) -> Failure {
 }
 
 pub(super) fn no_client(error: KafkaError) -> Failure {
-    Failure::could_not_run(
-        format!("cannot start the Kafka client: {error}"),
-        "Raise `ulimit -n` and `-u`, or use fewer clients.",
-    )
+    // Such an error shows the setting's value, which may be a secret.
+    let why = if let KafkaError::ClientConfig(_, _, name, _) = &error {
+        format!("it refuses `{name}`")
+    } else {
+        error.to_string()
+    };
+    let remedy = "Check the client's settings. With many clients, raise `ulimit -n` and `-u`.";
+    Failure::could_not_run(format!("cannot start the Kafka client: {why}"), remedy)
 }
 
 #[cfg(test)]

@@ -13,10 +13,11 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
-use super::admin::PATIENCE;
+use super::admin::{PATIENCE, Shape};
 use super::errors::{self, code_of, refusal};
 use super::lookout::Lookout;
 use super::settings::{FETCH_WAIT_MS, Logged, client_config};
+use crate::driver::Access;
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 
@@ -134,17 +135,18 @@ pub(crate) struct Group {
 
 impl Group {
     /// Returns once every member has its partitions.
-    pub(crate) fn join(servers: &str, workload: &Workload, id: &str, partitions: u32, size: usize) -> Outcome<Self> {
+    pub(crate) fn join(access: &Access, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self> {
+        let Shape { name, partitions, .. } = shape.clone();
         let positions = (0..partitions).map(|_| Position::default()).collect();
-        let topic = Arc::new(Topic { name: workload.topic.clone(), positions });
-        let mut config = client_config(servers, &workload.consumer_settings);
+        let topic = Arc::new(Topic { name: name.clone(), positions });
+        let mut config = client_config(access, &workload.consumer_settings);
         config.set("group.id", id);
         let mut group = Self { members: Vec::new(), id: id.to_owned() };
         for _ in 0..size {
             let context = Context { topic: Arc::clone(&topic), assigned: Mutex::new(None), is_reading: false.into() };
             group.members.push(Member(config.create_with_context(context).map_err(errors::no_client)?));
         }
-        let subscribe = |member: &Member| member.0.subscribe(&[&workload.topic]).map_err(errors::no_client);
+        let subscribe = |member: &Member| member.0.subscribe(&[&name]).map_err(errors::no_client);
         group.members.iter().try_for_each(subscribe)?;
 
         let mut incomplete_at = Instant::now();
@@ -159,7 +161,7 @@ impl Group {
         match joined {
             Some(1..) => Ok(group),
             _ => Err(Failure::could_not_run(
-                format!("consumer group `{id}` was given no partition of `{}`", workload.topic),
+                format!("consumer group `{id}` was given no partition of `{name}`"),
                 "Check that the brokers serve consumer groups, and that no other member holds the partitions.",
             )),
         }
@@ -208,7 +210,7 @@ impl Group {
     }
 
     /// Lets the fetches of an earlier pass end: a broker answers a connection's requests in order.
-    pub(crate) fn settle(&self) {
+    pub(crate) fn settle() {
         thread::sleep(Duration::from_millis(FETCH_WAIT_MS + 50));
     }
 }

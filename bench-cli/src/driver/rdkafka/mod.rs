@@ -7,6 +7,7 @@ mod errors;
 mod group;
 mod handle;
 mod lines;
+mod login;
 mod lookout;
 mod producer;
 mod settings;
@@ -16,6 +17,9 @@ pub(crate) use admin::{Admin, Creation, Shape, TopicState};
 pub(crate) use churn::Churn;
 pub(crate) use consumer::{Pass, consume};
 pub(crate) use group::Group;
+pub(crate) use login::log_in;
 pub(crate) use producer::Producer;
-pub(crate) use settings::{batch_limit_bytes, client_version, consumer_settings, producer_settings};
-pub(crate) use verifier::read_back;
+pub(crate) use settings::{
+    batch_limit_bytes, check_setting, check_together, client_version, consumer_settings, producer_settings,
+};
+pub(crate) use verifier::{Subscription, read_back};

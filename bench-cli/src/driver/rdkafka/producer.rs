@@ -13,7 +13,7 @@ use super::errors;
 use super::handle::{Handle, Outgoing};
 use super::lookout::Lookout;
 use super::settings::client_config;
-use crate::driver::{Ending, Job, park_until, sleep_precisely};
+use crate::driver::{Access, Ending, Job, park_until, sleep_precisely};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Acknowledged, Flight, Keys, Kind, Pacer, Payloads, Pool, Recorder, Share, Stamp, Step, Ticket};
@@ -42,22 +42,26 @@ fn hangs_up(workload: &Workload) -> bool {
 pub(crate) struct Producer<'a> {
     handle: Handle<'a>,
     pool: &'a Pool,
+    topic: String,
     partitions: u32,
     share: Share,
+    /// Among its topic's producers.
+    number: u16,
 }
 
 impl<'a> Producer<'a> {
     /// Returns once the client knows the topic and is connected to its leaders.
     pub(crate) fn connect(
-        servers: &str,
+        access: &Access,
         workload: &Workload,
         shape: &Shape,
         pool: &'a Pool,
         share: Share,
+        number: u16,
     ) -> Outcome<Self> {
-        let config = client_config(servers, &workload.producer_settings);
-        let handle = Handle::open(&config, &workload.topic, hangs_up(workload)).map_err(errors::no_client)?;
-        let (mut leaders, topic) = (shape.leaders.clone(), &workload.topic);
+        let config = client_config(access, &workload.producer_settings);
+        let handle = Handle::open(&config, &shape.name, hangs_up(workload)).map_err(errors::no_client)?;
+        let (mut leaders, topic) = (shape.leaders.clone(), &shape.name);
         let unreached = |leaders: &BTreeMap<i32, String>| {
             let up = handle.signals().brokers_up.lock();
             leaders.iter().find(|(id, _)| !up.contains(id)).map(|(id, address)| format!("broker {id} at {address}"))
@@ -75,7 +79,7 @@ impl<'a> Producer<'a> {
                 "Check that it is up, and that this machine can reach the address in its `advertised.listeners`.\n\
                  With many --producers, raise `ulimit -n`.",
             )),
-            _ => Ok(Self { handle, pool, partitions: shape.partitions, share }),
+            _ => Ok(Self { handle, pool, topic: topic.clone(), partitions: shape.partitions, share, number }),
         }
     }
 
@@ -94,11 +98,13 @@ impl<'a> Producer<'a> {
             stamps: Vec::new(),
             copies: Vec::new(),
             sequences: vec![0; tracked],
-            producer: share.index as u16,
+            producer: self.number,
             friction: Friction::default(),
             lookout: Lookout::every(stuck_ns(workload) / 5, partitions as usize),
             ledger: Ledger {
                 job,
+                topic: &self.topic,
+                untold: 0,
                 recorder,
                 flight: Flight::new(share.part_of(workload.concurrency) as usize, partitions, timeline.start_ns()),
                 acknowledged: vec![Acknowledged::default(); tracked],
@@ -125,6 +131,9 @@ impl<'a> Producer<'a> {
 /// What is in flight, and what became of the rest.
 struct Ledger<'a> {
     job: Job<'a>,
+    topic: &'a str,
+    /// Acknowledgements that the gate has not been told of.
+    untold: u64,
     recorder: Recorder,
     flight: Flight,
     acknowledged: Vec<Acknowledged>,
@@ -153,8 +162,9 @@ impl Ledger<'_> {
         self.recorder.time(Kind::Service, ticket.sent_ns, || (None, None));
         // In a round trip, a message succeeds when it is read.
         if self.job.workload.mode != Mode::RoundTrip {
-            self.recorder.succeed(self.job.workload.message_size);
+            self.recorder.succeed(ticket.bytes.into());
         }
+        self.untold += 1;
         if let Some(acknowledged) = self.acknowledged.get_mut(ticket.partition as usize) {
             acknowledged.add(ticket.sequence, offset);
         }
@@ -162,7 +172,7 @@ impl Ledger<'_> {
 
     fn fail(&mut self, number: usize, now_ns: u64, code: Code) {
         if !self.has_succeeded && self.refusal.is_none() && errors::is_lasting(code) {
-            self.refusal = Some(errors::refusal(&format!("write to topic `{}`", self.job.workload.topic), code));
+            self.refusal = Some(errors::refusal(&format!("write to topic `{}`", self.topic), code));
             self.job.timeline.stop(Duration::from_secs(1));
         }
         if self.land(number, now_ns, false).is_some() {
@@ -252,7 +262,10 @@ impl Sender<'_, '_> {
                 }
             }
         }
-        let Job { workload, timeline, .. } = self.ledger.job;
+        let Job { workload, timeline, gate, .. } = self.ledger.job;
+        if workload.backlog_bytes > 0 {
+            gate.acknowledged.fetch_add(std::mem::take(&mut self.ledger.untold), Relaxed);
+        }
         let now_ns = timeline.now_ns();
         self.note_friction(now_ns);
         if hangs_up(workload) {
@@ -266,7 +279,7 @@ impl Sender<'_, '_> {
                 .flight
                 .has_waited_since(now_ns.saturating_sub(stuck_ns(workload) + workload.linger_ms * 1_000_000))
         };
-        self.lookout.look(self.handle.client(), &workload.topic, now_ns, is_stuck);
+        self.lookout.look(self.handle.client(), self.ledger.topic, now_ns, is_stuck);
     }
 
     fn note_friction(&mut self, now_ns: u64) {
@@ -285,7 +298,7 @@ impl Sender<'_, '_> {
 
     /// The pacer's last word, or `None` if there is no more room.
     fn send_burst(&mut self, now_ns: u64) -> Option<Step> {
-        let Job { workload, timeline, run } = self.ledger.job;
+        let Job { workload, timeline, run, .. } = self.ledger.job;
         let most = (BURST_BYTES / workload.message_size.max(1) as usize).clamp(1, BURST_MESSAGES);
         let (end_ns, mut last) = (timeline.end_ns(), None);
         for _ in 0..most.min(self.ledger.flight.room()) {
@@ -305,8 +318,9 @@ impl Sender<'_, '_> {
             if is_measured && workload.rate_limit > 0 {
                 self.ledger.recorder.send_on_schedule(due_ns);
             }
-            let number = self.ledger.flight.depart(Ticket { due_ns, sent_ns: now_ns, sequence, partition });
-            self.burst.push(Outgoing { number, partition, key, payload: self.payloads.next() });
+            let payload = self.payloads.next();
+            let ticket = Ticket { due_ns, sent_ns: now_ns, sequence, partition, bytes: payload.len() as u32 };
+            self.burst.push(Outgoing { number: self.ledger.flight.depart(ticket), partition, key, payload });
         }
         if !self.burst.is_empty() {
             self.hand_over(now_ns);
@@ -324,13 +338,12 @@ impl Sender<'_, '_> {
             self.handle.send(&self.burst, refused);
             self.burst.clear();
         } else {
-            let size = self.burst[0].payload.len();
-            self.copies.resize(size * self.burst.len(), 0);
+            self.copies.resize(self.burst.iter().map(|message| message.payload.len()).sum(), 0);
+            let mut room = &mut self.copies[..];
             // The burst's own memory is reused for the messages that point to the copies.
             let mut burst: Vec<Outgoing<'_>> = std::mem::take(&mut self.burst);
-            for ((message, stamp), copy) in
-                burst.iter_mut().zip(self.stamps.drain(..)).zip(self.copies.chunks_mut(size))
-            {
+            for (message, stamp) in burst.iter_mut().zip(self.stamps.drain(..)) {
+                let copy = room.split_off_mut(..message.payload.len()).expect("there is room for all");
                 copy.copy_from_slice(message.payload);
                 stamp.write(copy);
                 message.payload = copy;

@@ -5,7 +5,12 @@ use std::collections::BTreeMap;
 
 use chronik_results::{Mode, Workload};
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::BaseProducer;
+use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
+
+use crate::driver::Access;
 
 pub(super) type Settings = BTreeMap<String, String>;
 
@@ -19,7 +24,7 @@ pub(crate) fn client_version() -> String {
 
 /// The largest batch that the client may make, and so that a broker has to take.
 pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
-    (workload.message_size.max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
 }
 
 fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
@@ -37,7 +42,8 @@ fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
         ("allow.auto.create.topics", &false),
         ("enable.metrics.push", &false),
     ];
-    shared.iter().chain(own).map(|(name, value)| ((*name).to_owned(), value.to_string())).collect()
+    let ours = shared.iter().chain(own).map(|(name, value)| ((*name).to_owned(), value.to_string()));
+    ours.chain(workload.client_settings.clone()).collect()
 }
 
 pub(super) fn admin_settings(workload: &Workload, creates_on_demand: bool) -> Settings {
@@ -90,12 +96,31 @@ pub(crate) fn consumer_settings(workload: &Workload) -> Settings {
 
 pub(super) const FETCH_WAIT_MS: u64 = 100;
 
-pub(super) fn client_config(servers: &str, settings: &Settings) -> ClientConfig {
-    let mut config = ClientConfig::from_iter(settings.clone());
+pub(super) fn client_config(access: &Access, settings: &Settings) -> ClientConfig {
+    let mut config = ClientConfig::from_iter(settings.clone().into_iter().chain(access.secrets.clone()));
     let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
     config.set_log_level(if is_verbose { RDKafkaLogLevel::Info } else { RDKafkaLogLevel::Critical });
-    config.set("bootstrap.servers", servers);
+    config.set("bootstrap.servers", &access.servers);
     config
+}
+
+/// Whether librdkafka has the setting. The error is its word on the value, and may quote that.
+pub(crate) fn check_setting(name: &str, value: &str) -> Result<bool, String> {
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok(true),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => Ok(false),
+        Err(KafkaError::ClientConfig(_, why, ..)) => Err(why),
+        Err(_) => Err("it holds a zero byte".to_owned()),
+    }
+}
+
+/// Makes a client that is told of no broker, which loads the certificates and keys.
+pub(crate) fn check_together(access: &Access, settings: &Settings) -> Result<(), String> {
+    match client_config(access, settings).remove("bootstrap.servers").create::<BaseProducer>() {
+        Ok(_) => Ok(()),
+        Err(KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why)) => Err(why),
+        Err(error) => Err(error.to_string()),
+    }
 }
 
 /// Sends the client's log to `--verbose`.

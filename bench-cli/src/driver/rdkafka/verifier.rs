@@ -1,6 +1,7 @@
-//! The thread that reads back what the run's producers send.
+//! The threads that read back what the run's producers send.
 
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chronik_results::Mode;
@@ -10,38 +11,64 @@ use rdkafka::{Message, Offset};
 
 use super::errors::{self, code_of};
 use super::group::{Member, STORE_PERIOD_NS};
-
 use super::handle::source_of;
-use crate::driver::{Ending, Job, TICK};
+use crate::driver::{Ending, Findings, Job, TICK};
 use crate::load::{Acknowledged, Audit, Kind, Reading, Recorder, Sighting, Stamp, Tail};
 
 const UPKEEP_PERIOD_NS: u64 = 10_000_000;
 const QUERY_PATIENCE: Duration = Duration::from_secs(2);
 
+/// What the consumers of one group share.
+pub(crate) struct Subscription<'a> {
+    topic: usize,
+    /// Of a topic's subscriptions, only one counts a message as a success.
+    counts: bool,
+    audit: Audit,
+    /// Each of the topic's producers fills its place at its end.
+    acknowledged: &'a [OnceLock<Vec<Acknowledged>>],
+    /// When a record of this run was last read.
+    progress_ns: AtomicU64,
+    is_over: AtomicBool,
+}
+
+impl<'a> Subscription<'a> {
+    pub(crate) fn new(
+        topic: usize,
+        counts: bool,
+        starts: &[i64],
+        acknowledged: &'a [OnceLock<Vec<Acknowledged>>],
+    ) -> Self {
+        let audit = Audit::new(starts, acknowledged.len());
+        Self { topic, counts, audit, acknowledged, progress_ns: 0.into(), is_over: false.into() }
+    }
+}
+
 struct Verifier<'a> {
     member: &'a Member,
     job: Job<'a>,
+    subscription: &'a Subscription<'a>,
     recorder: Recorder,
-    audit: Audit,
-    /// Other writers' records do not count as progress.
     progress_ns: u64,
+    /// Messages of the window that the gate has not been told of.
+    read: u64,
+    /// All that was acknowledged, once the producers have ended, and how many partitions have yielded it.
+    goal: Option<(Vec<Vec<Acknowledged>>, usize)>,
 }
 
-/// Reads from `start_offsets` until the producers have filled their places in `acknowledged`, and all
-/// of that has been read or cannot be.
+/// Reads until the producers have ended, and all that they were acknowledged has been read or cannot be.
+/// One member of the group `is_judge` of that.
 pub(crate) fn read_back(
     member: &Member,
+    is_judge: bool,
     job: Job<'_>,
-    start_offsets: &[i64],
-    acknowledged: &[OnceLock<Vec<Acknowledged>>],
+    subscription: &Subscription<'_>,
     recorder: Recorder,
 ) -> Ending {
-    let audit = Audit::new(start_offsets, acknowledged.len());
-    let mut verifier = Verifier { member, job, recorder, audit, progress_ns: 0 };
-    let (mut ending, mut upkeep_ns, mut all) = (Ending::default(), 0, None);
-    let (mut lookout, mut store_ns, mut settled) = (member.lookout(), 0, 0);
+    let mut verifier = Verifier { member, job, subscription, recorder, progress_ns: 0, read: 0, goal: None };
+    let (mut ending, mut lookout) = (Ending::default(), member.lookout());
+    let (mut upkeep_ns, mut store_ns, mut is_reading) = (0, 0, true);
     member.set_reading(true);
-    let all = loop {
+    while !subscription.is_over.load(Relaxed) {
         let polled = member.0.poll(TICK);
         let now_ns = job.timeline.now_ns();
         verifier.recorder.advance(now_ns);
@@ -66,43 +93,58 @@ pub(crate) fn read_back(
             member.store_positions();
             store_ns = job.timeline.now_ns() + STORE_PERIOD_NS;
         }
-        if all.is_none() && acknowledged.iter().all(|list| list.get().is_some()) {
-            all = Some(acknowledged.iter().filter_map(OnceLock::get).cloned().collect::<Vec<_>>());
-            verifier.progress_ns = now_ns;
+        job.gate.read.fetch_add(std::mem::take(&mut verifier.read), Relaxed);
+        subscription.progress_ns.fetch_max(verifier.progress_ns, Relaxed);
+        let is_sending = || subscription.acknowledged.iter().any(|list| list.get().is_none());
+        if is_reading == (job.gate.holds_readers(job.workload, job.timeline, now_ns) && is_sending()) {
+            is_reading = !is_reading;
+            member.set_reading(is_reading);
         }
-        let is_stuck = now_ns >= verifier.progress_ns + job.workload.message_timeout_ms * 1_000_000;
-        let is_over = |all: &mut Vec<_>| {
-            settled +=
-                (settled..start_offsets.len()).take_while(|partition| !verifier.audit.awaits(*partition, all)).count();
-            settled == start_offsets.len() || is_stuck || job.timeline.has_given_up(now_ns)
-        };
-        if let Some(all) = all.take_if(is_over) {
-            break all;
+        if is_judge && !is_sending() && verifier.has_read_all(now_ns) {
+            subscription.is_over.store(true, Relaxed);
         }
-    };
+    }
     member.store_positions();
     member.set_reading(false);
-    let mut is_reachable = !job.timeline.has_given_up(job.timeline.now_ns());
-    ending.audit = Some(verifier.audit.close(&all, |partition| {
-        let end = is_reachable.then(|| verifier.edge(partition as i32, Offset::End)).flatten();
-        is_reachable = end.is_some();
-        if end.is_some_and(|end| end <= verifier.audit.next_offset(partition)) { Tail::Read } else { Tail::OutOfReach }
-    }));
-    ending
+    Ending { audit: verifier.close(), ..ending }
 }
 
 impl Verifier<'_> {
+    /// Or cannot read more. Call it once the producers have ended.
+    fn has_read_all(&mut self, now_ns: u64) -> bool {
+        let (Subscription { audit, acknowledged, progress_ns, .. }, Job { workload, timeline, .. }) =
+            (self.subscription, self.job);
+        let (all, settled) = self.goal.get_or_insert_with(|| {
+            progress_ns.fetch_max(now_ns, Relaxed);
+            (acknowledged.iter().filter_map(OnceLock::get).cloned().collect(), 0)
+        });
+        *settled += (*settled..audit.partition_count()).take_while(|partition| !audit.awaits(*partition, all)).count();
+        let is_stuck = now_ns >= progress_ns.load(Relaxed) + workload.message_timeout_ms * 1_000_000;
+        *settled == audit.partition_count() || is_stuck || timeline.has_given_up(now_ns)
+    }
+
+    fn close(&self) -> Option<Findings> {
+        let ((all, _), audit, timeline) = (self.goal.as_ref()?, &self.subscription.audit, self.job.timeline);
+        let mut is_reachable = !timeline.has_given_up(timeline.now_ns());
+        let (integrity, arrived) = audit.close(all, |partition| {
+            let end = is_reachable.then(|| self.edge(partition as i32, Offset::End)).flatten();
+            is_reachable = end.is_some();
+            if end.is_some_and(|end| end <= audit.next_offset(partition)) { Tail::Read } else { Tail::OutOfReach }
+        });
+        Some(Findings { topic: self.subscription.topic, integrity, arrived })
+    }
+
     fn edge(&self, partition: i32, edge: Offset) -> Option<i64> {
         self.member.edges(&[partition], edge, QUERY_PATIENCE).ok()?.pop()
     }
 
     fn see(&mut self, message: &BorrowedMessage<'_>, now_ns: u64) {
-        let Job { workload, timeline, run } = self.job;
+        let (Job { workload, timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
         let (partition, offset) = (message.partition(), message.offset());
-        let expected = self.audit.next_offset(partition as usize);
+        let expected = audit.next_offset(partition as usize);
         // Compaction and transactions leave gaps too. Where the cause cannot be learned, nothing is called lost.
         if offset > expected && self.edge(partition, Offset::Beginning).is_none_or(|start| start > expected) {
-            self.audit.overtaken(partition as usize);
+            audit.overtaken(partition as usize);
         }
         self.member.set_position(partition, offset + 1);
 
@@ -118,9 +160,10 @@ impl Verifier<'_> {
         }
         let measured = stamp.and_then(|stamp| Some((stamp, timeline.in_window(stamp.due_wall_ns)?)));
         let sighting = measured.map(|(Stamp { producer, sequence, .. }, _)| Sighting { producer, sequence, is_whole });
-        if let (true, Some((_, due_ns))) = (self.audit.see(partition as usize, offset, sighting), measured) {
+        if let (true, Some((_, due_ns))) = (audit.see(partition as usize, offset, sighting), measured) {
             self.recorder.time(Kind::EndToEnd, due_ns, || (source_of(message), Some(partition)));
-            if workload.mode == Mode::RoundTrip {
+            self.read += 1;
+            if workload.mode == Mode::RoundTrip && self.subscription.counts {
                 self.recorder.succeed(payload.len() as u64);
             }
         }

@@ -1,0 +1,52 @@
+//! Files that say what flags could: client settings, and OpenMessaging's workloads and drivers.
+
+mod client;
+mod jaas;
+mod open_messaging;
+mod stores;
+mod yaml;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+pub(super) use client::{Client, is_secret};
+pub(super) use open_messaging::read_workload;
+
+use crate::failure::{Failure, Outcome};
+
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// `what` is such as "--workload".
+pub(super) fn read_bytes(what: &str, path: &Path) -> Outcome<Vec<u8>> {
+    let unreadable = |why: &dyn std::fmt::Display| {
+        Failure::bad_input(format!("cannot read {what} {}: {why}", path.display()), "Give the path of a file.")
+    };
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| unreadable(&error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        Err(unreadable(&"it is over the limit of 256 MiB for an input file"))
+    } else {
+        Ok(bytes)
+    }
+}
+
+/// A path that a file names: from the working directory, from the file's folder or the one above, or else by its
+/// name alone in the file's folder, which is how a Kubernetes Secret holds it.
+fn locate(named: &str, by: Option<&Path>) -> PathBuf {
+    let (named, folder) = (Path::new(named), by.and_then(Path::parent).unwrap_or(Path::new("")));
+    let places = [
+        named.to_owned(),
+        folder.join(named),
+        folder.join("..").join(named),
+        folder.join(named.file_name().unwrap_or_default()),
+    ];
+    places.into_iter().find(|place| place.is_file()).unwrap_or(named.to_owned())
+}
+
+fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+    let likeness = |known: &&str| strsim::sorensen_dice(&known.to_lowercase(), &word.to_lowercase());
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+}

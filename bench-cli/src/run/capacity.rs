@@ -1,0 +1,177 @@
+//! Finds the highest rate that a target sustains, by runs at fixed rates.
+
+use std::time::Duration;
+
+use chronik_dashboards::{grouped, latency_text};
+use chronik_results::{Capacity, Limit, RunResult, Trial, Warning};
+
+use super::search::Search;
+use super::{Delivery, Finished, Plan, Sitting, conclude, perform};
+use crate::console;
+use crate::failure::{Failure, Outcome};
+use crate::load::RunId;
+
+/// A median that rises by this share of the time that passes shows a queue that grows.
+const GROWTH: f64 = 0.02;
+const GROWTH_FLOOR_US: f64 = 10_000.0;
+const MOST_CONFIRMATIONS: u32 = 5;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Goal {
+    pub(crate) p99: Option<Duration>,
+    pub(crate) max_rate: Option<u64>,
+    /// The window of each run of the search.
+    pub(crate) step: Duration,
+    /// The user has set how much may be in flight.
+    pub(crate) has_concurrency: bool,
+}
+
+/// The plan for a rate, of which 0 is a closed loop, and for a short window instead of the usual one.
+pub(crate) type Planner<'a> = &'a dyn Fn(u64, Option<Duration>) -> Outcome<Plan>;
+
+fn has_growing_backlog(result: &RunResult) -> bool {
+    let medians: Vec<_> = result.intervals.iter().filter(|one| one.start_s < result.workload.duration_s).collect();
+    let least_us = |part: &[&chronik_results::Interval]| part.iter().filter_map(|one| one.p50_us).min();
+    // The least of a third at each end, so that one slow second is no trend.
+    let third = (medians.len() / 3).max(1).min(medians.len());
+    let span_s = medians.last().map_or(0.0, |_| medians[medians.len() - third].start_s);
+    match least_us(&medians[..third]).zip(least_us(&medians[medians.len() - third..])) {
+        Some((early_us, late_us)) => late_us as f64 - early_us as f64 > GROWTH_FLOOR_US + GROWTH * span_s * 1e6,
+        None => true,
+    }
+}
+
+/// Why the rate was not sustained, if it was not.
+fn flaw(result: &RunResult, goal: Goal) -> Option<String> {
+    let misses = |p99_us: &u64| goal.p99.is_some_and(|most| u128::from(*p99_us) > most.as_micros());
+    match () {
+        () if result.failed_messages > 0 => Some(format!("{} failed", grouped(result.failed_messages))),
+        () if result.unsent_messages > 0 => Some(format!("{} unsent", grouped(result.unsent_messages))),
+        () if has_growing_backlog(result) => Some("a growing backlog".to_owned()),
+        () => result.latency_p99_us.filter(misses).map(|_| "p99 over the objective".to_owned()),
+    }
+}
+
+fn culprit(result: &RunResult, goal: Goal) -> Limit {
+    let warns = |code| result.warnings.iter().any(|warning| warning.code == code);
+    let (ack, service) = (result.latency.ack.as_ref(), result.latency.service.as_ref());
+    // Messages waited longer to be sent than the target took over them.
+    let waits_for_room = ack.zip(service).is_some_and(|(ack, service)| {
+        ack.mean_us > 2.0 * service.mean_us
+            && goal.p99.is_none_or(|most| u128::from(service.p99_us) <= most.as_micros())
+    });
+    match () {
+        () if warns("throttled") => Limit::Quota,
+        () if warns("generator_bound") || warns("generator_paused") => Limit::Generator,
+        () if waits_for_room && goal.has_concurrency => Limit::Concurrency,
+        () => Limit::Target,
+    }
+}
+
+struct Seeker<'a> {
+    goal: Goal,
+    sitting: &'a Sitting,
+    found: Capacity,
+    /// The lowest rate that has failed.
+    ceiling: u64,
+}
+
+impl Seeker<'_> {
+    /// A run that ends badly for another reason than its rate ends the search.
+    fn attempt(&mut self, plan: &Plan, delivery: &Delivery) -> Outcome<Finished> {
+        perform(plan, RunId::random(), &Delivery::nowhere(), self.sitting, |mut finished| {
+            let is_damaged = finished.result.integrity.is_some_and(|found| found.lost + found.corrupt > 0);
+            if finished.is_interrupted
+                || finished.refusal.is_some()
+                || is_damaged
+                || finished.result.total_messages == 0
+            {
+                finished.result.capacity = Some(self.found.clone());
+                let gave_up = || Failure::could_not_run("the search ended early", "See the result's warnings.");
+                return Err(conclude(delivery, finished).err().unwrap_or_else(gave_up));
+            }
+            Ok(finished)
+        })
+    }
+
+    fn judge(&mut self, result: &RunResult) -> bool {
+        let (mut trial, rate) = (Trial::default(), result.workload.rate_limit);
+        (trial.rate_msg_per_sec, trial.duration_s) = (rate, result.workload.duration_s);
+        (trial.throughput_msg_per_sec, trial.p99_us) = (result.throughput_msg_per_sec, result.latency_p99_us);
+        trial.reason = flaw(result, self.goal);
+        trial.passed = trial.reason.is_none();
+        if !trial.passed && rate <= self.ceiling {
+            (self.ceiling, self.found.limited_by) = (rate, culprit(result, self.goal));
+        }
+        let (p99, passed) = (trial.p99_us.map_or("-".to_owned(), latency_text), trial.passed);
+        console::say(format_args!(
+            "{:>12} msg/s, p99 {p99:>10}: {}",
+            grouped(rate),
+            trial.reason.as_deref().unwrap_or("holds")
+        ));
+        self.found.steps.push(trial);
+        passed
+    }
+
+    fn try_rate(&mut self, planner: Planner<'_>, rate: u64, delivery: &Delivery) -> Outcome<(bool, Finished)> {
+        let finished = self.attempt(&planner(rate, Some(self.goal.step))?, delivery)?;
+        let result = &finished.result;
+        // One spike would send the search down for good, so a rate that fails by its tail alone is tried again.
+        let is_spike = flaw(result, self.goal).is_some()
+            && flaw(result, Goal { p99: None, ..self.goal }).is_none()
+            && self
+                .goal
+                .p99
+                .zip(result.latency_p50_us)
+                .is_some_and(|(most, p50_us)| u128::from(p50_us) <= most.as_micros() / 2);
+        if !is_spike {
+            return Ok((self.judge(result), finished));
+        }
+        let before = (self.ceiling, self.found.limited_by);
+        self.judge(result);
+        (self.ceiling, self.found.limited_by) = before;
+        let again = self.attempt(&planner(rate, Some(self.goal.step))?, delivery)?;
+        Ok((self.judge(&again.result), again))
+    }
+}
+
+/// Delivers the run that confirms the rate. Each run waits for all that it has in flight, which drains the target.
+pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Delivery, sitting: &Sitting) -> Outcome {
+    let quiet = Sitting { report_interval_s: 0, live: None };
+    let mut seeker = Seeker { goal, sitting: &quiet, found: Capacity::default(), ceiling: u64::MAX };
+    (seeker.found.p99_us, seeker.found.limited_by) = (goal.p99.map(|most| most.as_micros() as u64), Limit::MaxRate);
+    // A closed loop is the first guess. It would not respect a highest rate.
+    let first = match goal.max_rate {
+        Some(most) => most.div_ceil(8),
+        None => seeker.attempt(&planner(0, Some(goal.step / 2))?, delivery)?.result.throughput_msg_per_sec as u64,
+    };
+    let (mut search, mut last) = (Search::new(first, goal.max_rate), None);
+    while let Some(rate) = search.next() {
+        let (passed, finished) = seeker.try_rate(planner, rate, delivery)?;
+        search.learn(rate, passed, finished.result.throughput_msg_per_sec as u64);
+        last = Some(finished);
+    }
+    seeker.sitting = sitting;
+    let mut candidate = search.best();
+    for attempt in 1..=MOST_CONFIRMATIONS {
+        let Some(rate) = candidate else { break };
+        console::say(format_args!("Confirming {} messages a second", grouped(rate)));
+        let finished = last.insert(seeker.attempt(&planner(rate, None)?, delivery)?);
+        if seeker.judge(&finished.result) {
+            seeker.found.rate_msg_per_sec = Some(rate);
+            break;
+        }
+        candidate = Some(rate * (100 - (2 << attempt)) / 100).filter(|lower| *lower > 0);
+    }
+    let mut last = last.expect("the search tries at least one rate");
+    let (is_found, limit) = (seeker.found.rate_msg_per_sec.is_some(), seeker.found.limited_by);
+    if limit == Limit::Generator {
+        let message =
+            "The generator was the limit, so the target may take more. Add --producers, or run from more machines.";
+        last.result.warnings.push(Warning::new("generator_bound", message));
+    }
+    last.result.capacity = Some(seeker.found);
+    conclude(delivery, last)?;
+    let remedy = "`capacity.steps` says why each rate failed. Give a looser --p99, or look at the cluster.";
+    if is_found { Ok(()) } else { Err(Failure::finding("no rate met the objective", remedy)) }
+}

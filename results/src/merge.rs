@@ -1,0 +1,162 @@
+//! The results of a run's shards, as one.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::latency::added;
+use crate::{Interval, Latency, Mode, RunResult, Warning, settings_of};
+
+const SLOWEST_SECONDS: usize = 20;
+const MAX_INTERVALS: f64 = 10_000.0;
+/// Windows that open further apart than this were not one load.
+const TOGETHER_S: f64 = 0.5;
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct MergeError {
+    pub cause: String,
+    pub remedy: &'static str,
+}
+
+/// What all shards of one run have in common.
+fn identity(result: &RunResult) -> BTreeMap<String, String> {
+    let mut settings = settings_of(result);
+    // A consumer records the size that it found.
+    let is_own =
+        |name: &str| name == "workload.shard" || (name == "workload.message_size" && result.mode == Mode::Consume);
+    settings.retain(|name, _| name.starts_with("workload.") && !is_own(name));
+    settings.insert("bootstrap_servers".to_owned(), result.target.bootstrap_servers.clone());
+    settings
+}
+
+/// Puts the shards in order.
+fn check<'a>(shards: &[(&'a str, &'a RunResult)]) -> Result<Vec<&'a RunResult>, MergeError> {
+    let refuse = |cause, remedy| Err(MergeError { cause, remedy });
+    let Some((first_name, first)) = shards.first() else {
+        return refuse("there is no result".into(), "Give each shard's.");
+    };
+    let (expected, mut ordered) = (identity(first), BTreeMap::new());
+    for (name, result) in shards {
+        let Some(index) = result.workload.shard.filter(|index| Some(*index) < result.workload.shards) else {
+            return refuse(format!("{name} is not the result of a shard"), "Give only results of runs with --shard.");
+        };
+        let found = identity(result);
+        if let Some(key) = found.keys().chain(expected.keys()).find(|key| found.get(*key) != expected.get(*key)) {
+            let [theirs, ours] = [&found, &expected].map(|all| all.get(key).map_or("unset", String::as_str));
+            let key = key.trim_start_matches("workload.");
+            let cause = format!("{name} does not match {first_name}: its {key} is {theirs}, not {ours}");
+            return refuse(cause, "Give the shards of one run.");
+        }
+        if let Some((twin, _)) = ordered.insert(index, (name, *result)) {
+            return refuse(format!("shard {index} is there twice: in {twin} and in {name}"), "Give each shard once.");
+        }
+    }
+    let count = first.workload.shards.unwrap_or(0);
+    let missing: Vec<_> =
+        (0..count).filter(|index| !ordered.contains_key(index)).take(20).map(|i| i.to_string()).collect();
+    if !missing.is_empty() {
+        let cause = format!("of {count} shards, these are missing: {}", missing.join(", "));
+        return refuse(cause, "Give every shard's result. `kubectl logs` needs --tail=-1 with a selector.");
+    }
+    Ok(ordered.into_values().map(|(_, result)| result).collect())
+}
+
+/// Each shard's intervals go to the merged one that holds their middle.
+fn intervals(shards: &[(f64, &RunResult)], end_s: f64) -> Vec<Interval> {
+    let widths = shards.iter().filter_map(|(_, result)| Some(result.intervals.get(1)?.start_s));
+    let width_s = widths.fold(1.0, f64::max).max((end_s / MAX_INTERVALS).ceil());
+    let count = (end_s / width_s).round().max(1.0) as usize;
+    let mut merged = vec![Interval::default(); count];
+    for (offset_s, result) in shards {
+        let mut own: BTreeMap<usize, Interval> = BTreeMap::new();
+        for interval in &result.intervals {
+            let place = ((offset_s + interval.start_s + interval.length_s.min(width_s) / 2.0) / width_s) as usize;
+            own.entry(place.min(count - 1)).or_default().extend_with(interval);
+        }
+        for (place, interval) in own {
+            let lag = merged[place].consumer_lag.into_iter().chain(interval.consumer_lag).reduce(u64::saturating_add);
+            merged[place].extend_with(&interval);
+            merged[place].consumer_lag = lag;
+        }
+    }
+    for (interval, place) in merged.iter_mut().zip(0..) {
+        interval.start_s = f64::from(place) * width_s;
+        interval.length_s = if place as usize + 1 == count { end_s - interval.start_s } else { width_s };
+    }
+    merged
+}
+
+/// `shards` are named for their files. Counts and histograms are added; what every shard saw of the cluster counts once.
+pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
+    let shards = check(shards)?;
+    let start = shards.iter().map(|result| result.started_at).min().unwrap_or_default();
+    let offset = |result: &RunResult| result.started_at.duration_since(start).unsigned_abs();
+    let timed: Vec<_> = shards.iter().map(|result| (offset(result).as_secs_f64(), *result)).collect();
+    let total =
+        |count: &dyn Fn(&RunResult) -> u64| shards.iter().map(|result| count(result)).fold(0, u64::saturating_add);
+
+    let mut all = shards[0].clone();
+    (all.workload.shard, all.started_at, all.complete) = (None, start, shards.iter().all(|result| result.complete));
+    all.duration =
+        shards.iter().map(|result| offset(result).saturating_add(result.duration)).max().unwrap_or(Duration::ZERO);
+    (all.total_messages, all.total_bytes) = (total(&|one| one.total_messages), total(&|one| one.total_bytes));
+    (all.failed_messages, all.unsent_messages) = (total(&|one| one.failed_messages), total(&|one| one.unsent_messages));
+    all.longest_outage_ms = shards.iter().filter_map(|result| result.longest_outage_ms).reduce(f64::max);
+    let names = shards.iter().flat_map(|result| result.errors.keys());
+    all.errors = names.map(|name| (name.clone(), total(&|one| one.errors.get(name).copied().unwrap_or(0)))).collect();
+    all.integrity = shards.iter().filter_map(|result| result.integrity).reduce(|a, b| a.joined(b, u64::saturating_add));
+
+    let kinds: [fn(&RunResult) -> &Option<Latency>; 5] = [
+        |one| &one.latency.ack,
+        |one| &one.latency.service,
+        |one| &one.latency.end_to_end,
+        |one| &one.latency.poll,
+        |one| &one.latency.operation,
+    ];
+    let latency = &mut all.latency;
+    [latency.ack, latency.service, latency.end_to_end, latency.poll, latency.operation] =
+        kinds.map(|kind| Latency::of(&added(shards.iter().filter_map(|result| Some(&kind(result).as_ref()?.hdr)))?));
+    all.intervals = intervals(&timed, all.duration.as_secs_f64());
+    all.slowest.clear();
+    for (offset_s, result) in &timed {
+        all.slowest.extend(result.slowest.iter().map(|slow| crate::SlowSecond { at_s: slow.at_s + offset_s, ..*slow }));
+    }
+    all.slowest.sort_by_key(|slow| std::cmp::Reverse(slow.latency_us));
+    let mut seconds = std::collections::BTreeSet::new();
+    all.slowest.retain(|slow| seconds.len() < SLOWEST_SECONDS && seconds.insert(slow.at_s as u64));
+
+    let most = |count: fn(&RunResult) -> Option<u64>| shards.iter().filter_map(|result| count(result)).max();
+    let (offset_s, witness) =
+        timed.iter().max_by_key(|(_, result)| result.control_plane.events.len()).unwrap_or(&timed[0]);
+    let control = &mut all.control_plane;
+    control.clone_from(&witness.control_plane);
+    control.events.iter_mut().for_each(|event| event.at_s += offset_s);
+    control.elections = most(|one| one.control_plane.elections);
+    control.partition_leader_changes = most(|one| one.control_plane.partition_leader_changes);
+    control.metadata_entries = most(|one| one.control_plane.metadata_entries);
+    control.snapshots_created = most(|one| one.control_plane.snapshots_created);
+    control.snapshots_installed = most(|one| one.control_plane.snapshots_installed);
+    all.resources.generator.cpu_s = shards.iter().map(|result| result.resources.generator.cpu_s).sum();
+    all.resources.generator.peak_memory_bytes = most(|one| one.resources.generator.peak_memory_bytes);
+
+    all.warnings.clear();
+    for (index, result) in shards.iter().enumerate() {
+        for warning in &result.warnings {
+            let is_said = all.warnings.iter().any(|said| said.message.ends_with(&warning.message));
+            // The whole has more samples than any shard.
+            if !is_said && warning.code != "few_samples" {
+                all.warnings.push(Warning::new(&warning.code, format!("Shard {index}: {}", warning.message)));
+            }
+        }
+    }
+    let apart_s = timed.iter().map(|(offset_s, _)| *offset_s).fold(0.0, f64::max);
+    if apart_s > TOGETHER_S {
+        let message = format!(
+            "The shards' windows opened up to {apart_s:.1} s apart. The duration spans them all, so the rate is too low. \
+             Give them one --start-at, far enough ahead."
+        );
+        all.warnings.push(Warning::new("shards_apart", message));
+    }
+    all.derive_headline();
+    Ok(all)
+}
