@@ -1,6 +1,6 @@
 //! The results of a sweep, one row for each.
 
-use chronik_results::{Record, RunResult};
+use chronik_results::{Mode, Record, RunResult};
 
 use crate::number::{grouped, latency_text, trimmed};
 use crate::tables::aligned;
@@ -24,8 +24,24 @@ pub(crate) fn results(records: &[Record]) -> Vec<&RunResult> {
 
 /// The settings in which `all` differ, as `run` has them, but for those `left_out`.
 pub(crate) fn name(run: &RunResult, all: &[&RunResult], left_out: &[&str]) -> String {
-    let varies =
-        |(flag, value): &&Dimension| !left_out.contains(flag) && all.iter().any(|other| value(other) != value(run));
+    // A default concurrency follows from the size or the partitions, and a consumer finds its size.
+    let shape = |one: &RunResult| {
+        (
+            Some(one.workload.message_size).filter(|_| one.mode != Mode::Consume),
+            one.workload.partitions,
+            one.workload.rate_limit,
+        )
+    };
+    let is_swept = |flag| match flag {
+        "-c" => {
+            all.iter().any(|other| shape(other) == shape(run) && other.workload.concurrency != run.workload.concurrency)
+        }
+        "-s" => run.mode != Mode::Consume,
+        _ => true,
+    };
+    let varies = |(flag, value): &&Dimension| {
+        !left_out.contains(flag) && is_swept(*flag) && all.iter().any(|other| value(other) != value(run))
+    };
     DIMENSIONS.iter().filter(varies).map(|(flag, value)| format!("{flag} {}", value(run))).collect::<Vec<_>>().join(" ")
 }
 

@@ -126,7 +126,10 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
     if let Some(backlog) = result.backlog {
         let [built, drained] =
             [backlog.built_s, backlog.drained_s].map(|at| at.map_or("never".to_owned(), |s| format!("at {s:.1} s")));
-        sheet.field("Backlog", format!("{} MB, built {built}, drained {drained}", grouped(backlog.bytes >> 20)));
+        sheet.field(
+            "Backlog",
+            format!("{:.1} MB, built {built}, drained {drained}", backlog.bytes as f64 / f64::from(1 << 20)),
+        );
     }
     if result.unsent_messages > 0 {
         sheet.field("Unsent", grouped(result.unsent_messages));
@@ -188,7 +191,8 @@ fn distribution(sheet: &mut Sheet, result: &RunResult) {
 }
 
 pub(crate) fn capacity_text(capacity: &Capacity) -> String {
-    let limit = match capacity.limited_by {
+    let Some(limit) = capacity.limited_by else { return "the search was cut short".to_owned() };
+    let limit = match limit {
         Limit::Generator => "the generator",
         Limit::Concurrency => "--concurrency",
         Limit::Quota => "a quota",

@@ -2,11 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Limit {
-    #[default]
     Target,
     Generator,
     Concurrency,
@@ -20,7 +19,8 @@ pub enum Limit {
 pub struct Capacity {
     /// `None` if no rate was confirmed.
     pub rate_msg_per_sec: Option<u64>,
-    pub limited_by: Limit,
+    /// `None` if the search was cut short.
+    pub limited_by: Option<Limit>,
     /// The objective.
     pub p99_us: Option<u64>,
     pub steps: Vec<Trial>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::latency::added;
-use crate::{Interval, Latency, Mode, RunResult, Warning, settings_of};
+use crate::{Backlog, Interval, Latency, Mode, RunResult, Warning, settings_of};
 
 const SLOWEST_SECONDS: usize = 20;
 const MAX_INTERVALS: f64 = 10_000.0;
@@ -106,6 +106,16 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
     all.errors = names.map(|name| (name.clone(), total(&|one| one.errors.get(name).copied().unwrap_or(0)))).collect();
     all.integrity = shards.iter().filter_map(|result| result.integrity).reduce(|a, b| a.joined(b, u64::saturating_add));
 
+    if let Some(backlog) = &mut all.backlog {
+        let latest = |time: fn(Backlog) -> Option<f64>| {
+            timed
+                .iter()
+                .try_fold(0.0, |latest: f64, (offset_s, result)| Some(latest.max(offset_s + time(result.backlog?)?)))
+        };
+        backlog.bytes = total(&|one| one.backlog.map_or(0, |backlog| backlog.bytes));
+        (backlog.built_s, backlog.drained_s) = (latest(|one| one.built_s), latest(|one| one.drained_s));
+    }
+
     let kinds: [fn(&RunResult) -> &Option<Latency>; 5] = [
         |one| &one.latency.ack,
         |one| &one.latency.service,
@@ -159,4 +169,38 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
     }
     all.derive_headline();
     Ok(all)
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+
+    use super::*;
+
+    #[test]
+    fn a_late_shard_is_aligned_and_what_both_saw_counts_once() {
+        let shard = |index: u32| {
+            let mut result = RunResult::default();
+            (result.workload.shard, result.workload.shards) = (Some(index), Some(2));
+            result.started_at += SignedDuration::from_secs(index.into());
+            (result.duration, result.total_messages, result.control_plane.elections) =
+                (Duration::from_secs(2), 30, Some(1));
+            result.backlog =
+                Some(Backlog { bytes: 5, built_s: Some(1.0), drained_s: Some(1.5).filter(|_| index == 0) });
+            let second = |(start_s, messages)| Interval {
+                start_s,
+                length_s: 1.0,
+                messages,
+                consumer_lag: Some(4),
+                ..Interval::default()
+            };
+            result.intervals = [(0.0, 10), (1.0, 20)].map(second).into();
+            result
+        };
+        let all = merge(&[("b", &shard(1)), ("a", &shard(0))]).unwrap();
+        let seconds: Vec<_> = all.intervals.iter().map(|one| (one.messages, one.consumer_lag.unwrap())).collect();
+        assert_eq!((seconds, all.throughput_msg_per_sec), (vec![(10, 4), (30, 8), (20, 4)], 20.0));
+        assert_eq!(all.backlog, Some(Backlog { bytes: 10, built_s: Some(2.0), drained_s: None }));
+        assert_eq!((all.control_plane.elections, all.warnings[0].code.as_str()), (Some(1), "shards_apart"));
+    }
 }

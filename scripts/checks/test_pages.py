@@ -29,6 +29,13 @@ def pages(tmp_path_factory):
     output_of(
         BINARY, "compare", folder / "1", folder / "2", "--gate=failures", "--html-output", folder / "compare.html"
     )
+    sweep = "sweep --nodes 1 -c 1,64 -s 100,10k --acks 1,all -d 500ms -w 0"
+    others = {
+        "sweep": f"{sweep} --json-output {folder}/sweep",
+        "scenario": "scenario rolling-restart -d 5 -w 0 --rate-limit 300 --json-output -",
+    }
+    for name, command in others.items():
+        output_of(BINARY, *command.split(), "--label", LABELS[2], "--html-output", folder / f"{name}.html")
     return folder
 
 
@@ -39,7 +46,7 @@ def browser():
 
 
 @pytest.mark.parametrize("width", [1200, 375])
-@pytest.mark.parametrize("name", ["run", "compare", "trend"])
+@pytest.mark.parametrize("name", ["run", "compare", "trend", "sweep", "scenario"])
 def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
     page, requests, url = (
         browser.new_page(viewport={"width": width, "height": 800}),
@@ -51,8 +58,8 @@ def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
     page.goto(url)
     page.screenshot(path=ROOT / f"target/screenshots/{name}-{width}.png", full_page=True)
     assert requests == [url]
-    assert page.locator("script").count() == 0 and LABELS[2] in page.inner_text("body")
-    assert page.locator("svg:visible").count() == page.locator("figure").count() >= 2
+    assert page.locator("script").count() == 0 and LABELS[2] in page.text_content("body")
+    assert page.locator("svg:visible").count() == page.locator("figure:not(:has(table))").count() >= 1
     assert page.locator("h1 + #verdict").is_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(COLLISIONS) == []

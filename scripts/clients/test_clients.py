@@ -7,6 +7,7 @@ it gets partitions; at SIGTERM it commits and leaves.
 
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -160,9 +161,11 @@ def test_what_is_not_served_is_refused_promptly(servers):
     with pytest.raises(confluent_kafka.KafkaException, match="AUTHORIZATION|authorization"):
         confluent_kafka.Producer({"bootstrap.servers": servers, "transactional.id": "t"}).init_transactions(60)
     sasl = ["-Xsecurity.protocol=sasl_plaintext", "-Xsasl.mechanism=PLAIN", "-Xsasl.username=u", "-Xsasl.password=p"]
-    for settings, message in [(sasl, "SASL"), (["-Xsecurity.protocol=ssl"], "SSL handshake")]:
+    for settings, message in [(sasl, "SASL"), (["-Xsecurity.protocol=ssl"], "SSL.(?i:handshake)")]:
         command = ["kcat", "-b", servers, "-L", "-m", "2", *settings]
-        assert message in subprocess.run(command, check=False, capture_output=True, text=True, timeout=60).stderr
+        assert re.search(
+            message, subprocess.run(command, check=False, capture_output=True, text=True, timeout=60).stderr
+        )
 
 
 def test_kafkas_quorum_tool_describes_and_changes_the_voters(tmp_path):

@@ -92,7 +92,10 @@ impl Flags {
             () if run.shard.is_some() || run.repeat.is_some() => {
                 ("each pod runs its own shard, once", "Leave out --shard and --repeat.")
             }
-            () if run.has_outputs() => ("a pod prints its result", "Give the output flags to `merge`."),
+            () if run.has_outputs() => (
+                "a pod prints its result, and serves nothing",
+                "Give the output flags to `merge`, and leave out --prometheus-port.",
+            ),
             () if run.start_at.is_some_and(|start| start < Timestamp::now()) => {
                 ("--start-at is in the past", "Give a time a few minutes ahead.")
             }

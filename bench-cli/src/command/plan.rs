@@ -120,6 +120,7 @@ impl Flags {
         }
         client.check_security()?;
         warnings.append(&mut client.warnings);
+        warnings.dedup();
         warnings.iter().for_each(|warning| console::say(format_args!("warning: {}", warning.message)));
         let (topic, flags, payload) = (self.topic(&load), self.clone(), payload.map(Into::into));
         Ok(Prepared { load, topic, client, servers, flags, overrides, payload, metrics_urls, warnings })

@@ -79,7 +79,10 @@ pub(super) struct Flags {
 
 impl Flags {
     pub(super) fn has_outputs(&self) -> bool {
-        self.json_output.is_some() || self.csv_output.is_some() || self.html_output.is_some()
+        self.json_output.is_some()
+            || self.csv_output.is_some()
+            || self.html_output.is_some()
+            || self.prometheus_port.is_some()
     }
 
     /// For one result: checks where it goes, and announces the run.

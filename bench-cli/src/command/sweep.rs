@@ -121,6 +121,10 @@ fn run_all(left: &[(PathBuf, &Plan)], sitting: &Sitting) -> Outcome {
 
 pub(super) fn run(Flags { run: flags }: Flags) -> Outcome {
     let prepared = flags.prepare()?;
+    if prepared.load.mode == Some(Mode::Consume) && prepared.load.consumer_group.is_some() {
+        let cause = "each run would go on from where the one before left the consumer group";
+        return Err(Failure::bad_input(cause, "Leave out --consumer-group, and each run has a fresh one."));
+    }
     let (target, plans) = (prepared.servers.1, plans(prepared.with_fixed_rate()?.clone(), flags.repeat.unwrap_or(1))?);
     if flags.dry_run {
         let workloads: Vec<_> = plans.iter().map(|(_, plan)| &plan.workload).collect();

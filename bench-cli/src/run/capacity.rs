@@ -86,7 +86,7 @@ impl Seeker<'_> {
                 || is_damaged
                 || finished.result.total_messages == 0
             {
-                finished.result.capacity = Some(self.found.clone());
+                finished.result.capacity.insert(self.found.clone()).limited_by = None;
                 let gave_up = || Failure::could_not_run("the search ended early", "See the result's warnings.");
                 return Err(conclude(delivery, finished).err().unwrap_or_else(gave_up));
             }
@@ -101,7 +101,7 @@ impl Seeker<'_> {
         trial.reason = flaw(result, self.goal);
         trial.passed = trial.reason.is_none();
         if !trial.passed && rate <= self.ceiling {
-            (self.ceiling, self.found.limited_by) = (rate, culprit(result, self.goal));
+            (self.ceiling, self.found.limited_by) = (rate, Some(culprit(result, self.goal)));
         }
         let (p99, passed) = (trial.p99_us.map_or("-".to_owned(), latency_text), trial.passed);
         console::say(format_args!(
@@ -139,7 +139,8 @@ impl Seeker<'_> {
 pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Delivery, sitting: &Sitting) -> Outcome {
     let quiet = Sitting { report_interval_s: 0, live: None };
     let mut seeker = Seeker { goal, sitting: &quiet, found: Capacity::default(), ceiling: u64::MAX };
-    (seeker.found.p99_us, seeker.found.limited_by) = (goal.p99.map(|most| most.as_micros() as u64), Limit::MaxRate);
+    (seeker.found.p99_us, seeker.found.limited_by) =
+        (goal.p99.map(|most| most.as_micros() as u64), Some(Limit::MaxRate));
     // A closed loop is the first guess. It would not respect a highest rate.
     let first = match goal.max_rate {
         Some(most) => most.div_ceil(8),
@@ -165,7 +166,7 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
     }
     let mut last = last.expect("the search tries at least one rate");
     let (is_found, limit) = (seeker.found.rate_msg_per_sec.is_some(), seeker.found.limited_by);
-    if limit == Limit::Generator {
+    if limit == Some(Limit::Generator) {
         let message =
             "The generator was the limit, so the target may take more. Add --producers, or run from more machines.";
         last.result.warnings.push(Warning::new("generator_bound", message));

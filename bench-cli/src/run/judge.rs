@@ -131,7 +131,7 @@ fn topic_drained(result: &RunResult, evidence: &Evidence) -> Option<String> {
 }
 
 fn backlog_not_drained(result: &RunResult) -> Option<String> {
-    let message = match result.backlog.filter(|backlog| backlog.drained_s.is_none())?.built_s {
+    let message = match result.backlog.filter(|backlog| backlog.drained_s.is_none() && result.complete)?.built_s {
         Some(_) => {
             "The consumers did not catch up while the producers went on. Add --consumers, or lower --rate-limit."
         }

@@ -44,9 +44,10 @@ impl Image {
             }
             Record::NodeActive(id, is_active) => {
                 if let Some(node) = self.nodes.get_mut(id) {
-                    if std::mem::replace(&mut node.is_active, *is_active) && !is_active {
+                    if node.is_active && !is_active {
                         node.history.left_at = self.version;
                     }
+                    node.is_active = *is_active;
                 }
             }
             Record::NodeHistory(id, history) => {

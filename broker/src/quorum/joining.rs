@@ -129,7 +129,7 @@ impl Quorum {
             sleep(ASK_TIMEOUT).await;
             let is_heard = self.0.timer.lock().leader.is_some_and(|(_, at)| at.elapsed() < PATIENCE);
             let is_known = self.images().borrow().node(registration.id).is_some();
-            if !self.0.raft.is_leader() && !(is_heard && is_known) {
+            if !(self.0.raft.is_leader() || (is_heard && is_known)) {
                 self.register(registration.clone()).await;
             }
         }

@@ -115,7 +115,10 @@ impl Chart {
         let mut chart = builder.build_cartesian_2d(x.clone(), y.clone())?;
         let mut mesh = chart.configure_mesh();
         mesh.label_style(FONT).axis_desc_style(FONT).bold_line_style(BLACK.mix(0.09)).axis_style(BLACK.mix(0.5));
-        mesh.x_desc(&x.title).y_desc(&y.title).draw()?;
+        if !y.title.is_empty() {
+            mesh.y_desc(&y.title);
+        }
+        mesh.x_desc(&x.title).draw()?;
 
         for (pins, row) in self.pins.iter().zip(0..) {
             let mut places: Vec<_> =

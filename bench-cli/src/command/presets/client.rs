@@ -102,6 +102,19 @@ impl Client {
             ];
             if text.lines().any(|line| keys.iter().any(|key| line.trim_start().starts_with(key))) {
                 client.take_driver(&Document::parse(path, text)?, path)?;
+            } else if text
+                .lines()
+                .any(|line| line.starts_with("partitionsPerTopic:") || line.starts_with("producerRate:"))
+            {
+                return Err(Failure::bad_input(
+                    format!("{} is a workload file", path.display()),
+                    "Give it to --workload.",
+                ));
+            } else if properties(&bytes, path)?.is_empty() {
+                client.warnings.push(Warning::new(
+                    "setting_ignored",
+                    format!("{} holds no setting. Check the file.", path.display()),
+                ));
             } else {
                 client.take_properties(&bytes, Section::Common, path)?;
             }

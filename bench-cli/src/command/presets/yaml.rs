@@ -14,7 +14,7 @@ pub(super) struct Document<'a> {
 
 /// A byte-order mark names the encoding.
 pub(super) fn decode(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n")
+    encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// Without its letter case, and the marks between its words.
