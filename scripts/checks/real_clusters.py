@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Sets the benchmark against known figures, for docs/methodology.md. Give it a release build in CHRONIK_BENCH."""
+"""Sets the benchmark against known figures, for docs/clusters.md and docs/sizing.md. Give it a release build in CHRONIK_BENCH."""
 
 import argparse
 import json
@@ -70,8 +70,8 @@ def throttle(front: socket.socket, port: int) -> None:
             while chunk := source.recv(CHUNK_BYTES):
                 if is_limited:
                     with lock:
-                        # A sleep that ran over is made up for.
-                        free_at = due = max(free_at, time.monotonic() - 0.005) + len(chunk) / BYTES_A_SECOND
+                        # A sleep that ran over is made up for, so up to 50 ms of bytes can pass at once.
+                        free_at = due = max(free_at, time.monotonic() - 0.05) + len(chunk) / BYTES_A_SECOND
                     time.sleep(max(0.0, due - time.monotonic()))
                 sink.sendall(chunk)
             sink.shutdown(socket.SHUT_WR)

@@ -14,7 +14,8 @@ use crate::load::RunId;
 /// A median that rises by this share of the time that passes shows a queue that grows.
 const GROWTH: f64 = 0.02;
 const GROWTH_FLOOR_US: f64 = 10_000.0;
-const MOST_CONFIRMATIONS: u32 = 5;
+/// For each confirming run: by how many percent the rate is lowered if it fails.
+const RETREATS_PCT: [u64; 5] = [3, 4, 8, 16, 0];
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Goal {
@@ -154,7 +155,7 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
     }
     seeker.sitting = sitting;
     let mut candidate = search.best();
-    for attempt in 1..=MOST_CONFIRMATIONS {
+    for retreat_pct in RETREATS_PCT {
         let Some(rate) = candidate else { break };
         console::say(format_args!("Confirming {} messages a second", grouped(rate)));
         let finished = last.insert(seeker.attempt(&planner(rate, None)?, delivery)?);
@@ -162,7 +163,7 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
             seeker.found.rate_msg_per_sec = Some(rate);
             break;
         }
-        candidate = Some(rate * (100 - (2 << attempt)) / 100).filter(|lower| *lower > 0);
+        candidate = Some(rate * (100 - retreat_pct) / 100).filter(|lower| *lower > 0);
     }
     let mut last = last.expect("the search tries at least one rate");
     let (is_found, limit) = (seeker.found.rate_msg_per_sec.is_some(), seeker.found.limited_by);
