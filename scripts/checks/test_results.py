@@ -73,15 +73,17 @@ def test_real_files_of_other_tools_give_their_values(name, rate, latencies_us):
 def test_openmessagings_workloads_and_drivers_run(tmp_path):
     workloads, drivers = (sorted((SAMPLES / "openmessaging" / kind).iterdir()) for kind in ["workloads", "drivers"])
     with cluster(tmp_path, "--broker-config", f"log.dir.max.bytes={1 << 30}") as nodes:
-        for number, workload in enumerate(workloads):
-            files = ["--workload", workload, "--client-config", drivers[number % len(drivers)]]
+        ran = 0
+        for workload in workloads:
+            files = ["--workload", workload, "--client-config", drivers[ran % len(drivers)]]
             if workload.name.startswith("1m-"):
                 with pytest.raises(RuntimeError, match="100,000 partitions in a run"):
                     output_of(BINARY, "--dry-run", *files)
                 continue
             planned = json.loads(output_of(BINARY, "--dry-run", *files))
             smaller = "--backlog 10MiB" if planned["backlog_bytes"] else ""
-            result = measure(f"-b {nodes['bootstrap_servers']} -t t{number} -d 2 -c 2000 {smaller}", *files)
+            result = measure(f"-b {nodes['bootstrap_servers']} -t t{ran} -d 2 -c 2000 {smaller}", *files)
+            ran += 1
             assert result["total_messages"] > 0 and result["failed_messages"] == 0, workload
             assert [result["workload"][key] for key in ["topics", "partitions"]] == [
                 planned["topics"],

@@ -81,5 +81,6 @@ pub fn sweep_page(records: &[Record]) -> String {
         (table(HEADINGS, rows(&all)))
         @if let Some(last) = records.last() { details { summary { "Settings of the last run" } (settings(last)) } }
     };
-    page(&format!("A sweep of {} runs", all.len()), &health(&records.iter().collect::<Vec<_>>()), &[], &body)
+    let label = all.first().and_then(|run| run.label.as_ref()).map_or("A".to_owned(), |label| format!("{label}: a"));
+    page(&format!("{label} sweep of {} runs", all.len()), &health(&records.iter().collect::<Vec<_>>()), &[], &body)
 }
