@@ -6,7 +6,7 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -73,7 +73,15 @@ def security(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def apache_kafka(folder: Path, nodes: int = 3, is_secure: bool = False) -> Iterator[Kafka]:
+def apache_kafka(
+    folder: Path,
+    nodes: int = 3,
+    is_secure: bool = False,
+    jvm_options: Sequence[str] = (),
+    more_settings: Mapping[str, object] | None = None,
+    before_start: Callable[[list[str]], None] | None = None,
+) -> Iterator[Kafka]:
+    """`before_start` gets the addresses once the storage is formatted."""
     ids = range(1, nodes + 1)
     clients, controllers = ({node: f"127.0.0.1:{free_port()}" for node in ids} for _ in range(2))
     secure = {node: {name: f"127.0.0.1:{free_port()}" for name in SECURE if is_secure} for node in ids}
@@ -96,13 +104,16 @@ def apache_kafka(folder: Path, nodes: int = 3, is_secure: bool = False) -> Itera
                 "group.initial.rebalance.delay.ms": 0,
                 "log.cleaner.dedupe.buffer.size": 16 << 20,
                 **(security(folder) if is_secure else {}),
+                **(more_settings or {}),
             }
             file = folder / f"{node}.properties"
             file.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
             output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file, *users)
+        if before_start:
+            before_start(kafka.addresses)
         for node in ids:
             log = stack.enter_context((folder / f"{node}.log").open("w"))
-            command = [*java("kafka.Kafka"), str(folder / f"{node}.properties")]
+            command = [*java("kafka.Kafka", *jvm_options), str(folder / f"{node}.properties")]
             kafka.processes.append(stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log)))
             stack.callback(kafka.processes[-1].kill)
         eventually("Kafka", lambda: all(STARTED in (folder / f"{node}.log").read_text() for node in ids))

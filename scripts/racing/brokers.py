@@ -1,0 +1,124 @@
+"""Three nodes of our broker against three of Apache Kafka, under the same rdkafka driver."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import clusters
+import generator
+import startup
+from clusters import KAFKA, OURS, Cluster
+from markdown_tables import ratio, spread, table
+from processes import peak_memory_bytes
+from rounds import Race, Results, Sample, progress, require
+
+
+@dataclass
+class Load:
+    flags: str
+    partitions: int
+    # Ends a run early. Without a bound, the fastest loads would measure the disk's write-back.
+    most_messages: int = 0
+    is_flushed: bool = False
+
+
+DEFINING = "-c 128 -s 256"
+FULL_RATE = Load("-c 20000 -s 1024 --acks 1 --batch-size 1000000 --linger-ms 5", 16, most_messages=1 << 20)
+LOADS = {
+    "The defining run, acks=1": Load(f"{DEFINING} --acks 1", 3),
+    "The defining run, acks=all": Load(f"{DEFINING} --acks all", 3),
+    "1 KiB at full rate, 16 partitions": FULL_RATE,
+    "The defining run, acks=all, flushed": Load(f"{DEFINING} --acks all", 3, is_flushed=True),
+}
+BACKLOG = "Reading a backlog, 16 partitions"
+MEMORY = "Peak memory"
+
+
+def figures(result: Any) -> Sample:
+    return {
+        "messages_per_s": result["throughput_msg_per_sec"],
+        "p99_us": result["latency_p99_us"],
+        "p50_us": result["latency_p50_us"],
+        "records": result["total_messages"],
+        "generator_cpu_s": result["resources"]["generator"]["cpu_s"],
+    }
+
+
+def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") -> Sample:
+    most = race.scaled(load.most_messages, load.most_messages // 32)
+    with cluster.topic(load.partitions, topic_settings) as topic:
+        run = partial(generator.measure, "rdkafka", cluster.servers, topic)
+        earlier = run(f"{load.flags} -d {race.scaled('1s', '100ms')} -n {most // 8}")["total_messages"]
+        cluster.confirm(topic, earlier)
+        result = run(f"{load.flags} -d {race.scaled('4s', '500ms')} -n {most}")
+        return {**figures(result), "catch_up_s": cluster.confirm(topic, earlier + result["total_messages"])}
+
+
+def read(cluster: Cluster, topic: str, count: int) -> Sample:
+    result = generator.measure("rdkafka", cluster.servers, topic, f"-m consume -c 1 -n {count}")
+    require(result["total_messages"] == count, f"{result['total_messages']} of {count} messages were read")
+    return figures(result)
+
+
+@contextmanager
+def backlog(race: Race, cluster: Cluster) -> Iterator[Callable[[], Sample]]:
+    """Fills a topic, and gives the run that reads it."""
+    count = race.scaled(1 << 20, 1 << 14)
+    with cluster.topic(FULL_RATE.partitions) as topic:
+        generator.measure("rdkafka", cluster.servers, topic, f"{FULL_RATE.flags} -n {count}")
+        cluster.confirm(topic, count)
+        yield partial(read, cluster, topic, count)
+
+
+def write_to_kafka(race: Race, kafka: Cluster, load: Load) -> Sample:
+    return write(race, kafka, load, "flush.messages=1" if load.is_flushed else "")
+
+
+def warm_up(race: Race, kafka: Cluster, read_backlog: Callable[[], Sample]) -> None:
+    """Gives the JIT compiler every load of the race, over and over."""
+    progress("brokers: warming Apache Kafka up")
+    loaded_s = 0.0
+    while loaded_s < race.scaled(60, 0):
+        for sample in [*(write_to_kafka(race, kafka, load) for load in LOADS.values()), read_backlog()]:
+            loaded_s += sample["records"] / sample["messages_per_s"]
+
+
+def compared(results: Results, key: str, digits: int, unit: float = 1) -> list[str]:
+    sides = [spread(results[name], key, digits, unit) for name in (OURS, KAFKA)]
+    return [*sides, ratio(results[OURS], results[KAFKA], key, ".3g")]
+
+
+def section(race: Race) -> str:
+    starts = startup.starts(race)
+    cases: dict[str, Results] = {}
+    with (
+        clusters.kafka(race.folder / "kafka") as kafka,
+        clusters.ours(race.folder / "ours", nodes=3, flushes=False) as ours,
+    ):
+        with backlog(race, kafka) as read_kafka:
+            warm_up(race, kafka, read_kafka)
+            with backlog(race, ours) as read_ours:
+                # Kafka's warm-up has made its topic of group offsets, and this makes ours.
+                read_ours()
+                reads = race.run(BACKLOG, {OURS: read_ours, KAFKA: read_kafka})
+        for case, load in LOADS.items():
+            flushing = clusters.ours(race.folder / "flushing", nodes=3, flushes=True)
+            with flushing if load.is_flushed else nullcontext(ours) as cluster:
+                runs = {OURS: partial(write, race, cluster, load), KAFKA: partial(write_to_kafka, race, kafka, load)}
+                cases[case] = race.run(case, runs)
+        memory = race.samples[MEMORY] = {
+            name: [{"bytes": sum(map(peak_memory_bytes, cluster.pids))}]
+            for name, cluster in [(OURS, ours), (KAFKA, kafka)]
+        }
+    sides = [OURS, KAFKA, "Ours to Kafka"]
+    rates = [[case, *compared(results, "messages_per_s", 0)] for case, results in {**cases, BACKLOG: reads}.items()]
+    tails = [[case, *compared(results, "p99_us", 2, 1000)] for case, results in cases.items()]
+    tails.append([f"{BACKLOG}: the wait for a record", *compared(reads, "p99_us", 2, 1000)])
+    costs = [
+        [f"{MEMORY}, MiB", *compared(memory, "bytes", 0, 2**20)],
+        ["Time to ready, s", *compared(starts, "ready_s", 2)],
+    ]
+    parts = {"Messages a second": rates, "p99, ms": tails, "Three nodes": costs}
+    return "\n\n".join(table([title, *sides], rows) for title, rows in parts.items())

@@ -1,0 +1,75 @@
+// The parts of the race that need a Kafka library or a fast socket. The first argument names the job, and each
+// answer is a line of JSON.
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"log"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+const (
+	mebibyte = 1 << 20
+	patience = 100 * time.Second
+)
+
+var jobs = map[string]struct {
+	usage string
+	run   func(ctx context.Context, args []string)
+}{
+	"sink":     {"", sink},
+	"loopback": {"MILLISECONDS", loopback},
+	"produce":  {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS", produce},
+	"consume":  {"SERVERS TOPIC COUNT FETCH_BYTES", consume},
+	"create":   {"SERVERS TOPIC PARTITIONS REPLICAS SETTINGS", create},
+	"delete":   {"SERVERS TOPIC", remove},
+	"describe": {"SERVERS TOPIC", describe},
+	"batches":  {"SERVERS TOPIC", sampleBatches},
+	"ready":    {"SERVERS", ready},
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}
+
+func number(text string) int {
+	return must(strconv.Atoi(text))
+}
+
+func answer(value any) {
+	check(json.NewEncoder(os.Stdout).Encode(value))
+}
+
+func connect(servers string, options ...kgo.Opt) *kgo.Client {
+	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(servers, ",")...))...))
+}
+
+func main() {
+	log.SetFlags(0)
+	if len(os.Args) < 2 || jobs[os.Args[1]].run == nil {
+		for name, job := range jobs {
+			log.Println("usage: marshal", name, job.usage)
+		}
+		os.Exit(2)
+	}
+	job, args := jobs[os.Args[1]], os.Args[2:]
+	if len(args) != len(strings.Fields(job.usage)) {
+		log.Fatalln("usage: marshal", os.Args[1], job.usage)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	job.run(ctx, args)
+}

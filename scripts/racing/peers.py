@@ -1,0 +1,82 @@
+"""Builds the other contestants, and our Go program."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from apache_kafka import java
+from bench import ROOT, output_of
+from rounds import progress, require
+
+HOME = ROOT / "target/race"
+MARSHAL = HOME / "marshal"
+MARSHAL_SOURCE = Path(__file__).parent / "marshal"
+FRANZ = "franz-go"
+PERFORMANCE = "`rdkafka_performance`"
+# What Kafka's start scripts give the broker and the tools alike.
+JVM_FLAGS = [
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+    "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+]
+
+
+def build(folder: Path, *command: str | Path) -> str:
+    done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, timeout=900)
+    require(done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout[-2000:]}{done.stderr}")
+    return done.stdout
+
+
+@cache
+def rdkafka_sys() -> Any:
+    host = next(line.split()[1] for line in build(ROOT, "rustc", "-vV").splitlines() if line.startswith("host:"))
+    metadata = build(ROOT, "cargo", "metadata", "--locked", "--format-version", "1", "--filter-platform", host)
+    return next(package for package in json.loads(metadata)["packages"] if package["name"] == "rdkafka-sys")
+
+
+def rdkafka_performance() -> Path:
+    return HOME / f"rdkafka_performance-{rdkafka_sys()['version']}"
+
+
+def build_rdkafka_performance() -> None:
+    progress("Building rdkafka_performance, once")
+    with tempfile.TemporaryDirectory(dir=HOME) as name:
+        source = Path(name, "librdkafka")
+        shutil.copytree(Path(rdkafka_sys()["manifest_path"]).parent / "librdkafka", source)
+        unused = [f"--disable-{part}" for part in ["ssl", "gssapi", "curl", "zlib", "zstd", "lz4-ext"]]
+        # Its own flags are -O2, as in the crate's build; -g0 only saves time.
+        build(source, "bash", "configure", "--no-download", "--CFLAGS=-g0", *unused)
+        build(source, "make", f"-j{os.cpu_count()}", "-C", "src", "librdkafka.a")
+        inputs = ["examples/rdkafka_performance.c", "src/librdkafka.a", "-lm", "-ldl", "-lpthread", "-lrt"]
+        build(source, "cc", "-O2", "-Isrc", "-o", "built", *inputs)
+        (source / "built").rename(rdkafka_performance())
+
+
+def install() -> None:
+    missing = [name for name in ["cargo", "cc", "make", "go", "java", "mvn"] if not shutil.which(name)]
+    require(not missing, f"the race needs these on the path: {', '.join(missing)}")
+    HOME.mkdir(parents=True, exist_ok=True)
+    build(MARSHAL_SOURCE, "go", "vet")
+    build(MARSHAL_SOURCE, "go", "build", "-o", MARSHAL)
+    if not rdkafka_performance().exists():
+        build_rdkafka_performance()
+    java("kafka.Kafka")
+
+
+def marshal(*arguments: object) -> Any:
+    return json.loads(output_of(MARSHAL, *map(str, arguments)))
+
+
+def performance_command(servers: str, topic: str, flags: str, settings: dict[str, object]) -> list[str]:
+    pairs = [f"-X{name}={value}" for name, value in {"socket.nagle.disable": "true", **settings}.items()]
+    return [str(rdkafka_performance()), "-b", servers, "-t", topic, "-p", "0", *flags.split(), *pairs]

@@ -1,0 +1,87 @@
+"""Starts and stops processes, and measures them from outside."""
+
+import json
+import resource
+import select
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bench import DEADLINE_S
+from rounds import Sample, require
+
+Process = subprocess.Popen[bytes]
+
+
+@contextmanager
+def started(command: Sequence[str | Path], log: Path) -> Iterator[Process]:
+    with log.open("w") as file, subprocess.Popen(command, stdout=file, stderr=file) as process:
+        try:
+            yield process
+        except Exception as error:
+            error.add_note(f"{Path(command[0]).name} wrote: {log.read_text()[-2000:]}")
+            raise
+        finally:
+            process.kill()
+
+
+@contextmanager
+def conversing(*command: str | Path) -> Iterator[Process]:
+    with subprocess.Popen(command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def next_answer(process: Process) -> Any:
+    assert process.stdout
+    is_readable = select.select([process.stdout], [], [], DEADLINE_S)[0]
+    line = process.stdout.readline() if is_readable else b""
+    require(bool(line), f"{process.args!r} gave no answer")
+    return json.loads(line)
+
+
+def wait_for(what: str, holds: Callable[[], bool]) -> None:
+    """Looks often, because a race waits some hundred times."""
+    deadline = time.monotonic() + DEADLINE_S
+    while not holds():
+        require(time.monotonic() < deadline, f"gave up waiting for {what}")
+        time.sleep(0.02)
+
+
+def cpu_s(pid: int) -> float:
+    """User and system time of all threads. The clock is that of clock_getcpuclockid; /proc has only ticks."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def ended_children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def peak_memory_bytes(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    peaks = [int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM:")]
+    require(bool(peaks), f"process {pid} has ended")
+    return peaks[0]
+
+
+def steady_state(sender: Process, counters: Callable[[], Sample], warm_up_s: float, window_s: float) -> Sample:
+    """The growth over a window of the sender's `cpu_s`, and of the receiver's counters, which include `records`."""
+
+    def read() -> Sample:
+        require(sender.poll() is None, f"the sender ended early, with {sender.returncode}")
+        return {**counters(), "cpu_s": cpu_s(sender.pid), "seconds": time.monotonic()}
+
+    earlier = read()["records"]
+    wait_for("records to arrive", lambda: read()["records"] > earlier)
+    time.sleep(warm_up_s)
+    before = read()
+    time.sleep(window_s)
+    after = read()
+    require(after["records"] > before["records"], "no record arrived in the window")
+    return {key: after[key] - before[key] for key in after}

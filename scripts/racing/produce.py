@@ -1,0 +1,108 @@
+"""The producers against the sink, measured from outside in their steady state."""
+
+import re
+import secrets
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import generator
+import peers
+from apache_kafka import java
+from efficiency import BATCH_BYTES, SIZES, rated, standings
+from processes import started, steady_state
+from rounds import Race, Sample, require
+from sink import Sink, sink
+
+TOPIC = "race"
+LINGER_MS = 5
+IN_FLIGHT = {100: 100_000, 1024: 20_000}
+# A record's own fields in a batch, which count against Java's buffer.
+RECORD_OVERHEAD_BYTES = 10
+COMPLAINT = re.compile(r"error|exception|\b[1-9]\d* failed", re.IGNORECASE)
+
+
+@dataclass
+class Producers:
+    race: Race
+    size: int
+
+    def times_s(self, is_jvm: bool = False) -> tuple[float, float]:
+        """The warm-up and the window."""
+        return self.race.scaled((6 if is_jvm else 1, 3), (0.2, 1 if is_jvm else 0.5))
+
+    def ours(self, driver: str, endpoint: Sink) -> Sample:
+        flags = f"-s {self.size} -c {IN_FLIGHT[self.size]} --acks 1 --key-pattern none"
+        flags += f" --batch-size {BATCH_BYTES} --linger-ms {LINGER_MS}"
+        window, claimed = generator.observe(
+            driver, endpoint.address, TOPIC, flags, endpoint.counters, self.times_s(), self.race.folder
+        )
+        endpoint.confirm(claimed)
+        return window
+
+    def peer(self, command: list[str], endpoint: Sink, is_jvm: bool = False) -> Sample:
+        log = self.race.folder / "peer.log"
+        with started(command, log) as process:
+            window = steady_state(process, endpoint.counters, *self.times_s(is_jvm))
+            require(not COMPLAINT.search(log.read_text()), "it reports an error")
+        return window
+
+    def rdkafka_performance(self, endpoint: Sink) -> Sample:
+        settings: dict[str, object] = {
+            "enable.idempotence": "false",
+            "linger.ms": LINGER_MS,
+            "batch.size": BATCH_BYTES,
+            "batch.num.messages": 1_000_000,
+            "queue.buffering.max.messages": IN_FLIGHT[self.size],
+        }
+        command = peers.performance_command(endpoint.address, TOPIC, f"-P -s {self.size} -a 1", settings)
+        # Its counts of failures would otherwise stay in its buffer.
+        return self.peer(["stdbuf", "-oL", *command], endpoint)
+
+    def franz(self, endpoint: Sink) -> Sample:
+        arguments = [endpoint.address, TOPIC, self.size, IN_FLIGHT[self.size], BATCH_BYTES, LINGER_MS]
+        return self.peer([str(peers.MARSHAL), "produce", *map(str, arguments)], endpoint)
+
+    def perf_test(self, endpoint: Sink) -> Sample:
+        # Without a file, it draws random bytes for each record.
+        payload = self.race.folder / "payload.txt"
+        payload.write_text(secrets.token_hex(self.size // 2))
+        settings = {
+            "acks": 1,
+            "enable.idempotence": "false",
+            "linger.ms": LINGER_MS,
+            "batch.size": BATCH_BYTES,
+            "buffer.memory": IN_FLIGHT[self.size] * (self.size + RECORD_OVERHEAD_BYTES),
+            "max.in.flight.requests.per.connection": 100,
+            "send.buffer.bytes": -1,
+        }
+        command = [
+            *java("org.apache.kafka.tools.ProducerPerformance", *peers.JVM_FLAGS),
+            *f"--bootstrap-server {endpoint.address} --topic {TOPIC} --num-records {10**10} --throughput -1".split(),
+            *["--payload-file", str(payload), "--command-property"],
+            *(f"{name}={value}" for name, value in settings.items()),
+        ]
+        return self.peer(command, endpoint, is_jvm=True)
+
+    def sample(self, contestant: Callable[[Sink], Sample]) -> Sample:
+        with sink() as endpoint:
+            window = contestant(endpoint)
+        record_bytes = window["bytes"] / window["records"]
+        is_whole = self.size < record_bytes < self.size + 2 * RECORD_OVERHEAD_BYTES
+        require(is_whole, f"a message of {self.size} bytes took {record_bytes:.0f} in its batch")
+        return rated({"batch_bytes": window["bytes"] / window["batches"], **window})
+
+
+def section(race: Race) -> str:
+    tables = []
+    for case, size in SIZES.items():
+        producers = Producers(race, size)
+        contestants: dict[str, Callable[[Sink], Sample]] = {
+            **{name: partial(producers.ours, driver) for name, driver in generator.DRIVERS.items()},
+            peers.PERFORMANCE: producers.rdkafka_performance,
+            peers.FRANZ: producers.franz,
+            "`kafka-producer-perf-test`": producers.perf_test,
+        }
+        results = race.run(case, {name: partial(producers.sample, run) for name, run in contestants.items()})
+        tables.append(standings(case, results))
+    return "\n\n".join(tables)
