@@ -2,10 +2,11 @@
 //! not offer. It sets no deadline: the caller does.
 
 use std::io;
+use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -21,24 +22,39 @@ pub struct Connection {
     frames: Frames,
     correlation_id: i32,
     served: Vec<ApiVersion>,
+    client_id: StrBytes,
 }
 
 impl Connection {
     /// Connects to `host:port`, and asks what the broker serves.
     pub async fn open(address: &str) -> io::Result<Self> {
+        Self::open_as(address, "chronik-bench").await
+    }
+
+    pub async fn open_as(address: &str, client_id: &str) -> io::Result<Self> {
+        let client_id = client_id.to_owned().into();
         let stream = TcpStream::connect(address).await?;
         stream.set_nodelay(true)?;
         let frames = Frames::new(MAX_RESPONSE_BYTES);
-        let mut connection = Self { stream, frames, correlation_id: 0, served: Vec::new() };
+        let mut connection = Self { stream, frames, correlation_id: 0, served: Vec::new(), client_id };
         connection.served = connection.call_at(&ApiVersionsRequest::default(), 0).await?.api_keys;
         Ok(connection)
     }
 
     /// The newest version of a request that both sides know.
     pub fn version_of<R: Request>(&self) -> Option<i16> {
-        let served = self.served.iter().find(|api| api.api_key == R::KEY)?;
-        let newest = served.max_version.min(R::VERSIONS.max);
-        (newest >= served.min_version.max(R::VERSIONS.min)).then_some(newest)
+        self.version_among(ApiKey::try_from(R::KEY).ok()?, R::VERSIONS.min..=R::VERSIONS.max)
+    }
+
+    /// The newest of `versions` that the broker serves.
+    pub fn version_among(&self, api: ApiKey, versions: RangeInclusive<i16>) -> Option<i16> {
+        let served = self.served.iter().find(|served| served.api_key == api as i16)?;
+        versions.rev().find(|version| (served.min_version..=served.max_version).contains(version))
+    }
+
+    /// The socket, which does not block, for a caller that goes on by itself.
+    pub fn into_socket(self) -> io::Result<std::net::TcpStream> {
+        self.stream.into_std()
     }
 
     /// Sends a request at its newest version. One that the broker does not serve is not sent.
@@ -56,7 +72,7 @@ impl Connection {
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
-            .with_client_id(Some("chronik-bench".into()));
+            .with_client_id(Some(self.client_id.clone()));
         let mut out = Vec::new();
         frame::write(&mut out, |out| {
             header.encode(out, R::header_version(version))?;

@@ -2,6 +2,7 @@
 //! benchmark share it.
 
 pub mod batch;
+pub mod classic;
 pub mod client;
 pub mod codec;
 pub mod frame;

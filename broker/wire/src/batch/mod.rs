@@ -1,11 +1,13 @@
 //! Record batches in message format 2: read, checked and stamped where they lie, without copying.
 
+mod build;
 mod write;
 
 use std::borrow::Cow;
 
 use bytes::Buf;
-pub use write::{Builder, filler, set_time};
+pub use build::Builder;
+pub use write::{filler, set_time};
 
 use crate::codec::Codec;
 use crate::{crc32c, varint};
@@ -21,6 +23,7 @@ const MAGIC: u8 = 2;
 const CODEC_BITS: i16 = 0b111;
 const APPEND_TIME_BIT: i16 = 0b1000;
 const TRANSACTION_BITS: i16 = 0b11_0000;
+const CONTROL_BIT: i16 = 0b10_0000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
@@ -117,6 +120,16 @@ impl Header {
     pub fn is_transactional(&self) -> bool {
         self.attributes & TRANSACTION_BITS != 0
     }
+
+    /// Whether it holds a transaction's marker, which is no message.
+    pub fn is_control(&self) -> bool {
+        self.attributes & CONTROL_BIT != 0
+    }
+
+    /// Compaction leaves fewer records than offsets.
+    pub fn record_count(&self) -> usize {
+        self.record_count.max(0) as usize
+    }
 }
 
 /// A whole batch.
@@ -193,6 +206,7 @@ pub struct Opened<'a> {
 }
 
 impl Opened<'_> {
+    #[inline]
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let mut rest = &self.body[..];
         std::iter::from_fn(move || read_record(&self.header, &mut rest))
@@ -216,6 +230,7 @@ pub fn assign(bytes: &mut [u8], base_offset: i64, leader_epoch: i32) {
     bytes[LEADER_EPOCH_AT..MAGIC_AT].copy_from_slice(&leader_epoch.to_be_bytes());
 }
 
+#[inline(always)]
 fn read_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match varint::read_signed(bytes)? {
         -1 => Some(None),
@@ -223,6 +238,7 @@ fn read_field<'a>(bytes: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     }
 }
 
+#[inline(always)]
 fn read_record<'a>(header: &Header, bytes: &mut &'a [u8]) -> Option<Record<'a>> {
     let mut body = read_field(bytes)??.get(1..)?;
     let created = header.base_timestamp.wrapping_add(varint::read_signed(&mut body)?);

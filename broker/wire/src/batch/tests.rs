@@ -63,6 +63,24 @@ proptest! {
     }
 
     #[test]
+    fn a_batch_sealed_in_place_is_the_same_batch(rounds in vec(vec(any::<Input>(), 1..5), 1..3), codec in 0..5usize) {
+        let mut reused = Builder::compressed(Codec::ALL[codec]);
+        for records in rounds {
+            reused.clear();
+            for (timestamp, key, value) in &records {
+                reused.push(i64::from(*timestamp), key.as_deref(), value.as_deref());
+            }
+            let producers = [Producer::NONE, Producer { id: 4, epoch: 1, base_sequence: 9 }];
+            for (producer, copy) in producers.map(|producer| (producer, reused.finish(producer))) {
+                reused.seal(producer);
+                prop_assert_eq!(reused.sealed(), copy);
+            }
+            let batch = Batch::read(reused.sealed()).unwrap();
+            prop_assert!(batch.check(1 << 20).is_ok() && batch.header.record_count() == records.len());
+        }
+    }
+
+    #[test]
     fn any_flipped_bit_or_cut_is_noticed(records in vec(any::<Input>(), 1..5), at: Index, bit in 0..8u8) {
         let mut bytes = build(&records);
         prop_assert!(Batch::read(&bytes[..at.index(bytes.len())]).is_err());

@@ -1,4 +1,4 @@
-//! Making batches: from new records, and from part of an old one.
+//! Writing a batch's header, and making a batch from part of an old one.
 
 use std::ops::Range;
 
@@ -14,11 +14,12 @@ fn set_checksum(batch: &mut [u8]) {
     batch[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
 }
 
-/// A batch with this header, but for its size and checksum, and these records.
-fn assemble(header: &Header, records: &[u8]) -> Vec<u8> {
-    let mut out = Vec::with_capacity(HEADER_BYTES + records.len());
+/// Fills the front of `batch`, whose records follow already. Its size and checksum are not the header's.
+pub(super) fn put_header(batch: &mut [u8], header: &Header) {
+    let length = (batch.len() - LEADER_EPOCH_AT) as i32;
+    let mut out = &mut batch[..HEADER_BYTES];
     out.put_i64(header.base_offset);
-    out.put_i32(0);
+    out.put_i32(length);
     out.put_i32(header.leader_epoch);
     out.put_u8(MAGIC);
     out.put_u32(0);
@@ -30,14 +31,19 @@ fn assemble(header: &Header, records: &[u8]) -> Vec<u8> {
     out.put_i16(header.producer.epoch);
     out.put_i32(header.producer.base_sequence);
     out.put_i32(header.record_count);
+    set_checksum(batch);
+}
+
+/// A batch with this header, but for its size and checksum, and these records.
+pub(super) fn assemble(header: &Header, records: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(HEADER_BYTES + records.len());
+    out.put_bytes(0, HEADER_BYTES);
     header.codec().unwrap_or_default().compress(records, &mut out);
-    let length = (out.len() - LEADER_EPOCH_AT) as i32;
-    out[LENGTH_AT..LEADER_EPOCH_AT].copy_from_slice(&length.to_be_bytes());
-    set_checksum(&mut out);
+    put_header(&mut out, header);
     out
 }
 
-const BLANK: Header = Header {
+pub(super) const BLANK: Header = Header {
     base_offset: 0,
     size_bytes: 0,
     leader_epoch: -1,
@@ -80,58 +86,5 @@ impl Opened<'_> {
             header.attributes &= !CODEC_BITS;
         }
         (assemble(&header, &kept), header.record_count)
-    }
-}
-
-/// Builds one batch.
-#[derive(Debug, Default)]
-pub struct Builder {
-    codec: Codec,
-    records: Vec<u8>,
-    scratch: Vec<u8>,
-    pub(super) count: i32,
-    base_timestamp: i64,
-    max_timestamp: i64,
-}
-
-impl Builder {
-    pub fn compressed(codec: Codec) -> Self {
-        Self { codec, ..Self::default() }
-    }
-
-    pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
-        if self.count == 0 {
-            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
-        }
-        self.max_timestamp = self.max_timestamp.max(timestamp);
-        let body = &mut self.scratch;
-        body.clear();
-        body.put_u8(0);
-        varint::write_signed(body, timestamp.wrapping_sub(self.base_timestamp));
-        varint::write_signed(body, self.count.into());
-        for field in [key, value] {
-            varint::write_signed(body, field.map_or(-1, |bytes| bytes.len() as i64));
-            body.put_slice(field.unwrap_or_default());
-        }
-        varint::write_signed(body, 0);
-        varint::write_signed(&mut self.records, body.len() as i64);
-        self.records.put_slice(body);
-        self.count += 1;
-        self
-    }
-
-    pub fn finish(&self, producer: Producer) -> Vec<u8> {
-        let Self { base_timestamp, max_timestamp, count, .. } = *self;
-        let (attributes, last_offset_delta) = (self.codec as i16, count - 1);
-        let header = Header {
-            attributes,
-            last_offset_delta,
-            base_timestamp,
-            max_timestamp,
-            producer,
-            record_count: count,
-            ..BLANK
-        };
-        assemble(&header, &self.records)
     }
 }

@@ -1,0 +1,121 @@
+//! Building a batch from new records, in the memory from which it is sent.
+
+use super::write::{BLANK, assemble, put_header};
+use super::{HEADER_BYTES, Header, Producer};
+use crate::codec::Codec;
+use crate::varint;
+
+/// The most that a record takes besides its key and its value.
+const RECORD_FRAMING_BYTES: usize = 32;
+
+/// Builds one batch. `clear` readies it for the next, and keeps its memory.
+#[derive(Debug)]
+pub struct Builder {
+    codec: Codec,
+    /// Room for the header, and the records.
+    plain: Vec<u8>,
+    /// The same with the records compressed, once the batch is sealed.
+    packed: Vec<u8>,
+    pub(super) count: i32,
+    base_timestamp: i64,
+    max_timestamp: i64,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::compressed(Codec::None)
+    }
+}
+
+impl Builder {
+    pub fn compressed(codec: Codec) -> Self {
+        let plain = vec![0; HEADER_BYTES];
+        Self { codec, plain, packed: Vec::new(), count: 0, base_timestamp: 0, max_timestamp: 0 }
+    }
+
+    pub fn clear(&mut self) {
+        self.plain.truncate(HEADER_BYTES);
+        self.packed.clear();
+        self.count = 0;
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
+        if self.count == 0 {
+            (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
+        }
+        self.max_timestamp = self.max_timestamp.max(timestamp);
+        let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
+        let numbers = [timestamp.wrapping_sub(self.base_timestamp), self.count.into(), length(key), length(value)];
+        let (key, value, out) = (key.unwrap_or_default(), value.unwrap_or_default(), &mut self.plain);
+        // One byte of attributes, and one that counts no headers.
+        let body_bytes = 2 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + key.len() + value.len();
+        out.reserve(RECORD_FRAMING_BYTES + key.len() + value.len());
+        varint::write_signed(out, body_bytes as i64);
+        out.push(0);
+        varint::write_signed(out, numbers[0]);
+        varint::write_signed(out, numbers[1]);
+        varint::write_signed(out, numbers[2]);
+        out.extend_from_slice(key);
+        varint::write_signed(out, numbers[3]);
+        out.extend_from_slice(value);
+        out.push(0);
+        self.count += 1;
+        self
+    }
+
+    /// The last record's value, which has this length.
+    pub fn last_value(&mut self, length: usize) -> &mut [u8] {
+        let end = self.plain.len() - 1;
+        &mut self.plain[end - length..end]
+    }
+
+    /// Whether the batch, before compression, surely stays within `limit_bytes` with one more record.
+    #[inline]
+    pub fn has_room(&self, key_and_value_bytes: usize, limit_bytes: usize) -> bool {
+        self.plain.len() + RECORD_FRAMING_BYTES + key_and_value_bytes <= limit_bytes
+    }
+
+    pub fn count(&self) -> i32 {
+        self.count
+    }
+
+    /// The size before compression.
+    pub fn plain_bytes(&self) -> usize {
+        self.plain.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.plain.capacity() + self.packed.capacity()
+    }
+
+    fn header(&self, producer: Producer) -> Header {
+        let Self { base_timestamp, max_timestamp, count, .. } = *self;
+        let (attributes, last_offset_delta) = (self.codec as i16, count - 1);
+        Header { attributes, last_offset_delta, base_timestamp, max_timestamp, producer, record_count: count, ..BLANK }
+    }
+
+    /// A copy of the batch.
+    pub fn finish(&self, producer: Producer) -> Vec<u8> {
+        assemble(&self.header(producer), &self.plain[HEADER_BYTES..])
+    }
+
+    /// Completes the batch where it lies; no record may follow. Sealing it again, for another producer, does
+    /// not compress it again.
+    pub fn seal(&mut self, producer: Producer) {
+        let header = self.header(producer);
+        if self.codec == Codec::None {
+            return put_header(&mut self.plain, &header);
+        }
+        if self.packed.is_empty() {
+            self.packed.resize(HEADER_BYTES, 0);
+            self.codec.compress(&self.plain[HEADER_BYTES..], &mut self.packed);
+        }
+        put_header(&mut self.packed, &header);
+    }
+
+    /// The batch as `seal` left it.
+    pub fn sealed(&self) -> &[u8] {
+        if self.codec == Codec::None { &self.plain } else { &self.packed }
+    }
+}
