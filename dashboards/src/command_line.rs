@@ -50,6 +50,7 @@ pub fn command_line(result: &RunResult) -> String {
         "mode",
         if workload.mode == Mode::RoundTrip { "round-trip".to_owned() } else { lowercase(workload.mode) },
     );
+    words.optional("driver", Some(&workload.driver).filter(|driver| !driver.is_empty()));
     words.flag("concurrency", workload.concurrency);
     let sizes: Vec<_> = workload.size_distribution.iter().map(|(bytes, weight)| format!("{bytes}={weight}")).collect();
     match sizes.is_empty() {

@@ -112,6 +112,7 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
     let others = [
         ("Ack", latency.ack.as_ref().filter(|_| result.mode != Mode::Produce)),
         ("Service", latency.service.as_ref().filter(|_| result.workload.rate_limit > 0)),
+        ("Lateness", latency.lateness.as_ref()),
         ("End to end", latency.end_to_end.as_ref().filter(|_| result.mode != Mode::RoundTrip)),
     ];
     for (label, latency) in others {

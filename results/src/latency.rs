@@ -119,6 +119,8 @@ pub struct Latencies {
     pub poll: Option<Latency>,
     /// From when a create or delete of a topic was due to its answer.
     pub operation: Option<Latency>,
+    /// Under a rate: from when a message was due to when it was handed to the client.
+    pub lateness: Option<Latency>,
 }
 
 #[cfg(test)]

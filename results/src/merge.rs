@@ -116,15 +116,16 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
         (backlog.built_s, backlog.drained_s) = (latest(|one| one.built_s), latest(|one| one.drained_s));
     }
 
-    let kinds: [fn(&RunResult) -> &Option<Latency>; 5] = [
+    let kinds: [fn(&RunResult) -> &Option<Latency>; 6] = [
         |one| &one.latency.ack,
         |one| &one.latency.service,
         |one| &one.latency.end_to_end,
         |one| &one.latency.poll,
         |one| &one.latency.operation,
+        |one| &one.latency.lateness,
     ];
     let latency = &mut all.latency;
-    [latency.ack, latency.service, latency.end_to_end, latency.poll, latency.operation] =
+    [latency.ack, latency.service, latency.end_to_end, latency.poll, latency.operation, latency.lateness] =
         kinds.map(|kind| Latency::of(&added(shards.iter().filter_map(|result| Some(&kind(result).as_ref()?.hdr)))?));
     all.intervals = intervals(&timed, all.duration.as_secs_f64());
     all.slowest.clear();

@@ -10,8 +10,9 @@ use super::presets::{self, Client, is_secret};
 use super::run::Flags;
 use super::{local, workload};
 use crate::cluster::Spec;
-use crate::driver::Access;
-use crate::driver::rdkafka::{check_together, consumer_settings, producer_settings};
+use crate::driver::native::{self, Native};
+use crate::driver::rdkafka::{Rdkafka, check_together};
+use crate::driver::{Access, Driver};
 use crate::failure::{Failure, Outcome};
 use crate::probe::Url;
 use crate::run::{Destination, Plan};
@@ -162,15 +163,23 @@ impl Prepared {
         workload
     }
 
-    fn add_client_settings(&self, workload: &mut Workload, access: &Access) -> Outcome {
+    fn add_client_settings<D: Driver>(&self, workload: &mut Workload) {
         if matches!(workload.mode, Mode::Produce | Mode::RoundTrip) {
             workload.producer_settings =
-                producer_settings(workload).into_iter().chain(self.client.producer.clone()).collect();
+                D::producer_settings(workload).into_iter().chain(self.client.producer.clone()).collect();
         }
         if workload.mode == Mode::Consume || workload.reads_back() {
             workload.consumer_settings =
-                consumer_settings(workload).into_iter().chain(self.client.consumer.clone()).collect();
+                D::consumer_settings(workload).into_iter().chain(self.client.consumer.clone()).collect();
         }
+    }
+
+    fn settle_client(&self, workload: &mut Workload, access: &Access) -> Outcome {
+        if native::drives(workload) {
+            self.add_client_settings::<Native>(workload);
+            return native::check(workload);
+        }
+        self.add_client_settings::<Rdkafka<'_>>(workload);
         let is_given = self.flags.client_config.is_some() || !self.overrides.is_empty();
         let settings =
             if workload.producer_settings.is_empty() { &workload.client_settings } else { &workload.producer_settings };
@@ -201,7 +210,7 @@ impl Prepared {
             })?;
         }
         let access = Access { servers: String::new(), secrets: self.client.secrets.clone() };
-        self.add_client_settings(&mut workload, &access)?;
+        self.settle_client(&mut workload, &access)?;
         let heading =
             format!("Measuring {} ({servers_origin}), topic {} ({topic_origin})", destination.name(), workload.topic);
         let Self { payload, metrics_urls, warnings, .. } = self;

@@ -6,9 +6,9 @@ use std::time::Duration;
 use chronik_dashboards::grouped;
 use chronik_results::{Acks, LocalCluster, Mode, Workload};
 
-use super::workload::Flags;
+use super::workload::{DRIVERS, Flags};
 use crate::cluster::Spec;
-use crate::driver::rdkafka::batch_limit_bytes;
+use crate::driver::batch_limit_bytes;
 use crate::failure::{Failure, Outcome};
 use crate::load::STAMP_BYTES;
 use crate::values::Several;
@@ -59,7 +59,8 @@ impl Flags {
         local: Option<(&mut Spec, LocalCluster)>,
     ) -> Outcome<Workload> {
         let w = &mut workload;
-        (w.name, w.mode, w.driver) = (self.implied.name.clone(), self.mode.unwrap_or_default(), "rdkafka".to_owned());
+        (w.name, w.mode) = (self.implied.name.clone(), self.mode.unwrap_or_default());
+        w.driver = self.driver.unwrap_or(DRIVERS[0].1).to_owned();
         (w.validate, w.max_failures, w.message_count) =
             (self.validate, self.max_failures, self.message_count.unwrap_or(0));
         let default_duration = if w.message_count == 0 { DEFAULT_DURATION } else { Duration::ZERO };

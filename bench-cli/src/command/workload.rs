@@ -6,6 +6,7 @@ use std::time::Duration;
 use chronik_results::{Acks, Compression, KeyPattern, Mode, PayloadPattern};
 use clap::Args;
 
+use crate::driver::native;
 use crate::values::{Several, choice, count, duration, millis, portion, setting, several, size, size_distribution};
 
 const MODES: [(&str, Mode); 4] = [
@@ -14,6 +15,8 @@ const MODES: [(&str, Mode); 4] = [
     ("round-trip", Mode::RoundTrip),
     ("metadata", Mode::Metadata),
 ];
+/// The first is the default.
+pub(super) const DRIVERS: [(&str, &str); 2] = [("rdkafka", "rdkafka"), (native::NAME, native::NAME)];
 pub(super) const ACKS: [(&str, Acks); 4] =
     [("0", Acks::None), ("1", Acks::Leader), ("-1", Acks::All), ("all", Acks::All)];
 pub(super) const CODECS: [(&str, Compression); 5] = [
@@ -118,6 +121,9 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Topic")]
     pub(super) delete_topic_after: bool,
 
+    /// rdkafka, or native, which needs far less CPU and has no TLS or SASL [default: rdkafka]
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| choice(text, &DRIVERS), help_heading = "Client")]
+    pub(super) driver: Option<&'static str>,
     /// 0, 1, -1 or all [default: 1]
     #[arg(long, allow_hyphen_values = true, value_parser = |text: &str| several(text, |one| choice(one, &ACKS)), help_heading = "Client")]
     pub(super) acks: Option<Several<Acks>>,
@@ -206,6 +212,7 @@ impl Flags {
             compression
         );
         fill!(
+            driver,
             linger_ms,
             batch_size,
             request_timeout_ms,

@@ -1,18 +1,115 @@
 //! How load reaches a broker.
 
 mod access;
+mod consumer;
+mod fault;
+mod ledger;
+pub(crate) mod native;
 pub(crate) mod rdkafka;
+mod reading;
+mod sender;
+mod verifier;
 
+use std::collections::BTreeMap;
+use std::thread;
 use std::time::Duration;
 
-use chronik_results::Workload;
+use chronik_results::{Mode, Workload};
 
 pub(crate) use access::Access;
+pub(crate) use consumer::{Pass, consume};
+use fault::Fault;
+pub(crate) use reading::Group;
+pub(crate) use sender::{Carrier, Part, produce};
+pub(crate) use verifier::{Subscription, read_back};
 
+use crate::failure::{Failure, Outcome};
+use crate::interrupt;
 use crate::load::{Gate, RunId, Timeline};
+use crate::probe::no_thread;
 
 /// The longest that a thread of the load sleeps before it looks at the timeline again.
 const TICK: Duration = Duration::from_millis(20);
+/// For a request of the set-up or the clean-up.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Kafka takes about 9 s to notice a dead broker.
+const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
+/// A broker that is up answers at the request's timeout, and that answer gets this long.
+const ANSWER_GRACE: Duration = Duration::from_millis(50);
+/// How long a broker holds a fetch for which it has nothing.
+pub(crate) const FETCH_WAIT_MS: u64 = 100;
+/// Room for a key, and for the headers of a record, a batch and a request.
+const FRAMING_BYTES: u64 = 1024;
+const DEFAULT_BATCH_LIMIT_BYTES: u64 = 1_000_000;
+
+/// A client's settings, under librdkafka's names.
+pub(crate) type Settings = BTreeMap<String, String>;
+
+/// Makes the clients that carry the load.
+pub(crate) trait Driver: Sync {
+    type Group: Group;
+    /// Whether consumers join their group, which the cluster then remembers.
+    const JOINS_GROUPS: bool;
+
+    fn producer_settings(workload: &Workload) -> Settings;
+    fn consumer_settings(workload: &Workload) -> Settings;
+    /// Returns once the producer is connected to the topic's leaders.
+    fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>>;
+    /// Returns once each of `size` members has its partitions.
+    fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group>;
+}
+
+/// A topic whose every partition has a leader.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) name: String,
+    pub(crate) partitions: u32,
+    pub(crate) replication: u16,
+    /// The address of each broker that leads a partition.
+    leaders: BTreeMap<i32, String>,
+}
+
+/// The largest batch that a client may make, and so that a broker has to take.
+pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
+    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+}
+
+/// A consumer that goes round a local topic again must not wait out a fetch at the old place.
+fn fetch_wait_ms(workload: &Workload) -> u64 {
+    if workload.mode == Mode::Consume && workload.local_cluster.is_some() { 1 } else { FETCH_WAIT_MS }
+}
+
+/// Does `work` for all at once: each may wait seconds for the cluster.
+pub(crate) fn side_by_side<A: Send, T: Send>(
+    all: impl Iterator<Item = A>,
+    work: impl Fn(A) -> Outcome<T> + Sync,
+) -> Outcome<Vec<T>> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = all.map(|one| thread::Builder::new().spawn_scoped(scope, || work(one))).collect();
+        let join = |thread: std::io::Result<thread::ScopedJoinHandle<'_, _>>| {
+            thread.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        threads.into_iter().map(join).collect()
+    })
+}
+
+/// Tries a step of the set-up until it works, or is refused for good. `operation` names the resource too.
+fn insist<T>(operation: &str, mut ask: impl FnMut() -> Result<T, Fault>) -> Outcome<T> {
+    let mut last = Fault::default();
+    let found = interrupt::retry(PATIENCE, || match ask() {
+        Err(fault) if fault.is_lasting() => Err(fault.refusal(operation)),
+        answer => Ok(answer.map_err(|fault| last = fault).ok()),
+    })?;
+    found.ok_or_else(|| last.refusal(operation))
+}
+
+fn unreachable_leader(broker: i32, address: &str, topic: &str) -> Failure {
+    Failure::could_not_run(
+        format!("broker {broker} at {address} leads a partition of `{topic}`, and could not be reached within 15 s"),
+        "Check that it is up, and that this machine can reach the address in its `advertised.listeners`.\n\
+         With many --producers, raise `ulimit -n`.",
+    )
+}
 
 /// What every thread of one run is given.
 #[derive(Debug, Clone, Copy)]
@@ -56,6 +153,6 @@ fn sleep_precisely() {
 fn park_until(timeline: &Timeline, until_ns: u64) {
     let left = Duration::from_nanos(until_ns.saturating_sub(timeline.now_ns()));
     if !left.is_zero() {
-        std::thread::park_timeout(left.min(TICK));
+        thread::park_timeout(left.min(TICK));
     }
 }

@@ -43,8 +43,8 @@ impl Totals {
 
     pub(crate) fn latencies(&self) -> Latencies {
         let mut all = Latencies::default();
-        [all.ack, all.service, all.end_to_end, all.poll, all.operation] =
-            [Kind::Ack, Kind::Service, Kind::EndToEnd, Kind::Poll, Kind::Operation]
+        [all.ack, all.service, all.end_to_end, all.poll, all.operation, all.lateness] =
+            [Kind::Ack, Kind::Service, Kind::EndToEnd, Kind::Poll, Kind::Operation, Kind::Lateness]
                 .map(|kind| Latency::of(self.sum.histogram(kind)?));
         all
     }

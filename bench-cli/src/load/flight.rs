@@ -2,13 +2,30 @@
 
 use std::ops::Range;
 
+/// Messages for one partition that were due and sent at the same times, and so have one latency.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Ticket {
     pub(crate) due_ns: u64,
     pub(crate) sent_ns: u64,
+    /// Of the first message.
     pub(crate) sequence: u64,
     pub(crate) partition: u32,
-    pub(crate) bytes: u32,
+    pub(crate) count: u32,
+    /// Of all the payloads.
+    pub(crate) bytes: u64,
+}
+
+impl Ticket {
+    /// Adds the partition's next messages, if their times are the same.
+    #[inline]
+    pub(crate) fn join(&mut self, next: &Self) -> bool {
+        let is_alike = self.due_ns == next.due_ns && self.sent_ns == next.sent_ns;
+        if is_alike {
+            self.count += next.count;
+            self.bytes += next.bytes;
+        }
+        is_alike
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -27,8 +44,7 @@ const LISTING_GRAIN_NS: u64 = 20_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Flight {
-    tickets: Vec<Option<Ticket>>,
-    free: Vec<usize>,
+    count: usize,
     limit: usize,
     waits: Vec<Wait>,
     window_start_ns: u64,
@@ -40,46 +56,32 @@ pub(crate) struct Flight {
 impl Flight {
     pub(crate) fn new(limit: usize, partitions: u32, window_start_ns: u64) -> Self {
         let waits = vec![Wait::default(); partitions as usize];
-        Self {
-            tickets: Vec::new(),
-            free: Vec::new(),
-            limit,
-            waits,
-            window_start_ns,
-            longest_outage_ns: None,
-            listed_ns: None,
-        }
+        Self { count: 0, limit, waits, window_start_ns, longest_outage_ns: None, listed_ns: None }
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.tickets.len() - self.free.len()
+        self.count
     }
 
     pub(crate) fn room(&self) -> usize {
         self.limit - self.count()
     }
 
-    /// The number under which the client knows the message.
-    pub(crate) fn depart(&mut self, ticket: Ticket) -> usize {
-        let wait = &mut self.waits[ticket.partition as usize];
-        if wait.messages == 0 && wait.failed_ns.take().is_none_or(|failed_ns| ticket.sent_ns > failed_ns + AT_ONCE_NS) {
-            wait.since_ns = ticket.sent_ns;
+    #[inline]
+    pub(crate) fn depart(&mut self, partition: u32, sent_ns: u64) {
+        let wait = &mut self.waits[partition as usize];
+        if wait.messages == 0 && wait.failed_ns.take().is_none_or(|failed_ns| sent_ns > failed_ns + AT_ONCE_NS) {
+            wait.since_ns = sent_ns;
         }
         wait.messages += 1;
-        let number = self.free.pop().unwrap_or_else(|| {
-            self.tickets.push(None);
-            self.tickets.len() - 1
-        });
-        self.tickets[number] = Some(ticket);
-        number
+        self.count += 1;
     }
 
-    /// `None` if the message has landed already.
-    pub(crate) fn land(&mut self, number: usize, now_ns: u64, is_acknowledged: bool) -> Option<Ticket> {
-        let ticket = self.tickets.get_mut(number)?.take()?;
-        self.free.push(number);
+    #[inline]
+    pub(crate) fn land(&mut self, ticket: &Ticket, now_ns: u64, is_acknowledged: bool) {
         let wait = &mut self.waits[ticket.partition as usize];
-        wait.messages -= 1;
+        wait.messages -= u64::from(ticket.count);
+        self.count -= ticket.count as usize;
         let waited_ns = now_ns.checked_sub(wait.since_ns.max(self.window_start_ns));
         self.longest_outage_ns = self.longest_outage_ns.max(waited_ns);
         if let Some((listed, waited_ns)) = self.listed_ns.as_mut().zip(waited_ns) {
@@ -94,17 +96,11 @@ impl Flight {
             wait.since_ns = now_ns;
         }
         wait.failed_ns = (!is_acknowledged).then_some(now_ns);
-        Some(ticket)
     }
 
     /// Whether some partition has acknowledged nothing since before `time_ns`, with messages waiting.
     pub(crate) fn has_waited_since(&self, time_ns: u64) -> bool {
         self.waits.iter().any(|wait| wait.messages > 0 && wait.since_ns < time_ns)
-    }
-
-    /// The numbers of the messages in flight.
-    pub(crate) fn numbers(&self) -> Vec<usize> {
-        (0..self.tickets.len()).filter(|number| self.tickets[*number].is_some()).collect()
     }
 
     /// The longest time, from the window's start on, that one partition had messages waiting and
@@ -122,14 +118,14 @@ mod tests {
 
     /// Each message is (partition, sent, landed, acknowledged), with times in milliseconds.
     fn outage_ms(window_start_ms: u64, messages: &[(u32, u64, u64, bool)]) -> Option<u64> {
-        let (mut flight, mut numbers) = (Flight::new(9, 2, window_start_ms * MS), vec![0; messages.len()]);
+        let mut flight = Flight::new(9, 2, window_start_ms * MS);
         for now in 0..1000 {
-            for (number, &(partition, sent, landed, is_acknowledged)) in numbers.iter_mut().zip(messages) {
+            for &(partition, sent, landed, is_acknowledged) in messages {
                 if sent == now {
-                    *number =
-                        flight.depart(Ticket { due_ns: now * MS, sent_ns: now * MS, sequence: 0, partition, bytes: 0 });
+                    flight.depart(partition, now * MS);
                 } else if landed == now {
-                    flight.land(*number, now * MS, is_acknowledged).unwrap();
+                    let ticket = Ticket { due_ns: 0, sent_ns: 0, sequence: 0, partition, count: 1, bytes: 0 };
+                    flight.land(&ticket, now * MS, is_acknowledged);
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! Sets what was acknowledged against what was read back.
 
+use std::ops::Range;
+
 use chronik_results::Integrity;
 use parking_lot::Mutex;
 
@@ -14,9 +16,9 @@ pub(crate) struct Acknowledged {
 }
 
 impl Acknowledged {
-    pub(crate) fn add(&mut self, sequence: u64, offset: i64) {
-        self.sequences.insert(sequence);
-        self.end_offset = self.end_offset.max(offset + 1);
+    pub(crate) fn add(&mut self, sequences: Range<u64>, last_offset: i64) {
+        self.sequences.add(sequences);
+        self.end_offset = self.end_offset.max(last_offset.saturating_add(1));
     }
 }
 
@@ -161,7 +163,7 @@ mod tests {
     /// run, `r` retention passing the reader, and `<` the client starting over.
     fn audit(read: &str, tail: Tail) -> Integrity {
         let mut acknowledged = Acknowledged::default();
-        (0..10).for_each(|sequence| acknowledged.add(sequence, sequence as i64));
+        acknowledged.add(0..10, 9);
         let (audit, mut offset) = (Audit::new(&[0], 1), 0);
         for letter in read.chars() {
             let sequence = letter.to_digit(10).map(u64::from).or((letter == 'x').then_some(4));

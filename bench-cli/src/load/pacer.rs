@@ -69,11 +69,15 @@ impl Pacer {
 
     /// How long after its schedule began this sender's message number `sent` is due.
     fn offset_ns(&self, sent: u64, rate: NonZeroU64) -> u64 {
-        let number = u128::from(sent * self.share.of + self.share.index);
-        (number * u128::from(SECOND_NS) / u128::from(rate.get())) as u64
+        let number = sent * self.share.of + self.share.index;
+        match number.checked_mul(SECOND_NS) {
+            Some(product) => product / rate,
+            None => (u128::from(number) * u128::from(SECOND_NS) / u128::from(rate.get())) as u64,
+        }
     }
 
     /// Ask only with room for a message: a `Send` counts as sent.
+    #[inline]
     pub fn next(&mut self, now_ns: u64, end_ns: u64) -> Step {
         // Once the window has opened, what the warm-up still owes is dropped.
         let is_warmup = now_ns < self.start_ns;

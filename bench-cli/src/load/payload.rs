@@ -108,6 +108,7 @@ pub(crate) struct Payloads<'a> {
 }
 
 impl<'a> Payloads<'a> {
+    #[inline]
     pub(crate) fn next(&mut self) -> &'a [u8] {
         if let Some(range) = self.pool.listed.get(self.at) {
             self.at = if self.at + 1 == self.pool.listed.len() { 0 } else { self.at + 1 };
@@ -144,6 +145,7 @@ impl Keys {
 
     /// A key goes where librdkafka's default partitioner would send it. Messages without a key take
     /// the partitions in turn.
+    #[inline]
     pub(crate) fn next(&mut self) -> (Option<Key>, u32) {
         let number = self.number;
         self.number += self.stride;

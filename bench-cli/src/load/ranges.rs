@@ -22,6 +22,10 @@ impl Ranges {
         if range.is_empty() {
             return;
         }
+        if let Some(last) = self.0.last_mut().filter(|last| last.end == range.start) {
+            last.end = range.end;
+            return;
+        }
         let touched = self.0.partition_point(|held| held.end < range.start)
             ..self.0.partition_point(|held| held.start <= range.end);
         let joined = self.0[touched.clone()].iter().fold(range, |a, b| a.start.min(b.start)..a.end.max(b.end));

@@ -14,9 +14,10 @@ pub enum Kind {
     EndToEnd,
     Poll,
     Operation,
+    Lateness,
 }
 
-const KINDS: usize = 5;
+const KINDS: usize = 6;
 
 /// What happened during some time of the window.
 #[derive(Debug, Default)]
@@ -113,9 +114,21 @@ impl Recorder {
     /// about the slowest message so far of its second.
     #[inline]
     pub fn time(&mut self, kind: Kind, from_ns: u64, place: impl FnOnce() -> (Option<i32>, Option<i32>)) {
+        self.time_all(1, kind, from_ns, place);
+    }
+
+    /// The same for `count` messages that share both of their times.
+    #[inline]
+    pub(crate) fn time_all(
+        &mut self,
+        count: u64,
+        kind: Kind,
+        from_ns: u64,
+        place: impl FnOnce() -> (Option<i32>, Option<i32>),
+    ) {
         let latency_us = ((self.now_ns.saturating_sub(from_ns) + 500) / 1000).max(1);
         let histogram = self.slice.histograms[kind as usize].get_or_insert_with(new_histogram);
-        histogram.record(latency_us).expect("a histogram grows to fit");
+        histogram.record_n(latency_us, count).expect("a histogram grows to fit");
         if kind == self.headline && self.slice.slowest.is_none_or(|slowest| latency_us > slowest.latency_us) {
             let (broker, partition) = place();
             let at_s = self.now_ns.saturating_sub(self.start_ns) as f64 / 1e9;
@@ -125,18 +138,29 @@ impl Recorder {
 
     #[inline]
     pub fn succeed(&mut self, bytes: u64) {
-        self.slice.messages += 1;
+        self.succeed_all(1, bytes);
+    }
+
+    #[inline]
+    pub(crate) fn succeed_all(&mut self, count: u64, bytes: u64) {
+        self.slice.messages += count;
         self.slice.bytes += bytes;
         self.slice.last_success_ns = Some(self.now_ns);
     }
 
     pub(crate) fn fail(&mut self, cause: &str) {
-        self.slice.fail(cause, 1);
+        self.fail_all(1, cause);
+    }
+
+    pub(crate) fn fail_all(&mut self, count: u64, cause: &str) {
+        self.slice.fail(cause, count);
         self.slice.last_failure_ns = Some(self.now_ns);
     }
 
     /// A message that was due at `due_ns` is being sent.
+    #[inline]
     pub(crate) fn send_on_schedule(&mut self, due_ns: u64) {
+        self.time(Kind::Lateness, due_ns, || (None, None));
         self.slice.max_lateness_us = self.slice.max_lateness_us.max(Some(self.now_ns.saturating_sub(due_ns) / 1000));
     }
 

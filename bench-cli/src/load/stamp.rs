@@ -54,6 +54,7 @@ impl Stamp {
         payload[4..8].copy_from_slice(&checksum.to_be_bytes());
     }
 
+    #[inline]
     pub(crate) fn read(payload: &[u8]) -> Reading {
         if payload.len() < STAMP_BYTES || payload[..4] != SIGNATURE {
             return Reading::Unstamped;

@@ -1,15 +1,16 @@
 //! What measured, and on which machine.
 
-use chronik_results::{Host, Tool};
+use chronik_results::{Host, Tool, Workload};
 
 use super::resources::bytes_in;
+use crate::driver::{native, rdkafka};
 
-pub(super) fn tool() -> Tool {
+pub(super) fn tool(workload: &Workload) -> Tool {
     let mut tool = Tool::default();
     (tool.name, tool.version) = (env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into());
     tool.commit = option_env!("CHRONIK_BENCH_COMMIT").map(Into::into);
     tool.profile = if cfg!(debug_assertions) { "debug" } else { "release" }.into();
-    tool.client = crate::driver::rdkafka::client_version();
+    tool.client = if native::drives(workload) { native::NAME.to_owned() } else { rdkafka::client_version() };
     tool
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use chronik_dashboards::{grouped, latency_text};
 use chronik_results::{Mode, RunResult, Warning};
 
+use crate::driver::native;
 use crate::load::Share;
 
 /// A thread that used this much of a core could not have gone much faster.
@@ -79,12 +80,16 @@ fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
 
 fn generator_bound(result: &RunResult, evidence: &Evidence) -> Option<String> {
     let share = evidence.busiest_thread.filter(|share| *share >= BUSY_SHARE)?;
-    let remedy = match result.mode {
-        Mode::Consume => "Use more partitions, and a --concurrency to match",
-        _ => "Add --producers if there are idle cores, or run from more machines",
-    };
+    let mut remedy = match result.mode {
+        Mode::Consume => "Use more partitions, and a --concurrency to match.",
+        _ => "Add --producers if there are idle cores, or run from more machines.",
+    }
+    .to_owned();
+    if !native::drives(&result.workload) && native::check(&result.workload).is_ok() {
+        remedy += " --driver native needs far less CPU for each message.";
+    }
     Some(format!(
-        "A thread of the generator used {:.0}% of a core, so the target may be faster than this. {remedy}.",
+        "A thread of the generator used {:.0}% of a core, so the target may be faster than this. {remedy}",
         share * 100.0
     ))
 }
@@ -183,6 +188,20 @@ mod tests {
         change(&mut result, &mut evidence);
         result.derive_headline();
         warnings(&result, &evidence).into_iter().map(|warning| warning.code).collect()
+    }
+
+    #[test]
+    fn a_busy_generator_is_pointed_to_the_native_driver_where_that_can_run() {
+        let points = |change: fn(&mut chronik_results::Workload)| {
+            let mut result = RunResult::default();
+            change(&mut result.workload);
+            let evidence = Evidence { busiest_thread: Some(1.0), ..Evidence::default() };
+            generator_bound(&result, &evidence).unwrap().contains("--driver native")
+        };
+        assert!(points(|_| ()));
+        assert!(!points(|workload| workload.driver = native::NAME.to_owned()));
+        assert!(!points(|workload| workload.mode = Mode::Metadata));
+        assert!(!points(|workload| drop(workload.client_settings.insert("security.protocol".into(), "ssl".into()))));
     }
 
     #[test]

@@ -30,7 +30,8 @@ pub(crate) use series::{Series, prepare_folder, run_by_turns, summary};
 
 use crate::cluster::{Cluster, Scratch, Spec};
 use crate::driver::Access;
-use crate::driver::rdkafka::{Admin, log_in};
+use crate::driver::native::{self, Native};
+use crate::driver::rdkafka::{Admin, Rdkafka, log_in};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
 use crate::probe::Url;
@@ -159,7 +160,7 @@ fn measure(
     let (plan, mut draft) = (run.plan, RunResult::default());
     (draft.label, draft.workload, draft.warnings) =
         (plan.label.clone(), plan.workload.clone(), [plan.warnings.clone(), warnings].concat());
-    (draft.tool, draft.host) = (host::tool(), host::host());
+    (draft.tool, draft.host) = (host::tool(&plan.workload), host::host());
     draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
     draft.target.bootstrap_servers = servers.to_owned();
 
@@ -179,9 +180,9 @@ fn measure(
     let mut finished = plan.workload.topic_names().iter().try_for_each(prepare).and_then(|()| {
         let shapes: Vec<_> = topics.iter().map(|topic| topic.shape.clone()).collect();
         let stage = Stage { run, access, draft, cluster };
-        match plan.workload.mode {
-            Mode::Consume => modes::consume(stage, &admin, &shapes, node_budget_bytes),
-            _ => modes::produce(stage, &admin, &shapes),
+        match native::drives(&plan.workload) {
+            true => modes::carry(&Native::start(servers, &plan.workload)?, stage, &admin, &shapes, node_budget_bytes),
+            false => modes::carry(&Rdkafka(access), stage, &admin, &shapes, node_budget_bytes),
         }
     });
     let kept: Vec<_> = topics.into_iter().filter_map(|topic| topic.dispose(&admin, &plan.workload)).collect();

@@ -9,12 +9,11 @@ use chronik_results::{Acks, Mode, Warning, Workload};
 use super::Finished;
 use super::watch::{Stage, Worker, unwatched};
 use crate::console;
-use crate::driver::Job;
-use crate::driver::rdkafka::{self as driver, Admin, Churn, Group, Pass, Producer, Shape, Subscription};
+use crate::driver::rdkafka::{Admin, Churn};
+use crate::driver::{self, Driver, FETCH_WAIT_MS, Group, Job, Part, Pass, Shape, Subscription, side_by_side};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Pool, RunId, Share};
-use crate::probe::no_thread;
 
 const FILL_BYTES: u64 = 128 << 20;
 const FILL_MESSAGES: u64 = 1_000_000;
@@ -27,33 +26,19 @@ fn group_id(workload: &Workload, run: RunId, number: usize, count: usize) -> Str
     suffixes.into_iter().flatten().fold(id, |id, suffix| id + &suffix)
 }
 
-/// Does `work` for all at once: each may wait seconds for the cluster.
-fn side_by_side<A: Send, T: Send>(
-    all: impl Iterator<Item = A>,
-    work: impl Fn(A) -> Outcome<T> + Sync,
-) -> Outcome<Vec<T>> {
-    thread::scope(|scope| {
-        let threads: Vec<_> = all.map(|one| thread::Builder::new().spawn_scoped(scope, || work(one))).collect();
-        let join = |thread: std::io::Result<thread::ScopedJoinHandle<'_, _>>| {
-            thread.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        threads.into_iter().map(join).collect()
-    })
-}
-
 /// Joins a group for each of `shapes`, does `work`, and removes the groups if they were made for this run.
-fn in_groups(
+fn in_groups<D: Driver>(
+    driver: &D,
     stage: Stage<'_>,
     admin: &Admin,
     shapes: &[&Shape],
     size: u64,
-    work: impl FnOnce(Stage<'_>, &[Group]) -> Outcome<Finished>,
+    work: impl FnOnce(Stage<'_>, &[D::Group]) -> Outcome<Finished>,
 ) -> Outcome<Finished> {
-    let (workload, access) = (&stage.draft.workload, stage.access);
+    let workload = &stage.draft.workload;
     let ids: Vec<_> = (0..shapes.len()).map(|number| group_id(workload, stage.run.id, number, shapes.len())).collect();
-    let is_removed = workload.consumer_group.is_none() && stage.cluster.is_none();
-    let groups =
-        side_by_side(ids.iter().zip(shapes), |(id, shape)| Group::join(access, workload, id, shape, size as usize))?;
+    let is_removed = D::JOINS_GROUPS && workload.consumer_group.is_none() && stage.cluster.is_none();
+    let groups = side_by_side(ids.iter().zip(shapes), |(id, shape)| driver.group(workload, id, shape, size as usize))?;
     let mut finished = work(stage, &groups);
     side_by_side(groups.into_iter(), |group| {
         drop(group);
@@ -67,20 +52,36 @@ fn in_groups(
     finished
 }
 
+/// Every mode but `metadata`. `node_budget_bytes` is given for a local cluster.
+pub(super) fn carry(
+    driver: &impl Driver,
+    stage: Stage<'_>,
+    admin: &Admin,
+    shapes: &[Shape],
+    node_budget_bytes: Option<u64>,
+) -> Outcome<Finished> {
+    match stage.draft.workload.mode {
+        Mode::Consume => consume(driver, stage, admin, shapes, node_budget_bytes),
+        _ => produce(driver, stage, admin, shapes),
+    }
+}
+
 /// `produce` and `round-trip`.
-pub(super) fn produce(stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outcome<Finished> {
-    let (workload, access) = (&stage.draft.workload, stage.access);
+fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outcome<Finished> {
+    let workload = &stage.draft.workload;
     let (pool, each) = (Pool::of(workload, stage.run.plan.payload.as_deref()), usize::from(workload.producers));
     let connect = |index: usize| {
         let share = Share::of_shard(workload).split(index as u64, (shapes.len() * each) as u64);
-        Producer::connect(access, workload, &shapes[index / each], &pool, share, (index % each) as u16)
+        let shape @ Shape { name: topic, partitions, .. } = &shapes[index / each];
+        let part = Part { pool: &pool, topic, partitions: *partitions, share, number: (index % each) as u16 };
+        Ok((driver.producer(workload, shape)?, part))
     };
     let mut producers = side_by_side(0..shapes.len() * each, connect)?;
     let acknowledged: Vec<_> = producers.iter().map(|_| OnceLock::new()).collect();
     let mut workers: Vec<Worker<'_>> = Vec::new();
-    for (producer, place) in producers.iter_mut().zip(&acknowledged) {
+    for ((producer, part), place) in producers.iter_mut().zip(&acknowledged) {
         workers.push(Box::new(move |job, recorder| {
-            let (ending, acknowledged) = producer.run(job, recorder);
+            let (ending, acknowledged) = driver::produce(&mut **producer, *part, job, recorder);
             let _ = place.set(acknowledged);
             ending
         }));
@@ -90,8 +91,8 @@ pub(super) fn produce(stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outc
     }
     let (count, size) = (usize::from(workload.subscriptions), workload.consumers.into());
     let subscribed: Vec<_> = shapes.iter().flat_map(|shape| std::iter::repeat_n(shape, count)).collect();
-    in_groups(stage, admin, &subscribed, size, |stage, groups| {
-        let subscribe = |(group, number): (&Group, usize)| {
+    in_groups(driver, stage, admin, &subscribed, size, |stage, groups| {
+        let subscribe = |(group, number): (&D::Group, usize)| {
             let (starts, topic) = (group.end_offsets()?, number / count);
             group.seek(&starts);
             Ok(Subscription::new(topic, number % count == 0, &starts, &acknowledged[topic * each..][..each]))
@@ -99,7 +100,7 @@ pub(super) fn produce(stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outc
         let subscriptions = groups.iter().zip(0..).map(subscribe).collect::<Outcome<Vec<_>>>()?;
         let mut workers: Vec<Worker<'_>> = workers;
         for (group, subscription) in groups.iter().zip(&subscriptions) {
-            for (number, member) in group.members.iter().enumerate() {
+            for (number, member) in group.members().iter().enumerate() {
                 workers.push(Box::new(move |job, recorder| {
                     driver::read_back(member, number == 0, job, subscription, recorder)
                 }));
@@ -109,21 +110,23 @@ pub(super) fn produce(stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outc
     })
 }
 
-/// `node_budget_bytes` is given for a local cluster, whose topics are filled first.
-pub(super) fn consume(
+/// A local cluster's topics are filled first.
+fn consume<D: Driver>(
+    driver: &D,
     mut stage: Stage<'_>,
     admin: &Admin,
     shapes: &[Shape],
     node_budget_bytes: Option<u64>,
 ) -> Outcome<Finished> {
     if let Some(budget_bytes) = node_budget_bytes {
-        shapes.iter().try_for_each(|shape| fill(&stage, shape, budget_bytes))?;
+        shapes.iter().try_for_each(|shape| fill(driver, &stage, shape, budget_bytes))?;
     }
     let size = stage.draft.workload.concurrency.min(shapes[0].partitions.into());
     stage.draft.workload.concurrency = size;
-    in_groups(stage, admin, &shapes.iter().collect::<Vec<_>>(), size, |stage, groups| {
+    in_groups(driver, stage, admin, &shapes.iter().collect::<Vec<_>>(), size, |stage, groups| {
         let starts = groups.iter().map(Group::start_offsets).collect::<Outcome<Vec<_>>>()?;
-        let lap = |(group, starts): (&Group, &Vec<i64>)| Ok(starts.iter().copied().zip(group.end_offsets()?).collect());
+        let lap =
+            |(group, starts): (&D::Group, &Vec<i64>)| Ok(starts.iter().copied().zip(group.end_offsets()?).collect());
         let laps =
             node_budget_bytes.map(|_| groups.iter().zip(&starts).map(lap).collect::<Outcome<Vec<_>>>()).transpose()?;
         let pass = |is_warmup| {
@@ -135,22 +138,23 @@ pub(super) fn consume(
         if !warmup.is_zero() {
             console::say(format_args!("Warming up for at most {}", humantime::format_duration(warmup)));
             unwatched(workload, stage.run.id, Some(warmup), consumers(groups, &pass(true)))?;
-            Group::settle();
+            // Lets the warm-up's fetches end: a broker answers a connection's requests in order.
+            thread::sleep(Duration::from_millis(FETCH_WAIT_MS + 50));
         }
         stage.watch(consumers(groups, &pass(false)))
     })
 }
 
-fn consumers<'a>(groups: &'a [Group], pass: &'a Pass) -> Vec<Worker<'a>> {
+fn consumers<'a>(groups: &'a [impl Group], pass: &'a Pass) -> Vec<Worker<'a>> {
     let members =
-        groups.iter().enumerate().flat_map(|(topic, group)| group.members.iter().map(move |member| (topic, member)));
+        groups.iter().enumerate().flat_map(|(topic, group)| group.members().iter().map(move |member| (topic, member)));
     let consumer = |(topic, member)| {
         Box::new(move |job: Job<'_>, recorder| driver::consume(member, topic, job, pass, recorder)) as Worker<'a>
     };
     members.map(consumer).collect()
 }
 
-fn fill(stage: &Stage<'_>, shape: &Shape, node_budget_bytes: u64) -> Outcome {
+fn fill<D: Driver>(driver: &D, stage: &Stage<'_>, shape: &Shape, node_budget_bytes: u64) -> Outcome {
     let mut workload = stage.draft.workload.clone();
     let (stored_bytes, topics) = (workload.message_size + 100, u64::from(workload.topics));
     if node_budget_bytes / 2 / topics < stored_bytes {
@@ -161,11 +165,13 @@ fn fill(stage: &Stage<'_>, shape: &Shape, node_budget_bytes: u64) -> Outcome {
     (workload.mode, workload.acks, workload.validate) = (Mode::Produce, Acks::All, false);
     (workload.rate_limit, workload.message_count) = (0, count);
     workload.concurrency = (FILL_IN_FLIGHT_BYTES / stored_bytes).max(1);
-    workload.producer_settings = driver::producer_settings(&workload);
+    workload.producer_settings = D::producer_settings(&workload);
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
     let pool = Pool::of(&workload, stage.run.plan.payload.as_deref());
-    let mut producer = Producer::connect(stage.access, &workload, shape, &pool, Share::WHOLE, 0)?;
-    unwatched(&workload, stage.run.id, None, vec![Box::new(|job, recorder| producer.run(job, recorder).0)])?;
+    let part = Part { pool: &pool, topic: &shape.name, partitions: shape.partitions, share: Share::WHOLE, number: 0 };
+    let mut producer = driver.producer(&workload, shape)?;
+    let worker: Worker<'_> = Box::new(|job, recorder| driver::produce(&mut *producer, part, job, recorder).0);
+    unwatched(&workload, stage.run.id, None, vec![worker])?;
     interrupt::check()
 }
 

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use chronik_results::{Acks, Compression, Mode, RunResult, TargetKind, Warning, Workload};
 
-use crate::driver::Access;
-use crate::driver::rdkafka::{Admin, Creation, Shape, TopicState};
+use crate::driver::rdkafka::{Admin, Creation, TopicState};
+use crate::driver::{Access, Shape, native};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 
@@ -76,7 +76,7 @@ pub(super) fn codec_warning(workload: &Workload, unusable: &[Compression]) -> Op
     let message = "The broker does not advertise the requests that librdkafka ties this codec to, so messages went \
                    uncompressed. Use --compression gzip or snappy.";
     let is_unused = unusable.contains(&workload.compression) && !workload.producer_settings.is_empty();
-    is_unused.then(|| Warning::new("not_compressed", message))
+    (is_unused && !native::drives(workload)).then(|| Warning::new("not_compressed", message))
 }
 
 fn missing(topic: &str, why: &str, remedy: &str) -> Failure {

@@ -14,22 +14,9 @@ use rdkafka::metadata::Metadata;
 
 use super::errors::{self, code_of, refusal};
 use super::settings::{Logged, admin_settings, client_config};
-use crate::driver::Access;
+use crate::driver::{Access, PATIENCE, Shape};
 use crate::failure::Outcome;
 use crate::interrupt;
-
-/// For a request of the set-up or the clean-up.
-pub(super) const PATIENCE: Duration = Duration::from_secs(10);
-
-/// A topic whose every partition has a leader.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Shape {
-    pub(crate) name: String,
-    pub(crate) partitions: u32,
-    pub(crate) replication: u16,
-    /// The address of each broker that leads a partition.
-    pub(crate) leaders: BTreeMap<i32, String>,
-}
 
 impl Shape {
     pub(super) fn of(metadata: &Metadata, topic: &str) -> Option<Self> {

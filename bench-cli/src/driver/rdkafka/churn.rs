@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin::{Admin, PATIENCE, block_on, waker_of_this_thread};
+use super::admin::{Admin, block_on, waker_of_this_thread};
 use super::errors::{self, refusal};
-use crate::driver::{Ending, Job, park_until, sleep_precisely};
+use crate::driver::{Ending, Fault, Job, PATIENCE, park_until, sleep_precisely};
 use crate::failure::{Failure, Outcome};
 use crate::load::{Kind, Pacer, Recorder, RunId, Share, Step};
 
@@ -99,7 +99,7 @@ impl<'a> Churn<'a> {
                 _ => {}
             }
         }
-        (0..measured_pending).for_each(|_| recorder.fail(errors::ABANDONED));
+        (0..measured_pending).for_each(|_| recorder.fail(&Fault::abandoned().name));
         Ending { unsent: if pacer.is_spent() { 0 } else { pacer.unsent(timeline.end_ns()) }, ..ending }
     }
 

@@ -2,24 +2,45 @@
 
 mod admin;
 mod churn;
-mod consumer;
 mod errors;
 mod group;
 mod handle;
 mod lines;
 mod login;
 mod lookout;
+mod member;
 mod producer;
 mod settings;
-mod verifier;
 
-pub(crate) use admin::{Admin, Creation, Shape, TopicState};
+use chronik_results::Workload;
+
+pub(crate) use admin::{Admin, Creation, TopicState};
 pub(crate) use churn::Churn;
-pub(crate) use consumer::{Pass, consume};
-pub(crate) use group::Group;
 pub(crate) use login::log_in;
-pub(crate) use producer::Producer;
-pub(crate) use settings::{
-    batch_limit_bytes, check_setting, check_together, client_version, consumer_settings, producer_settings,
-};
-pub(crate) use verifier::{Subscription, read_back};
+pub(crate) use settings::{check_setting, check_together, client_version};
+
+use super::{Access, Carrier, Driver, Settings, Shape};
+use crate::failure::Outcome;
+
+pub(crate) struct Rdkafka<'a>(pub(crate) &'a Access);
+
+impl Driver for Rdkafka<'_> {
+    type Group = group::Group;
+    const JOINS_GROUPS: bool = true;
+
+    fn producer_settings(workload: &Workload) -> Settings {
+        settings::producer_settings(workload)
+    }
+
+    fn consumer_settings(workload: &Workload) -> Settings {
+        settings::consumer_settings(workload)
+    }
+
+    fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>> {
+        Ok(Box::new(producer::Producer::connect(self.0, workload, shape)?))
+    }
+
+    fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group> {
+        group::Group::join(self.0, workload, id, shape, size)
+    }
+}

@@ -1,8 +1,6 @@
 //! What librdkafka is told. Each default that would measure the client, not the broker, is set here
 //! on purpose, and lands in the result.
 
-use std::collections::BTreeMap;
-
 use chronik_results::{Mode, Workload};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
@@ -10,21 +8,10 @@ use rdkafka::producer::BaseProducer;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::driver::Access;
-
-pub(super) type Settings = BTreeMap<String, String>;
-
-/// Room for a key, and for the headers of a record, a batch and a request.
-const FRAMING_BYTES: u64 = 1024;
-const DEFAULT_BATCH_LIMIT_BYTES: u64 = 1_000_000;
+use crate::driver::{Access, Settings, batch_limit_bytes, fetch_wait_ms};
 
 pub(crate) fn client_version() -> String {
     format!("librdkafka {}", rdkafka::util::get_rdkafka_version().1)
-}
-
-/// The largest batch that the client may make, and so that a broker has to take.
-pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
-    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
 }
 
 fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
@@ -50,7 +37,7 @@ pub(super) fn admin_settings(workload: &Workload, creates_on_demand: bool) -> Se
     with_shared(workload, &[("allow.auto.create.topics", &creates_on_demand)])
 }
 
-pub(crate) fn producer_settings(workload: &Workload) -> Settings {
+pub(super) fn producer_settings(workload: &Workload) -> Settings {
     with_shared(
         workload,
         &[
@@ -71,9 +58,7 @@ pub(crate) fn producer_settings(workload: &Workload) -> Settings {
     )
 }
 
-pub(crate) fn consumer_settings(workload: &Workload) -> Settings {
-    // A consumer that goes round a local topic again must not wait out a fetch at the old place.
-    let goes_round = workload.mode == Mode::Consume && workload.local_cluster.is_some();
+pub(super) fn consumer_settings(workload: &Workload) -> Settings {
     with_shared(
         workload,
         &[
@@ -85,7 +70,7 @@ pub(crate) fn consumer_settings(workload: &Workload) -> Settings {
             ("session.timeout.ms", &10_000),
             ("heartbeat.interval.ms", &250),
             ("fetch.min.bytes", &1),
-            ("fetch.wait.max.ms", if goes_round { &1 } else { &FETCH_WAIT_MS }),
+            ("fetch.wait.max.ms", &fetch_wait_ms(workload)),
             ("fetch.queue.backoff.ms", &1),
             ("fetch.error.backoff.ms", &20),
             ("queued.min.messages", &20_000),
@@ -93,8 +78,6 @@ pub(crate) fn consumer_settings(workload: &Workload) -> Settings {
         ],
     )
 }
-
-pub(super) const FETCH_WAIT_MS: u64 = 100;
 
 pub(super) fn client_config(access: &Access, settings: &Settings) -> ClientConfig {
     let mut config = ClientConfig::from_iter(settings.clone().into_iter().chain(access.secrets.clone()));

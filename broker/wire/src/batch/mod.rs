@@ -5,8 +5,8 @@ mod write;
 
 use std::borrow::Cow;
 
-use bytes::Buf;
 pub use build::Builder;
+use bytes::Buf;
 pub use write::{filler, set_time};
 
 use crate::codec::Codec;

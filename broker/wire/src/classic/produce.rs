@@ -55,8 +55,11 @@ pub struct Answer {
 /// Reads what follows a response's correlation id. Gives the milliseconds for which the client is throttled.
 pub fn read_response(mut body: &[u8], version: i16, mut each: impl FnMut(Answer)) -> Result<i32, Malformed> {
     each_partition(&mut body, |body| {
-        let answer =
-            Answer { partition: body.try_get_i32()?, error_code: body.try_get_i16()?, base_offset: body.try_get_i64()? };
+        let answer = Answer {
+            partition: body.try_get_i32()?,
+            error_code: body.try_get_i16()?,
+            base_offset: body.try_get_i64()?,
+        };
         // The time of the append, and the log's start.
         take(body, if version >= 5 { 16 } else { 8 })?;
         if version >= 8 {

@@ -5,14 +5,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use chronik_results::Mode;
-use rdkafka::consumer::Consumer;
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
 
-use super::errors::{self, code_of};
-use super::group::{Member, STORE_PERIOD_NS};
-use super::handle::source_of;
-use crate::driver::{Ending, Findings, Job, TICK};
+use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
+use super::{Ending, Findings, Job, TICK};
+use crate::failure::Failure;
 use crate::load::{Acknowledged, Audit, Kind, Reading, Recorder, Sighting, Stamp, Tail};
 
 const UPKEEP_PERIOD_NS: u64 = 10_000_000;
@@ -43,12 +39,14 @@ impl<'a> Subscription<'a> {
     }
 }
 
-struct Verifier<'a> {
-    member: &'a Member,
+struct Verifier<'a, M> {
+    member: &'a M,
     job: Job<'a>,
     subscription: &'a Subscription<'a>,
     recorder: Recorder,
+    now_ns: u64,
     progress_ns: u64,
+    refusal: Option<Failure>,
     /// Messages of the window that the gate has not been told of.
     read: u64,
     /// All that was acknowledged, once the producers have ended, and how many partitions have yielded it.
@@ -58,37 +56,26 @@ struct Verifier<'a> {
 /// Reads until the producers have ended, and all that they were acknowledged has been read or cannot be.
 /// One member of the group `is_judge` of that.
 pub(crate) fn read_back(
-    member: &Member,
+    member: &impl Member,
     is_judge: bool,
     job: Job<'_>,
     subscription: &Subscription<'_>,
     recorder: Recorder,
 ) -> Ending {
-    let mut verifier = Verifier { member, job, subscription, recorder, progress_ns: 0, read: 0, goal: None };
-    let (mut ending, mut lookout) = (Ending::default(), member.lookout());
+    let mut verifier =
+        Verifier { member, job, subscription, recorder, now_ns: 0, progress_ns: 0, refusal: None, read: 0, goal: None };
     let (mut upkeep_ns, mut store_ns, mut is_reading) = (0, 0, true);
     member.set_reading(true);
     while !subscription.is_over.load(Relaxed) {
-        let polled = member.0.poll(TICK);
-        let now_ns = job.timeline.now_ns();
-        verifier.recorder.advance(now_ns);
-        match polled {
-            Some(Ok(message)) => verifier.see(&message, now_ns),
-            Some(Err(error)) if errors::is_lasting(code_of(&error)) => {
-                ending.refusal = Some(errors::refusal(&format!("read topic `{}`", member.topic()), code_of(&error)));
-                job.timeline.stop(Duration::from_secs(1));
-            }
-            Some(Err(error)) => {
-                tracing::debug!("librdkafka: {error}");
-                lookout.alert(now_ns);
-            }
-            None => {}
+        if !member.poll(TICK, &mut verifier) {
+            verifier.arrive();
         }
+        let now_ns = verifier.now_ns;
         if now_ns < upkeep_ns {
             continue;
         }
         upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
-        lookout.look(member.0.client(), member.topic(), now_ns, || false);
+        member.upkeep();
         if now_ns >= store_ns {
             member.store_positions();
             store_ns = job.timeline.now_ns() + STORE_PERIOD_NS;
@@ -106,10 +93,10 @@ pub(crate) fn read_back(
     }
     member.store_positions();
     member.set_reading(false);
-    Ending { audit: verifier.close(), ..ending }
+    Ending { audit: verifier.close(), refusal: verifier.refusal, ..Ending::default() }
 }
 
-impl Verifier<'_> {
+impl<M: Member> Verifier<'_, M> {
     /// Or cannot read more. Call it once the producers have ended.
     fn has_read_all(&mut self, now_ns: u64) -> bool {
         let (Subscription { audit, acknowledged, progress_ns, .. }, Job { workload, timeline, .. }) =
@@ -127,28 +114,42 @@ impl Verifier<'_> {
         let ((all, _), audit, timeline) = (self.goal.as_ref()?, &self.subscription.audit, self.job.timeline);
         let mut is_reachable = !timeline.has_given_up(timeline.now_ns());
         let (integrity, arrived) = audit.close(all, |partition| {
-            let end = is_reachable.then(|| self.edge(partition as i32, Offset::End)).flatten();
+            let end = is_reachable.then(|| self.edge(partition as i32, Edge::End)).flatten();
             is_reachable = end.is_some();
             if end.is_some_and(|end| end <= audit.next_offset(partition)) { Tail::Read } else { Tail::OutOfReach }
         });
         Some(Findings { topic: self.subscription.topic, integrity, arrived })
     }
 
-    fn edge(&self, partition: i32, edge: Offset) -> Option<i64> {
+    fn edge(&self, partition: i32, edge: Edge) -> Option<i64> {
         self.member.edges(&[partition], edge, QUERY_PATIENCE).ok()?.pop()
     }
+}
 
-    fn see(&mut self, message: &BorrowedMessage<'_>, now_ns: u64) {
+impl<M: Member> Reader for Verifier<'_, M> {
+    fn arrive(&mut self) -> bool {
+        self.now_ns = self.job.timeline.now_ns();
+        self.recorder.advance(self.now_ns);
+        true
+    }
+
+    /// Records that cannot be made out are found missing.
+    fn note(&mut self, notice: Notice) {
+        if let Notice::Refused(fault) = notice {
+            self.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
+            self.job.timeline.stop(Duration::from_secs(1));
+        }
+    }
+
+    /// A stamp's checksum tells damage more exactly than its batch's does.
+    fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
         let (Job { workload, timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
-        let (partition, offset) = (message.partition(), message.offset());
+        let Record { partition, offset, payload, .. } = record;
         let expected = audit.next_offset(partition as usize);
         // Compaction and transactions leave gaps too. Where the cause cannot be learned, nothing is called lost.
-        if offset > expected && self.edge(partition, Offset::Beginning).is_none_or(|start| start > expected) {
+        if offset > expected && self.edge(partition, Edge::Start).is_none_or(|start| start > expected) {
             audit.overtaken(partition as usize);
         }
-        self.member.set_position(partition, offset + 1);
-
-        let payload = message.payload().unwrap_or_default();
         let (stamp, is_whole) = match Stamp::read(payload) {
             Reading::Whole(stamp) => (Some(stamp), true),
             Reading::Damaged(stamp) => (Some(stamp), false),
@@ -156,16 +157,17 @@ impl Verifier<'_> {
         };
         let stamp = stamp.filter(|stamp| stamp.run == run);
         if stamp.is_some() {
-            self.progress_ns = now_ns;
+            self.progress_ns = self.now_ns;
         }
         let measured = stamp.and_then(|stamp| Some((stamp, timeline.in_window(stamp.due_wall_ns)?)));
         let sighting = measured.map(|(Stamp { producer, sequence, .. }, _)| Sighting { producer, sequence, is_whole });
         if let (true, Some((_, due_ns))) = (audit.see(partition as usize, offset, sighting), measured) {
-            self.recorder.time(Kind::EndToEnd, due_ns, || (source_of(message), Some(partition)));
+            self.recorder.time(Kind::EndToEnd, due_ns, || (broker(), Some(partition)));
             self.read += 1;
             if workload.mode == Mode::RoundTrip && self.subscription.counts {
                 self.recorder.succeed(payload.len() as u64);
             }
         }
+        Next::Go
     }
 }

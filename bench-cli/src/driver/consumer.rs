@@ -1,19 +1,12 @@
 //! One consumer's thread in `consume` mode.
 
-use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
-use rdkafka::message::BorrowedMessage;
-use rdkafka::{Message, Offset};
+use kafka_protocol::ResponseError;
 
-use super::errors::{self, code_of};
-use super::group::{Member, STORE_PERIOD_NS};
-use super::handle::source_of;
-use super::lookout::Lookout;
-use crate::driver::{Ending, Job, TICK, park_until, sleep_precisely};
+use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
+use super::{Ending, Fault, Job, TICK, park_until, sleep_precisely};
 use crate::load::{Kind, Reading, Recorder, Share, Stamp};
 
 const DRAINED_AFTER_NS: u64 = 5_000_000_000;
@@ -38,77 +31,85 @@ impl Pass {
     }
 }
 
-struct Reader<'a> {
-    member: &'a Member,
-    topic: usize,
+struct Consumer<'a, M> {
+    member: &'a M,
+    /// Where each partition starts and ends, if they are read round and round.
+    laps: &'a [(i64, i64)],
     share: Share,
+    /// How many records this pass takes; 0 is no limit.
+    count: u64,
     job: Job<'a>,
     pass: &'a Pass,
     recorder: Recorder,
+    now_ns: u64,
     /// When the consumer ran out of records, while it waits.
     ran_out_ns: Option<u64>,
-    at_end: BTreeSet<i32>,
+    /// By partition, as far as any has been at its end.
+    is_at_end: Vec<bool>,
     is_dry: bool,
-    lookout: Lookout,
+    is_done: bool,
     store_ns: u64,
     ending: Ending,
 }
 
-pub(crate) fn consume(member: &Member, topic: usize, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
+pub(crate) fn consume(member: &impl Member, topic: usize, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
     sleep_precisely();
-    let (ran_out_ns, at_end) = (Some(job.timeline.now_ns()), BTreeSet::new());
-    let mut reader = Reader {
+    let (share, now_ns) = (Share::of_shard(job.workload), job.timeline.now_ns());
+    let mut consumer = Consumer {
         member,
-        topic,
-        share: Share::of_shard(job.workload),
+        laps: pass.laps.as_ref().map_or(&[], |laps| &laps[topic]),
+        share,
+        count: if pass.is_warmup { 0 } else { share.part_of(job.workload.message_count) },
         job,
         pass,
         recorder,
-        ran_out_ns,
-        at_end,
+        now_ns,
+        ran_out_ns: Some(now_ns),
+        is_at_end: Vec::new(),
         is_dry: false,
-        lookout: member.lookout(),
+        is_done: false,
         store_ns: 0,
         ending: Ending::default(),
     };
     member.set_reading(true);
     let mut upkeep_ns = 0;
     loop {
-        let polled = member.0.poll(if reader.ran_out_ns.is_some() { TICK } else { Duration::ZERO });
-        let now_ns = job.timeline.now_ns();
-        reader.recorder.advance(now_ns);
-        if now_ns >= job.timeline.end_ns() {
+        let patience = if consumer.ran_out_ns.is_some() { TICK } else { Duration::ZERO };
+        if !member.poll(patience, &mut consumer) && consumer.arrive() {
+            consumer.ran_out_ns.get_or_insert(consumer.now_ns);
+        }
+        if consumer.is_done {
             break;
         }
-        match polled {
-            Some(Ok(message)) if !reader.take(&message, now_ns) => break,
-            Some(Ok(_)) => {}
-            Some(Err(error)) => reader.note(&error, now_ns),
-            None => drop(reader.ran_out_ns.get_or_insert(now_ns)),
-        }
-        if now_ns >= upkeep_ns {
-            upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
-            reader.upkeep(now_ns);
+        if consumer.now_ns >= upkeep_ns {
+            upkeep_ns = consumer.now_ns + UPKEEP_PERIOD_NS;
+            consumer.upkeep(consumer.now_ns);
         }
     }
     // A window shorter than the wait can also outlast the topic.
     let end_ns = job.timeline.end_ns();
-    reader.ending.is_drained = reader.is_dry || (end_ns < u64::MAX && reader.has_read_all(end_ns, end_ns / 10));
+    consumer.ending.is_drained = consumer.is_dry || (end_ns < u64::MAX && consumer.has_read_all(end_ns, end_ns / 10));
     if !pass.is_warmup {
         member.store_positions();
     }
     member.set_reading(false);
-    reader.ending
+    consumer.ending
 }
 
-impl Reader<'_> {
-    /// False if the record lies beyond the count or the schedule.
-    fn take(&mut self, message: &BorrowedMessage<'_>, now_ns: u64) -> bool {
-        let (partition, offset) = (message.partition(), message.offset());
-        let lap = self.pass.laps.as_ref().map(|laps| laps[self.topic][partition as usize]);
-        let place = || (source_of(message), Some(partition));
-        let payload = message.payload().unwrap_or_default();
-        let Some(number) = self.claim() else { return false };
+impl<M: Member> Reader for Consumer<'_, M> {
+    fn arrive(&mut self) -> bool {
+        self.now_ns = self.job.timeline.now_ns();
+        self.recorder.advance(self.now_ns);
+        self.is_done |= self.now_ns >= self.job.timeline.end_ns();
+        !self.is_done
+    }
+
+    /// It stops at a record that lies beyond the count or the schedule.
+    #[inline(always)]
+    fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
+        let (Record { partition, offset, payload, is_damaged }, now_ns) = (record, self.now_ns);
+        let place = || (broker(), Some(partition));
+        let Some(number) = self.claim() else { return self.stop() };
         if let Some(ran_out_ns) = self.ran_out_ns.take() {
             self.recorder.time(Kind::Poll, ran_out_ns, place);
         }
@@ -117,29 +118,50 @@ impl Reader<'_> {
         {
             self.recorder.time(Kind::EndToEnd, due_ns, place);
         }
-        if !self.wait_for_turn(number) {
-            return false;
+        if self.job.workload.rate_limit > 0 && !self.wait_for_turn(number) {
+            return self.stop();
         }
-        self.recorder.succeed(payload.len() as u64);
-        self.at_end.remove(&partition);
-        match lap {
-            Some((start, end)) if offset + 1 >= end => {
-                self.member.set_position(partition, start);
-                let _ = self.member.0.seek(self.member.topic(), partition, Offset::Offset(start), Duration::ZERO);
+        match is_damaged {
+            true => self.recorder.fail(&Fault::from(ResponseError::CorruptMessage).name),
+            false => self.recorder.succeed(payload.len() as u64),
+        }
+        if let Some(is_at_end) = self.is_at_end.get_mut(partition as usize) {
+            *is_at_end = false;
+        }
+        match self.laps.get(partition as usize) {
+            Some((start, end)) if offset + 1 >= *end => Next::Seek(*start),
+            _ => Next::Go,
+        }
+    }
+
+    fn note(&mut self, notice: Notice) {
+        match notice {
+            Notice::End(partition) => {
+                self.is_at_end.resize(self.is_at_end.len().max(partition as usize + 1), false);
+                self.is_at_end[partition as usize] = true;
             }
-            _ => self.member.set_position(partition, offset + 1),
+            Notice::Refused(fault) => {
+                self.ending.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
+                self.job.timeline.stop(Duration::ZERO);
+            }
+            Notice::Unreadable(fault) => self.claim().into_iter().for_each(|_| self.recorder.fail(&fault.name)),
         }
-        true
+    }
+}
+
+impl<M: Member> Consumer<'_, M> {
+    fn stop(&mut self) -> Next {
+        self.is_done = true;
+        Next::Stop
     }
 
     /// The record's number among all consumers', where that matters.
+    #[inline(always)]
     fn claim(&self) -> Option<u64> {
-        let workload = self.job.workload;
-        let count = if self.pass.is_warmup { 0 } else { self.share.part_of(workload.message_count) };
-        if count == 0 && workload.rate_limit == 0 {
+        if self.count == 0 && self.job.workload.rate_limit == 0 {
             return Some(0);
         }
-        Some(self.pass.taken.fetch_add(1, Relaxed)).filter(|number| count == 0 || *number < count)
+        Some(self.pass.taken.fetch_add(1, Relaxed)).filter(|number| self.count == 0 || *number < self.count)
     }
 
     /// `None` without a rate.
@@ -164,34 +186,17 @@ impl Reader<'_> {
         false
     }
 
-    fn note(&mut self, error: &KafkaError, now_ns: u64) {
-        match (error, code_of(error)) {
-            (KafkaError::PartitionEOF(partition), _) => drop(self.at_end.insert(*partition)),
-            (_, code) if errors::is_lasting(code) => {
-                self.ending.refusal = Some(errors::refusal(&format!("read topic `{}`", self.member.topic()), code));
-                self.job.timeline.stop(Duration::ZERO);
-            }
-            (_, code @ (Code::BadMessage | Code::BadCompression | Code::InvalidMessage)) if self.claim().is_some() => {
-                self.recorder.fail(&errors::name(code));
-            }
-            _ => {
-                tracing::debug!("librdkafka: {error}");
-                self.lookout.alert(now_ns);
-            }
-        }
-    }
-
     /// Whether the consumer has been at the end of its partitions for `idle_ns`. Silence alone could
     /// be an outage, so their leaders have to answer too.
     fn has_read_all(&self, now_ns: u64, idle_ns: u64) -> bool {
         let is_idle = self.pass.laps.is_none() && self.ran_out_ns.is_some_and(|since_ns| now_ns >= since_ns + idle_ns);
         let Some(own) = self.member.partitions().filter(|_| is_idle) else { return false };
-        own.iter().all(|partition| self.at_end.contains(partition))
-            && (self.is_dry || own.is_empty() || self.member.edges(&own, Offset::End, Duration::from_secs(1)).is_ok())
+        own.iter().all(|partition| self.is_at_end.get(*partition as usize) == Some(&true))
+            && (self.is_dry || own.is_empty() || self.member.edges(&own, Edge::End, Duration::from_secs(1)).is_ok())
     }
 
     fn upkeep(&mut self, now_ns: u64) {
-        let Job { workload, timeline, .. } = self.job;
+        let timeline = self.job.timeline;
         let is_dry = self.has_read_all(now_ns, if self.pass.is_warmup { 0 } else { DRAINED_AFTER_NS });
         match (std::mem::replace(&mut self.is_dry, is_dry), is_dry) {
             (false, true) if self.pass.dry.fetch_add(1, Relaxed) + 1 == self.pass.consumers => {
@@ -200,15 +205,14 @@ impl Reader<'_> {
             (true, false) => drop(self.pass.dry.fetch_sub(1, Relaxed)),
             _ => {}
         }
-        self.lookout.look(self.member.0.client(), self.member.topic(), now_ns, || false);
+        self.member.upkeep();
         if !self.pass.is_warmup {
             if now_ns >= self.store_ns {
                 self.member.store_positions();
                 self.store_ns = timeline.now_ns() + STORE_PERIOD_NS;
             }
             // A consumer with nothing to read would not notice that the others have reached the count.
-            let count = self.share.part_of(workload.message_count);
-            if (1..=self.pass.taken.load(Relaxed)).contains(&count) && self.due_ns(count) <= Some(now_ns) {
+            if (1..=self.pass.taken.load(Relaxed)).contains(&self.count) && self.due_ns(self.count) <= Some(now_ns) {
                 timeline.stop(Duration::ZERO);
             }
         }

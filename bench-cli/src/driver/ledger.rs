@@ -1,0 +1,109 @@
+//! What one producer has in flight, and what became of the rest.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use chronik_results::Mode;
+
+use super::sender::stuck_ns;
+use super::{Ending, Fault, Job, Part};
+use crate::failure::Failure;
+use crate::load::{Acknowledged, Flight, Kind, Recorder, Ticket};
+
+pub(crate) struct Ledger<'a> {
+    pub(super) job: Job<'a>,
+    pub(super) recorder: Recorder,
+    pub(super) flight: Flight,
+    topic: String,
+    /// Acknowledgements that the gate has not been told of.
+    untold: u64,
+    /// For each partition, if the run reads back.
+    acknowledged: Vec<Acknowledged>,
+    has_succeeded: bool,
+    refusal: Option<Failure>,
+}
+
+impl<'a> Ledger<'a> {
+    pub(super) fn new(job: Job<'a>, part: Part<'_>, recorder: Recorder) -> Self {
+        let Job { workload, timeline, .. } = job;
+        let mut flight =
+            Flight::new(part.share.part_of(workload.concurrency) as usize, part.partitions, timeline.start_ns());
+        flight.listed_ns = workload.scenario.as_ref().map(|_| Vec::new());
+        let tracked = if workload.reads_back() { part.partitions as usize } else { 0 };
+        let (topic, acknowledged) = (part.topic.to_owned(), vec![Acknowledged::default(); tracked]);
+        Self { job, recorder, flight, topic, untold: 0, acknowledged, has_succeeded: false, refusal: None }
+    }
+
+    /// Reads the clock. What is entered next happened at this time.
+    pub(super) fn now_ns(&mut self) -> u64 {
+        let now_ns = self.job.timeline.now_ns();
+        self.recorder.advance(now_ns);
+        now_ns
+    }
+
+    /// Whether the messages are of the window.
+    #[inline]
+    fn land(&mut self, ticket: &Ticket, now_ns: u64, is_acknowledged: bool) -> bool {
+        self.flight.land(ticket, now_ns, is_acknowledged);
+        ticket.due_ns >= self.job.timeline.start_ns()
+    }
+
+    /// `last_offset` is that of the ticket's last message, and negative if the broker named none.
+    #[inline]
+    pub(super) fn succeed(
+        &mut self,
+        ticket: &Ticket,
+        now_ns: u64,
+        last_offset: i64,
+        broker: impl FnOnce() -> Option<i32>,
+    ) {
+        self.has_succeeded = true;
+        if !self.land(ticket, now_ns, true) {
+            return;
+        }
+        let count = u64::from(ticket.count);
+        self.recorder.time_all(count, Kind::Ack, ticket.due_ns, || (broker(), Some(ticket.partition as i32)));
+        self.recorder.time_all(count, Kind::Service, ticket.sent_ns, || (None, None));
+        // In a round trip, a message succeeds when it is read.
+        if self.job.workload.mode != Mode::RoundTrip {
+            self.recorder.succeed_all(count, ticket.bytes);
+        }
+        self.untold += count;
+        if let Some(acknowledged) = self.acknowledged.get_mut(ticket.partition as usize) {
+            acknowledged.add(ticket.sequence..ticket.sequence + count, last_offset);
+        }
+    }
+
+    pub(super) fn fail(&mut self, ticket: &Ticket, now_ns: u64, fault: &Fault) {
+        if !self.has_succeeded && self.refusal.is_none() && fault.is_lasting() {
+            self.refusal = Some(fault.refusal(&format!("write to topic `{}`", self.topic)));
+            self.job.timeline.stop(Duration::from_secs(1));
+        }
+        if self.land(ticket, now_ns, false) {
+            self.recorder.fail_all(ticket.count.into(), &fault.name);
+        }
+    }
+
+    /// Whether some partition has acknowledged nothing for so long that it may have a new leader.
+    pub(super) fn is_stuck(&self, now_ns: u64) -> bool {
+        let workload = self.job.workload;
+        self.flight.has_waited_since(now_ns.saturating_sub(stuck_ns(workload) + workload.linger_ms * 1_000_000))
+    }
+
+    pub(super) fn tell_gate(&mut self) {
+        if self.job.workload.backlog_bytes > 0 {
+            self.job.gate.acknowledged.fetch_add(std::mem::take(&mut self.untold), Relaxed);
+        }
+    }
+
+    pub(super) fn close(self, unsent: u64) -> (Ending, Vec<Acknowledged>) {
+        let ending = Ending {
+            unsent,
+            longest_outage_ns: self.flight.longest_outage_ns(),
+            waits_ns: self.flight.listed_ns.unwrap_or_default(),
+            refusal: self.refusal,
+            ..Ending::default()
+        };
+        (ending, self.acknowledged)
+    }
+}

@@ -1,0 +1,164 @@
+//! The produce requests on one link, from being written to being answered.
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use chronik_wire::classic::produce;
+use kafka_protocol::messages::ApiKey;
+use smallvec::SmallVec;
+
+use super::lane::{Batch, Lane};
+use super::link::{Inbox, Link};
+
+/// The most that Linux takes in one vectored write.
+const MOST_SLICES: usize = 1024;
+/// No more requests are made at once: what waits in a lane can still grow, or go to another leader.
+const ROUND_BYTES: usize = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Request {
+    pub(super) correlation_id: i32,
+    /// At most one for each partition.
+    #[expect(clippy::vec_box, reason = "a batch moves between lanes and requests")]
+    pub(super) batches: Vec<Box<Batch>>,
+    start: Vec<u8>,
+    size_bytes: usize,
+}
+
+impl Request {
+    fn slices(&self) -> impl Iterator<Item = &[u8]> {
+        let batches = self.batches.iter().flat_map(|batch| [&batch.label[..], batch.builder.sealed()]);
+        std::iter::once(&self.start[..]).chain(batches)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Rules {
+    pub(super) client_id: String,
+    pub(super) topic: String,
+    pub(super) acks: i16,
+    pub(super) timeout_ms: i32,
+    pub(super) most_in_flight: usize,
+    /// A request's first batch may be larger.
+    pub(super) request_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Pipeline {
+    /// Partitions that may have something to send.
+    pub(super) ready: VecDeque<u32>,
+    pub(super) inbox: Inbox,
+    /// Since when the broker has owed an answer, and given none.
+    pub(super) silent_since_ns: u64,
+    /// The broker has asked for a pause.
+    pub(super) throttled_until_ns: u64,
+    /// Oldest first.
+    requests: VecDeque<Request>,
+    /// How many of those are written whole, and how much of the next.
+    written: usize,
+    written_bytes: usize,
+    spare: Vec<Request>,
+}
+
+impl Pipeline {
+    fn is_written(&self) -> bool {
+        self.written == self.requests.len()
+    }
+
+    fn takes_more(&self, rules: &Rules, now_ns: u64) -> bool {
+        !self.ready.is_empty() && self.requests.len() < rules.most_in_flight && now_ns >= self.throttled_until_ns
+    }
+
+    /// Whether `advance` would do something.
+    pub(super) fn can_advance(&self, link: &Link, rules: &Rules, now_ns: u64) -> bool {
+        link.version().is_some() && !link.is_full && (!self.is_written() || self.takes_more(rules, now_ns))
+    }
+
+    /// Makes requests of what is ready, and writes once. `index` is the link's.
+    pub(super) fn advance(
+        &mut self,
+        (index, link): (usize, &mut Link),
+        lanes: &mut [Lane],
+        rules: &Rules,
+        now_ns: u64,
+    ) -> io::Result<()> {
+        let mut made_bytes = if self.is_written() { 0 } else { ROUND_BYTES };
+        while made_bytes < ROUND_BYTES && self.takes_more(rules, now_ns) {
+            let mut request = self.spare.pop().unwrap_or_default();
+            self.gather(&mut request, index, lanes, rules, now_ns);
+            if request.batches.is_empty() {
+                self.spare.push(request);
+                break;
+            }
+            let Rules { client_id, topic, acks, timeout_ms, .. } = rules;
+            let (header, batches) = (link.next_header(ApiKey::Produce), request.batches.iter());
+            let start = produce::Request { client_id, topic, acks: *acks, timeout_ms: *timeout_ms };
+            start.write_start(&mut request.start, header, batches.map(|batch| batch.builder.sealed()));
+            (request.correlation_id, request.size_bytes) =
+                (header.correlation_id, request.slices().map(<[u8]>::len).sum());
+            // What counts is the time that compressing takes.
+            made_bytes += request.batches.iter().map(|batch| batch.builder.plain_bytes()).sum::<usize>();
+            if self.requests.is_empty() {
+                self.silent_since_ns = now_ns;
+            }
+            self.requests.push_back(request);
+        }
+        if self.is_written() { Ok(()) } else { self.write(link) }
+    }
+
+    fn gather(&mut self, request: &mut Request, link: usize, lanes: &mut [Lane], rules: &Rules, now_ns: u64) {
+        let mut bytes = 0;
+        for _ in 0..self.ready.len() {
+            let (partition, lane) = (self.ready[0], &mut lanes[self.ready[0] as usize]);
+            if let Some(batch) = lane.next(link, now_ns) {
+                bytes += batch.builder.plain_bytes();
+                if bytes > rules.request_bytes && !request.batches.is_empty() {
+                    return;
+                }
+                request.batches.extend(lane.depart(link));
+            }
+            self.ready.pop_front();
+            lane.is_listed = lane.next(link, now_ns).is_some();
+            self.ready.extend(lane.is_listed.then_some(partition));
+        }
+    }
+
+    fn write(&mut self, link: &mut Link) -> io::Result<()> {
+        let mut skipped = self.written_bytes;
+        let left = self.requests.range(self.written..).flat_map(Request::slices).filter_map(|slice| {
+            let rest = slice.get(skipped..).filter(|rest| !rest.is_empty());
+            skipped = skipped.saturating_sub(slice.len());
+            rest.map(IoSlice::new)
+        });
+        self.written_bytes += link.write(&left.take(MOST_SLICES).collect::<SmallVec<[_; 64]>>())?;
+        while let Some(request) = self.requests.get(self.written).filter(|one| one.size_bytes <= self.written_bytes) {
+            (self.written, self.written_bytes) = (self.written + 1, self.written_bytes - request.size_bytes);
+        }
+        Ok(())
+    }
+
+    pub(super) fn oldest(&self) -> Option<&Request> {
+        self.requests.front()
+    }
+
+    pub(super) fn has_written(&self) -> bool {
+        self.written > 0
+    }
+
+    /// The oldest request, if all of it has been written.
+    pub(super) fn take_written(&mut self) -> Option<Request> {
+        self.written = self.written.checked_sub(1)?;
+        self.requests.pop_front()
+    }
+
+    /// Keeps the memory of a request whose batches have been taken.
+    pub(super) fn recycle(&mut self, request: Request) {
+        self.spare.push(request);
+    }
+
+    /// The connection is gone. Gives the batches that were on it.
+    pub(super) fn reset(&mut self) -> impl Iterator<Item = Box<Batch>> + use<> {
+        (self.written, self.written_bytes, self.inbox) = (0, 0, Inbox::default());
+        std::mem::take(&mut self.requests).into_iter().flat_map(|request| request.batches)
+    }
+}

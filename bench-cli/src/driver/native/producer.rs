@@ -1,0 +1,420 @@
+//! Moves a producer's messages into batches, batches onto links, and answers into the ledger.
+
+use std::collections::VecDeque;
+use std::io;
+use std::time::Duration;
+
+use chronik_results::{Acks, Compression, Workload};
+use chronik_wire::batch;
+use chronik_wire::classic::produce::{self, Answer};
+use chronik_wire::codec::Codec;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+use super::lane::{Batch, Lane, Verdict};
+use super::link::garbled;
+use super::network::Network;
+use super::pipeline::{Pipeline, Request, Rules};
+use super::scout::Scout;
+use super::spares::Spares;
+use super::{MS, settings};
+use crate::driver::ledger::Ledger;
+use crate::driver::sender::{Message, Supply, stuck_ns};
+use crate::driver::{ANSWER_GRACE, Carrier, Fault, Job, PATIENCE, Shape, TICK, insist};
+use crate::failure::Outcome;
+use crate::load::Step;
+
+/// The most that is made between two readings of the clock.
+const BURST_MESSAGES: usize = 256;
+const BURST_BYTES: usize = 64 << 10;
+/// The longest that batches are filled before acknowledgements are looked at again.
+const PASS_NS: u64 = 100_000;
+const UPKEEP_PERIOD_NS: u64 = 10 * MS;
+/// A request gets this long, however little time its messages have left.
+const LEAST_PATIENCE_NS: u64 = 100 * MS;
+
+pub(super) struct Producer {
+    network: Network,
+    rules: Rules,
+    /// By partition.
+    lanes: Vec<Lane>,
+    /// By link.
+    pipelines: Vec<Pipeline>,
+    spares: Spares,
+    /// When each open batch is ripe, with its partition and serial, and when each lane has rested. Each list
+    /// has one delay, and so is in order.
+    lingering: VecDeque<(u64, u32, u64)>,
+    resting: VecDeque<(u64, u32)>,
+    answers: Vec<Answer>,
+    batch_bytes: usize,
+    linger_ns: u64,
+    backoff_ns: u64,
+    message_timeout_ns: u64,
+    most_retries: u32,
+    /// What the network's links say is fresh.
+    has_waited: bool,
+    upkeep_ns: u64,
+    lookout_ns: u64,
+    /// No waiting batch expires before this time.
+    expiry_ns: u64,
+    retries: u64,
+    throttled_ms: u64,
+}
+
+impl Producer {
+    pub(super) fn connect(scout: &Scout, workload: &Workload, shape: &Shape) -> Outcome<Self> {
+        let (api, doubt_ns) = ((ApiKey::Produce, produce::VERSIONS), stuck_ns(workload) / 5);
+        let network = Network::connect(scout, shape, 0..shape.partitions, api, doubt_ns)?;
+        let codec = match workload.compression {
+            Compression::None => Codec::None,
+            Compression::Gzip => Codec::Gzip,
+            Compression::Snappy => Codec::Snappy,
+            Compression::Lz4 => Codec::Lz4,
+            Compression::Zstd => Codec::Zstd,
+        };
+        let oldest = network.links.iter().filter_map(|link| link.version()).min();
+        if codec == Codec::Zstd && oldest < Some(produce::FIRST_VERSION_WITH_ZSTD) {
+            return Err(Fault::from(ResponseError::UnsupportedCompressionType).refusal("send zstd to this cluster"));
+        }
+        let identity = match workload.idempotent {
+            true => {
+                insist("get an id for an idempotent producer", || scout.wait_for(PATIENCE / 3, scout.producer_id()))?
+            }
+            false => batch::Producer::NONE,
+        };
+        let number = |name| settings::number(&workload.producer_settings, name);
+        let rules = Rules {
+            client_id: settings::client_id(&workload.producer_settings).to_owned(),
+            topic: shape.name.clone(),
+            acks: [(Acks::Leader, 1), (Acks::All, -1)]
+                .iter()
+                .find(|(acks, _)| *acks == workload.acks)
+                .map_or(0, |one| one.1),
+            timeout_ms: workload.request_timeout_ms as i32,
+            most_in_flight: number(settings::MAX_IN_FLIGHT).max(1) as usize,
+            request_bytes: number(settings::REQUEST_BYTES) as usize,
+        };
+        Ok(Self {
+            lanes: (0..shape.partitions).map(|_| Lane::new(identity)).collect(),
+            pipelines: network.links.iter().map(|_| Pipeline::default()).collect(),
+            spares: Spares::new(codec, workload),
+            lingering: VecDeque::new(),
+            resting: VecDeque::new(),
+            answers: Vec::new(),
+            batch_bytes: rules.request_bytes.min(workload.batch_size as usize),
+            linger_ns: workload.linger_ms * MS,
+            backoff_ns: number(settings::RETRY_BACKOFF_MS) as u64 * MS,
+            message_timeout_ns: workload.message_timeout_ms * MS,
+            most_retries: number(settings::RETRIES) as u32,
+            has_waited: false,
+            upkeep_ns: 0,
+            lookout_ns: 0,
+            expiry_ns: 0,
+            retries: 0,
+            throttled_ms: 0,
+            network,
+            rules,
+        })
+    }
+
+    #[inline(always)]
+    fn add(&mut self, Message { ticket, key, payload, stamp }: Message<'_>, timestamp_ms: i64) {
+        let (key, lane) = (key.as_ref().map(|key| &key[..]), &mut self.lanes[ticket.partition as usize]);
+        let bytes = key.map_or(0, <[u8]>::len) + payload.len();
+        let batch = match &mut lane.open {
+            Some(batch) if batch.builder.has_room(bytes, self.batch_bytes) => batch,
+            _ => self.begin_batch(ticket.partition, ticket.sent_ns),
+        };
+        batch.builder.push(timestamp_ms, key, Some(payload));
+        if let Some(stamp) = stamp {
+            stamp.write(batch.builder.last_value(payload.len()));
+        }
+        if !batch.tickets.last_mut().is_some_and(|last| last.join(&ticket)) {
+            batch.tickets.push(ticket);
+        }
+    }
+
+    fn begin_batch(&mut self, partition: u32, now_ns: u64) -> &mut Box<Batch> {
+        let (batch, lane) = (self.spares.take(), &mut self.lanes[partition as usize]);
+        let was_open = lane.open.is_some();
+        lane.close();
+        self.lingering.push_back((now_ns + self.linger_ns, partition, batch.serial));
+        if was_open {
+            self.offer(partition);
+        }
+        self.lanes[partition as usize].open.insert(batch)
+    }
+
+    /// Lists a partition that may have something to send with its leader's link.
+    fn offer(&mut self, partition: u32) {
+        let lane = &mut self.lanes[partition as usize];
+        if !lane.is_listed
+            && let Some(link) = self.network.route(partition)
+        {
+            lane.is_listed = true;
+            self.pipelines[link].ready.push_back(partition);
+        }
+    }
+
+    fn reroute(&mut self) {
+        self.pipelines.resize_with(self.network.links.len(), Pipeline::default);
+        self.pipelines.iter_mut().for_each(|pipeline| pipeline.ready.clear());
+        for partition in 0..self.lanes.len() {
+            self.lanes[partition].is_listed = false;
+            if self.lanes[partition].oldest_ns().is_some() {
+                self.offer(partition as u32);
+            }
+        }
+    }
+
+    /// Sends what is ready, as far as the links take it.
+    fn dispatch(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        while let Some(&(ripe_ns, partition, serial)) = self.lingering.front() {
+            let lane = &mut self.lanes[partition as usize];
+            if lane.open.as_ref().is_some_and(|batch| batch.serial == serial) {
+                if now_ns < ripe_ns {
+                    break;
+                }
+                lane.is_ripe = true;
+                self.offer(partition);
+            }
+            self.lingering.pop_front();
+        }
+        while let Some((_, partition)) = self.resting.pop_front_if(|(until_ns, _)| *until_ns <= now_ns) {
+            self.offer(partition);
+        }
+        for index in 0..self.pipelines.len() {
+            let pipeline = &mut self.pipelines[index];
+            if !pipeline.ready.is_empty() {
+                self.network.raise(index);
+            }
+            let link = &mut self.network.links[index];
+            if pipeline.can_advance(link, &self.rules, now_ns)
+                && let Err(error) = pipeline.advance((index, link), &mut self.lanes, &self.rules, now_ns)
+            {
+                self.hang_up(index, &error, ledger, now_ns);
+            }
+        }
+    }
+
+    fn hang_up(&mut self, link: usize, why: &io::Error, ledger: &mut Ledger<'_>, now_ns: u64) {
+        self.network.hang_up(link, why);
+        let is_timeout = why.kind() == io::ErrorKind::TimedOut;
+        let error = if is_timeout { ResponseError::RequestTimedOut } else { ResponseError::NetworkException };
+        self.pipelines[link].reset().for_each(|batch| self.settle(batch, link, Err(error), ledger, now_ns));
+    }
+
+    /// `outcome` has the batch's first offset, which is negative if the broker named none.
+    fn settle(
+        &mut self,
+        batch: Box<Batch>,
+        link: usize,
+        outcome: Result<i64, ResponseError>,
+        ledger: &mut Ledger<'_>,
+        now_ns: u64,
+    ) {
+        let (partition, expiry_ns) = (batch.partition(), batch.born_ns() + self.message_timeout_ns);
+        let (lane, broker) = (&mut self.lanes[partition as usize], self.network.links[link].broker);
+        match lane.land(batch, outcome.err(), self.most_retries) {
+            Verdict::Stored(batch) => {
+                let (base_offset, mut count) = (outcome.ok().filter(|offset| *offset >= 0), 0);
+                for ticket in &batch.tickets {
+                    count += i64::from(ticket.count);
+                    let last_offset = base_offset.map_or(-1, |offset| offset.saturating_add(count - 1));
+                    ledger.succeed(ticket, now_ns, last_offset, || Some(broker));
+                }
+                self.spares.keep(batch);
+            }
+            Verdict::Failed(batch, error) => self.fail(batch, &error.into(), ledger, now_ns),
+            Verdict::Kept => {
+                tracing::debug!("broker {broker}, partition {partition}: {outcome:?}");
+                lane.rest_until_ns = now_ns + self.backoff_ns;
+                self.resting.push_back((lane.rest_until_ns, partition));
+                (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
+            }
+        }
+        if outcome.is_err() {
+            self.network.doubt();
+        }
+        if self.lanes[partition as usize].next(link, now_ns).is_some() || outcome.is_err() {
+            self.offer(partition);
+        }
+    }
+
+    fn fail(&mut self, batch: Box<Batch>, fault: &Fault, ledger: &mut Ledger<'_>, now_ns: u64) {
+        batch.tickets.iter().for_each(|ticket| ledger.fail(ticket, now_ns, fault));
+        self.spares.keep(batch);
+    }
+
+    fn read(&mut self, link: usize, ledger: &mut Ledger<'_>) -> io::Result<()> {
+        let (pipeline, version) = (&mut self.pipelines[link], self.network.links[link].version().unwrap_or(0));
+        pipeline.inbox.fill(&self.network.links[link])?;
+        let now_ns = ledger.now_ns();
+        loop {
+            let pipeline = &mut self.pipelines[link];
+            let expected = pipeline.oldest().map(|request| request.correlation_id);
+            let Some((correlation_id, body)) = pipeline.inbox.take()? else { return Ok(()) };
+            // Some brokers answer even where no answer was asked for.
+            if self.rules.acks == 0 {
+                continue;
+            }
+            self.answers.clear();
+            let throttle_ms = produce::read_response(body, version, |one| self.answers.push(one)).map_err(garbled)?;
+            let request = (expected == Some(correlation_id)).then(|| pipeline.take_written()).flatten();
+            let request = request.ok_or_else(|| garbled("the answer is to another request"))?;
+            pipeline.silent_since_ns = now_ns;
+            if throttle_ms > 0 {
+                self.throttled_ms += throttle_ms as u64;
+                // The broker reads nothing meanwhile.
+                pipeline.throttled_until_ns = now_ns + throttle_ms as u64 * MS;
+                pipeline.silent_since_ns = pipeline.throttled_until_ns;
+            }
+            self.answers.sort_unstable_by_key(|answer| answer.partition);
+            self.settle_all(request, link, ledger, now_ns, |answers, partition| {
+                let found = answers.binary_search_by_key(&(partition as i32), |answer| answer.partition);
+                let answer = answers[found.map_err(|_| ResponseError::NetworkException)?];
+                ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.base_offset), Err)
+            });
+        }
+    }
+
+    fn settle_all(
+        &mut self,
+        mut request: Request,
+        link: usize,
+        ledger: &mut Ledger<'_>,
+        now_ns: u64,
+        outcome: impl Fn(&[Answer], u32) -> Result<i64, ResponseError>,
+    ) {
+        for batch in request.batches.drain(..) {
+            let outcome = outcome(&self.answers, batch.partition());
+            self.settle(batch, link, outcome, ledger, now_ns);
+        }
+        self.pipelines[link].recycle(request);
+    }
+
+    fn upkeep(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        self.upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
+        let patience_ns = self.rules.timeout_ms as u64 * MS + ANSWER_GRACE.as_nanos() as u64;
+        for link in 0..self.pipelines.len() {
+            let pipeline = &self.pipelines[link];
+            let born_ns = pipeline.oldest().and_then(|request| request.batches.iter().map(|one| one.born_ns()).min());
+            let deadline_ns = born_ns.map(|born_ns| {
+                let since_ns = pipeline.silent_since_ns;
+                (born_ns + self.message_timeout_ns).max(since_ns + LEAST_PATIENCE_NS).min(since_ns + patience_ns)
+            });
+            if deadline_ns.is_some_and(|deadline_ns| now_ns >= deadline_ns) {
+                self.hang_up(link, &io::ErrorKind::TimedOut.into(), ledger, now_ns);
+            }
+        }
+        if now_ns >= self.expiry_ns {
+            self.give_up_before(now_ns.saturating_sub(self.message_timeout_ns), &Fault::timed_out(), ledger, now_ns);
+            let oldest_ns = self.lanes.iter().filter_map(Lane::oldest_ns).min();
+            self.expiry_ns = oldest_ns.unwrap_or(now_ns) + self.message_timeout_ns;
+        }
+        if now_ns >= self.lookout_ns {
+            self.lookout_ns = now_ns + self.network.doubt_period_ns;
+            if ledger.is_stuck(now_ns) {
+                self.network.doubt();
+            }
+        }
+        self.note_friction(ledger);
+    }
+
+    fn note_friction(&mut self, ledger: &mut Ledger<'_>) {
+        ledger.recorder.friction(std::mem::take(&mut self.retries), std::mem::take(&mut self.throttled_ms));
+    }
+
+    /// Fails the batches that are not in flight, and were begun before `time_ns`.
+    fn give_up_before(&mut self, time_ns: u64, fault: &Fault, ledger: &mut Ledger<'_>, now_ns: u64) {
+        for partition in 0..self.lanes.len() {
+            while self.lanes[partition].oldest_ns().is_some_and(|oldest_ns| oldest_ns < time_ns)
+                && let Some(batch) = self.lanes[partition].give_up()
+            {
+                self.fail(batch, fault, ledger, now_ns);
+            }
+        }
+    }
+}
+
+impl<'pool> Carrier<'pool> for Producer {
+    fn collect(&mut self, ledger: &mut Ledger<'_>) {
+        if !std::mem::take(&mut self.has_waited) {
+            self.network.wait(Duration::ZERO);
+        }
+        for link in 0..self.pipelines.len() {
+            while self.rules.acks == 0
+                && let Some(request) = self.pipelines[link].take_written()
+            {
+                let now_ns = ledger.now_ns();
+                self.pipelines[link].silent_since_ns = now_ns;
+                self.settle_all(request, link, ledger, now_ns, |_, _| Ok(-1));
+            }
+            if self.network.links[link].is_readable
+                && let Err(error) = self.read(link, ledger)
+            {
+                let now_ns = ledger.now_ns();
+                self.hang_up(link, &error, ledger, now_ns);
+            }
+        }
+        if self.network.tend() || self.pipelines.len() < self.network.links.len() {
+            self.reroute();
+        }
+        let now_ns = ledger.now_ns();
+        if now_ns >= self.upkeep_ns {
+            self.upkeep(ledger, now_ns);
+        }
+    }
+
+    fn send(&mut self, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>, began_ns: u64) -> Option<Step> {
+        let Job { workload, timeline, .. } = ledger.job;
+        let burst = (BURST_BYTES / workload.message_size.max(1) as usize).clamp(1, BURST_MESSAGES);
+        let (end_ns, mut now_ns) = (timeline.end_ns(), began_ns);
+        let last = 'pass: loop {
+            let timestamp_ms = (timeline.to_wall_ns(now_ns) / MS) as i64;
+            for _ in 0..burst.min(ledger.flight.room()) {
+                match supply.next(ledger, now_ns, end_ns) {
+                    Ok(message) => self.add(message, timestamp_ms),
+                    Err(step) => break 'pass Some(step),
+                }
+            }
+            if ledger.flight.room() == 0 {
+                break None;
+            }
+            now_ns = ledger.now_ns();
+            if now_ns >= began_ns + PASS_NS {
+                break Some(Step::Send { due_ns: now_ns });
+            }
+        };
+        self.dispatch(ledger, now_ns);
+        last
+    }
+
+    fn flush(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        self.dispatch(ledger, now_ns);
+    }
+
+    fn wait(&mut self, job: Job<'_>, until_ns: u64) {
+        let now_ns = job.timeline.now_ns();
+        let timers = [self.lingering.front().map(|first| first.0), self.resting.front().map(|first| first.0)];
+        let mut until_ns = timers.into_iter().flatten().fold(until_ns, u64::min);
+        for (pipeline, link) in self.pipelines.iter().zip(&self.network.links) {
+            if pipeline.can_advance(link, &self.rules, now_ns) || (self.rules.acks == 0 && pipeline.has_written()) {
+                until_ns = now_ns;
+            } else if pipeline.throttled_until_ns > now_ns {
+                until_ns = until_ns.min(pipeline.throttled_until_ns);
+            }
+        }
+        self.network.wait(Duration::from_nanos(until_ns.saturating_sub(now_ns)).min(TICK / 2));
+        self.has_waited = true;
+    }
+
+    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        let abandoned = Fault::abandoned();
+        for link in 0..self.pipelines.len() {
+            self.pipelines[link].reset().for_each(|batch| self.fail(batch, &abandoned, ledger, now_ns));
+        }
+        self.give_up_before(u64::MAX, &abandoned, ledger, now_ns);
+        self.note_friction(ledger);
+    }
+}
