@@ -6,7 +6,7 @@ import time
 
 import pytest
 from apache_kafka import LOGIN, apache_kafka
-from bench import BINARY, DEADLINE_S, output_of
+from bench import BINARY, DEADLINE_S, measure, output_of
 from certificates import PASSWORD
 
 TRUST = f"ssl.truststore.location=trust.p12\nssl.truststore.password={PASSWORD}\n"
@@ -91,6 +91,18 @@ def test_each_way_in_works(kafka, folder, listener, text):
 def test_a_refusal_is_exit_3_with_its_cause(kafka, folder, listener, text, cause):
     done = attempt(kafka, folder, listener, text)
     assert done.returncode == 3 and cause in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_the_native_driver_gets_back_what_it_sent(kafka, codec):
+    topic = f"-b {','.join(kafka.addresses)} -t native-{codec} --driver native"
+    load = f"--compression {codec} --payload-pattern text --acks all --idempotent -n 5000 -c 500"
+    result = measure(f"{topic} --create-topic -p 5 -r 3 -m round-trip --validate {load}")
+    assert result["total_messages"] == result["integrity"].pop("acknowledged") == 5000
+    assert not any(result["integrity"].values())
+    consume = f"{topic} -m consume --consumer-group native-{codec}"
+    assert measure(f"{consume} -n 1200")["total_messages"] == 1200
+    assert measure(f"{consume} -d 3")["total_messages"] == 3800
 
 
 def test_the_loss_of_the_controller_shows_as_an_election_and_a_spike(kafka, folder):

@@ -1,17 +1,14 @@
 //! Runs during which something breaks.
 
-use std::net::TcpListener;
-
 use rustix::process::Signal;
 
 use crate::clients;
-use crate::harness::{Desk, eventually, free_port, names_in, number, seconds, signal, warns};
+use crate::harness::{Desk, eventually, names_in, number, seconds, signal, warns, with_each_driver};
 use crate::lifecycle::children_of;
 use crate::proxy::{self, Fault};
 
-#[test]
-fn leaders_move_when_a_node_dies_and_nothing_acknowledged_is_lost() {
-    let desk = Desk::new();
+fn leaders_move_when_a_node_dies_and_nothing_acknowledged_is_lost(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let mut cluster = desk.cluster("");
     let run = desk
         .start_run(&format!("-b {} --validate --acks all --rate-limit 500 -n 4000", cluster.servers))
@@ -31,10 +28,11 @@ fn leaders_move_when_a_node_dies_and_nothing_acknowledged_is_lost() {
     cluster.running.until_it_says(&format!("node {leader} ended"));
 }
 
-#[test]
-fn a_broker_that_dies_leaves_what_was_measured() {
-    for mode in ["produce", "round-trip --validate", "metadata"] {
-        let desk = Desk::new();
+fn a_broker_that_dies_leaves_what_was_measured(driver: &'static str) {
+    for mode in
+        ["produce", "round-trip --validate", "metadata"].into_iter().take(if driver == "native" { 2 } else { 3 })
+    {
+        let desk = Desk::driving(driver);
         let (broker, address) = desk.broker("");
         let timeouts = "--message-timeout-ms 1000 --request-timeout-ms 1000";
         let mut run =
@@ -51,9 +49,8 @@ fn a_broker_that_dies_leaves_what_was_measured() {
     }
 }
 
-#[test]
-fn an_outage_is_not_taken_for_the_end_of_the_topic() {
-    let desk = Desk::new();
+fn an_outage_is_not_taken_for_the_end_of_the_topic(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let (broker, address) = desk.broker("");
     desk.measure(&format!("-b {address} -n 100"));
     let run = desk.start_run(&format!("-b {address} -m consume -d 7")).until_measuring();
@@ -73,16 +70,12 @@ fn a_local_node_that_dies_is_reported_and_its_log_is_kept() {
     assert_eq!(names_in(kept.join("node-1")), ["node.log", "node.properties"]);
 }
 
-#[test]
-fn validation_catches_each_planted_fault() {
+fn validation_catches_each_planted_fault(driver: &'static str) {
     for (fault, field, code) in
         [(Fault::Lose, "lost", 1), (Fault::Double, "duplicated", 0), (Fault::Corrupt, "corrupt", 1)]
     {
-        let (desk, listener, port) = (Desk::new(), TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
-        let front = listener.local_addr().unwrap();
-        let _broker =
-            desk.broker(&format!("--listeners 127.0.0.1:{port} --broker-config advertised.listeners={front}"));
-        proxy::start(listener, format!("127.0.0.1:{port}"), fault);
+        let desk = Desk::driving(driver);
+        let (_broker, front) = proxy::broker_behind(&desk, fault);
         let result =
             desk.start_run(&format!("-b {front} -m round-trip --validate -n 50 -c 1")).ends_with(code).result();
         for name in ["lost", "duplicated", "reordered", "corrupt", "unverified"] {
@@ -92,9 +85,8 @@ fn validation_catches_each_planted_fault() {
     }
 }
 
-#[test]
-fn a_run_that_starts_just_after_a_death_waits_for_the_new_leader() {
-    let desk = Desk::new();
+fn a_run_that_starts_just_after_a_death_waits_for_the_new_leader(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let cluster = desk.cluster("");
     desk.measure(&format!("-b {} -n 1", cluster.servers));
     signal(cluster.pid_of(2), Signal::KILL);
@@ -119,3 +111,11 @@ fn operations_that_a_signal_cuts_short_are_counted() {
     run.until_it_says("] 0 msg/s");
     assert_eq!(run.stops_on(Signal::INT, 130).result()["errors"]["ABANDONED_IN_FLIGHT"], 4);
 }
+
+with_each_driver!(
+    leaders_move_when_a_node_dies_and_nothing_acknowledged_is_lost,
+    a_broker_that_dies_leaves_what_was_measured,
+    an_outage_is_not_taken_for_the_end_of_the_topic,
+    validation_catches_each_planted_fault,
+    a_run_that_starts_just_after_a_death_waits_for_the_new_leader,
+);

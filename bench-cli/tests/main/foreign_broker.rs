@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use chronik_wire::codec::Codec;
 
-use crate::harness::{Desk, free_port, warns};
+use crate::harness::{Desk, free_port, warns, with_each_driver};
 use crate::stand_in::{Script, StandIn};
 
-#[test]
-fn it_is_measured_and_its_counters_are_not_observed() {
-    let (endpoint, desk) = (StandIn::start(Script::default()), Desk::new());
+fn it_is_measured_and_its_counters_are_not_observed(driver: &'static str) {
+    let (endpoint, desk) = (StandIn::start(Script::default()), Desk::driving(driver));
     let ended = desk
         .start_run(&format!("-b {} -n 500 --create-topic --delete-topic-after -p 5", endpoint.address))
         .ends_with(0);
@@ -25,11 +24,11 @@ fn it_is_measured_and_its_counters_are_not_observed() {
     assert_eq!(endpoint.seen().unserved, []);
 }
 
-#[test]
-fn key_patterns_reach_the_wire() {
+fn key_patterns_reach_the_wire(driver: &'static str) {
     for (pattern, distinct) in [("random", 200), ("sequential", 200), ("fixed", 1), ("none", 1)] {
         let endpoint = StandIn::start(Script::default());
-        Desk::new().measure(&format!("-b {} -n 200 -s 0 --producers 2 --key-pattern {pattern}", endpoint.address));
+        Desk::driving(driver)
+            .measure(&format!("-b {} -n 200 -s 0 --producers 2 --key-pattern {pattern}", endpoint.address));
         let keys = &endpoint.seen().keys;
         assert_eq!((keys.len(), *keys == BTreeSet::from([None])), (distinct, pattern == "none"), "{pattern}");
     }
@@ -47,26 +46,23 @@ fn each_codec_reaches_the_wire_or_the_run_says_that_it_did_not() {
     }
 }
 
-#[test]
-fn a_refused_write_ends_the_run_and_names_the_topic() {
+fn a_refused_write_ends_the_run_and_names_the_topic(driver: &'static str) {
     let endpoint = StandIn::start(Script { error: Some((0..u64::MAX, 29)), ..Script::default() });
-    let desk = Desk::new();
+    let desk = Desk::driving(driver);
     let ended = desk.start_run(&format!("-b {} -t secret -w 1h -d 1h", endpoint.address)).ends_with(3);
     assert_eq!(ended.says(&["write to topic `secret`", "TOPIC_AUTHORIZATION_FAILED"]).result()["complete"], false);
 }
 
-#[test]
-fn a_run_in_which_nothing_succeeds_has_no_latency() {
+fn a_run_in_which_nothing_succeeds_has_no_latency(driver: &'static str) {
     let (endpoint, desk) =
-        (StandIn::start(Script { error: Some((0..u64::MAX, 19)), ..Script::default() }), Desk::new());
+        (StandIn::start(Script { error: Some((0..u64::MAX, 19)), ..Script::default() }), Desk::driving(driver));
     let ended = desk.start_run(&format!("-b {} -n 5 --message-timeout-ms 200", endpoint.address)).ends_with(3);
     let result = ended.says(&["no message succeeded"]).result();
     assert!(result["failed_messages"] == 5 && result["latency_p50_us"].is_null() && result["latency"]["ack"].is_null());
 }
 
-#[test]
-fn a_leader_that_cannot_be_reached_is_named() {
-    let (port, desk) = (free_port(), Desk::new());
+fn a_leader_that_cannot_be_reached_is_named(driver: &'static str) {
+    let (port, desk) = (free_port(), Desk::driving(driver));
     let endpoint = StandIn::start(Script { advertised_port: Some(port), ..Script::default() });
     desk.start_run(&format!("-b {}", endpoint.address))
         .ends_with(3)
@@ -81,3 +77,11 @@ fn modes_that_it_cannot_serve_say_so() {
         .says(&["create topic", "does not serve"]);
     desk.start_run(&format!("-b {} -m consume", endpoint.address)).ends_with(3).says(&["consumer group"]);
 }
+
+with_each_driver!(
+    it_is_measured_and_its_counters_are_not_observed,
+    key_patterns_reach_the_wire,
+    a_refused_write_ends_the_run_and_names_the_topic,
+    a_run_in_which_nothing_succeeds_has_no_latency,
+    a_leader_that_cannot_be_reached_is_named,
+);

@@ -49,11 +49,29 @@ pub(crate) fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
 }
 
 /// A working directory, with `tmp` in it as the temporary directory.
-pub(crate) struct Desk(TempDir);
+pub(crate) struct Desk(TempDir, &'static str);
+
+/// Makes two tests of each function that takes a driver's name.
+macro_rules! with_each_driver {
+    ($($test:ident),* $(,)?) => {
+        mod rdkafka {
+            $(#[test] fn $test() { super::$test("rdkafka") })*
+        }
+        mod native {
+            $(#[test] fn $test() { super::$test("native") })*
+        }
+    };
+}
+pub(crate) use with_each_driver;
 
 impl Desk {
     pub(crate) fn new() -> Self {
-        let desk = Self(TempDir::new().unwrap());
+        Self::driving("")
+    }
+
+    /// Its runs use this driver.
+    pub(crate) fn driving(driver: &'static str) -> Self {
+        let desk = Self(TempDir::new().unwrap(), driver);
         ["tmp", "logs"].iter().for_each(|name| fs::create_dir(desk.path(name)).unwrap());
         desk
     }
@@ -85,7 +103,8 @@ impl Desk {
     /// A run without a warm-up, unless it asks for one, that writes `result.json`.
     pub(crate) fn start_run(&self, arguments: &str) -> Running {
         let _ = fs::remove_file(self.path("result.json"));
-        self.start(&format!("-w 0 --report-interval-secs 1 --json-output result.json {arguments}"))
+        let driver = if self.1.is_empty() { String::new() } else { format!("--driver {}", self.1) };
+        self.start(&format!("-w 0 --report-interval-secs 1 --json-output result.json {driver} {arguments}"))
     }
 
     /// The result of a run that has to succeed.

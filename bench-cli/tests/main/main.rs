@@ -12,6 +12,7 @@ mod known_truth;
 mod lifecycle;
 mod many_runs;
 mod modes;
+mod native_driver;
 mod outputs;
 mod protocol;
 mod proxy;

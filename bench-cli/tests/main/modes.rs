@@ -3,15 +3,14 @@
 use serde_json::json;
 
 use crate::clients;
-use crate::harness::{Desk, eventually, number, seconds, warns};
+use crate::harness::{Desk, eventually, number, seconds, warns, with_each_driver};
 
 fn intact(acknowledged: f64) -> serde_json::Value {
     json!({ "acknowledged": acknowledged as u64, "lost": 0, "duplicated": 0, "reordered": 0, "corrupt": 0, "unverified": 0 })
 }
 
-#[test]
-fn what_is_produced_is_stored_and_can_be_consumed_twice() {
-    let desk = Desk::new();
+fn what_is_produced_is_stored_and_can_be_consumed_twice(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let cluster = desk.cluster("");
     let (servers, mut total) = (&cluster.servers, 0.0);
     for flags in ["", "--create-topic --acks all"] {
@@ -37,9 +36,8 @@ fn what_is_produced_is_stored_and_can_be_consumed_twice() {
     }
 }
 
-#[test]
-fn a_named_group_goes_on_from_what_it_committed() {
-    let desk = Desk::new();
+fn a_named_group_goes_on_from_what_it_committed(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let (_broker, address) = desk.broker("--broker-config num.partitions=4");
     desk.measure(&format!("-b {address} -t t -n 1000"));
     let consume = |flags| desk.measure(&format!("-b {address} -t t -m consume --consumer-group g {flags}"));
@@ -53,9 +51,8 @@ fn a_named_group_goes_on_from_what_it_committed() {
     assert!(warns(&empty.says(&["no message was read"]).result(), "topic_drained"));
 }
 
-#[test]
-fn a_round_trip_times_and_checks_only_its_own_messages() {
-    let desk = Desk::new();
+fn a_round_trip_times_and_checks_only_its_own_messages(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let cluster = desk.cluster("");
     let other = desk
         .start(&format!(
@@ -79,9 +76,8 @@ fn a_round_trip_times_and_checks_only_its_own_messages() {
     drop(other);
 }
 
-#[test]
-fn every_codec_and_the_largest_sizes_come_back_whole() {
-    let desk = Desk::new();
+fn every_codec_and_the_largest_sizes_come_back_whole(driver: &'static str) {
+    let desk = Desk::driving(driver);
     let cluster = desk.cluster("--nodes 1");
     for (load, count) in
         ["gzip", "snappy", "lz4", "zstd"].map(|codec| (format!("--compression {codec} --payload-pattern text"), 500))
@@ -133,10 +129,9 @@ fn each_mode_works_on_a_cluster_that_the_run_starts() {
     }
 }
 
-#[test]
-fn a_local_topic_is_read_round_again() {
-    let result =
-        Desk::new().measure("--nodes 3 -m consume -n 30000 -w 200ms --broker-config log.dir.max.bytes=8000000");
+fn a_local_topic_is_read_round_again(driver: &'static str) {
+    let result = Desk::driving(driver)
+        .measure("--nodes 3 -m consume -n 30000 -w 200ms --broker-config log.dir.max.bytes=8000000");
     assert!(result["total_messages"] == 30_000 && !warns(&result, "topic_drained"));
 }
 
@@ -164,10 +159,18 @@ fn the_disk_budget_removes_the_oldest_records() {
     });
 }
 
-#[test]
-fn thousands_of_partitions_are_read_back() {
+fn thousands_of_partitions_are_read_back(driver: &'static str) {
     assert_eq!(
-        Desk::new().measure("--nodes 1 -p 3000 -s 100 -n 10000 -c 1000 --validate")["integrity"],
+        Desk::driving(driver).measure("--nodes 1 -p 3000 -s 100 -n 10000 -c 1000 --validate")["integrity"],
         intact(10_000.0)
     );
 }
+
+with_each_driver!(
+    what_is_produced_is_stored_and_can_be_consumed_twice,
+    a_named_group_goes_on_from_what_it_committed,
+    a_round_trip_times_and_checks_only_its_own_messages,
+    every_codec_and_the_largest_sizes_come_back_whole,
+    a_local_topic_is_read_round_again,
+    thousands_of_partitions_are_read_back,
+);

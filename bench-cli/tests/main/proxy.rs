@@ -1,7 +1,7 @@
 //! A TCP proxy in front of a real broker, which plants one fault.
 
 use std::io::Write;
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread;
@@ -12,6 +12,7 @@ use chronik_wire::produce::Request;
 use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 
+use crate::harness::{Desk, Running, free_port};
 use crate::stand_in::{acknowledgement, read_frame};
 
 /// The number of the produce request, or of the fetch with records, that the fault strikes.
@@ -26,9 +27,21 @@ pub(crate) enum Fault {
     Double,
     /// Changes a byte of a payload on its way to a consumer.
     Corrupt,
+    /// Closes the connection after passing on every so many produce requests, whose answers are then lost.
+    Sever(i64),
 }
 
-pub(crate) fn start(listener: TcpListener, broker: String, fault: Fault) {
+/// A node that clients reach only through a proxy, and the proxy's address.
+pub(crate) fn broker_behind(desk: &Desk, fault: Fault) -> (Running, SocketAddr) {
+    let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_port());
+    let front = listener.local_addr().unwrap();
+    let (broker, _) =
+        desk.broker(&format!("--listeners 127.0.0.1:{port} --broker-config advertised.listeners={front}"));
+    start(listener, format!("127.0.0.1:{port}"), fault);
+    (broker, front)
+}
+
+fn start(listener: TcpListener, broker: String, fault: Fault) {
     let count = Arc::new(AtomicI64::new(0));
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
@@ -52,7 +65,14 @@ pub(crate) fn start(listener: TcpListener, broker: String, fault: Fault) {
                     let mut body = BytesMut::from(&frame[4..]);
                     let header = Header::read(&mut body).unwrap();
                     let is_produce = header.api == ApiKey::Produce && fault != Fault::Corrupt;
-                    let _ = match (is_produce && ours.fetch_add(1, Ordering::Relaxed) == VICTIM).then_some(fault) {
+                    let is_struck = |number| match fault {
+                        Fault::Sever(every) => number % every == every - 1,
+                        _ => number == VICTIM,
+                    };
+                    let _ = match (is_produce && is_struck(ours.fetch_add(1, Ordering::Relaxed))).then_some(fault) {
+                        Some(Fault::Sever(_)) => {
+                            client.shutdown(Shutdown::Both).and_then(|()| server.write_all(&frame))
+                        }
                         Some(Fault::Lose) => {
                             let request = Request::read(body, header.version).unwrap();
                             to_client.lock().write_all(&acknowledgement(header, &request.topics[0], 0, VICTIM))
@@ -61,7 +81,7 @@ pub(crate) fn start(listener: TcpListener, broker: String, fault: Fault) {
                         None => server.write_all(&frame),
                     };
                 }
-                let _ = server.shutdown(Shutdown::Both);
+                let _ = server.shutdown(Shutdown::Write);
             });
         }
     });

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Desk, Running, eventually, is_running, number, signal, warns};
+use crate::harness::{Desk, Running, eventually, is_running, number, signal, warns, with_each_driver};
 use crate::lifecycle::children_of;
 
 pub(crate) fn play(desk: &Desk, text: &str, flags: &str) -> Running {
@@ -38,8 +38,8 @@ fn each(steps: &[&Value], field: &str) -> Value {
 }
 
 /// No failover can be faster than the timeouts, so the lower bounds hold on any machine.
-fn fails_over(name: &str, fault: &str, repair: &str) {
-    let result = whole(name, "");
+fn fails_over(driver: &str, name: &str, fault: &str, repair: &str) {
+    let result = whole(name, &format!("--driver {driver}"));
     let (fault, repair) = (steps(&result, fault)[0], steps(&result, repair)[0]);
     for time in ["new_quorum_leader_ms", "new_partition_leaders_ms", "outage_ms"] {
         assert!(number(fault, time) >= 100.0, "{fault}");
@@ -50,22 +50,23 @@ fn fails_over(name: &str, fault: &str, repair: &str) {
     assert_eq!(each(&marked, "at_s"), each(&[fault, repair], "at_s"));
     let last_move = events.iter().rfind(|event| event["kind"] == "partition_leader_change").unwrap();
     assert!(number(last_move, "at_s") > number(repair, "at_s"), "the preferred leader is restored");
-    assert!(result["workload"]["producer_settings"]["enable.idempotence"] == "true" && !warns(&result, "node_died"));
+    assert!(
+        result["workload"]["idempotent"] == true
+            && result["workload"]["driver"] == driver
+            && !warns(&result, "node_died")
+    );
 }
 
-#[test]
-fn leader_kill() {
-    fails_over("leader-kill", "kill", "restart");
+fn leader_kill(driver: &'static str) {
+    fails_over(driver, "leader-kill", "kill", "restart");
 }
 
-#[test]
-fn leader_pause() {
-    fails_over("leader-pause", "pause", "resume");
+fn leader_pause(driver: &'static str) {
+    fails_over(driver, "leader-pause", "pause", "resume");
 }
 
-#[test]
-fn network_partition() {
-    fails_over("network-partition", "cut", "heal");
+fn network_partition(driver: &'static str) {
+    fails_over(driver, "network-partition", "cut", "heal");
 }
 
 #[test]
@@ -162,3 +163,5 @@ fn a_paused_node_does_not_outlive_the_scenario() {
         }
     }
 }
+
+with_each_driver!(leader_kill, leader_pause, network_partition,);

@@ -35,6 +35,8 @@ pub(crate) struct Script {
     /// An error code for the produce requests with these numbers.
     pub(crate) error: Option<(std::ops::Range<u64>, i16)>,
     pub(crate) throttle_ms: i32,
+    /// Sent in place of the answer to the first produce request.
+    pub(crate) garbage: Option<&'static [u8]>,
     pub(crate) advertised_port: Option<u16>,
 }
 
@@ -43,6 +45,7 @@ pub(crate) struct Seen {
     pub(crate) records: u64,
     pub(crate) value_bytes: u64,
     pub(crate) codecs: Vec<Codec>,
+    pub(crate) batch_bytes: Vec<usize>,
     pub(crate) keys: BTreeSet<Option<Vec<u8>>>,
     pub(crate) most_unacknowledged: u64,
     pub(crate) producing_connections: BTreeSet<u16>,
@@ -66,15 +69,13 @@ pub(crate) fn read_frame(stream: &mut TcpStream) -> Option<Vec<u8>> {
     stream.read_exact(&mut frame[4..]).ok().map(|()| frame)
 }
 
-/// The answer to a produce request for one partition, which is all that librdkafka puts in one.
+/// The same answer for each partition of a produce request.
 pub(crate) fn acknowledgement(header: Header, topic: &Topic<BytesMut>, error_code: i16, base_offset: i64) -> Vec<u8> {
     let (mut out, outcome) =
         (Vec::new(), Outcome { error_code, base_offset, log_append_time_ms: -1, log_start_offset: 0 });
-    produce::respond(
-        &mut out,
-        header,
-        &[Topic { name: topic.name.clone(), partitions: vec![(topic.partitions[0].0, outcome)] }],
-    );
+    // In another order than the request's, as Kafka may.
+    let partitions = topic.partitions.iter().rev().map(|(index, _)| (*index, outcome)).collect();
+    produce::respond(&mut out, header, &[Topic { name: topic.name.clone(), partitions }]);
     out
 }
 
@@ -167,7 +168,9 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
     let request = produce::Request::read(body, header.version).unwrap();
     let (topic, number, first_offset) = (&request.topics[0], seen.requests, seen.records);
     let error = script.error.clone().filter(|(numbers, _)| numbers.contains(&number)).map(|(_, code)| code);
-    for batch in batch::split(&topic.partitions[0].1).map(Result::unwrap).filter(|_| error.is_none()) {
+    let batches = topic.partitions.iter().flat_map(|(_, records)| batch::split(records));
+    for batch in batches.map(Result::unwrap).filter(|_| error.is_none()) {
+        seen.batch_bytes.push(batch.header.size_bytes);
         batch.check(usize::MAX).unwrap();
         answer.records += batch.header.last_offset_delta as u64 + 1;
         seen.codecs.extend(batch.header.codec());
@@ -185,5 +188,8 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
     if request.acks != 0 {
         answer.frame = acknowledgement(header, topic, error.unwrap_or(0), first_offset as i64);
         *answer.frame.last_chunk_mut().unwrap() = script.throttle_ms.to_be_bytes();
+    }
+    if let Some(garbage) = script.garbage.filter(|_| number == 0) {
+        answer.frame = garbage.to_vec();
     }
 }
