@@ -1,5 +1,6 @@
 """Three nodes of our broker against three of Apache Kafka, under the same rdkafka driver."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
@@ -11,7 +12,8 @@ import generator
 import startup
 from clusters import KAFKA, OURS, Cluster
 from markdown_tables import ratio, spread, table
-from processes import peak_memory_bytes
+from peers import marshal
+from processes import compiler_cpu_s, peak_memory_bytes
 from rounds import Race, Results, Sample, progress, require
 
 
@@ -34,6 +36,8 @@ LOADS = {
 }
 BACKLOG = "Reading a backlog, 16 partitions"
 MEMORY = "Peak memory"
+LEAST_WARM_UP_S, MOST_WARM_UP_S = 60, 400
+SETTLED_CORES = 0.1
 
 
 def figures(result: Any) -> Sample:
@@ -52,8 +56,13 @@ def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") ->
         run = partial(generator.measure, "rdkafka", cluster.servers, topic)
         earlier = run(f"{load.flags} -d {race.scaled('1s', '100ms')} -n {most // 8}")["total_messages"]
         cluster.confirm(topic, earlier)
+        compiled_s = compiler_cpu_s(cluster.pids)
         result = run(f"{load.flags} -d {race.scaled('4s', '500ms')} -n {most}")
-        return {**figures(result), "catch_up_s": cluster.confirm(topic, earlier + result["total_messages"])}
+        compiled_s = compiler_cpu_s(cluster.pids) - compiled_s
+        catch_up_s = cluster.confirm(topic, earlier + result["total_messages"])
+        stored = marshal("batches", cluster.servers, topic)
+    batch = stored["records"] / stored["batches"]
+    return {**figures(result), "batch_records": batch, "catch_up_s": catch_up_s, "compiler_cpu_s": compiled_s}
 
 
 def read(cluster: Cluster, topic: str, count: int) -> Sample:
@@ -77,17 +86,22 @@ def write_to_kafka(race: Race, kafka: Cluster, load: Load) -> Sample:
 
 
 def warm_up(race: Race, kafka: Cluster, read_backlog: Callable[[], Sample]) -> None:
-    """Gives the JIT compiler every load of the race, over and over."""
-    progress("brokers: warming Apache Kafka up")
+    """Repeats the race's loads until the JIT compilers are all but done. On two cores, that takes minutes."""
     loaded_s = 0.0
-    while loaded_s < race.scaled(60, 0):
+    while not race.is_quick:
+        compiled_s, began = compiler_cpu_s(kafka.pids), time.monotonic()
         for sample in [*(write_to_kafka(race, kafka, load) for load in LOADS.values()), read_backlog()]:
             loaded_s += sample["records"] / sample["messages_per_s"]
+        cores = (compiler_cpu_s(kafka.pids) - compiled_s) / (time.monotonic() - began)
+        progress(f"brokers: after {loaded_s:.0f} s of warm-up, Kafka's compilers use {cores:.0%} of a core")
+        if loaded_s >= LEAST_WARM_UP_S and cores < SETTLED_CORES:
+            return
+        require(loaded_s < MOST_WARM_UP_S, "Kafka's compilers did not settle: is the machine busy with other work?")
 
 
 def compared(results: Results, key: str, digits: int, unit: float = 1) -> list[str]:
     sides = [spread(results[name], key, digits, unit) for name in (OURS, KAFKA)]
-    return [*sides, ratio(results[OURS], results[KAFKA], key, ".3g")]
+    return [*sides, ratio(results[OURS], results[KAFKA], key, ",.3f")]
 
 
 def section(race: Race) -> str:
@@ -116,9 +130,11 @@ def section(race: Race) -> str:
     rates = [[case, *compared(results, "messages_per_s", 0)] for case, results in {**cases, BACKLOG: reads}.items()]
     tails = [[case, *compared(results, "p99_us", 2, 1000)] for case, results in cases.items()]
     tails.append([f"{BACKLOG}: the wait for a record", *compared(reads, "p99_us", 2, 1000)])
+    # The client's settings are equal, but without a linger its batches depend on how the broker answers.
+    batches = [[case, *compared(results, "batch_records", 1)] for case, results in cases.items()]
     costs = [
         [f"{MEMORY}, MiB", *compared(memory, "bytes", 0, 2**20)],
         ["Time to ready, s", *compared(starts, "ready_s", 2)],
     ]
-    parts = {"Messages a second": rates, "p99, ms": tails, "Three nodes": costs}
+    parts = {"Messages a second": rates, "p99, ms": tails, "Messages in a batch": batches, "Three nodes": costs}
     return "\n\n".join(table([title, *sides], rows) for title, rows in parts.items())

@@ -6,7 +6,7 @@ import select
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -56,6 +56,17 @@ def wait_for(what: str, holds: Callable[[], bool]) -> None:
 def cpu_s(pid: int) -> float:
     """User and system time of all threads. The clock is that of clock_getcpuclockid; /proc has only ticks."""
     return time.clock_gettime(~pid << 3 | 2)
+
+
+def compiler_cpu_s(pids: list[int]) -> float:
+    """The time of the JIT compilers' threads, where the processes are JVMs."""
+    total_ns = 0
+    for pid in pids:
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                if "Compiler" in (thread / "comm").read_text():
+                    total_ns += int((thread / "schedstat").read_text().split()[0])
+    return total_ns / 1e9
 
 
 def ended_children_cpu_s() -> float:

@@ -37,6 +37,7 @@ type holdings struct {
 	// Below the high watermarks, and so on every replica that is in sync.
 	Records   int64 `json:"records"`
 	OutOfSync int   `json:"out_of_sync"`
+	id        kadm.TopicID
 	first     kadm.PartitionDetail
 	firstEnd  int64
 }
@@ -57,7 +58,7 @@ func inspect(ctx context.Context, client *kgo.Client, topic string) (held holdin
 		if len(partitions) == 0 || len(ends[topic]) != len(partitions) {
 			return fmt.Errorf("%d of %d partitions of %s answered", len(ends[topic]), len(partitions), topic)
 		}
-		held = holdings{first: partitions[0], firstEnd: ends[topic][0].Offset}
+		held = holdings{id: topics[topic].ID, first: partitions[0], firstEnd: ends[topic][0].Offset}
 		for index, partition := range partitions {
 			held.Records += ends[topic][index].Offset
 			held.OutOfSync += len(partition.Replicas) - len(partition.ISR)
@@ -92,7 +93,9 @@ func sampleBatches(ctx context.Context, args []string) {
 	partition := kmsg.NewFetchRequestTopicPartition()
 	partition.FetchOffset, partition.PartitionMaxBytes = held.firstEnd/2, mebibyte
 	request := kmsg.NewPtrFetchRequest()
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: args[1], Partitions: []kmsg.FetchRequestTopicPartition{partition}}}
+	request.Topics = []kmsg.FetchRequestTopic{
+		{Topic: args[1], TopicID: held.id, Partitions: []kmsg.FetchRequestTopicPartition{partition}},
+	}
 	fetched := must(request.RequestWith(ctx, client.Broker(int(held.first.Leader)))).Topics[0].Partitions[0]
 	check(kerr.ErrorForCode(fetched.ErrorCode))
 	var sample tally
