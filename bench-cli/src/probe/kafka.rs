@@ -18,6 +18,7 @@ use super::tally::{Leader, QuorumReading};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const MOST_WITNESSES: usize = 5;
 /// Of the broker and of the topic. Where both have one, the topic's holds.
 pub(super) const DURABILITY_SETTINGS: [&str; 8] = [
     "log.flush.before.ack",
@@ -100,6 +101,7 @@ impl Kafka {
         self.unusable_codecs
             .extend(connection.version_of::<FindCoordinatorRequest>().is_none().then_some(Compression::Lz4));
         let brokers = listed_brokers(&self.metadata(&mut connection).await?);
+        self.brokers.clone_from(&brokers);
         connection.version_of::<DescribeConfigsRequest>()?;
         self.connection = Some(connection);
         self.addresses.extend(brokers.iter().map(|(_, address)| address.clone()));
@@ -109,6 +111,13 @@ impl Kafka {
             }
         }
         None
+    }
+
+    /// One for each of a few brokers, which asks that broker only.
+    pub(super) fn witnesses(&self) -> Vec<Self> {
+        let topics: Vec<_> = self.topics.iter().map(ToString::to_string).collect();
+        let count = if topics.is_empty() || self.brokers.len() < 2 { 0 } else { MOST_WITNESSES };
+        self.brokers.iter().take(count).map(|(_, address)| Self::new(address, &topics)).collect()
     }
 
     /// Where the nodes of this moment have their metrics.

@@ -60,6 +60,8 @@ pub(crate) struct Probe {
 enum Source {
     /// With the time that its last answer took.
     Kafka(Box<Kafka>, Duration),
+    /// A broker that is cut off from the others goes on telling old leaders, so several are asked in turn.
+    Witnesses(Vec<Kafka>),
     Node(i32, String),
     /// Leaders through the client library, where the listener is not plaintext.
     Library(Arc<(Admin, Vec<String>)>),
@@ -83,6 +85,17 @@ impl Source {
                 let at_s = shared.at_s();
                 shared.tally.leaders(leaders, at_s);
                 shared.tally.described(quorum, at_s);
+            }
+            Self::Witnesses(witnesses) => {
+                witnesses.rotate_left(1);
+                let Ok((Some(mut leaders), _)) = timeout(PERIOD, witnesses[0].read(false)).await else { return };
+                // Without an epoch, old news could not be told from a move back.
+                leaders.retain(|leader| leader.epoch >= 0);
+                if !leaders.is_empty() {
+                    let mut shared = shared.lock();
+                    let at_s = shared.at_s();
+                    shared.tally.leaders(Some(leaders), at_s);
+                }
             }
             Self::Library(asker) => {
                 let asker = Arc::clone(asker);
@@ -177,7 +190,9 @@ impl Probe {
                     let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
                     let codecs = std::mem::take(&mut kafka.unusable_codecs);
                     let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
-                    (nodes.chain([Source::Kafka(kafka, READ_PATIENCE)]).collect(), survey.durability, codecs)
+                    let witnesses = Some(kafka.witnesses()).filter(|all| !all.is_empty()).map(Source::Witnesses);
+                    let sources = nodes.chain(witnesses).chain([Source::Kafka(kafka, READ_PATIENCE)]);
+                    (sources.collect(), survey.durability, codecs)
                 }
             };
             // Nodes that the cluster has named itself would be counted twice.

@@ -70,6 +70,13 @@ fn network_partition(driver: &'static str) {
 }
 
 #[test]
+fn a_leader_change_is_seen_although_the_first_broker_is_cut_off_and_never_hears_of_it() {
+    let text = "version = 1\n[workload]\nduration = '4s'\n[[step]]\nat = '1s'\ndo = 'cut'\nnode = 1\n";
+    let result = play(&Desk::new(), text, "").ends_with(0).result();
+    assert!(number(&result, "control_plane/partition_leader_changes") >= 1.0, "{}", result["control_plane"]);
+}
+
+#[test]
 fn what_a_partition_loses_with_acks_1_is_reported_as_lost() {
     let result = built_in("network-partition", "--acks 1", 1);
     assert!(number(&result, "integrity/lost") > 0.0 && result["workload"]["idempotent"] == false);
@@ -164,4 +171,4 @@ fn a_paused_node_does_not_outlive_the_scenario() {
     }
 }
 
-with_each_driver!(leader_kill, leader_pause, network_partition,);
+with_each_driver!(leader_kill, leader_pause, network_partition);
