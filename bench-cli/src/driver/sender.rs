@@ -57,7 +57,7 @@ impl<'pool> Supply<'pool> {
             Step::Send { due_ns } => due_ns,
             other => return Err(other),
         };
-        let (is_measured, (key, partition)) = (due_ns >= timeline.start_ns(), self.keys.next());
+        let (is_measured, (key, partition)) = (due_ns >= timeline.start_ns(), self.keys.draw());
         let stamp = self.sequences.get_mut(partition as usize).map(|next| Stamp {
             run,
             producer: self.producer,
@@ -98,7 +98,7 @@ pub(crate) fn produce<'pool>(
     let mut supply = Supply {
         pacer: Pacer::new(timeline.start_ns(), workload.rate_limit, workload.message_count).shared(share),
         payloads: pool.payloads(share),
-        keys: Keys::new(workload.key_pattern, partitions, share),
+        keys: Keys::shared(workload.key_pattern, partitions, share),
         sequences: vec![0; if workload.reads_back() { partitions as usize } else { 0 }],
         producer: part.number,
     };

@@ -1,8 +1,8 @@
-//! Payloads and keys. Payloads are cut from a pool that is made before the clock starts.
+//! Payloads, which are cut from a pool that is made before the clock starts.
 
 use std::ops::Range;
 
-use chronik_results::{KeyPattern, PayloadPattern, Workload};
+use chronik_results::{PayloadPattern, Workload};
 use fastrand::Rng;
 
 use super::Share;
@@ -124,42 +124,6 @@ impl<'a> Payloads<'a> {
     }
 }
 
-/// Sixteen hexadecimal digits.
-pub(crate) type Key = [u8; 16];
-
-/// One sender's keys, and the partitions that they lead to.
-#[derive(Debug)]
-pub(crate) struct Keys {
-    pattern: KeyPattern,
-    partitions: u32,
-    rng: Rng,
-    number: u64,
-    stride: u64,
-}
-
-impl Keys {
-    pub(crate) fn new(pattern: KeyPattern, partitions: u32, share: Share) -> Self {
-        let stride = if pattern == KeyPattern::None { 1 } else { share.of };
-        Self { pattern, partitions, rng: Rng::with_seed(share.index), number: share.index, stride }
-    }
-
-    /// A key goes where librdkafka's default partitioner would send it. Messages without a key take
-    /// the partitions in turn.
-    #[inline]
-    pub(crate) fn next(&mut self) -> (Option<Key>, u32) {
-        let number = self.number;
-        self.number += self.stride;
-        let value = match self.pattern {
-            KeyPattern::None => return (None, (number % u64::from(self.partitions)) as u32),
-            KeyPattern::Fixed => 0,
-            KeyPattern::Sequential => number,
-            _ => self.rng.u64(..),
-        };
-        let key: Key = std::array::from_fn(|place| b"0123456789abcdef"[(value >> (60 - 4 * place)) as usize & 15]);
-        (Some(key), crc_fast::crc32_iso_hdlc(&key) % self.partitions)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
@@ -194,18 +158,5 @@ mod tests {
         let pool = Pool::of(&workload, Some(b"abc"));
         assert_eq!(pool.cycle().take(1000).map(<[u8]>::len).sum::<usize>(), 400_000);
         assert!(pool.cycle().take(1000).all(|one| one.starts_with(b"abcabc") && one.ends_with(b"abca")));
-    }
-
-    #[test]
-    fn keys_spread_evenly_unless_fixed() {
-        let spread = |pattern| {
-            let (mut keys, mut counts) = (Keys::new(pattern, 3, Share::WHOLE), [0; 3]);
-            (0..9000).for_each(|_| counts[keys.next().1 as usize] += 1);
-            counts
-        };
-        for pattern in [KeyPattern::Random, KeyPattern::Sequential, KeyPattern::None] {
-            assert!(spread(pattern).iter().all(|count| (2800..3200).contains(count)), "{pattern:?}");
-        }
-        assert!(spread(KeyPattern::Fixed).contains(&9000));
     }
 }

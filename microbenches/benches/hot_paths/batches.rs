@@ -34,6 +34,17 @@ pub(crate) fn batches(criterion: &mut Criterion) {
         group.bench_function(BenchmarkId::new("encode", size), |b| {
             b.iter(|| batch_of(black_box(&payloads), Codec::None))
         });
+        let mut builder = Builder::default();
+        group.bench_function(BenchmarkId::new("encode_in_place", size), |b| {
+            b.iter(|| {
+                builder.clear();
+                for payload in black_box(&payloads) {
+                    builder.push(0, Some(b"0123456789abcdef"), Some(payload));
+                }
+                builder.seal(Producer::NONE);
+                black_box(builder.sealed());
+            })
+        });
         group.bench_function(BenchmarkId::new("check", size), |b| b.iter(|| batch().check(0).unwrap()));
         group.bench_function(BenchmarkId::new("decode", size), |b| {
             b.iter(|| batch().open(0).unwrap().records().map(black_box).count())

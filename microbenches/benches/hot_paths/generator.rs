@@ -3,7 +3,8 @@
 use std::hint::black_box;
 use std::sync::mpsc;
 
-use chronik_bench::load::{Kind, Pacer, Recorder};
+use chronik_bench::load::{Keys, Kind, Pacer, Recorder};
+use chronik_results::KeyPattern;
 use criterion::{Criterion, Throughput};
 
 pub(crate) fn bench(criterion: &mut Criterion) {
@@ -13,6 +14,8 @@ pub(crate) fn bench(criterion: &mut Criterion) {
         let mut pacer = Pacer::new(0, rate, 0);
         group.bench_function(name, |b| b.iter(|| pacer.next(black_box(u64::MAX - 1), u64::MAX)));
     }
+    let mut keys = Keys::new(KeyPattern::Random, black_box(3));
+    group.bench_function("key", |b| b.iter(|| keys.draw()));
 
     // A million messages to the second, with latencies of up to 16 ms.
     let (sender, slices) = mpsc::channel();

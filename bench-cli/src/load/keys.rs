@@ -1,0 +1,98 @@
+//! Keys, and the partitions that they lead to.
+
+use chronik_results::KeyPattern;
+use crc32fast::Hasher;
+use fastrand::Rng;
+
+use super::Share;
+
+/// Sixteen hexadecimal digits.
+pub(crate) type Key = [u8; 16];
+
+/// Eight digits at once, one in each byte of a word.
+#[inline(always)]
+fn digits(half: u32) -> u64 {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let spread = [(16, 0x0000_ffff_0000_ffff), (8, 0x00ff_00ff_00ff_00ff), (4, 15 * EACH)]
+        .into_iter()
+        .fold(u64::from(half), |word, (shift, mask)| (word | word << shift) & mask);
+    let letters = (spread + 6 * EACH) >> 4 & EACH;
+    spread + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'9' - 1)
+}
+
+#[inline(always)]
+fn hexadecimal(value: u64) -> Key {
+    (u128::from(digits((value >> 32) as u32)) << 64 | u128::from(digits(value as u32))).to_be_bytes()
+}
+
+/// One sender's keys.
+#[derive(Debug)]
+pub struct Keys {
+    pattern: KeyPattern,
+    partitions: u32,
+    rng: Rng,
+    number: u64,
+    stride: u64,
+    /// Making one looks at the processor's features.
+    blank_hasher: Hasher,
+}
+
+impl Keys {
+    /// For a sender that has the whole load.
+    pub fn new(pattern: KeyPattern, partitions: u32) -> Self {
+        Self::shared(pattern, partitions, Share::WHOLE)
+    }
+
+    pub(crate) fn shared(pattern: KeyPattern, partitions: u32, share: Share) -> Self {
+        let (stride, rng) = (if pattern == KeyPattern::None { 1 } else { share.of }, Rng::with_seed(share.index));
+        Self { pattern, partitions, rng, number: share.index, stride, blank_hasher: Hasher::new() }
+    }
+
+    /// A key goes where librdkafka's default partitioner would send it. Messages without a key take
+    /// the partitions in turn.
+    #[inline(always)]
+    pub fn draw(&mut self) -> (Option<Key>, u32) {
+        let number = self.number;
+        self.number += self.stride;
+        let key = hexadecimal(match self.pattern {
+            KeyPattern::None => return (None, (number % u64::from(self.partitions)) as u32),
+            KeyPattern::Fixed => 0,
+            KeyPattern::Sequential => number,
+            _ => self.rng.u64(..),
+        });
+        let mut hasher = self.blank_hasher.clone();
+        hasher.update(&key);
+        (Some(key), hasher.finalize() % self.partitions)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_its_number_in_hexadecimal() {
+        let mut rng = Rng::with_seed(7);
+        for value in (0..64).map(|shift| u64::MAX >> shift).chain((0..1000).map(|_| rng.u64(..))) {
+            assert_eq!(hexadecimal(value), format!("{value:016x}").as_bytes());
+        }
+    }
+
+    #[test]
+    fn the_partition_is_zlibs_crc_of_the_key() {
+        assert_eq!(Keys::new(KeyPattern::Fixed, u32::MAX).draw(), (Some(*b"0000000000000000"), 0xa200_6b64));
+    }
+
+    #[test]
+    fn keys_spread_evenly_unless_fixed() {
+        let spread = |pattern| {
+            let (mut keys, mut counts) = (Keys::new(pattern, 3), [0; 3]);
+            (0..9000).for_each(|_| counts[keys.draw().1 as usize] += 1);
+            counts
+        };
+        for pattern in [KeyPattern::Random, KeyPattern::Sequential, KeyPattern::None] {
+            assert!(spread(pattern).iter().all(|count| (2800..3200).contains(count)), "{pattern:?}");
+        }
+        assert!(spread(KeyPattern::Fixed).contains(&9000));
+    }
+}
