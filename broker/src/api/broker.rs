@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
+use super::spares::Spares;
 use crate::config::Config;
 use crate::group::Coordinator;
 use crate::ids::{NodeEpoch, NodeId, TopicId, Version};
@@ -30,6 +31,7 @@ pub(crate) struct Broker {
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) groups: Coordinator,
     pub(crate) life: NodeEpoch,
+    pub(crate) spares: Spares,
     pub(crate) producers_started: AtomicU32,
     pub(crate) produced_messages: AtomicU64,
     pub(crate) produced_bytes: AtomicU64,
@@ -44,6 +46,7 @@ impl Broker {
             quorum,
             replicas,
             life,
+            spares: Spares::default(),
             producers_started: AtomicU32::new(0),
             produced_messages: AtomicU64::new(0),
             produced_bytes: AtomicU64::new(0),

@@ -1,77 +1,89 @@
 //! Fetch, for consumers. It waits on a notification from the partitions that it names. There are
-//! no fetch sessions, so each request is complete.
+//! no fetch sessions, so each request is complete. As in Kafka, the byte limit is spent in the request's
+//! order, which clients rotate.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use bytes::Bytes;
+use chronik_wire::fetch::{self, Outcome};
+use chronik_wire::frame::Header;
+use chronik_wire::{Malformed, batch, decode};
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::FetchPartition;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Broker, Call, Serve, millis};
+use super::{Broker, Later, millis};
 use crate::ids::{LeaderEpoch, Offset};
 
-impl Serve for FetchRequest {
-    const SERVED: RangeInclusive<i16> = 4..=12;
+pub(super) const SERVED: RangeInclusive<i16> = 4..=12;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> FetchResponse {
-        if self.session_id != 0 && self.session_epoch > 0 {
-            return FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
-        }
-        let (deadline, reader) = (Instant::now() + millis(self.max_wait_ms), Arc::new(Notify::new()));
-        let first_turn = fastrand::usize(..1 << 30);
-        loop {
-            let (responses, size_bytes) = read(broker, &self, &reader, first_turn);
-            let has_error = responses.iter().flat_map(|topic| &topic.partitions).any(|read| read.error_code != 0);
-            // A read is bounded and stays in one segment, so waiting would not always add to it.
-            let has_backlog = responses.iter().flat_map(|topic| &topic.partitions).any(is_behind);
-            let is_enough = size_bytes >= self.min_bytes.max(0) as usize || has_error || has_backlog;
-            if is_enough || timeout_at(deadline, reader.notified()).await.is_err() {
-                broker.fetched_bytes.fetch_add(size_bytes as u64, Ordering::Relaxed);
-                return FetchResponse::default().with_responses(responses);
+pub(super) fn begin(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<Later, Malformed> {
+    let (request, broker) = (decode(&mut Bytes::copy_from_slice(body), header.version)?, Arc::clone(broker));
+    Ok(async move { Ok(serve(&broker, header, request).await) }.boxed())
+}
+
+async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Vec<u8> {
+    if request.session_id != 0 && request.session_epoch > 0 {
+        let mut out = Vec::new();
+        fetch::respond(&mut out, header, ResponseError::FetchSessionIdNotFound.code(), 0, |_| {});
+        return out;
+    }
+    let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
+    let (deadline, reader) = (Instant::now() + millis(request.max_wait_ms), Arc::new(Notify::new()));
+    let mut is_late = request.max_wait_ms <= 0;
+    loop {
+        let (mut out, mut pass) =
+            (broker.spares.take(), Pass { broker, reader: &reader, max_bytes, size_bytes: 0, is_urgent: false });
+        fetch::respond(&mut out, header, 0, request.topics.len(), |writer| {
+            for topic in &request.topics {
+                writer.topic(&topic.topic, topic.partitions.len(), |writer| {
+                    for wanted in &topic.partitions {
+                        writer.partition(wanted.partition, |out| pass.read(&topic.topic, wanted, out));
+                    }
+                });
             }
+        });
+        if is_late || pass.is_urgent || pass.size_bytes >= request.min_bytes.max(0) as usize {
+            broker.fetched_bytes.fetch_add(pass.size_bytes as u64, Ordering::Relaxed);
+            return out;
         }
+        broker.spares.keep(out);
+        is_late = timeout_at(deadline, reader.notified()).await.is_err();
     }
 }
 
-fn is_behind(read: &PartitionData) -> bool {
-    let last = chronik_wire::batch::split(read.records.as_deref().unwrap_or_default()).flatten().last();
-    last.is_some_and(|last| last.header.next_offset() < read.high_watermark)
+/// One look at each partition of a request.
+struct Pass<'a> {
+    broker: &'a Broker,
+    reader: &'a Arc<Notify>,
+    max_bytes: usize,
+    size_bytes: usize,
+    /// There is an error or a backlog. A read is bounded and stays in one segment, so waiting would not always
+    /// add to it.
+    is_urgent: bool,
 }
 
-/// Starts at a different partition for each request, so that none is starved by the byte limit.
-fn read(broker: &Broker, request: &FetchRequest, reader: &Arc<Notify>, first_turn: usize) -> (Vec<FetchableTopicResponse>, usize) {
-    let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
-    let wanted = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |wanted| (topic, wanted)));
-    let mut turns: Vec<_> = wanted.collect();
-    let shift = first_turn % turns.len().max(1);
-    turns.rotate_left(shift);
-
-    let mut size_bytes = 0;
-    let reads = turns.iter().map(|(topic, wanted)| {
-        let limit = (max_bytes.saturating_sub(size_bytes).min(wanted.partition_max_bytes.max(0) as usize), size_bytes == 0);
-        let (epoch, offset, mut records) = (LeaderEpoch(wanted.current_leader_epoch), Offset(wanted.fetch_offset), Vec::new());
-        let partition = broker.replicas.find(&topic.topic, wanted.partition);
-        let extent = partition.and_then(|partition| partition.consume(epoch, offset, limit, Some(reader), &mut records));
-        size_bytes += records.len();
-        let read = PartitionData::default().with_partition_index(wanted.partition).with_records(Some(records.into()));
-        match extent {
-            Ok(extent) => read
-                .with_high_watermark(extent.high_watermark.0)
-                .with_last_stable_offset(extent.high_watermark.0)
-                .with_log_start_offset(extent.start.0),
-            Err(error) => read.with_error_code(error.code()).with_high_watermark(-1),
+impl Pass<'_> {
+    fn read(&mut self, topic: &str, wanted: &FetchPartition, out: &mut Vec<u8>) -> Outcome {
+        let room = self.max_bytes.saturating_sub(self.size_bytes).min(wanted.partition_max_bytes.max(0) as usize);
+        let (epoch, offset, start) = (LeaderEpoch(wanted.current_leader_epoch), Offset(wanted.fetch_offset), out.len());
+        let (partition, limit) = (self.broker.replicas.find(topic, wanted.partition), (room, self.size_bytes == 0));
+        match partition.and_then(|partition| partition.consume(epoch, offset, limit, Some(self.reader), out)) {
+            Ok(extent) => {
+                let last = batch::split(&out[start..]).flatten().last();
+                self.is_urgent |= last.is_some_and(|last| last.header.next_offset() < extent.high_watermark.0);
+                self.size_bytes += out.len() - start;
+                Outcome { error_code: 0, high_watermark: extent.high_watermark.0, log_start_offset: extent.start.0 }
+            }
+            Err(error) => {
+                self.is_urgent = true;
+                Outcome { error_code: error.code(), high_watermark: -1, log_start_offset: -1 }
+            }
         }
-    });
-    let mut reads: Vec<_> = reads.collect();
-    reads.rotate_right(shift);
-    let mut reads = reads.into_iter();
-    let responses = request.topics.iter().map(|topic| {
-        let partitions = reads.by_ref().take(topic.partitions.len()).collect();
-        FetchableTopicResponse::default().with_topic(topic.topic.clone()).with_partitions(partitions)
-    });
-    (responses.collect(), size_bytes)
+    }
 }

@@ -2,7 +2,9 @@
 //! is derived from the same list that dispatches.
 
 mod broker;
+mod fetch;
 mod produce;
+mod spares;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -58,8 +60,11 @@ macro_rules! apis {
         use kafka_protocol::messages::{$($request),*};
 
         /// Every API key that is served, with its versions.
-        const SERVED: &[(i16, RangeInclusive<i16>)] =
-            &[(ApiKey::Produce as i16, produce::SERVED), $(($request::KEY, <$request as Serve>::SERVED)),*];
+        const SERVED: &[(i16, RangeInclusive<i16>)] = &[
+            (ApiKey::Produce as i16, produce::SERVED),
+            (ApiKey::Fetch as i16, fetch::SERVED),
+            $(($request::KEY, <$request as Serve>::SERVED)),*
+        ];
 
         fn dispatch(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Option<Result<Later, Malformed>> {
             match header.api as i16 {
@@ -71,7 +76,6 @@ macro_rules! apis {
 }
 
 apis! {
-    fetch: FetchRequest,
     list_offsets: ListOffsetsRequest,
     metadata: MetadataRequest,
     offset_commit: OffsetCommitRequest,
@@ -117,6 +121,7 @@ pub(crate) async fn handle(
         ApiKey::ApiVersions if !is_served => api_versions::refuse(header, out).map(|()| None),
         _ if !is_served => Err(unserved()),
         ApiKey::Produce => produce::handle(broker, header, frame, out).await,
+        ApiKey::Fetch => fetch::begin(broker, header, &frame).map(Some),
         _ => dispatch(broker, header, Call { version: header.version, client_id, peer }, &frame)
             .ok_or_else(unserved)?
             .map(Some),

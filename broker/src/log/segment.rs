@@ -17,6 +17,8 @@ pub(super) const STAGED_SUFFIX: &str = ".compacting";
 pub(super) const FIRST_POSITION: u64 = SIGNATURE.len() as u64;
 /// Every batch starts less than this far after an indexed one.
 const INDEX_INTERVAL_BYTES: u64 = 4096;
+/// Below this, reading too much costs less than asking the index where to stop.
+const WORTH_A_SEARCH_BYTES: usize = 128 << 10;
 
 /// What is known of a segment without reading it. Stored in checkpoints.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -133,6 +135,17 @@ impl Segment {
         }
     }
 
+    /// A length that covers the batches that end within `max_bytes` of `position`, and little of the one that
+    /// does not. Each of them is followed by another, which starts close after an indexed one.
+    fn whole_within(&mut self, disk: &dyn Disk, position: u64, max_bytes: usize) -> io::Result<usize> {
+        if max_bytes < WORTH_A_SEARCH_BYTES {
+            return Ok(max_bytes);
+        }
+        let last = self.index.last(disk, |entry| entry.position <= position + max_bytes as u64)?;
+        let end = last.map_or(FIRST_POSITION, |entry| entry.position) + INDEX_INTERVAL_BYTES;
+        Ok(max_bytes.min(end.saturating_sub(position) as usize))
+    }
+
     /// Appends whole batches to `out`, from the one that holds `offset`.
     pub(super) fn read(
         &mut self,
@@ -144,15 +157,17 @@ impl Segment {
         let (position, base) = self.locate(disk, offset)?;
         let (file, start) = (self.file.get(disk)?, out.len());
         let available = (self.summary.size_bytes - position) as usize;
+        let wanted =
+            if limit.max_bytes < available { self.whole_within(disk, position, limit.max_bytes)? } else { available };
         let read = |out: &mut Vec<u8>, length: usize| {
             out.resize(start + length.min(available), 0);
             file.read(&mut out[start..], position)
         };
-        read(out, limit.max_bytes.max(HEADER_BYTES))?;
+        read(out, wanted.max(HEADER_BYTES))?;
         let first_bytes = self.header_in(&out[start..])?.size_bytes;
         if first_bytes > available {
             return Err(at(&self.file.path)(damaged(format!("the batch at offset {base} has a false length"))));
-        } else if first_bytes > out.len() - start && limit.at_least_one {
+        } else if first_bytes > out.len() - start && (limit.at_least_one || first_bytes <= limit.max_bytes) {
             read(out, first_bytes)?;
         }
         let whole = batch::split(&out[start..]).map_while(Result::ok);

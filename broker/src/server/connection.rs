@@ -88,7 +88,9 @@ pub(super) async fn serve(
             }
             active_at = Instant::now();
             out.clear();
-            out.shrink_to(GATHERED_BYTES);
+            if out.capacity() > GATHERED_BYTES {
+                broker.spares.keep(std::mem::take(&mut out));
+            }
         }
         let has_room = has_room(waiting.len(), waiting_bytes);
         // A large request is read whole, after all that came before it has been answered.

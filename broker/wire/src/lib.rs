@@ -5,6 +5,7 @@ pub mod batch;
 pub mod classic;
 pub mod client;
 pub mod codec;
+pub mod fetch;
 pub mod frame;
 mod guard;
 pub mod legacy;

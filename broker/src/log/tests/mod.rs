@@ -95,6 +95,30 @@ fn offsets_and_times_are_found_through_an_index_that_has_outgrown_memory() {
 }
 
 #[test]
+fn a_large_read_gives_exactly_the_whole_batches_that_fit() {
+    let (mut random, (_, mut log)) = (fastrand::Rng::with_seed(7), new_log());
+    let sizes: Vec<usize> = (0..400)
+        .map(|number| {
+            let most = [100, 5000, 5000, 200_000][random.usize(..4)];
+            let mut bytes = batch_of(&[vec![0; random.usize(..most)]], Producer::NONE);
+            batch::assign(&mut bytes, number, 0);
+            log.append(&bytes, u64::MAX).unwrap();
+            bytes.len()
+        })
+        .collect();
+    for from in 0..sizes.len() {
+        let ends = sizes[from..].iter().scan(0, |end, size| Some(*end + size).inspect(|sum| *end = *sum));
+        let exact = ends.clone().find(|end| *end > 128 << 10).unwrap_or(128 << 10);
+        for max_bytes in [exact - 1, exact, random.usize(128 << 10..400 << 10)] {
+            let (limit, mut bytes) = (ReadLimit { end: log.end(), max_bytes, at_least_one: false }, Vec::new());
+            log.read(Offset(from as i64), limit, &mut bytes).unwrap();
+            let fitting = ends.clone().take_while(|end| *end <= max_bytes).last().unwrap_or(0);
+            assert_eq!(bytes.len(), fitting, "{max_bytes} bytes from offset {from}");
+        }
+    }
+}
+
+#[test]
 fn damage_in_the_middle_ends_the_log_there_and_the_rest_is_kept_aside() {
     let (disk, mut log) = new_log();
     (0..10).for_each(|_| append_value(&mut log, &[7; 5000]).unwrap());

@@ -1,0 +1,155 @@
+//! Fetch responses, versions 4 to 12.
+//!
+//! Written by hand, so that records are read from a log straight into the frame that is sent.
+
+use bytes::BufMut;
+
+use crate::frame::{self, Header};
+use crate::varint;
+
+const FIRST_FLEXIBLE_VERSION: i16 = 12;
+/// A variable length is known only after the records, which move unless it takes this much. That is so from
+/// 16 KiB to 2 MiB.
+const LIKELY_LENGTH_BYTES: usize = 3;
+
+/// What a response says of a partition besides its records.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outcome {
+    pub error_code: i16,
+    pub high_watermark: i64,
+    pub log_start_offset: i64,
+}
+
+/// Takes as many topics, and in each as many partitions, as it was told of.
+#[derive(Debug)]
+pub struct Writer<'a> {
+    out: &'a mut Vec<u8>,
+    version: i16,
+}
+
+/// Appends the frame that answers a fetch without a session.
+pub fn respond(out: &mut Vec<u8>, header: Header, error_code: i16, topics: usize, write: impl FnOnce(&mut Writer<'_>)) {
+    frame::write(out, |out| {
+        let mut writer = Writer { out, version: header.version };
+        writer.out.put_i32(header.correlation_id);
+        writer.put_no_tags();
+        writer.out.put_i32(0); // not throttled
+        if header.version >= 7 {
+            writer.out.put_i16(error_code);
+            writer.out.put_i32(0);
+        }
+        writer.put_count(topics);
+        write(&mut writer);
+        writer.put_no_tags();
+    });
+}
+
+impl Writer<'_> {
+    fn is_flexible(&self) -> bool {
+        self.version >= FIRST_FLEXIBLE_VERSION
+    }
+
+    fn put_count(&mut self, count: usize) {
+        match self.is_flexible() {
+            true => varint::write_unsigned(self.out, count as u64 + 1),
+            false => self.out.put_i32(count as i32),
+        }
+    }
+
+    fn put_no_tags(&mut self) {
+        self.out.put_bytes(0, usize::from(self.is_flexible()));
+    }
+
+    pub fn topic(&mut self, name: &str, partitions: usize, write: impl FnOnce(&mut Self)) {
+        match self.is_flexible() {
+            true => self.put_count(name.len()),
+            false => self.out.put_i16(name.len() as i16),
+        }
+        self.out.put_slice(name.as_bytes());
+        self.put_count(partitions);
+        write(self);
+        self.put_no_tags();
+    }
+
+    /// `read` appends the records.
+    pub fn partition(&mut self, index: i32, read: impl FnOnce(&mut Vec<u8>) -> Outcome) {
+        self.out.put_i32(index);
+        let (outcome_at, offsets) = (self.out.len(), if self.version >= 5 { 3 } else { 2 });
+        self.out.put_bytes(0, 2 + 8 * offsets);
+        self.put_count(0); // no aborted transactions
+        if self.version >= 11 {
+            self.out.put_i32(-1); // no other replica to read from
+        }
+        let length_at = self.out.len();
+        self.out.put_bytes(0, if self.is_flexible() { LIKELY_LENGTH_BYTES } else { 4 });
+        let records_at = self.out.len();
+        let Outcome { error_code, high_watermark, log_start_offset } = read(self.out);
+
+        let mut fields = &mut self.out[outcome_at..];
+        fields.put_i16(error_code);
+        // Without transactions, the last stable offset is the high watermark.
+        [high_watermark, high_watermark, log_start_offset][..offsets].iter().for_each(|offset| fields.put_i64(*offset));
+        let mut length = Vec::new();
+        Writer { out: &mut length, version: self.version }.put_count(self.out.len() - records_at);
+        self.out.splice(length_at..records_at, length);
+        self.put_no_tags();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::{ApiKey, FetchResponse, TopicName};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn partition() -> impl Strategy<Value = (i32, i16, i64, i64, usize)> {
+        let around_each_width = select(&[0, 1, 126, 127, 16_382, 16_383, (1 << 21) - 2, (1 << 21) - 1]);
+        (any::<i32>(), any::<i16>(), any::<i64>(), any::<i64>(), around_each_width)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), cases: 100, ..Default::default() })]
+
+        #[test]
+        fn a_response_is_what_the_library_would_write(
+            version in 4..=12i16, code: i16, topics in vec(("[a-z]{0,200}", vec(partition(), 0..3)), 0..3),
+        ) {
+            let header = Header { api: ApiKey::Fetch, version, correlation_id: 77 };
+            let records = |length: usize| b"0123456".repeat(length / 7 + 1)[..length].to_vec();
+            let (mut ours, mut theirs, code) = (vec![9], vec![9], if version >= 7 { code } else { 0 });
+            respond(&mut ours, header, code, topics.len(), |writer| {
+                for (name, partitions) in &topics {
+                    writer.topic(name, partitions.len(), |writer| {
+                        for &(index, error_code, high_watermark, log_start_offset, length) in partitions {
+                            writer.partition(index, |out| {
+                                out.extend(records(length));
+                                Outcome { error_code, high_watermark, log_start_offset }
+                            });
+                        }
+                    });
+                }
+            });
+            let responses = topics.iter().map(|(name, partitions)| {
+                let partitions = partitions.iter().map(|&(index, error_code, high_watermark, start, length)| {
+                    PartitionData::default()
+                        .with_partition_index(index)
+                        .with_error_code(error_code)
+                        .with_high_watermark(high_watermark)
+                        .with_last_stable_offset(high_watermark)
+                        .with_log_start_offset(start)
+                        .with_records(Some(records(length).into()))
+                });
+                let topic = FetchableTopicResponse::default().with_topic(TopicName(name.clone().into()));
+                topic.with_partitions(partitions.collect())
+            });
+            let response = FetchResponse::default().with_error_code(code).with_responses(responses.collect());
+            header.respond(&mut theirs, &response).unwrap();
+            prop_assert!(ours == theirs);
+        }
+    }
+}
