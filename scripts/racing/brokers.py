@@ -27,10 +27,13 @@ class Load:
 
 
 DEFINING = "-c 128 -s 256"
+ONE_REQUEST = "-X max.in.flight.requests.per.connection=1"
 FULL_RATE = Load("-c 20000 -s 1024 --acks 1 --batch-size 1000000 --linger-ms 5", 16, most_messages=1 << 20)
 LOADS = {
     "The defining run, acks=1": Load(f"{DEFINING} --acks 1", 3),
     "The defining run, acks=all": Load(f"{DEFINING} --acks all", 3),
+    # With no linger, a broker that answers slowly is sent one request for each message or two. This makes batches.
+    "The defining run, acks=1, one request at a time": Load(f"{DEFINING} --acks 1 {ONE_REQUEST}", 3),
     "1 KiB at full rate, 16 partitions": FULL_RATE,
     "The defining run, acks=all, flushed": Load(f"{DEFINING} --acks all", 3, is_flushed=True),
 }
