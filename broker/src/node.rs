@@ -107,8 +107,9 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
             tracing::info!("controller {} is up; metrics at http://{}/metrics", config.node_id, registration.metrics);
             return Ok(quorum.stay_registered(registration).await);
         };
-        let broker =
-            broker.get_or_init(|| Arc::new(Broker::new(Arc::clone(&config), quorum, Arc::clone(&replicas), life)));
+        let broker = broker.get_or_init(|| {
+            Arc::new(Broker::new(Arc::clone(&config), quorum, Arc::clone(&replicas), life, file_allowance() / 8))
+        });
         let on_ready = || {
             let _ = node_metrics.serving.set(Some(Arc::clone(broker)));
             tracing::info!(

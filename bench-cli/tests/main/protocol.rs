@@ -161,6 +161,37 @@ fn connections_are_limited_in_number_and_in_idle_time() {
 }
 
 #[test]
+fn large_fetches_are_answered_whole_and_in_order_however_late_they_are_read() {
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    let mut client = Client::to(&address);
+    client.create(1, &[]);
+    let value = |offset: i64| offset.to_string().repeat(if offset % 3 == 0 { 10 } else { 150_000 });
+    (0..30).for_each(|offset| assert_eq!(client.produce(batch_of(&[(0, None, &value(offset))])).base_offset, offset));
+    let mut vanishing = Client::to(&address);
+    (0..30).for_each(|offset| vanishing.send(11, &fetch_request(offset, 0)));
+    drop(vanishing);
+
+    let version = |offset: i64| 4 + offset as i16 % 9;
+    for offset in 0..30 {
+        client.send(version(offset), &fetch_request(offset, 0));
+        client.send(0, &ApiVersionsRequest::default());
+    }
+    for offset in 0..30 {
+        let mut response = client.receive::<FetchRequest>(version(offset)).unwrap();
+        let records = response.responses.remove(0).partitions.remove(0).records.unwrap();
+        assert!((1..=1 << 20).contains(&records.len()));
+        for (offset, batch) in (offset..).zip(chronik_wire::batch::split(&records).map(Result::unwrap)) {
+            batch.check_crc().unwrap();
+            let opened = batch.open(usize::MAX).unwrap();
+            let record = opened.records().next().unwrap();
+            assert!((record.offset, record.value) == (offset, Some(value(offset).as_bytes())), "offset {offset}");
+        }
+        assert!(client.receive::<ApiVersionsRequest>(0).is_some());
+    }
+}
+
+#[test]
 fn large_requests_take_turns_in_the_room_that_they_share() {
     let result = Desk::new().measure(
         "--nodes 1 -s 3MiB -n 12 -c 6 --producers 3 --acks all --broker-config queued.max.request.bytes=4000000",

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
@@ -32,6 +33,8 @@ pub(crate) struct Broker {
     pub(crate) groups: Coordinator,
     pub(crate) life: NodeEpoch,
     pub(crate) spares: Spares,
+    /// How many more files responses may keep open.
+    pub(super) open_files: Arc<Semaphore>,
     pub(crate) producers_started: AtomicU32,
     pub(crate) produced_messages: AtomicU64,
     pub(crate) produced_bytes: AtomicU64,
@@ -39,7 +42,13 @@ pub(crate) struct Broker {
 }
 
 impl Broker {
-    pub(crate) fn new(config: Arc<Config>, quorum: Quorum, replicas: Arc<Replicas>, life: NodeEpoch) -> Self {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        quorum: Quorum,
+        replicas: Arc<Replicas>,
+        life: NodeEpoch,
+        open_files: usize,
+    ) -> Self {
         Self {
             groups: Coordinator::new(Arc::clone(&config), Arc::clone(&replicas)),
             config,
@@ -47,6 +56,7 @@ impl Broker {
             replicas,
             life,
             spares: Spares::default(),
+            open_files: Arc::new(Semaphore::new(open_files)),
             producers_started: AtomicU32::new(0),
             produced_messages: AtomicU64::new(0),
             produced_bytes: AtomicU64::new(0),

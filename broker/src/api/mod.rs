@@ -4,6 +4,7 @@
 mod broker;
 mod fetch;
 mod produce;
+mod response;
 mod spares;
 
 use std::net::IpAddr;
@@ -19,11 +20,12 @@ use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
+pub(crate) use response::Response;
 
 use crate::metadata::Refusal;
 
 /// A response frame that is not ready yet.
-pub(crate) type Later = BoxFuture<'static, Result<Vec<u8>, Malformed>>;
+pub(crate) type Later = BoxFuture<'static, Result<Response, Malformed>>;
 
 /// Who asks, and in which version.
 struct Call {
@@ -46,7 +48,7 @@ fn begin<R: Serve>(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]
     let broker = Arc::clone(broker);
     let work = async move {
         let mut out = Vec::new();
-        header.respond(&mut out, &request.serve(&broker, &call).await).map(|()| out)
+        header.respond(&mut out, &request.serve(&broker, &call).await).map(|()| out.into())
     };
     Ok(match R::STARTS_AT_ONCE {
         true => tokio::spawn(work).map(|joined| joined.map_err(Malformed::because)?).boxed(),

@@ -83,7 +83,7 @@ pub(super) async fn handle(
         }
         let mut out = Vec::new();
         produce::respond(&mut out, header, &topics);
-        Ok(out)
+        Ok(out.into())
     };
     Ok(Some(later.boxed()))
 }

@@ -61,8 +61,8 @@ impl Shard {
     fn replay(&mut self) -> Result<(), ResponseError> {
         for _ in 0..REPLAY_READS {
             let mut bytes = Vec::new();
-            let extent = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, &mut bytes);
-            let extent = extent.map_err(|_| ResponseError::NotCoordinator)?;
+            let read = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, false, &mut bytes);
+            let (extent, _) = read.map_err(|_| ResponseError::NotCoordinator)?;
             for batch in batch::split(&bytes).flatten() {
                 for record in batch.open(usize::MAX).iter().flat_map(batch::Opened::records) {
                     let Some((group, place)) = record.key.and_then(offsets::decode_key) else { continue };

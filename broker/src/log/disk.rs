@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -28,6 +29,13 @@ pub(crate) trait DiskFile: Send + Sync {
     fn write(&self, bytes: &[u8], position: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Says how many of the bytes the socket took.
+    fn send(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {
+        let mut bytes = vec![0; length.min(256 << 10)];
+        self.read(&mut bytes, position)?;
+        Ok(rustix::io::write(socket, &bytes)?)
+    }
 }
 
 /// A file that the disk may close at any time, and that is opened again when it is needed.
@@ -130,5 +138,10 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn send(&self, socket: BorrowedFd<'_>, mut position: u64, length: usize) -> io::Result<usize> {
+        Ok(rustix::io::retry_on_intr(|| rustix::fs::sendfile(socket, self, Some(&mut position), length))?)
     }
 }

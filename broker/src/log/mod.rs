@@ -10,6 +10,7 @@ pub(crate) mod retention;
 mod segment;
 #[cfg(test)]
 pub(crate) mod simulated;
+mod span;
 #[cfg(test)]
 pub(crate) mod tests;
 
@@ -27,6 +28,7 @@ use kafka_protocol::ResponseError;
 use producers::Producers;
 use segment::Segment;
 pub(crate) use segment::{ReadLimit, Summary};
+pub(crate) use span::Span;
 
 use crate::ids::{LeaderEpoch, Offset};
 use crate::sealed::damaged;
@@ -255,6 +257,15 @@ impl Log {
                 let _ = self.remove_checkpoint();
             }
         })
+    }
+
+    /// The batches that [`Log::read`] would give, if they need not be read. It is left to report any error.
+    pub(crate) fn span(&mut self, offset: Offset, limit: ReadLimit) -> Option<Span> {
+        if offset < self.start() || offset >= limit.end.min(self.end) || self.is_damaged {
+            return None;
+        }
+        let holder = self.segments.partition_point(|segment| segment.summary.end <= offset);
+        self.segments[holder].span(&*self.storage.disk, offset, limit).ok()?
     }
 
     /// The first record from `start` on that is stamped `timestamp` or later, and its stamp.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, DiskFile, Handle};
 use super::index::{Entry, Index};
+use super::span::Span;
 use crate::ids::Offset;
 use crate::sealed::{Signature, at, damaged};
 
@@ -19,6 +20,8 @@ pub(super) const FIRST_POSITION: u64 = SIGNATURE.len() as u64;
 const INDEX_INTERVAL_BYTES: u64 = 4096;
 /// Below this, reading too much costs less than asking the index where to stop.
 const WORTH_A_SEARCH_BYTES: usize = 128 << 10;
+/// Below this, copying costs less than a system call and a packet of their own.
+const LEAST_SPAN_BYTES: usize = 64 << 10;
 
 /// What is known of a segment without reading it. Stored in checkpoints.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,6 +38,11 @@ pub(super) struct Segment {
     pub(super) summary: Summary,
     pub(super) file: Handle,
     pub(super) index: Index,
+    /// From this position on, this process has written the file, and so has seen the batches whole.
+    pub(super) written_from: u64,
+    /// The position and offset at which the last read began, and those at which it ended. One follower most often
+    /// asks for what the other just got, and then for what comes next.
+    pub(super) last_read: [(u64, Offset); 2],
 }
 
 /// How much one read may return.
@@ -78,7 +86,13 @@ impl Segment {
             max_timestamp: -1,
             indexed_position: FIRST_POSITION,
         };
-        Self { summary, file: file("log"), index: Index::new(file("index")) }
+        Self {
+            summary,
+            file: file("log"),
+            index: Index::new(file("index")),
+            written_from: u64::MAX,
+            last_read: [(FIRST_POSITION, base); 2],
+        }
     }
 
     /// Makes the file of an empty segment.
@@ -91,6 +105,7 @@ impl Segment {
     /// Writes batches after the last. Each must then be passed to [`Segment::note`].
     pub(super) fn write(&mut self, disk: &dyn Disk, batches: &[u8]) -> io::Result<()> {
         let file = self.file.get(disk)?;
+        self.written_from = self.written_from.min(self.summary.size_bytes);
         file.write(batches, self.summary.size_bytes).inspect_err(|_| {
             // Whole batches of a refused write must not come back at the next recovery.
             let _ = file.truncate(self.summary.size_bytes);
@@ -117,7 +132,14 @@ impl Segment {
 
     /// The position and base offset of the batch that holds `offset`.
     fn locate(&mut self, disk: &dyn Disk, offset: Offset) -> io::Result<(u64, Offset)> {
-        let entry = self.index.last(disk, |entry| entry.offset <= offset)?;
+        let known = self.last_read.into_iter().find(|(_, base)| *base == offset);
+        known.map_or_else(|| self.last_start(disk, offset, u64::MAX), Ok)
+    }
+
+    /// The position and base offset of the last batch that starts at or before both `offset` and `position`. One of
+    /// them must be inside the segment.
+    fn last_start(&mut self, disk: &dyn Disk, offset: Offset, position: u64) -> io::Result<(u64, Offset)> {
+        let entry = self.index.last(disk, |entry| entry.offset <= offset && entry.position <= position)?;
         let (start, base) = entry.map_or((FIRST_POSITION, self.summary.base), |entry| (entry.position, entry.offset));
         if base == offset {
             return Ok((start, base));
@@ -128,11 +150,33 @@ impl Segment {
         let mut skipped = 0;
         loop {
             let header = self.header_in(window.get(skipped..length).unwrap_or_default())?;
-            if header.next_offset() > offset.0 {
+            if header.next_offset() > offset.0 || start + (skipped + header.size_bytes) as u64 > position {
                 return Ok((start + skipped as u64, Offset(header.base_offset)));
             }
             skipped += header.size_bytes;
         }
+    }
+
+    /// The batches that a read would give, if they are many bytes that this process wrote.
+    pub(super) fn span(&mut self, disk: &dyn Disk, offset: Offset, limit: ReadLimit) -> io::Result<Option<Span>> {
+        let Summary { size_bytes: file_bytes, end: last_end, .. } = self.summary;
+        if file_bytes.saturating_sub(self.written_from) < LEAST_SPAN_BYTES as u64 {
+            return Ok(None);
+        }
+        let (position, _) = self.locate(disk, offset)?;
+        if position < self.written_from || file_bytes - position < LEAST_SPAN_BYTES as u64 {
+            return Ok(None);
+        }
+        let (file, mut first) = (self.file.get(disk)?, [0; HEADER_BYTES]);
+        file.read(&mut first, position)?;
+        let least_bytes = if limit.at_least_one { self.header_in(&first)?.size_bytes } else { 0 };
+        let farthest = position.saturating_add(limit.max_bytes.max(least_bytes) as u64);
+        let (stop, end) = match farthest >= file_bytes && limit.end >= last_end {
+            true => (file_bytes, last_end),
+            false => self.last_start(disk, limit.end, farthest)?,
+        };
+        let size_bytes = stop.saturating_sub(position) as usize;
+        Ok((size_bytes >= LEAST_SPAN_BYTES).then_some(Span { file, position, size_bytes, end }))
     }
 
     /// A length that covers the batches that end within `max_bytes` of `position`, and little of the one that
@@ -184,6 +228,7 @@ impl Segment {
             (length, next) = (length + batch.header.size_bytes, Offset(batch.header.next_offset()));
         }
         out.truncate(start + length);
+        self.last_read = [(position, base), (position + length as u64, next)];
         Ok(())
     }
 
@@ -220,6 +265,7 @@ impl Segment {
     pub(super) fn truncate(&mut self, disk: &dyn Disk, offset: Offset) -> io::Result<()> {
         let (position, base) = self.locate(disk, offset)?;
         let file = self.file.get(disk)?;
+        self.last_read = [(position, base); 2];
         file.truncate(position)?;
         let last = self.index.truncate(disk, position)?;
         self.summary.indexed_position = last.map_or(FIRST_POSITION, |entry| entry.position);

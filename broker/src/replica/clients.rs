@@ -10,7 +10,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::partition::{Leading, Partition, Role, State};
 use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
-use crate::log::ReadLimit;
+use crate::log::{ReadLimit, Span};
 use crate::metadata::TopicSettings;
 
 pub(crate) struct Written {
@@ -145,27 +145,31 @@ impl Partition {
     }
 
     /// Appends committed batches to `out`, from the one that holds `offset`. `reader` is notified
-    /// when there are more, or the leader changes.
+    /// when there are more, or the leader changes. If it `takes_span`, it may get the batches as one instead.
     pub(crate) fn consume(
         &self,
         known: LeaderEpoch,
         offset: Offset,
         (max_bytes, at_least_one): (usize, bool),
         reader: Option<&Arc<Notify>>,
+        takes_span: bool,
         out: &mut Vec<u8>,
-    ) -> Result<Extent, ResponseError> {
+    ) -> Result<(Extent, Option<Span>), ResponseError> {
         let mut state = self.state.lock();
         let extent = extent(&mut state, known)?;
         if offset < extent.start || offset > state.log.end() {
             return Err(ResponseError::OffsetOutOfRange);
         }
         let limit = ReadLimit { end: extent.high_watermark, max_bytes, at_least_one };
-        state.log.read(offset, limit, out).map_err(|error| self.storage_error(&error))?;
+        let span = takes_span.then(|| state.log.span(offset, limit)).flatten();
+        if span.is_none() {
+            state.log.read(offset, limit, out).map_err(|error| self.storage_error(&error))?;
+        }
         if let Some(reader) = reader {
             state.readers.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(reader));
             state.readers.push(Arc::downgrade(reader));
         }
-        Ok(extent)
+        Ok((extent, span))
     }
 
     pub(crate) fn extent(&self, known: LeaderEpoch) -> Result<Extent, ResponseError> {

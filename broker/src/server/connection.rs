@@ -12,12 +12,11 @@ use bytes::BytesMut;
 use chronik_wire::Malformed;
 use chronik_wire::frame::Frames;
 use futures_util::FutureExt;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::api::{self, Broker, Later};
+use crate::api::{self, Broker, Later, Response};
 
 const MAX_WAITING: usize = 1024;
 /// Small responses are gathered up to this size, and go out in one write.
@@ -54,15 +53,15 @@ pub(super) async fn serve(
     let mut idle = std::pin::pin!(sleep_until(active_at + max_idle));
     let mut frames = Frames::new(broker.config.request_max_bytes);
     let mut waiting: VecDeque<(Later, usize)> = VecDeque::new();
-    let (mut out, mut waiting_bytes) = (Vec::new(), 0);
+    let (mut out, mut waiting_bytes) = (Response::default(), 0);
     let has_room = |count: usize, bytes: usize| count < MAX_WAITING && bytes < MAX_WAITING_BYTES;
     let mut is_open = true;
     loop {
         let mut has_more = true;
-        while has_more && out.len() < GATHERED_BYTES && has_room(waiting.len(), waiting_bytes) {
+        while has_more && out.size_bytes() < GATHERED_BYTES && has_room(waiting.len(), waiting_bytes) {
             let frame = match (frames.take()?, frames.stated_bytes()) {
                 (Some(frame), _) => frame,
-                (None, Some(size)) if size > LARGE_BYTES && out.is_empty() && waiting.is_empty() => {
+                (None, Some(size)) if size > LARGE_BYTES && out.bytes.is_empty() && waiting.is_empty() => {
                     read_large(&mut stream, &mut frames, room, size.min(broker.config.queued_max_bytes)).await?
                 }
                 (None, _) => {
@@ -71,25 +70,24 @@ pub(super) async fn serve(
                 }
             };
             active_at = Instant::now();
-            let (start, held_bytes) = (out.len(), api::held_bytes(&frame));
-            let later = api::handle(broker, peer, frame, &mut out).await?.or_else(|| {
-                let is_out_of_turn = !waiting.is_empty() && out.len() > start;
-                is_out_of_turn.then(|| std::future::ready(Ok(out.split_off(start))).boxed())
+            let (start, held_bytes) = (out.bytes.len(), api::held_bytes(&frame));
+            let later = api::handle(broker, peer, frame, &mut out.bytes).await?.or_else(|| {
+                let is_out_of_turn = !waiting.is_empty() && out.bytes.len() > start;
+                is_out_of_turn.then(|| std::future::ready(Ok(out.bytes.split_off(start).into())).boxed())
             });
             if let Some(later) = later {
                 waiting_bytes += held_bytes;
                 waiting.push_back((later, held_bytes));
             }
         }
-        if !out.is_empty() {
+        if !out.bytes.is_empty() {
             let unread = |_| Malformed::because("it has stopped reading its responses");
-            if timeout(max_idle, stream.write_all(&out)).await.map_err(unread)?.is_err() {
+            if timeout(max_idle, out.send(&mut stream)).await.map_err(unread)?.is_err() {
                 return Ok(());
             }
             active_at = Instant::now();
-            out.clear();
-            if out.capacity() > GATHERED_BYTES {
-                broker.spares.keep(std::mem::take(&mut out));
+            if out.bytes.capacity() > GATHERED_BYTES {
+                broker.spares.keep(std::mem::take(&mut out.bytes));
             }
         }
         let has_room = has_room(waiting.len(), waiting_bytes);
@@ -111,9 +109,9 @@ pub(super) async fn serve(
             Some(response) = oldest => {
                 let mut ready = Some(response);
                 while let Some(response) = ready {
-                    if out.is_empty() { out = response? } else { out.extend(response?) }
+                    out.append(response?);
                     waiting_bytes -= waiting.pop_front().map_or(0, |(_, held_bytes)| held_bytes);
-                    let next = waiting.front_mut().filter(|_| out.len() < GATHERED_BYTES);
+                    let next = waiting.front_mut().filter(|_| out.size_bytes() < GATHERED_BYTES);
                     ready = next.and_then(|(next, _)| next.now_or_never());
                 }
             }

@@ -1,8 +1,8 @@
 //! Fetch responses, versions 4 to 12.
 //!
-//! Written by hand, so that records are read from a log straight into the frame that is sent.
+//! Written by hand, so that records are read from a log straight into the frame that is sent, or are sent apart.
 
-use bytes::BufMut;
+use bytes::{Buf, BufMut};
 
 use crate::frame::{self, Header};
 use crate::varint;
@@ -25,12 +25,14 @@ pub struct Outcome {
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     version: i16,
+    apart_bytes: usize,
 }
 
 /// Appends the frame that answers a fetch without a session.
 pub fn respond(out: &mut Vec<u8>, header: Header, error_code: i16, topics: usize, write: impl FnOnce(&mut Writer<'_>)) {
-    frame::write(out, |out| {
-        let mut writer = Writer { out, version: header.version };
+    let start = out.len();
+    let apart_bytes = frame::write(out, |out| {
+        let mut writer = Writer { out, version: header.version, apart_bytes: 0 };
         writer.out.put_i32(header.correlation_id);
         writer.put_no_tags();
         writer.out.put_i32(0); // not throttled
@@ -41,7 +43,10 @@ pub fn respond(out: &mut Vec<u8>, header: Header, error_code: i16, topics: usize
         writer.put_count(topics);
         write(&mut writer);
         writer.put_no_tags();
+        writer.apart_bytes
     });
+    let length = (&out[start..]).get_u32() + apart_bytes as u32;
+    (&mut out[start..]).put_u32(length);
 }
 
 impl Writer<'_> {
@@ -71,8 +76,9 @@ impl Writer<'_> {
         self.put_no_tags();
     }
 
-    /// `read` appends the records.
-    pub fn partition(&mut self, index: i32, read: impl FnOnce(&mut Vec<u8>) -> Outcome) {
+    /// `read` appends records, and says how many bytes of them the caller will send apart. Those belong at the
+    /// position that this returns.
+    pub fn partition(&mut self, index: i32, read: impl FnOnce(&mut Vec<u8>) -> (Outcome, usize)) -> usize {
         self.out.put_i32(index);
         let (outcome_at, offsets) = (self.out.len(), if self.version >= 5 { 3 } else { 2 });
         self.out.put_bytes(0, 2 + 8 * offsets);
@@ -83,16 +89,19 @@ impl Writer<'_> {
         let length_at = self.out.len();
         self.out.put_bytes(0, if self.is_flexible() { LIKELY_LENGTH_BYTES } else { 4 });
         let records_at = self.out.len();
-        let Outcome { error_code, high_watermark, log_start_offset } = read(self.out);
+        let (Outcome { error_code, high_watermark, log_start_offset }, apart_bytes) = read(self.out);
+        self.apart_bytes += apart_bytes;
 
         let mut fields = &mut self.out[outcome_at..];
         fields.put_i16(error_code);
         // Without transactions, the last stable offset is the high watermark.
         [high_watermark, high_watermark, log_start_offset][..offsets].iter().for_each(|offset| fields.put_i64(*offset));
         let mut length = Vec::new();
-        Writer { out: &mut length, version: self.version }.put_count(self.out.len() - records_at);
+        Writer { out: &mut length, ..*self }.put_count(self.out.len() - records_at + apart_bytes);
         self.out.splice(length_at..records_at, length);
+        let records_end = self.out.len();
         self.put_no_tags();
+        records_end
     }
 }
 
@@ -122,18 +131,23 @@ mod tests {
             let header = Header { api: ApiKey::Fetch, version, correlation_id: 77 };
             let records = |length: usize| b"0123456".repeat(length / 7 + 1)[..length].to_vec();
             let (mut ours, mut theirs, code) = (vec![9], vec![9], if version >= 7 { code } else { 0 });
+            let mut apart = Vec::new();
             respond(&mut ours, header, code, topics.len(), |writer| {
                 for (name, partitions) in &topics {
                     writer.topic(name, partitions.len(), |writer| {
                         for &(index, error_code, high_watermark, log_start_offset, length) in partitions {
-                            writer.partition(index, |out| {
-                                out.extend(records(length));
-                                Outcome { error_code, high_watermark, log_start_offset }
+                            let mut records = records(length);
+                            let rest = records.split_off(if index % 2 == 0 { length } else { 0 });
+                            let at = writer.partition(index, |out| {
+                                out.extend(records);
+                                (Outcome { error_code, high_watermark, log_start_offset }, rest.len())
                             });
+                            apart.push((at, rest));
                         }
                     });
                 }
             });
+            apart.into_iter().rev().for_each(|(at, rest)| drop(ours.splice(at..at, rest)));
             let responses = topics.iter().map(|(name, partitions)| {
                 let partitions = partitions.iter().map(|&(index, error_code, high_watermark, start, length)| {
                     PartitionData::default()

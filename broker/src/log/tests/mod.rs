@@ -119,6 +119,38 @@ fn a_large_read_gives_exactly_the_whole_batches_that_fit() {
 }
 
 #[test]
+fn a_span_is_what_a_large_read_gives_and_only_of_what_this_process_wrote() {
+    let (mut random, (disk, mut log), mut spans) = (fastrand::Rng::with_seed(8), new_log(), 0);
+    let mut fill = |log: &mut Log| {
+        for _ in 0..150 {
+            let size = [10, 1000, 1000, 50_000][random.usize(..4)];
+            let mut bytes = batch_of(&vec![vec![random.u8(..); size]; random.usize(1..4)], Producer::NONE);
+            batch::assign(&mut bytes, log.end().0, 0);
+            log.append(&bytes, 2 << 20).unwrap();
+        }
+    };
+    fill(&mut log);
+    log.close().unwrap();
+    let mut log = reopen(&disk);
+    let inherited = log.end();
+    fill(&mut log);
+    for _ in 0..2000 {
+        let [offset, end] = [(); 2].map(|()| Offset(random.i64(0..log.end().0 + 50)));
+        let limit = ReadLimit { end, max_bytes: random.usize(..400 << 10), at_least_one: random.bool() };
+        let (mut read, span) = (Vec::new(), log.span(offset, limit));
+        log.read(offset, limit, &mut read).unwrap();
+        assert_eq!(span.is_some(), offset >= inherited && read.len() >= 64 << 10, "{offset}, {limit:?}");
+        let Some(span) = span else { continue };
+        let mut sent = vec![0; span.size_bytes];
+        span.file.read(&mut sent, span.position).unwrap();
+        assert!(sent == read, "{offset}, {limit:?}");
+        assert_eq!(span.end.0, batch::split(&read).flatten().last().unwrap().header.next_offset());
+        spans += 1;
+    }
+    assert!(spans > 100, "{spans}");
+}
+
+#[test]
 fn damage_in_the_middle_ends_the_log_there_and_the_rest_is_kept_aside() {
     let (disk, mut log) = new_log();
     (0..10).for_each(|_| append_value(&mut log, &[7; 5000]).unwrap());
