@@ -17,6 +17,8 @@ use crate::{console, interrupt};
 const DEFAULT_BASE_PORT: u16 = 9092;
 const LAYOUT_FILE: &str = "layout.json";
 const READY_FILE: &str = "cluster.json";
+/// The nodes of a cluster that was killed hold their ports until they have ended too.
+const PORT_PATIENCE: Duration = Duration::from_secs(5);
 /// The largest message that a run may send, with its framing.
 const MESSAGE_MAX_BYTES: u64 = (64 << 20) + 1024;
 
@@ -110,7 +112,8 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
             }
             // It names processes that are gone, and whoever waits for it would be misled.
             let _ = fs::remove_file(folder.join(READY_FILE));
-            layout.counting_from(flags.base_port.unwrap_or(0))?
+            let take_ports = || layout.clone().counting_from(flags.base_port.unwrap_or(0));
+            interrupt::retry(PORT_PATIENCE, || Ok(take_ports().ok()))?.map_or_else(take_ports, Ok)?
         }
     };
     let text = serde_json::to_string_pretty(&layout).expect("every key is a string") + "\n";

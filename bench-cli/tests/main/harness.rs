@@ -36,9 +36,11 @@ pub(crate) fn signal(pid: u32, signal: Signal) {
     kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
-/// A process that has ended and that nobody has reaped is not running.
+/// A process that has ended and that nobody has reaped is not running. Its first thread can end before
+/// the others, which then still hold its sockets and locks.
 pub(crate) fn is_running(pid: u32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.any(|thread| fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| !stat.contains(") Z ")))
 }
 
 pub(crate) fn names_in(folder: impl AsRef<Path>) -> Vec<String> {

@@ -1,6 +1,7 @@
 //! Starting, stopping and cleaning up.
 
 use std::fs;
+use std::net::TcpListener;
 
 use rustix::process::Signal;
 
@@ -113,7 +114,11 @@ fn a_cluster_comes_back_with_its_ports_and_its_data() {
     drop(second);
     eventually("the nodes to end", || (!pids.iter().any(|pid| is_running(*pid))).then_some(()));
 
-    let _after_a_crash = desk.cluster("");
+    let slow_to_end = TcpListener::bind(servers.split(',').next().unwrap()).unwrap();
+    let mut after_a_crash = desk.start("cluster --base-port 0 --data-dir cluster");
+    eventually("the stale file to go", || (!desk.path("cluster/cluster.json").exists()).then_some(()));
+    drop(slow_to_end);
+    after_a_crash.until_it_says("Serving at");
     assert_eq!((clients::offsets(&servers, "t"), clients::payloads(&servers, "t", 600).len()), ((0, 600), 600));
 }
 
