@@ -105,6 +105,7 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
         Mode::Metadata => format!("{pace}; a message is one create or delete"),
     };
     sheet.field("Load", load);
+    sheet.field("Driver", &workload.driver);
 }
 
 fn details(sheet: &mut Sheet, result: &RunResult) {

@@ -53,6 +53,7 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
     add("acks", &workload.acks.as_str());
     add("partitions", &cell(workload.partitions));
     add("replication_factor", &cell(workload.replication_factor));
+    add("driver", &inert(&workload.driver));
     add("warnings", &result.warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>().join(" "));
     columns
 }

@@ -38,6 +38,11 @@ impl Fault {
         Self { remedy, ..Self::named(ResponseError::UnsupportedForMessageFormat) }
     }
 
+    pub(super) fn out_of_files() -> Self {
+        let remedy = Some("Raise `ulimit -n`, or use fewer clients.");
+        Self { remedy, ..Self::named(format_args!("TooManyOpenFiles")) }
+    }
+
     /// The same remedy as for a broker's `error`.
     pub(super) fn like(self, error: ResponseError) -> Self {
         Self { remedy: remedy(error), ..self }

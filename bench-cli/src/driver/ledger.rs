@@ -8,7 +8,7 @@ use chronik_results::Mode;
 use super::sender::stuck_ns;
 use super::{Ending, Fault, Job, Part};
 use crate::failure::Failure;
-use crate::load::{Acknowledged, Flight, Kind, Recorder, Ticket};
+use crate::load::{Clerk, Flight, Kind, Recorder, Ticket};
 
 pub(crate) struct Ledger<'a> {
     pub(super) job: Job<'a>,
@@ -17,21 +17,20 @@ pub(crate) struct Ledger<'a> {
     topic: String,
     /// Acknowledgements that the gate has not been told of.
     untold: u64,
-    /// For each partition, if the run reads back.
-    acknowledged: Vec<Acknowledged>,
+    /// If the run reads back.
+    clerk: Option<Clerk<'a>>,
     has_succeeded: bool,
     refusal: Option<Failure>,
 }
 
 impl<'a> Ledger<'a> {
-    pub(super) fn new(job: Job<'a>, part: Part<'_>, recorder: Recorder) -> Self {
+    pub(super) fn new(job: Job<'a>, part: Part<'a>, recorder: Recorder) -> Self {
         let Job { workload, timeline, .. } = job;
         let mut flight =
             Flight::new(part.share.part_of(workload.concurrency) as usize, part.partitions, timeline.start_ns());
         flight.listed_ns = workload.scenario.as_ref().map(|_| Vec::new());
-        let tracked = if workload.reads_back() { part.partitions as usize } else { 0 };
-        let (topic, acknowledged) = (part.topic.to_owned(), vec![Acknowledged::default(); tracked]);
-        Self { job, recorder, flight, topic, untold: 0, acknowledged, has_succeeded: false, refusal: None }
+        let (topic, clerk) = (part.topic.to_owned(), part.receipts.map(|receipts| receipts.clerk()));
+        Self { job, recorder, flight, topic, untold: 0, clerk, has_succeeded: false, refusal: None }
     }
 
     /// Reads the clock. What is entered next happened at this time.
@@ -69,8 +68,8 @@ impl<'a> Ledger<'a> {
             self.recorder.succeed_all(count, ticket.bytes);
         }
         self.untold += count;
-        if let Some(acknowledged) = self.acknowledged.get_mut(ticket.partition as usize) {
-            acknowledged.add(ticket.sequence..ticket.sequence + count, last_offset);
+        if let Some(clerk) = &mut self.clerk {
+            clerk.acknowledge(ticket.partition as usize, ticket.sequence..ticket.sequence + count, last_offset);
         }
     }
 
@@ -79,8 +78,12 @@ impl<'a> Ledger<'a> {
             self.refusal = Some(fault.refusal(&format!("write to topic `{}`", self.topic)));
             self.job.timeline.stop(Duration::from_secs(1));
         }
-        if self.land(ticket, now_ns, false) {
-            self.recorder.fail_all(ticket.count.into(), &fault.name);
+        if !self.land(ticket, now_ns, false) {
+            return;
+        }
+        self.recorder.fail_all(ticket.count.into(), &fault.name);
+        if let Some(clerk) = &mut self.clerk {
+            clerk.fail(ticket.partition as usize, ticket.sequence..ticket.sequence + u64::from(ticket.count));
         }
     }
 
@@ -96,14 +99,13 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub(super) fn close(self, unsent: u64) -> (Ending, Vec<Acknowledged>) {
-        let ending = Ending {
+    pub(super) fn close(self, unsent: u64) -> Ending {
+        Ending {
             unsent,
             longest_outage_ns: self.flight.longest_outage_ns(),
             waits_ns: self.flight.listed_ns.unwrap_or_default(),
             refusal: self.refusal,
             ..Ending::default()
-        };
-        (ending, self.acknowledged)
+        }
     }
 }

@@ -107,7 +107,7 @@ fn unreachable_leader(broker: i32, address: &str, topic: &str) -> Failure {
     Failure::could_not_run(
         format!("broker {broker} at {address} leads a partition of `{topic}`, and could not be reached within 15 s"),
         "Check that it is up, and that this machine can reach the address in its `advertised.listeners`.\n\
-         With many --producers, raise `ulimit -n`.",
+         With many clients, raise `ulimit -n`.",
     )
 }
 

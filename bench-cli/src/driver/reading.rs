@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use chronik_results::Warning;
+
 use super::Fault;
 use crate::failure::Outcome;
 
@@ -67,8 +69,8 @@ pub(crate) trait Member: Sync {
     fn edges(&self, partitions: &[i32], edge: Edge, patience: Duration) -> Result<Vec<i64>, Fault>;
 }
 
-/// The consumers that share a topic's partitions. Dropping it commits.
-pub(crate) trait Group: Send + Sync {
+/// The consumers that share a topic's partitions.
+pub(crate) trait Group: Sized + Send + Sync {
     type Member: Member;
 
     fn members(&self) -> &[Self::Member];
@@ -77,6 +79,8 @@ pub(crate) trait Group: Send + Sync {
     fn start_offsets(&self) -> Outcome<Vec<i64>>;
     /// Sets where reading starts.
     fn seek(&self, offsets: &[i64]);
+    /// Commits what has been read.
+    fn leave(self) -> Option<Warning>;
 }
 
 /// The next offset to read in a partition, on a cache line of its own.

@@ -5,7 +5,7 @@ use chronik_results::Workload;
 
 use super::ledger::Ledger;
 use super::{Ending, Job, sleep_precisely};
-use crate::load::{Acknowledged, Key, Keys, Pacer, Payloads, Pool, Recorder, Share, Stamp, Step, Ticket};
+use crate::load::{Key, Keys, Pacer, Payloads, Pool, Receipts, Recorder, Share, Stamp, Step, Ticket};
 
 /// librdkafka looks for messages that have timed out once a second.
 const TIMEOUT_SCAN_NS: u64 = 2_000_000_000;
@@ -83,15 +83,16 @@ pub(crate) struct Part<'a> {
     pub(crate) share: Share,
     /// Among its topic's producers.
     pub(crate) number: u16,
+    /// If the run reads back.
+    pub(crate) receipts: Option<&'a Receipts>,
 }
 
-/// Also gives what was acknowledged in each partition, if the run reads back.
 pub(crate) fn produce<'pool>(
     carrier: &mut dyn Carrier<'pool>,
     part: Part<'pool>,
     job: Job<'_>,
     recorder: Recorder,
-) -> (Ending, Vec<Acknowledged>) {
+) -> Ending {
     sleep_precisely();
     let (Job { workload, timeline, .. }, Part { pool, partitions, share, .. }) = (job, part);
     let mut ledger = Ledger::new(job, part, recorder);

@@ -1,7 +1,8 @@
 //! The threads that read back what the run's producers send.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use chronik_results::Mode;
@@ -9,9 +10,11 @@ use chronik_results::Mode;
 use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{Ending, Findings, Job, TICK};
 use crate::failure::Failure;
-use crate::load::{Acknowledged, Audit, Kind, Reading, Recorder, Sighting, Stamp, Tail};
+use crate::load::{Acknowledged, Audit, Kind, Reading, Receipts, Recorder, Sighting, Stamp, Tail};
 
 const UPKEEP_PERIOD_NS: u64 = 10_000_000;
+/// The user is told of a longer wait for the last messages.
+const QUIET_WAIT_NS: u64 = 2_000_000_000;
 const QUERY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// What the consumers of one group share.
@@ -20,23 +23,31 @@ pub(crate) struct Subscription<'a> {
     /// Of a topic's subscriptions, only one counts a message as a success.
     counts: bool,
     audit: Audit,
-    /// Each of the topic's producers fills its place at its end.
-    acknowledged: &'a [OnceLock<Vec<Acknowledged>>],
+    /// Of each of the topic's producers.
+    receipts: &'a [Receipts],
     /// When a record of this run was last read.
     progress_ns: AtomicU64,
     is_over: AtomicBool,
 }
 
 impl<'a> Subscription<'a> {
-    pub(crate) fn new(
-        topic: usize,
-        counts: bool,
-        starts: &[i64],
-        acknowledged: &'a [OnceLock<Vec<Acknowledged>>],
-    ) -> Self {
-        let audit = Audit::new(starts, acknowledged.len());
-        Self { topic, counts, audit, acknowledged, progress_ns: 0.into(), is_over: false.into() }
+    pub(crate) fn new(topic: usize, counts: bool, starts: &[i64], receipts: &'a [Receipts]) -> Self {
+        let audit = Audit::new(starts, receipts.len());
+        Self { topic, counts, audit, receipts, progress_ns: 0.into(), is_over: false.into() }
     }
+}
+
+/// A message that has been read whole. It counts if its producer was acknowledged for it.
+#[derive(Clone, Copy)]
+struct Arrival {
+    producer: u16,
+    partition: i32,
+    sequence: u64,
+    /// The reader has moved past all from this sequence on. It is the higher one if the message came out of order.
+    expected: u64,
+    at_ns: u64,
+    due_ns: u64,
+    bytes: u64,
 }
 
 struct Verifier<'a, M> {
@@ -47,8 +58,10 @@ struct Verifier<'a, M> {
     now_ns: u64,
     progress_ns: u64,
     refusal: Option<Failure>,
-    /// Messages of the window that the gate has not been told of.
-    read: u64,
+    /// Read before their producers had an answer, each with its broker.
+    early: VecDeque<(Arrival, Option<i32>)>,
+    /// Acknowledged messages that the reader has moved past, and that the gate has not been told of.
+    passed: u64,
     /// All that was acknowledged, once the producers have ended, and how many partitions have yielded it.
     goal: Option<(Vec<Vec<Acknowledged>>, usize)>,
 }
@@ -62,11 +75,21 @@ pub(crate) fn read_back(
     subscription: &Subscription<'_>,
     recorder: Recorder,
 ) -> Ending {
-    let mut verifier =
-        Verifier { member, job, subscription, recorder, now_ns: 0, progress_ns: 0, refusal: None, read: 0, goal: None };
+    let mut verifier = Verifier {
+        member,
+        job,
+        subscription,
+        recorder,
+        now_ns: 0,
+        progress_ns: 0,
+        refusal: None,
+        early: VecDeque::new(),
+        passed: 0,
+        goal: None,
+    };
     let (mut upkeep_ns, mut store_ns, mut is_reading) = (0, 0, true);
     member.set_reading(true);
-    while !subscription.is_over.load(Relaxed) {
+    while !subscription.is_over.load(Acquire) {
         if !member.poll(TICK, &mut verifier) {
             verifier.arrive();
         }
@@ -80,33 +103,63 @@ pub(crate) fn read_back(
             member.store_positions();
             store_ns = job.timeline.now_ns() + STORE_PERIOD_NS;
         }
-        job.gate.read.fetch_add(std::mem::take(&mut verifier.read), Relaxed);
+        verifier.count_early();
+        job.gate.passed.fetch_add(std::mem::take(&mut verifier.passed), Relaxed);
         subscription.progress_ns.fetch_max(verifier.progress_ns, Relaxed);
-        let is_sending = || subscription.acknowledged.iter().any(|list| list.get().is_none());
+        let is_sending = || subscription.receipts.iter().any(|receipts| receipts.acknowledged().is_none());
         if is_reading == (job.gate.holds_readers(job.workload, job.timeline, now_ns) && is_sending()) {
             is_reading = !is_reading;
             member.set_reading(is_reading);
         }
         if is_judge && !is_sending() && verifier.has_read_all(now_ns) {
-            subscription.is_over.store(true, Relaxed);
+            subscription.is_over.store(true, Release);
         }
     }
+    verifier.count_early();
     member.store_positions();
     member.set_reading(false);
     Ending { audit: verifier.close(), refusal: verifier.refusal, ..Ending::default() }
 }
 
 impl<M: Member> Verifier<'_, M> {
+    /// False if its producer has had no answer yet.
+    #[inline]
+    fn count(&mut self, arrival: Arrival, broker: impl FnOnce() -> Option<i32>) -> bool {
+        let Arrival { producer, partition, sequence, expected, at_ns, due_ns, bytes } = arrival;
+        let receipts = &self.subscription.receipts[usize::from(producer)];
+        let Some(fate) = receipts.fate(partition as usize, expected.min(sequence)..sequence + 1) else { return false };
+        if expected <= sequence {
+            self.recorder.pass(fate.acknowledged);
+            self.passed += fate.acknowledged;
+        }
+        if fate.is_last_acknowledged {
+            // The wait for the producer's answer is no part of the latency.
+            self.recorder.time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
+            if self.job.workload.mode == Mode::RoundTrip && self.subscription.counts {
+                self.recorder.succeed_as_of(at_ns, bytes);
+            }
+        }
+        true
+    }
+
+    fn count_early(&mut self) {
+        let mut early = std::mem::take(&mut self.early);
+        early.retain(|(arrival, broker)| !self.count(*arrival, || *broker));
+        self.early = early;
+    }
+
     /// Or cannot read more. Call it once the producers have ended.
     fn has_read_all(&mut self, now_ns: u64) -> bool {
-        let (Subscription { audit, acknowledged, progress_ns, .. }, Job { workload, timeline, .. }) =
+        let (Subscription { audit, receipts, progress_ns, .. }, Job { workload, timeline, gate, .. }) =
             (self.subscription, self.job);
         let (all, settled) = self.goal.get_or_insert_with(|| {
             progress_ns.fetch_max(now_ns, Relaxed);
-            (acknowledged.iter().filter_map(OnceLock::get).cloned().collect(), 0)
+            (receipts.iter().filter_map(Receipts::acknowledged).cloned().collect(), 0)
         });
         *settled += (*settled..audit.partition_count()).take_while(|partition| !audit.awaits(*partition, all)).count();
-        let is_stuck = now_ns >= progress_ns.load(Relaxed) + workload.message_timeout_ms * 1_000_000;
+        let idle_ns = now_ns.saturating_sub(progress_ns.load(Relaxed));
+        gate.is_reader_waiting.fetch_or(idle_ns >= QUIET_WAIT_NS, Relaxed);
+        let is_stuck = idle_ns >= workload.message_timeout_ms * 1_000_000;
         *settled == audit.partition_count() || is_stuck || timeline.has_given_up(now_ns)
     }
 
@@ -130,6 +183,11 @@ impl<M: Member> Reader for Verifier<'_, M> {
     fn arrive(&mut self) -> bool {
         self.now_ns = self.job.timeline.now_ns();
         self.recorder.advance(self.now_ns);
+        while let Some(&(arrival, broker)) = self.early.front()
+            && self.count(arrival, || broker)
+        {
+            self.early.pop_front();
+        }
         true
     }
 
@@ -143,7 +201,7 @@ impl<M: Member> Reader for Verifier<'_, M> {
 
     /// A stamp's checksum tells damage more exactly than its batch's does.
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
-        let (Job { workload, timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
+        let (Job { timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
         let Record { partition, offset, payload, .. } = record;
         let expected = audit.next_offset(partition as usize);
         // Compaction and transactions leave gaps too. Where the cause cannot be learned, nothing is called lost.
@@ -161,11 +219,11 @@ impl<M: Member> Reader for Verifier<'_, M> {
         }
         let measured = stamp.and_then(|stamp| Some((stamp, timeline.in_window(stamp.due_wall_ns)?)));
         let sighting = measured.map(|(Stamp { producer, sequence, .. }, _)| Sighting { producer, sequence, is_whole });
-        if let (true, Some((_, due_ns))) = (audit.see(partition as usize, offset, sighting), measured) {
-            self.recorder.time(Kind::EndToEnd, due_ns, || (broker(), Some(partition)));
-            self.read += 1;
-            if workload.mode == Mode::RoundTrip && self.subscription.counts {
-                self.recorder.succeed(payload.len() as u64);
+        if let Some((expected, (stamp, due_ns))) = audit.see(partition as usize, offset, sighting).zip(measured) {
+            let (Stamp { producer, sequence, .. }, at_ns, bytes) = (stamp, self.now_ns, payload.len() as u64);
+            let arrival = Arrival { producer, partition, sequence, expected, at_ns, due_ns, bytes };
+            if !self.count(arrival, &broker) {
+                self.early.push_back((arrival, broker()));
             }
         }
         Next::Go

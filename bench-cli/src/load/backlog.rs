@@ -14,8 +14,10 @@ const DRAIN_PATIENCE_BUILDS: u64 = 10;
 #[derive(Debug, Default)]
 pub(crate) struct Gate {
     pub(crate) acknowledged: AtomicU64,
-    /// Summed over subscriptions.
-    pub(crate) read: AtomicU64,
+    /// Acknowledged messages that the readers have moved past, summed over subscriptions.
+    pub(crate) passed: AtomicU64,
+    /// The producers have ended, and a reader has been waiting for some of their messages.
+    pub(crate) is_reader_waiting: AtomicBool,
     is_released: AtomicBool,
 }
 
@@ -48,7 +50,7 @@ impl Backlog {
         if acknowledged > self.progress.0 {
             self.progress = (acknowledged, elapsed_ns);
         }
-        let behind = acknowledged.saturating_sub(gate.read.load(Relaxed) / u64::from(workload.subscriptions.max(1)));
+        let behind = acknowledged.saturating_sub(gate.passed.load(Relaxed) / u64::from(workload.subscriptions.max(1)));
         let left = (wanted as f64 * (1.0 - workload.backlog_drain.unwrap_or(1.0))) as u64;
         let floor = CAUGHT_UP_MESSAGES.max(workload.rate_limit / 10).min(wanted / 2);
         let (line, tail_ns) = match self.report.built_s {

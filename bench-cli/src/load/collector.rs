@@ -27,9 +27,8 @@ pub(crate) struct Totals {
 impl Totals {
     fn close(&mut self, slice: &Slice) {
         self.sum.add(slice);
-        let count = |kind| self.sum.histogram(kind).map_or(0, |samples| samples.len());
-        let lag =
-            count(Kind::EndToEnd).checked_div(self.subscriptions).map(|read| count(Kind::Ack).saturating_sub(read));
+        let acknowledged = self.sum.histogram(Kind::Ack).map_or(0, |samples| samples.len());
+        let lag = self.sum.passed.checked_div(self.subscriptions).map(|passed| acknowledged.saturating_sub(passed));
         self.intervals.push(self.seconds, slice, self.headline, lag);
         self.seconds += 1;
         self.slowest.extend(slice.slowest);

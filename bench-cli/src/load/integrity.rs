@@ -88,21 +88,21 @@ impl Audit {
         self.partitions[partition].lock().streams.iter_mut().for_each(|stream| stream.was_overtaken = true);
     }
 
-    /// Notes a record, which is `None` if it is not of this run's window. True the first time that a
-    /// message arrives whole.
-    pub(crate) fn see(&self, partition: usize, offset: i64, sighting: Option<Sighting>) -> bool {
+    /// Notes a record, which is `None` if it is not of this run's window. The first time that a message
+    /// arrives whole, gives the sequence that was expected next.
+    pub(crate) fn see(&self, partition: usize, offset: i64, sighting: Option<Sighting>) -> Option<u64> {
         let partition = &mut *self.partitions[partition].lock();
         // A client that starts over reads an offset again, and that is no second copy.
         let is_reread = offset < partition.next_offset;
         partition.next_offset = partition.next_offset.max(offset + 1);
-        let Some(Sighting { producer, sequence, is_whole }) = sighting else { return false };
+        let Sighting { producer, sequence, is_whole } = sighting?;
         let stream = partition.streams.get_mut(usize::from(producer)).filter(|_| sequence < u64::MAX);
         if !is_whole {
             partition.found.corrupt += u64::from(!is_reread);
             stream.map(|stream| stream.damaged.insert(sequence));
-            return false;
+            return None;
         }
-        let Some(stream) = stream else { return false };
+        let stream = stream?;
         let expected = stream.read.end();
         if std::mem::take(&mut stream.was_overtaken) {
             stream.unverified.add(expected..sequence);
@@ -110,7 +110,7 @@ impl Audit {
         let is_first = stream.read.insert(sequence);
         partition.found.reordered += u64::from(is_first && sequence < expected);
         partition.found.duplicated += u64::from(!is_first && !is_reread);
-        is_first
+        is_first.then_some(expected)
     }
 
     /// Whether a partition can still hold an acknowledged message that has not been read.

@@ -40,6 +40,17 @@ impl Ranges {
         self.0.iter().map(|range| range.end - range.start).sum()
     }
 
+    pub(crate) fn count_within(&self, within: Range<u64>) -> u64 {
+        let after = &self.0[self.0.partition_point(|held| held.end <= within.start)..];
+        let inside = after.iter().take_while(|held| held.start < within.end);
+        inside.map(|held| held.end.min(within.end) - held.start.max(within.start)).sum()
+    }
+
+    /// The lowest number that is not there.
+    pub(crate) fn first_missing(&self) -> u64 {
+        self.0.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
+    }
+
     /// One past the highest number.
     pub(crate) fn end(&self) -> u64 {
         self.0.last().map_or(0, |last| last.end)
@@ -88,6 +99,8 @@ mod tests {
             let left = ranges.without(&other);
             prop_assert_eq!((0..70).filter(|number| left.contains(*number)).collect::<BTreeSet<_>>(), model.clone());
             prop_assert_eq!(left.count(), model.len() as u64);
+            prop_assert_eq!(left.count_within(17..41), model.range(17..41).count() as u64);
+            prop_assert_eq!(Some(left.first_missing()), (0..70).find(|number| !model.contains(number)));
             prop_assert!(ranges.0.windows(2).all(|pair| pair[0].end < pair[1].start));
         }
     }

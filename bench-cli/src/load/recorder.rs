@@ -31,6 +31,8 @@ pub struct Slice {
     pub(crate) bytes: u64,
     pub(crate) failed: u64,
     pub(crate) errors: BTreeMap<String, u64>,
+    /// Acknowledged messages that a subscription has moved past, whether it found them or not.
+    pub(super) passed: u64,
     histograms: [Option<Micros>; KINDS],
     pub(super) slowest: Option<SlowSecond>,
     pub(crate) max_lateness_us: Option<u64>,
@@ -61,6 +63,7 @@ impl Slice {
     pub(crate) fn add(&mut self, other: &Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;
+        self.passed += other.passed;
         other.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
         for (ours, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
             if let Some(theirs) = theirs {
@@ -146,6 +149,17 @@ impl Recorder {
         self.slice.messages += count;
         self.slice.bytes += bytes;
         self.slice.last_success_ns = Some(self.now_ns);
+    }
+
+    /// For a message that arrived at `at_ns`, and is only now known to count.
+    pub(crate) fn succeed_as_of(&mut self, at_ns: u64, bytes: u64) {
+        let last_ns = self.slice.last_success_ns.max(Some(at_ns));
+        self.succeed(bytes);
+        self.slice.last_success_ns = last_ns;
+    }
+
+    pub(crate) fn pass(&mut self, count: u64) {
+        self.slice.passed += count;
     }
 
     pub(crate) fn fail(&mut self, cause: &str) {

@@ -55,9 +55,11 @@ pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> 
 
 fn failures(result: &RunResult) -> Option<String> {
     let (failed, causes) = (grouped(result.failed_messages), causes(result));
-    let message = format!(
-        "{failed} messages failed{causes}, and the latencies leave them out. --verbose shows the client's log."
-    );
+    let remedy = match result.errors.contains_key("NOT_READ_BACK") && !result.workload.validate {
+        true => "Retention may have removed unread messages: --validate tells that from loss.",
+        false => "--verbose shows the client's log.",
+    };
+    let message = format!("{failed} messages failed{causes}, and the latencies leave them out. {remedy}");
     (result.failed_messages > 0).then_some(message)
 }
 

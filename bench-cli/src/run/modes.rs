@@ -1,6 +1,5 @@
 //! For each mode: get the clients ready, run their threads, and clean up.
 
-use std::sync::OnceLock;
 use std::thread;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::driver::rdkafka::{Admin, Churn};
 use crate::driver::{self, Driver, FETCH_WAIT_MS, Group, Job, Part, Pass, Shape, Subscription, side_by_side};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
-use crate::load::{Pool, RunId, Share};
+use crate::load::{Pool, Receipts, RunId, Share};
 
 const FILL_BYTES: u64 = 128 << 20;
 const FILL_MESSAGES: u64 = 1_000_000;
@@ -40,10 +39,10 @@ fn in_groups<D: Driver>(
     let is_removed = D::JOINS_GROUPS && workload.consumer_group.is_none() && stage.cluster.is_none();
     let groups = side_by_side(ids.iter().zip(shapes), |(id, shape)| driver.group(workload, id, shape, size as usize))?;
     let mut finished = work(stage, &groups);
-    side_by_side(groups.into_iter(), |group| {
-        drop(group);
-        Ok(())
-    })?;
+    let warnings = side_by_side(groups.into_iter(), |group| Ok(group.leave()))?;
+    if let Ok(finished) = &mut finished {
+        finished.result.warnings.extend(warnings.into_iter().flatten());
+    }
     let removed = ids.iter().filter(|_| is_removed).try_for_each(|id| admin.delete_group(id));
     if let (Err(failure), Ok(finished)) = (removed, &mut finished) {
         let message = format!("The run {}. Delete it with the cluster's own tools, or let it expire.", failure.cause);
@@ -70,21 +69,19 @@ pub(super) fn carry(
 fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outcome<Finished> {
     let workload = &stage.draft.workload;
     let (pool, each) = (Pool::of(workload, stage.run.plan.payload.as_deref()), usize::from(workload.producers));
+    let tracked = shapes.iter().filter(|_| workload.reads_back()).flat_map(|shape| std::iter::repeat_n(shape, each));
+    let receipts: Vec<_> = tracked.map(|shape| Receipts::new(shape.partitions as usize)).collect();
     let connect = |index: usize| {
         let share = Share::of_shard(workload).split(index as u64, (shapes.len() * each) as u64);
         let shape @ Shape { name: topic, partitions, .. } = &shapes[index / each];
-        let part = Part { pool: &pool, topic, partitions: *partitions, share, number: (index % each) as u16 };
+        let (number, receipts) = ((index % each) as u16, receipts.get(index));
+        let part = Part { pool: &pool, topic, partitions: *partitions, share, number, receipts };
         Ok((driver.producer(workload, shape)?, part))
     };
     let mut producers = side_by_side(0..shapes.len() * each, connect)?;
-    let acknowledged: Vec<_> = producers.iter().map(|_| OnceLock::new()).collect();
     let mut workers: Vec<Worker<'_>> = Vec::new();
-    for ((producer, part), place) in producers.iter_mut().zip(&acknowledged) {
-        workers.push(Box::new(move |job, recorder| {
-            let (ending, acknowledged) = driver::produce(&mut **producer, *part, job, recorder);
-            let _ = place.set(acknowledged);
-            ending
-        }));
+    for (producer, part) in &mut producers {
+        workers.push(Box::new(move |job, recorder| driver::produce(&mut **producer, *part, job, recorder)));
     }
     if !workload.reads_back() {
         return stage.watch(workers);
@@ -95,7 +92,7 @@ fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Sha
         let subscribe = |(group, number): (&D::Group, usize)| {
             let (starts, topic) = (group.end_offsets()?, number / count);
             group.seek(&starts);
-            Ok(Subscription::new(topic, number % count == 0, &starts, &acknowledged[topic * each..][..each]))
+            Ok(Subscription::new(topic, number % count == 0, &starts, &receipts[topic * each..][..each]))
         };
         let subscriptions = groups.iter().zip(0..).map(subscribe).collect::<Outcome<Vec<_>>>()?;
         let mut workers: Vec<Worker<'_>> = workers;
@@ -168,9 +165,10 @@ fn fill<D: Driver>(driver: &D, stage: &Stage<'_>, shape: &Shape, node_budget_byt
     workload.producer_settings = D::producer_settings(&workload);
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
     let pool = Pool::of(&workload, stage.run.plan.payload.as_deref());
-    let part = Part { pool: &pool, topic: &shape.name, partitions: shape.partitions, share: Share::WHOLE, number: 0 };
+    let (topic, partitions) = (&shape.name, shape.partitions);
+    let part = Part { pool: &pool, topic, partitions, share: Share::WHOLE, number: 0, receipts: None };
     let mut producer = driver.producer(&workload, shape)?;
-    let worker: Worker<'_> = Box::new(|job, recorder| driver::produce(&mut *producer, part, job, recorder).0);
+    let worker: Worker<'_> = Box::new(|job, recorder| driver::produce(&mut *producer, part, job, recorder));
     unwatched(&workload, stage.run.id, None, vec![worker])?;
     interrupt::check()
 }

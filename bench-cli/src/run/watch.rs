@@ -1,6 +1,7 @@
 //! Starts the clock and the threads of the load, watches them from this thread, and sums up.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -113,6 +114,11 @@ impl Stage<'_> {
         let (gate, mut backlog) = (Gate::default(), Backlog::default());
         let job = Job { workload: &workload, timeline: &timeline, gate: &gate, run: run.id };
         let (mut pause, mut awake_ns) = (Duration::ZERO, 0);
+        let waiting = format!(
+            "Some acknowledged messages have not been read back; waiting up to {} (--message-timeout-ms)",
+            humantime::format_duration(Duration::from_millis(workload.message_timeout_ms))
+        );
+        let mut waiting = Some(waiting);
         let (cue, cues) = mpsc::channel();
         let attend = |collector: &mut Collector| {
             let now_ns = timeline.now_ns();
@@ -134,6 +140,7 @@ impl Stage<'_> {
             }
             progress.tick(&timeline, now_ns);
             backlog.tend(&workload, &timeline, &gate).into_iter().for_each(|line| progress.say(line));
+            waiting.take_if(|_| gate.is_reader_waiting.load(Relaxed)).iter().for_each(|line| progress.say(line));
             cues.try_iter().for_each(|cue| pass_on(cue, &probe, &progress));
             collector.collect(if warmup_left.is_zero() { TICK } else { warmup_left.min(TICK) }, |second, totals| {
                 // The last second closes early, and its count is no rate.

@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::clients;
-use crate::harness::{Desk, eventually, names_in, number, seconds, signal, warns, with_each_driver};
+use crate::harness::{Desk, eventually, names_in, number, over_intervals, seconds, signal, warns, with_each_driver};
 use crate::lifecycle::children_of;
 use crate::proxy::{self, Fault};
 
@@ -85,6 +85,34 @@ fn validation_catches_each_planted_fault(driver: &'static str) {
     }
 }
 
+fn a_message_that_failed_counts_nowhere_else_although_it_was_stored(driver: &'static str) {
+    let desk = Desk::driving(driver);
+    let (_broker, front) = proxy::broker_behind(&desk, Fault::Sever(20));
+    let result = desk.measure(&format!("-b {front} -m round-trip -p 1 -n 400 -c 4 -s 100 -X retries=0"));
+    let (succeeded, failed) = (number(&result, "total_messages"), number(&result, "failed_messages"));
+    assert!(failed > 0.0 && clients::offsets(&front.to_string(), "chronik-bench").1 as f64 > succeeded);
+    assert_eq!((succeeded + failed, number(&result, "total_bytes")), (400.0, 100.0 * succeeded));
+    assert_eq!([over_intervals(&result, "messages"), number(&result, "latency/end_to_end/count")], [succeeded; 2]);
+}
+
+fn what_retention_removed_is_no_lag(driver: &'static str) {
+    let retention = "--topic-config retention.bytes=1048576 --topic-config segment.bytes=1048576 \
+                     --broker-config log.retention.check.interval.ms=100";
+    let load = "-m round-trip -p 1 -s 10k --rate-limit 1000 --backlog 20MiB -d 1";
+    let result = Desk::driving(driver).measure(&format!("--nodes 1 {load} {retention}"));
+    assert!(number(&result, "errors/NOT_READ_BACK") > 1000.0 && result["warnings"].to_string().contains("Retention"));
+    assert!(number(&result, "backlog/drained_s") > 0.0 && !warns(&result, "backlog_not_drained"));
+    assert_eq!(result["intervals"].as_array().unwrap().last().unwrap()["consumer_lag"], 0);
+}
+
+#[test]
+fn a_wait_for_a_message_that_never_comes_is_announced() {
+    let desk = Desk::new();
+    let (_broker, front) = proxy::broker_behind(&desk, Fault::Lose);
+    let run = desk.start_run(&format!("-b {front} --validate -n 1 --message-timeout-ms 5000"));
+    assert_eq!(run.ends_with(1).says(&["not been read back; waiting up to 5s"]).result()["integrity"]["lost"], 1);
+}
+
 fn a_run_that_starts_just_after_a_death_waits_for_the_new_leader(driver: &'static str) {
     let desk = Desk::driving(driver);
     let cluster = desk.cluster("");
@@ -117,5 +145,7 @@ with_each_driver!(
     a_broker_that_dies_leaves_what_was_measured,
     an_outage_is_not_taken_for_the_end_of_the_topic,
     validation_catches_each_planted_fault,
+    a_message_that_failed_counts_nowhere_else_although_it_was_stored,
+    what_retention_removed_is_no_lag,
     a_run_that_starts_just_after_a_death_waits_for_the_new_leader,
 );

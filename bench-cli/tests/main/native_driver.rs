@@ -26,6 +26,50 @@ fn what_it_lacks_is_refused_with_the_other_drivers_name() {
 }
 
 #[test]
+fn a_setting_that_it_cannot_keep_is_refused() {
+    let start = |flags| desk().start_run(&format!("-b 127.0.0.1:1 {flags}")).ends_with(2);
+    start("-s 1001 -X message.max.bytes=1000").says(&["1001 bytes does not fit `message.max.bytes`"]);
+    start("-X fetch.max.bytes=1MiB").says(&["`fetch.max.bytes` cannot be `1MiB`", "no unit"]);
+}
+
+#[test]
+fn each_form_of_a_result_names_the_driver() {
+    let (endpoint, desk) = (StandIn::start(Script::default()), Desk::new());
+    for driver in ["native", "rdkafka"] {
+        let run = format!("-b {} -n 10 --driver {driver} --csv-output {driver}.csv", endpoint.address);
+        std::fs::write(desk.path(&format!("{driver}.txt")), desk.start_run(&run).ends_with(0).stdout).unwrap();
+    }
+    for form in ["csv", "txt"] {
+        let mut comparing = desk.start(&format!("compare native.{form} rdkafka.{form}"));
+        comparing.until_it_says("driver is native against");
+    }
+}
+
+#[test]
+fn a_commit_that_is_refused_is_a_warning() {
+    let (desk, other) = (desk(), Desk::new());
+    let (_broker, address) = desk.broker("");
+    desk.measure(&format!("-b {address} -n 10"));
+    let group = format!("-b {address} -m consume --consumer-group g --disable-auto-commit");
+    other.measure(&format!("-b {address} -t long -n 1000"));
+    let _member = other.start_run(&format!("{group} -t long --rate-limit 1 -d 0")).until_measuring();
+    let read = |group| desk.measure(&format!("-b {address} -m consume -n 10 --consumer-group {group}"));
+    assert!(warns(&read("g"), "not_committed") && !warns(&read("free"), "not_committed"));
+}
+
+#[test]
+fn running_out_of_files_is_called_that() {
+    let desk = desk();
+    let cluster = desk.cluster("");
+    let script =
+        format!("ulimit -n 128; exec \"$0\" -b {} --driver native -n 40 -c 40 --producers 40 -w 0", cluster.servers);
+    let mut shell = std::process::Command::new("sh");
+    let ended = shell.args(["-c", &script, env!("CARGO_BIN_EXE_chronik-bench")]).current_dir(desk.path("")).output();
+    let said = String::from_utf8(ended.unwrap().stderr).unwrap();
+    assert!(said.contains("Raise `ulimit -n`") && !said.contains("could not be reached"), "{said}");
+}
+
+#[test]
 fn the_settings_that_it_has_take_effect() {
     let delay = std::time::Duration::from_millis(50);
     let endpoint = StandIn::start(Script { delay, error: Some((0..1, 19)), ..Script::default() });

@@ -28,6 +28,7 @@ fn record(report: &str) -> Result<Record, Flaw> {
     };
     record.lost = found("lost").zip(found("corrupt")).map(|(lost, corrupt)| (lost + corrupt) as u64);
     count("Concurrency").into_iter().for_each(|count| record.set("concurrency", count));
+    line("Driver").into_iter().filter(|name| !name.is_empty()).for_each(|name| record.set("driver", name));
     line("Compression")
         .and_then(|codec| variant(codec, &CODECS))
         .into_iter()

@@ -91,7 +91,9 @@ impl Row<'_> {
         for column in ["message_size", "concurrency", "rate_limit", "partitions", "replication_factor"] {
             self.count(column)?.into_iter().for_each(|value| record.set(column, value));
         }
-        self.text("acks").into_iter().for_each(|acks| record.set("acks", acks));
+        for column in ["acks", "driver"] {
+            self.text(column).into_iter().for_each(|value| record.set(column, value));
+        }
         let as_typed = |label: &str| {
             label.strip_prefix('\'').filter(|rest| crate::inert(rest) == label).unwrap_or(label).to_owned()
         };

@@ -286,7 +286,7 @@ impl Client {
             "request.timeout.ms" => {
                 flags.request_timeout_ms = Some(millis(value)?.min(MAX_WAIT_MS));
                 if millis(value)? > MAX_WAIT_MS {
-                    let message = "`request.timeout.ms` is lowered to 900000, the most that librdkafka takes.";
+                    let message = "`request.timeout.ms` is lowered to 900000, the most that a run takes.";
                     self.warnings.push(Warning::new("setting_ignored", message));
                 }
             }

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chronik_results::Workload;
+use chronik_results::{Warning, Workload};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use super::fetcher::Fetcher;
 use super::scout::{Scout, within};
-use crate::console;
 use crate::driver::reading::{self, Edge, Member, Position, Reader};
 use crate::driver::{Fault, PATIENCE, Shape, insist, side_by_side};
 use crate::failure::Outcome;
@@ -147,11 +146,9 @@ impl reading::Group for Group {
     fn seek(&self, offsets: &[i64]) {
         self.topic.positions.iter().zip(offsets).for_each(|(position, offset)| position.set(*offset));
     }
-}
 
-impl Drop for Group {
-    fn drop(&mut self) {
-        let Topic { scout, group: Some(group), commits: Some(commits), .. } = &*self.topic else { return };
+    fn leave(self) -> Option<Warning> {
+        let Topic { scout, group: Some(group), commits: Some(commits), .. } = &*self.topic else { return None };
         let (under_way, mut last) = (commits.lock().under_way.take(), None);
         let committed = scout.wait_for(COMMIT_PATIENCE, async {
             if let Some(earlier) = under_way {
@@ -164,12 +161,11 @@ impl Drop for Group {
             }
             Ok(())
         });
-        if let Err(fault) = committed {
-            console::say(format_args!(
-                "warning: could not commit for consumer group `{group}`: {}\n  \
-                 If the group has other members, use --driver rdkafka, which joins it.",
-                last.unwrap_or(fault).name
-            ));
-        }
+        let cause = last.unwrap_or(committed.err()?).name;
+        let message = format!(
+            "The run could not commit for consumer group `{group}`: {cause}. \
+             If the group has other members, use --driver rdkafka, which joins it."
+        );
+        Some(Warning::new("not_committed", message))
     }
 }

@@ -14,6 +14,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, MetadataRequest, TopicName};
 use kafka_protocol::protocol::Request;
 use parking_lot::Mutex;
+use rustix::io::Errno;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -59,7 +60,10 @@ pub(super) fn checked(error_code: i16) -> Result<(), Fault> {
 
 fn broken(address: &str, error: &io::Error) -> Fault {
     tracing::debug!("{address}: {error}");
-    ResponseError::NetworkException.into()
+    match Errno::from_io_error(error) {
+        Some(Errno::MFILE | Errno::NFILE) => Fault::out_of_files(),
+        _ => ResponseError::NetworkException.into(),
+    }
 }
 
 pub(super) async fn within<T>(patience: Duration, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {

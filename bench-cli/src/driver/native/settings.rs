@@ -67,6 +67,7 @@ pub(crate) fn check(workload: &Workload) -> Outcome {
         return refuse("--driver native has neither TLS nor SASL".to_owned(), "For this `security.protocol`,");
     }
     let numbers = [producer_defaults(workload), consumer_defaults(workload)].concat();
+    let largest = workload.largest_message_bytes();
     // The other driver's own settings are no concern of this one.
     let own =
         [&workload.producer_settings, &workload.consumer_settings].into_iter().filter(|_| super::drives(workload));
@@ -81,8 +82,15 @@ pub(crate) fn check(workload: &Workload) -> Outcome {
             _ if numbers.iter().all(|(known, _)| known != name) => {
                 return refuse(format!("--driver native does not have the setting `{name}`"), "Leave it out, or");
             }
+            REQUEST_BYTES if workload.mode != Mode::Consume && value.parse().is_ok_and(|most: u64| most < largest) => {
+                let cause = format!("a message of {largest} bytes does not fit `{name}`, which is {value}");
+                return Err(Failure::bad_input(cause, "Raise that setting, or give a smaller --message-size."));
+            }
             _ if value.parse::<i32>().is_ok_and(|number| number >= 0) => {}
-            _ => return refuse(format!("`{name}` cannot be `{value}`"), "Give a decimal number, or"),
+            _ => {
+                let remedy = format!("Give a whole number from 0 to {}, with no unit.", i32::MAX);
+                return Err(Failure::bad_input(format!("`{name}` cannot be `{value}`"), remedy));
+            }
         }
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chronik_results::Workload;
+use chronik_results::{Warning, Workload};
 
 use super::errors::{self, code_of};
 use super::member::{Consumer, Topic};
@@ -94,6 +94,11 @@ impl reading::Group for Group {
 
     fn seek(&self, offsets: &[i64]) {
         self.topic.positions.iter().zip(offsets).for_each(|(position, offset)| position.set(*offset));
+    }
+
+    /// Dropping it does that.
+    fn leave(self) -> Option<Warning> {
+        None
     }
 }
 
