@@ -40,6 +40,8 @@ pub(crate) fn bench(criterion: &mut Criterion) {
         ("listeners", address.as_str()),
         ("log.dirs", folder.path().to_str().unwrap()),
         ("log.dir.max.bytes", "268435456"),
+        // The batches' timestamps are fixed, and would expire during the fetches.
+        ("log.retention.ms", "-1"),
     ];
     let config = Config::new(&settings.map(|(name, value)| (name.to_owned(), value.to_owned()))).unwrap();
     let (stop, stopping) = tokio::sync::oneshot::channel();
