@@ -53,24 +53,25 @@ impl DataDir {
         let identity_file = root.join(IDENTITY_FILE);
         let identity = read_identity(&identity_file).map_err(at(&identity_file))?;
         let dir = Self { root, identity, _lock: lock };
-        dir.check(node_id).map_err(|problem| at(&dir.root)(damaged(problem)))?;
+        dir.check(node_id).map_err(at(&dir.root))?;
         fs::create_dir_all(dir.quorum())?;
         fs::create_dir_all(dir.partitions())?;
         Ok(dir)
     }
 
     /// Starting on half a directory would make Raft forget its promises, or orphan partitions.
-    fn check(&self, node_id: NodeId) -> Result<(), String> {
+    fn check(&self, node_id: NodeId) -> io::Result<()> {
         let has_files = |dir: PathBuf| fs::read_dir(dir).is_ok_and(|mut entries| entries.next().is_some());
         match self.identity {
             Some(identity) if identity.node_id != node_id => {
-                Err(format!("the directory belongs to node {}, and node.id is {node_id}", identity.node_id))
+                let owner = identity.node_id;
+                Err(io::Error::other(format!("the directory belongs to node {owner}, and node.id is {node_id}")))
             }
             Some(identity) if identity.cluster_id.is_some() && !has_files(self.quorum()) => {
-                Err("the metadata log in quorum/ is missing".to_owned())
+                Err(damaged("the metadata log in quorum/ is missing"))
             }
             None if has_files(self.quorum()) || has_files(self.partitions()) => {
-                Err(format!("quorum/ or partitions/ holds files, but {IDENTITY_FILE} is missing"))
+                Err(damaged(format!("quorum/ or partitions/ holds files, but {IDENTITY_FILE} is missing")))
             }
             _ => Ok(()),
         }
@@ -92,11 +93,12 @@ impl DataDir {
 fn read_identity(path: &Path) -> io::Result<Option<Identity>> {
     let json: serde_json::Value = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        bytes => serde_json::from_slice(&bytes?)?,
+        bytes => serde_json::from_slice(&bytes?).map_err(damaged)?,
     };
     match json["format_version"].as_u64() {
         Some(version) if version > FORMAT_VERSION.into() => {
-            Err(damaged(format!("format version {version} is newer than this build reads; use a newer chronik-bench")))
+            let cause = format!("format version {version} is newer than this build reads; use a newer chronik-bench");
+            Err(io::Error::new(io::ErrorKind::Unsupported, cause))
         }
         _ => Ok(Some(serde_json::from_value(json)?)),
     }

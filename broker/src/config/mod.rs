@@ -230,6 +230,7 @@ pub(crate) mod tests {
         for (typed, meant) in [("num.partition", "num.partitions"), ("flush.before.ack", "log.flush.before.ack")] {
             assert!(config(&[(typed, "1")]).unwrap_err().remedy.contains(&format!("`{meant}`")));
         }
+        assert!(!config(&[("ssl.key.password", "1")]).unwrap_err().remedy.contains("nearest"));
     }
 
     #[test]

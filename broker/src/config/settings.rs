@@ -68,6 +68,9 @@ const DEFAULTS: &[(&str, &str)] = &[
 #[derive(Debug, Clone)]
 pub(crate) struct Settings(BTreeMap<&'static str, String>);
 
+/// The least likeness, of 1, at which a name is suggested.
+const NEAR: f64 = 0.6;
+
 impl Settings {
     /// Of two values for one name, the later holds.
     pub(super) fn new(pairs: &[(String, String)]) -> Result<Self, ConfigError> {
@@ -77,10 +80,12 @@ impl Settings {
             let name = name.trim();
             let Some(known) = names().find(|known| *known == name) else {
                 let likeness = |known: &&str| strsim::sorensen_dice(known, &name.to_lowercase());
-                let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
+                let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
+                let hint =
+                    nearest.filter(|best| likeness(best) >= NEAR).map(|best| format!("The nearest is `{best}`. "));
                 return Err(ConfigError {
                     cause: format!("`{name}` is not a broker setting"),
-                    remedy: format!("The nearest is `{nearest}`. docs/broker.md lists them all."),
+                    remedy: format!("{}docs/broker.md lists them all.", hint.unwrap_or_default()),
                 });
             };
             given.insert(known, value.trim().to_owned());

@@ -8,6 +8,15 @@ use crate::varint;
 /// The most that a record takes besides its key and its value.
 const RECORD_FRAMING_BYTES: usize = 32;
 
+/// The size of a record that has the time of its batch's first one, and `index` records before it.
+#[inline]
+pub fn record_bytes(index: i32, key_bytes: Option<usize>, value_bytes: usize) -> usize {
+    let numbers = [0, index.into(), key_bytes.map_or(-1, |bytes| bytes as i64), value_bytes as i64];
+    let body_bytes =
+        2 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + key_bytes.unwrap_or(0) + value_bytes;
+    varint::signed_bytes(body_bytes as i64) + body_bytes
+}
+
 /// Builds one batch. `clear` readies it for the next, and keeps its memory.
 #[derive(Debug)]
 pub struct Builder {

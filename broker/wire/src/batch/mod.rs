@@ -5,7 +5,7 @@ mod write;
 
 use std::borrow::Cow;
 
-pub use build::Builder;
+pub use build::{Builder, record_bytes};
 use bytes::Buf;
 pub use write::{filler, set_time};
 
@@ -206,6 +206,11 @@ pub struct Opened<'a> {
 }
 
 impl Opened<'_> {
+    /// The size of the batch without compression.
+    pub fn plain_bytes(&self) -> usize {
+        HEADER_BYTES + self.body.len()
+    }
+
     #[inline]
     pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
         let mut rest = &self.body[..];

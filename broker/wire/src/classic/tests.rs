@@ -91,7 +91,26 @@ proptest! {
     }
 
     #[test]
-    fn noise_is_no_panic(noise: Vec<u8>, version in 3..=10i16) {
+    fn isolation_epochs_and_racks_cross_the_wire(wanted in vec(any::<(u32, i64, i32)>(), 0..4), aborted in vec(any::<(i64, i64)>(), 0..4), replica in -1..3i32) {
+        let (header, mut frame) = (Header { api: ApiKey::Fetch, version: 11, correlation_id: 5 }, Vec::new());
+        let request = fetch::Request { client_id: "me", topic: "t", max_wait_ms: 1, min_bytes: 2, max_bytes: 3, partition_max_bytes: 4 };
+        request.write_with(&mut frame, header, fetch::Options { is_committed: true, rack: "east" }, wanted.iter().copied());
+        let read: FetchRequest = decoded(&frame, header);
+        prop_assert_eq!((read.isolation_level, read.rack_id.as_str()), (1, "east"));
+        let partitions = read.topics[0].partitions.iter().map(|one| (one.partition as u32, one.fetch_offset, one.current_leader_epoch));
+        prop_assert_eq!(partitions.collect::<Vec<_>>(), wanted);
+
+        let listed = aborted.iter().map(|(id, offset)| AbortedTransaction::default().with_producer_id((*id).into()).with_first_offset(*offset));
+        let one = PartitionData::default().with_last_stable_offset(6).with_preferred_read_replica(replica.into());
+        let topic = FetchableTopicResponse::default().with_partitions(vec![one.with_aborted_transactions(Some(listed.collect()))]);
+        let (body, mut found) = (encoded(&FetchResponse::default().with_responses(vec![topic]), 11), Vec::new());
+        fetch::read_detailed_response(&body, 11, |_, details| found.push(details)).unwrap();
+        prop_assert_eq!((found[0].last_stable_offset, found[0].preferred_replica), (6, (replica >= 0).then_some(replica)));
+        prop_assert_eq!(found[0].aborted_transactions().collect::<Vec<_>>(), aborted);
+    }
+
+    #[test]
+    fn noise_is_no_panic(noise: Vec<u8>, version in 3..=11i16) {
         let mut count = 0;
         let _ = produce::read_response(&noise, version, |_| count += 1);
         let _ = fetch::read_response(&noise, version, |_| count += 1);
