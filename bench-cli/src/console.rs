@@ -3,9 +3,34 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use parking_lot::Mutex;
+
+/// Warnings about the settings, and how many of them have been written.
+static WARNINGS: Mutex<(Vec<String>, usize)> = Mutex::new((Vec::new(), 0));
+
+fn write_line(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
 /// A line of progress or advice, on stderr.
 pub(crate) fn say(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    write_line(line);
+    flush_warnings();
+}
+
+/// Written once, after the next line, so that the first line of a run's output is its heading.
+pub(crate) fn warn(message: &str) {
+    let (all, _) = &mut *WARNINGS.lock();
+    if !all.iter().any(|said| said == message) {
+        all.push(message.to_owned());
+    }
+}
+
+pub(crate) fn flush_warnings() {
+    let (all, written) = &mut *WARNINGS.lock();
+    all[std::mem::replace(written, all.len())..]
+        .iter()
+        .for_each(|message| write_line(format_args!("warning: {message}")));
 }
 
 /// A result, on stdout.

@@ -2,6 +2,7 @@
 //! ends the process at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,6 +13,8 @@ use crate::failure::{Exit, Failure, Outcome};
 
 /// `timeout` and some shells deliver one signal twice: to the process, and to its group.
 const ECHO: Duration = Duration::from_secs(1);
+
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 static HAS_COME: AtomicBool = AtomicBool::new(false);
 
@@ -38,6 +41,24 @@ pub(crate) fn has_come() -> bool {
 /// Ends set-up if a signal has come.
 pub(crate) fn check() -> Outcome {
     if has_come() { Err(Failure::interrupted("nothing was measured")) } else { Ok(()) }
+}
+
+/// Waits for a value, or for a signal. `None` if the sender has gone.
+pub(crate) fn receive<T>(receiver: &Receiver<T>) -> Outcome<Option<T>> {
+    loop {
+        match receiver.recv_timeout(POLL_PERIOD) {
+            Err(RecvTimeoutError::Timeout) => check()?,
+            received => return Ok(received.ok()),
+        }
+    }
+}
+
+/// Does `work`, which may block for seconds, on a thread that is left behind if a signal comes.
+pub(crate) fn abandon_on_signal<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
+    let (sender, receiver) = mpsc::channel();
+    let thread = thread::Builder::new().name("set-up".into());
+    thread.spawn(move || drop(sender.send(work()))).map_err(crate::probe::no_thread)?;
+    Ok(receive(&receiver)?.expect("the thread sends unless it panics"))
 }
 
 /// Tries until `attempt` gives a value or fails, or a signal comes. `None` once `patience` is over.

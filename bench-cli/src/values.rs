@@ -3,14 +3,36 @@
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
+use chronik_results::{HIDDEN, holds_secret};
+use clap::error::{ContextKind, ContextValue};
+
 const DEFAULT_KAFKA_PORT: u16 = 9092;
 pub(crate) const MAX_SHARDS: u32 = 10_000;
 const MAX_DURATION: Duration = Duration::from_secs(10 * 365 * 86_400);
 /// Whole numbers up to here are exact in an `f64`.
 const MAX_NUMBER: f64 = (1u64 << 53) as f64;
+const SWEPT: &str = "`sweep` takes lists only for -c, -s, --acks, --compression, -p and --rate-limit";
 
 fn tidy(text: &str) -> String {
     text.trim().to_lowercase().replace('_', "")
+}
+
+/// A comma where one value is wanted: a list, a decimal mark, or digits in groups.
+fn refuse_comma(text: &str) -> Result<(), String> {
+    let is_digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    let parts: Vec<_> = text.split(',').map(str::trim).collect();
+    let number = match &parts[..] {
+        [_] => return Ok(()),
+        [first, rest @ ..] if is_digits(first) && rest.iter().all(|group| group.len() == 3 && is_digits(group)) => {
+            format!(". If this is one number, write {}", parts.concat())
+        }
+        [whole, fraction] if is_digits(whole) && fraction.starts_with(|letter: char| letter.is_ascii_digit()) => {
+            ". If the comma is a decimal mark, write a point; counts, bytes and milliseconds have to be whole"
+                .to_owned()
+        }
+        _ => String::new(),
+    };
+    Err(format!("give one value, not a list, and run once for each. {SWEPT}{number}"))
 }
 
 /// A number with a unit from `units`, which has to come out whole.
@@ -27,17 +49,20 @@ fn scaled(text: &str, units: &[(&str, f64)]) -> Option<u64> {
 }
 
 pub(crate) fn size(text: &str) -> Result<u64, String> {
+    refuse_comma(text)?;
     let units = [("b byte bytes", 0), ("k kb kib", 10), ("m mb mib", 20), ("g gb gib", 30), ("t tb tib", 40)];
     scaled(text, &units.map(|(names, bits)| (names, 2f64.powi(bits))))
         .ok_or_else(|| "give a whole number of bytes, such as 256, 1KiB or 1.5m".to_owned())
 }
 
 pub(crate) fn count(text: &str) -> Result<u64, String> {
+    refuse_comma(text)?;
     scaled(text, &[("k", 1e3), ("m", 1e6), ("g", 1e9)])
         .ok_or_else(|| "give a whole number that is not negative, such as 50000, 50_000 or 50k".to_owned())
 }
 
 pub(crate) fn span(text: &str, bare_unit: &str) -> Result<Duration, String> {
+    refuse_comma(text)?;
     let mut text = tidy(text).replace("milliseconds", "ms").replace("millisecond", "ms");
     if text.chars().all(|letter| letter.is_ascii_digit() || letter == '.') {
         text = format!("0{text}{bare_unit}");
@@ -62,6 +87,7 @@ pub(crate) fn millis(text: &str) -> Result<u64, String> {
 
 /// One of `choices`, whatever its letter case, and with or without a mark between its words.
 pub(crate) fn choice<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, String> {
+    refuse_comma(text)?;
     let plain = |text: &str| {
         let text = tidy(text);
         if text.starts_with('-') { text } else { text.replace(['-', ' '], "") }
@@ -80,17 +106,33 @@ pub(crate) fn share(text: &str) -> Result<f64, String> {
             Err(format!("that could be {percent}% or {}%: give it with a % sign", (percent * 1e6).round() / 1e4))
         }
         Some(percent) => Ok(percent / 100.0),
-        None => Err("give a percentage from 0 to below 100, such as 5%".to_owned()),
+        None => refuse_comma(text).and(Err("give a percentage from 0 to below 100, such as 5%".to_owned())),
     }
 }
 
 /// Like a share, and it may be the whole.
 pub(crate) fn portion(text: &str) -> Result<f64, String> {
-    match text.trim().trim_end_matches('%').trim_end().parse::<f64>() {
+    let bare = text.trim().trim_end_matches('%').trim_end();
+    // `2,5` is a fraction, and `10,50` is more likely two shares for a sweep.
+    let is_rising = |(low, high): (&str, &str)| {
+        low.parse::<u8>().ok().zip(high.parse::<u8>().ok()).is_some_and(|(low, high)| high >= 10 && high > low)
+    };
+    if bare.split_once(',').is_some_and(is_rising) {
+        refuse_comma(bare)?;
+    }
+    match bare.parse::<f64>() {
         Ok(100.0) => Ok(1.0),
         Ok(1.0) if !text.contains('%') => Err("that could be 1% or 100%: give it with a % sign".to_owned()),
         _ => share(text).map_err(|why| why.replace("below ", "")),
     }
+}
+
+/// A whole number from `LEAST` to `MOST`.
+pub(crate) fn bounded<T: TryFrom<u32>, const LEAST: u32, const MOST: u32>(text: &str) -> Result<T, String> {
+    refuse_comma(text)?;
+    let number: u32 = text.trim().parse().map_err(|_| format!("give a whole number from {LEAST} to {MOST}"))?;
+    let fitting = T::try_from(number).ok().filter(|_| (LEAST..=MOST).contains(&number));
+    fitting.ok_or(format!("{number} is not in {LEAST}..={MOST}"))
 }
 
 pub(crate) fn switch(text: &str) -> Result<bool, String> {
@@ -148,6 +190,23 @@ pub(crate) fn moment(text: &str) -> Result<jiff::Timestamp, String> {
 pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give KEY=VALUE, such as num.partitions=6")?;
     Ok((name.trim().to_owned(), value.trim().to_owned()))
+}
+
+/// clap's error quotes what was typed, which may be a secret that lacks its `=` or its flag, or a login before a host.
+pub(crate) fn without_secrets(mut error: clap::Error) -> clap::Error {
+    let typed: Vec<_> = std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let is_secret = |text: &str| {
+        let follows_its_name = typed.windows(2).any(|pair| pair[1] == text && holds_secret(&pair[0], ""));
+        let has_login = text.split_once('@').is_some_and(|(login, _)| login.contains(':'));
+        holds_secret(text, text) || follows_its_name || has_login
+    };
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidSubcommand, ContextKind::InvalidArg] {
+        if matches!(error.get(kind), Some(ContextValue::String(text)) if !text.starts_with("--") && is_secret(text)) {
+            error.insert(kind, ContextValue::String(HIDDEN.to_owned()));
+            error.remove(ContextKind::Suggested);
+        }
+    }
+    error
 }
 
 /// Brokers, as `host:port,host:port`.
@@ -220,6 +279,14 @@ mod tests {
     fn a_share_is_a_percentage_and_an_ambiguous_one_is_refused() {
         assert_eq!(["5%", "5", "2,5 %", "0.5%", "0"].map(share), [0.05, 0.05, 0.025, 0.005, 0.0].map(Ok));
         assert!(["0.05", "100%", "-1%", "nan", "much"].iter().all(|bad| share(bad).is_err()));
+    }
+
+    #[test]
+    fn a_list_of_shares_is_not_taken_for_a_fraction() {
+        assert_eq!(["2,5", "12,5%", "100"].map(portion), [0.025, 0.125, 1.0].map(Ok));
+        for list in ["10,50", "0,100%", "10%,50%", "0,50,100"] {
+            assert!(portion(list).unwrap_err().contains("not a list"), "{list}");
+        }
     }
 
     #[test]

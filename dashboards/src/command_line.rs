@@ -1,8 +1,12 @@
 //! The command that repeats a run.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use chronik_results::{Mode, RunResult};
+use chronik_results::{HIDDEN, Like, Mode, RunResult, Workload, holds_secret};
+
+const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+const UNBOUNDED: &str = "1000000";
 
 #[derive(Default)]
 struct Words(Vec<String>);
@@ -14,6 +18,13 @@ impl Words {
         self.0.push(format!("--{name}={}", shlex::try_quote(&value).unwrap_or_default()));
     }
 
+    /// A secret is left out.
+    fn settings(&mut self, flag: &str, settings: &BTreeMap<String, String>) {
+        for (name, value) in settings.iter().filter(|(name, value)| *value != HIDDEN && !holds_secret(name, value)) {
+            self.flag(flag, format_args!("{name}={value}"));
+        }
+    }
+
     fn optional(&mut self, name: &str, value: Option<impl Display>) {
         value.into_iter().for_each(|value| self.flag(name, value));
     }
@@ -21,6 +32,18 @@ impl Words {
 
 fn lowercase(variant: impl std::fmt::Debug) -> String {
     format!("{variant:?}").to_lowercase()
+}
+
+/// Whether the run had no bound on its requests in flight by default, as in the first release.
+fn was_unbounded(workload: &Workload) -> bool {
+    let is_asked_for = workload.like.is_some()
+        || workload.client_overrides.keys().any(|name| name.to_lowercase().starts_with("max.in.flight"));
+    match workload.producer_settings.get(MAX_IN_FLIGHT) {
+        _ if is_asked_for || workload.producer_settings.is_empty() => false,
+        Some(most) => most == UNBOUNDED,
+        // With idempotence librdkafka keeps to 5 by itself, and refuses more.
+        None => !workload.idempotent,
+    }
 }
 
 /// For a POSIX shell. It spells out each setting, so that a later release's defaults do not change it.
@@ -38,10 +61,7 @@ pub fn command_line(result: &RunResult) -> String {
                 "controllers",
                 Some(local.controllers).filter(|count| *count > 0 || workload.scenario.is_some()),
             );
-            local
-                .broker_config
-                .iter()
-                .for_each(|(name, value)| words.flag("broker-config", format_args!("{name}={value}")));
+            words.settings("broker-config", &local.broker_config);
             words.optional("broker-bin", local.broker_bin.as_ref());
         }
     }
@@ -51,6 +71,7 @@ pub fn command_line(result: &RunResult) -> String {
         if workload.mode == Mode::RoundTrip { "round-trip".to_owned() } else { lowercase(workload.mode) },
     );
     words.optional("driver", Some(&workload.driver).filter(|driver| !driver.is_empty()));
+    words.optional("like", workload.like.map(Like::as_str));
     words.flag("concurrency", workload.concurrency);
     let sizes: Vec<_> = workload.size_distribution.iter().map(|(bytes, weight)| format!("{bytes}={weight}")).collect();
     match sizes.is_empty() {
@@ -67,10 +88,9 @@ pub fn command_line(result: &RunResult) -> String {
     words.optional("payload-pool", workload.payload_pool);
     words.optional("shard", workload.shard.zip(workload.shards).map(|(shard, shards)| format!("{shard}/{shards}")));
     words.optional("client-config", workload.client_config.as_ref());
-    for (flag, settings) in [("client-property", &workload.client_overrides), ("topic-config", &workload.topic_config)]
-    {
-        settings.iter().for_each(|(name, value)| words.flag(flag, format_args!("{name}={value}")));
-    }
+    words.settings("client-property", &workload.client_overrides);
+    words.settings("topic-config", &workload.topic_config);
+    words.optional("client-property", was_unbounded(workload).then(|| format!("{MAX_IN_FLIGHT}={UNBOUNDED}")));
     words.flag("duration", format_args!("{}s", workload.duration_s));
     words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
     words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));
@@ -91,6 +111,7 @@ pub fn command_line(result: &RunResult) -> String {
     words.optional("label", result.label.as_ref());
     let switches = [
         ("--disable-auto-commit", !workload.auto_commit),
+        ("--assign", workload.assign),
         ("--create-topic", workload.create_topic),
         ("--delete-topic-after", workload.delete_topic_after),
         ("--validate", workload.validate),
@@ -98,4 +119,43 @@ pub fn command_line(result: &RunResult) -> String {
     ];
     words.0.extend(switches.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (*name).to_owned()));
     words.0.join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line_of(change: impl FnOnce(&mut Workload)) -> String {
+        let mut result = RunResult::default();
+        result.workload.producer_settings.insert("acks".into(), "1".into());
+        change(&mut result.workload);
+        command_line(&result)
+    }
+
+    #[test]
+    fn the_profile_and_assignment_are_repeated() {
+        let line = line_of(|workload| (workload.like, workload.assign) = (Some(Like::Java), true));
+        assert!(line.contains(" --like=java ") && line.contains(" --assign"), "{line}");
+        assert!(!line_of(|_| ()).contains("--like") && !line_of(|_| ()).contains("--assign"));
+    }
+
+    #[test]
+    fn a_run_without_a_bound_on_requests_in_flight_is_repeated_without_one() {
+        fn record(workload: &mut Workload, most: &str) {
+            workload.producer_settings.insert(MAX_IN_FLIGHT.into(), most.into());
+        }
+        let mentions = |change: fn(&mut Workload)| line_of(change).matches("max.in.flight").count();
+        let words = shlex::split(&line_of(|_| ())).unwrap();
+        assert!(words.contains(&"--client-property=max.in.flight.requests.per.connection=1000000".to_owned()));
+        assert_eq!(mentions(|workload| record(workload, UNBOUNDED)), 1);
+        assert_eq!(mentions(|workload| record(workload, "5")), 0);
+        assert_eq!(mentions(|workload| workload.producer_settings.clear()), 0);
+        assert_eq!(mentions(|workload| workload.idempotent = true), 0);
+        assert_eq!(mentions(|workload| workload.like = Some(Like::Librdkafka)), 0);
+        let overridden = |workload: &mut Workload| {
+            record(workload, UNBOUNDED);
+            workload.client_overrides.insert("max.in.flight".into(), UNBOUNDED.into());
+        };
+        assert_eq!(mentions(overridden), 1);
+    }
 }

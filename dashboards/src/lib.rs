@@ -9,6 +9,7 @@ mod steps;
 mod sweep;
 mod tables;
 mod terminal;
+mod traffic;
 
 pub use command_line::command_line;
 pub use html::{comparison_page, report_page, sweep_page};

@@ -47,7 +47,10 @@ pub(crate) fn series_of<'a>(runs: &[&'a Record]) -> Vec<Series<'a>> {
 pub(crate) fn own_warnings(runs: &[&Record]) -> Vec<Warning> {
     let all: Vec<_> = runs
         .iter()
-        .flat_map(|run| run.whole.iter().flat_map(|whole| &whole.warnings).map(move |warning| (run, warning)))
+        .flat_map(|run| {
+            let stored = run.whole.iter().flat_map(|whole| &whole.warnings);
+            stored.chain(&run.warnings).map(move |warning| (run, warning))
+        })
         .collect();
     let codes: BTreeSet<_> = all.iter().map(|(_, warning)| &warning.code).collect();
     let summed = |code: &String| {

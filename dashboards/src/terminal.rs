@@ -3,10 +3,11 @@
 //! Scripts grep it for the labels of chronik-bench 0.1, or take its last 25 lines. So each of those
 //! labels appears once, and all of them are in those lines.
 
-use chronik_results::{Acks, Capacity, Limit, Mode, RunResult, TargetKind};
+use chronik_results::{Acks, Capacity, Like, Limit, Mode, RunResult, TargetKind};
 
 use crate::bins::{headline_histogram, log_bins};
 use crate::number::{grouped, latency_text, one_line, wrapped};
+use crate::traffic;
 
 const WIDTH: usize = 76;
 const BAR_WIDTH: f64 = 32.0;
@@ -43,6 +44,7 @@ pub fn terminal_report(result: &RunResult) -> String {
     sheet.rule('╔');
     sheet.line("Chronik Benchmark Results");
     setting(&mut sheet, result);
+    wire(&mut sheet, result);
     details(&mut sheet, result);
     distribution(&mut sheet, result);
     scenario(&mut sheet, result);
@@ -105,7 +107,26 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
         Mode::Metadata => format!("{pace}; a message is one create or delete"),
     };
     sheet.field("Load", load);
-    sheet.field("Driver", &workload.driver);
+    sheet.field("Driver", driver_text(&workload.driver, workload.like.map(Like::as_str)));
+    if let Some(level) = workload.consumer_settings.get("isolation.level") {
+        sheet.field("Isolation level", level);
+    }
+}
+
+pub(crate) fn driver_text(driver: &str, like: Option<&str>) -> String {
+    like.map_or(driver.to_owned(), |like| format!("{driver}, like {like}"))
+}
+
+fn wire(sheet: &mut Sheet, result: &RunResult) {
+    if result.mode == Mode::Metadata {
+        return;
+    }
+    sheet.field("Requests", traffic::requests(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
+    sheet.field("Wire bytes", traffic::wire_bytes(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
+    // Scripts grep for `Compression`.
+    if let Some(ratio) = traffic::compression_ratio(&result.traffic) {
+        sheet.field("Codec ratio", ratio);
+    }
 }
 
 fn details(sheet: &mut Sheet, result: &RunResult) {
@@ -199,6 +220,7 @@ pub(crate) fn capacity_text(capacity: &Capacity) -> String {
         Limit::Concurrency => "--concurrency",
         Limit::Quota => "a quota",
         Limit::MaxRate => "--max-rate",
+        Limit::Client => "the client's way of sending",
         _ => "the target",
     };
     capacity
@@ -260,6 +282,8 @@ mod tests {
         result.integrity = Some(Integrity::default());
         result.latency.end_to_end = Some(Latency::default());
         result.warnings = vec![Warning::new("failures", "word ".repeat(100))];
+        (result.traffic.requests, result.traffic.records_per_request) = (Some(1200), Some(12.54));
+        (result.traffic.wire_bytes_sent, result.traffic.compression_ratio) = (Some(3 << 19), Some(150.0));
         let report = terminal_report(&result);
         let tail: Vec<_> = report.lines().rev().take(25).collect();
         let labels = "Mode,Duration,Concurrency,Compression,Messages,Failed,Data transferred,Message rate,Bandwidth,\
@@ -269,6 +293,34 @@ mod tests {
             assert!(tail.iter().any(|line| line.starts_with(&format!("║ {label}"))), "{label}");
         }
         assert!(report.contains("two lines [2J") && report.lines().all(|line| line.chars().count() <= 80));
+    }
+
+    #[test]
+    fn the_profile_the_isolation_level_and_the_traffic_are_shown_where_they_are_known() {
+        let mut result = RunResult::default();
+        let bare = terminal_report(&result);
+        assert!(bare.contains("Requests:         not observed") && bare.contains("Wire bytes:       not observed"));
+        assert!(!bare.contains("Codec ratio") && !bare.contains("Isolation") && !bare.contains("like"));
+
+        (result.workload.driver, result.workload.like) = ("native".into(), Some(Like::Java));
+        result.workload.consumer_settings.insert("isolation.level".into(), "read_committed".into());
+        (result.traffic.requests, result.traffic.records_per_request) = (Some(1200), Some(12.54));
+        (result.traffic.wire_bytes_sent, result.traffic.wire_bytes_received) = (Some(3 << 19), Some(2048));
+        result.traffic.compression_ratio = Some(150.0);
+        let mut capacity = Capacity::default();
+        (capacity.rate_msg_per_sec, capacity.limited_by) = (Some(205), Some(Limit::Client));
+        result.capacity = Some(capacity);
+        let report = terminal_report(&result);
+        for line in [
+            "Driver:           native, like java",
+            "Isolation level:  read_committed",
+            "Requests:         1,200, with 12.5 records in each",
+            "Wire bytes:       1.5 MiB sent, 2 KiB received",
+            "Codec ratio:      150 to 1",
+            "Capacity:         205 a second, limited by the client's way of sending",
+        ] {
+            assert!(report.contains(&format!("║ {line}\n")), "{line} is not in {report}");
+        }
     }
 
     #[test]

@@ -11,6 +11,8 @@ pub enum Limit {
     Concurrency,
     Quota,
     MaxRate,
+    /// The client's own way of sending.
+    Client,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

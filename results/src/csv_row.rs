@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::RunResult;
+use crate::{Like, RunResult};
 
 /// Keeps a spreadsheet from running a user's text as a formula.
 pub(crate) fn inert(text: &str) -> String {
@@ -55,6 +55,13 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
     add("replication_factor", &cell(workload.replication_factor));
     add("driver", &inert(&workload.driver));
     add("warnings", &result.warnings.iter().map(|warning| warning.code.as_str()).collect::<Vec<_>>().join(" "));
+    add("like", &cell(workload.like.map(Like::as_str)));
+    let traffic = &result.traffic;
+    add("requests", &cell(traffic.requests));
+    add("records_per_request", &cell(traffic.records_per_request));
+    add("wire_bytes_sent", &cell(traffic.wire_bytes_sent));
+    add("wire_bytes_received", &cell(traffic.wire_bytes_received));
+    add("compression_ratio", &cell(traffic.compression_ratio));
     columns
 }
 

@@ -10,6 +10,8 @@ mod read;
 mod record;
 mod run;
 mod scenario;
+mod secret;
+mod traffic;
 mod workload;
 
 pub use capacity::{Capacity, Limit, Trial};
@@ -25,4 +27,6 @@ pub use run::{
     TargetKind, Tool, Usage, Warning,
 };
 pub use scenario::{Expectation, Scenario, Step};
-pub use workload::{Acks, Compression, KeyPattern, LocalCluster, Mode, PayloadPattern, Workload};
+pub use secret::{HIDDEN, holds_secret};
+pub use traffic::Traffic;
+pub use workload::{Acks, Compression, KeyPattern, Like, LocalCluster, Mode, PayloadPattern, Workload};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::latency::added;
-use crate::{Backlog, Interval, Latency, Mode, RunResult, Warning, settings_of};
+use crate::{Backlog, Interval, Latency, Mode, RunResult, Traffic, Warning, settings_of};
 
 const SLOWEST_SECONDS: usize = 20;
 const MAX_INTERVALS: f64 = 10_000.0;
@@ -102,9 +102,13 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
     (all.total_messages, all.total_bytes) = (total(&|one| one.total_messages), total(&|one| one.total_bytes));
     (all.failed_messages, all.unsent_messages) = (total(&|one| one.failed_messages), total(&|one| one.unsent_messages));
     all.longest_outage_ms = shards.iter().filter_map(|result| result.longest_outage_ms).reduce(f64::max);
-    let names = shards.iter().flat_map(|result| result.errors.keys());
-    all.errors = names.map(|name| (name.clone(), total(&|one| one.errors.get(name).copied().unwrap_or(0)))).collect();
+    let by_name = |counts: fn(&RunResult) -> &BTreeMap<String, u64>| {
+        let names = shards.iter().flat_map(|result| counts(result).keys());
+        names.map(|name| (name.clone(), total(&|one| counts(one).get(name).copied().unwrap_or(0)))).collect()
+    };
+    (all.errors, all.timeout_causes) = (by_name(|one| &one.errors), by_name(|one| &one.timeout_causes));
     all.integrity = shards.iter().filter_map(|result| result.integrity).reduce(|a, b| a.joined(b, u64::saturating_add));
+    all.traffic = Traffic::added(&shards.iter().map(|result| result.traffic).collect::<Vec<_>>());
 
     if let Some(backlog) = &mut all.backlog {
         let latest = |time: fn(Backlog) -> Option<f64>| {

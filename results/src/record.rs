@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Latency, Mode, RunResult};
+use crate::{Latency, Mode, RunResult, Traffic, Warning};
 
 /// The tool that wrote a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,6 +17,9 @@ pub enum Origin {
     OpenMessaging,
     ProducerPerfTest,
     ConsumerPerfTest,
+    ShareConsumerPerfTest,
+    /// The `kafka-producer-performance` of the Go client sarama.
+    SaramaPerformance,
 }
 
 impl Origin {
@@ -27,6 +30,8 @@ impl Origin {
             Self::OpenMessaging => "OpenMessaging Benchmark",
             Self::ProducerPerfTest => "kafka-producer-perf-test",
             Self::ConsumerPerfTest => "kafka-consumer-perf-test",
+            Self::ShareConsumerPerfTest => "kafka-share-consumer-perf-test",
+            Self::SaramaPerformance => "sarama's kafka-producer-performance",
         }
     }
 }
@@ -68,6 +73,11 @@ pub struct Record {
     pub snapshots: Option<u64>,
     pub msg_per_sec: Option<f64>,
     pub mib_per_sec: Option<f64>,
+    pub traffic: Traffic,
+    /// What another tool's file gives reason to doubt.
+    pub warnings: Vec<Warning>,
+    /// The codes of a run's own warnings, which is all that a CSV keeps of them.
+    pub(crate) warning_codes: Vec<String>,
     /// The mode's headline.
     pub latency_us: Percentiles,
     /// Where a run measured it beside another headline.
@@ -82,7 +92,7 @@ pub struct Record {
 }
 
 /// Settings that change no figure, or that another one repeats.
-const INCIDENTAL: &str = "topic consumer_group create_topic delete_topic_after max_failures broker_bin client.id \
+const INCIDENTAL: &str = "topic consumer_group group_prefix create_topic delete_topic_after max_failures broker_bin client.id \
     producer_settings.acks producer_settings.compression.type producer_settings.linger.ms producer_settings.batch.size \
     producer_settings.message.max.bytes request.timeout.ms message.timeout.ms socket.timeout.ms enable.auto.commit \
     enable.idempotence start_at client_config";
@@ -134,7 +144,14 @@ impl Record {
         self.settings.insert(format!("workload.{workload_setting}"), value.to_string());
     }
 
-    pub fn of(name: &str, result: RunResult) -> Self {
+    /// Whether the run, or the reading of its file, gave the warning with this code.
+    pub fn warns_of(&self, code: &str) -> bool {
+        self.warning_codes.iter().chain(self.warnings.iter().map(|warning| &warning.code)).any(|own| own == code)
+    }
+
+    /// Secrets that an earlier release stored are hidden.
+    pub fn of(name: &str, mut result: RunResult) -> Self {
+        result.workload.hide_secrets();
         let mut settings = settings_of(&result);
         settings.retain(|name, _| {
             !INCIDENTAL.split(' ').any(|end| name.strip_suffix(end).is_some_and(|rest| rest.ends_with('.')))
@@ -163,6 +180,9 @@ impl Record {
             snapshots: result.control_plane.snapshots_created,
             msg_per_sec: Some(result.throughput_msg_per_sec),
             mib_per_sec: Some(result.mib_per_sec()).filter(|_| result.mode != Mode::Metadata),
+            traffic: result.traffic,
+            warnings: Vec::new(),
+            warning_codes: result.warnings.iter().map(|warning| warning.code.clone()).collect(),
             latency_us: result.percentiles_us().map(|(_, us)| Some(us? as f64)),
             end_to_end_us: end_to_end.map_or([None; 6], percentiles_of),
             curve: result.headline().1.map(Latency::curve).unwrap_or_default(),

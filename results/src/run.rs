@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::latency::added;
 use crate::{
-    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Workload, encode_histogram,
-    percentile,
+    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Traffic, Workload,
+    encode_histogram, percentile,
 };
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -46,11 +46,16 @@ pub struct RunResult {
     pub longest_outage_ms: Option<f64>,
     pub warnings: Vec<Warning>,
     pub errors: BTreeMap<String, u64>,
+    /// Of the messages that timed out, how many did so after each error.
+    #[serde(default)]
+    pub timeout_causes: BTreeMap<String, u64>,
     pub integrity: Option<Integrity>,
     pub control_plane: ControlPlane,
     pub scenario: Option<Scenario>,
     pub capacity: Option<Capacity>,
     pub backlog: Option<Backlog>,
+    #[serde(default)]
+    pub traffic: Traffic,
     pub tool: Tool,
     pub host: Host,
     pub target: Target,

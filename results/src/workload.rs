@@ -67,6 +67,25 @@ pub enum PayloadPattern {
     Text,
 }
 
+/// The client library whose defaults and behaviour a run takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Like {
+    Java,
+    Librdkafka,
+}
+
+impl Like {
+    /// As `--like` spells it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Java => "java",
+            Self::Librdkafka => "librdkafka",
+        }
+    }
+}
+
 /// The cluster that a run starts for itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -88,6 +107,7 @@ pub struct Workload {
     pub name: Option<String>,
     pub mode: Mode,
     pub driver: String,
+    pub like: Option<Like>,
     pub topic: String,
     /// How many topics carry the load.
     pub topics: u32,
@@ -95,6 +115,7 @@ pub struct Workload {
     pub partitions: Option<u32>,
     pub replication_factor: Option<u16>,
     /// For topics that the run creates.
+    #[serde(serialize_with = "crate::secret::serialize_hidden")]
     pub topic_config: BTreeMap<String, String>,
     pub concurrency: u64,
     /// Per topic.
@@ -139,6 +160,10 @@ pub struct Workload {
     pub payload_pattern: PayloadPattern,
     /// `None` is a fresh group for the run.
     pub consumer_group: Option<String>,
+    /// The `group.id` of a client's file. It is never joined: a fresh group's name starts with it.
+    pub group_prefix: Option<String>,
+    /// Consumers are dealt their partitions, and join no group.
+    pub assign: bool,
     pub auto_commit: bool,
     pub create_topic: bool,
     pub delete_topic_after: bool,

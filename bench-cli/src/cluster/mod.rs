@@ -1,5 +1,6 @@
 //! A cluster on this machine: one child process for each node.
 
+mod disk;
 mod faults;
 mod layout;
 mod links;
@@ -15,6 +16,7 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::time::timeout;
 
+pub(crate) use disk::DiskWatch;
 pub(crate) use faults::Condition;
 pub(crate) use layout::{Layout, Place, Spec};
 use links::Links;
@@ -91,10 +93,14 @@ impl Cluster {
                     folder.display()
                 ));
             }
-            if let Some(death) = self.new_deaths().into_iter().next() {
+            if let Some(death) = self.nodes.iter_mut().find_map(Node::new_death) {
+                let remedy = death.remedy.unwrap_or_else(|| match self.spec.bin {
+                    Some(_) => "Check that --broker-bin is a build of chronik-bench.".to_owned(),
+                    None => format!("The nodes' logs in {} may say why.", folder.display()),
+                });
                 return Err(Failure::could_not_run(
-                    format!("the local cluster did not start: {death}"),
-                    "Check --broker-config, and that a --broker-bin is a build of chronik-bench.",
+                    format!("the local cluster did not start: {}", death.cause),
+                    remedy,
                 ));
             }
             let all = runtime.block_on(join_all(addresses.iter().map(|address| scrape(address.as_str()))));
@@ -118,7 +124,7 @@ impl Cluster {
 
     /// A sentence on each node that has ended since the last call.
     pub(crate) fn new_deaths(&mut self) -> Vec<String> {
-        self.nodes.iter_mut().filter_map(Node::new_death).collect()
+        self.nodes.iter_mut().filter_map(Node::new_death).map(|death| death.cause).collect()
     }
 
     /// Lets each node flush and checkpoint its logs.

@@ -1,7 +1,8 @@
 //! One node's process.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,7 +13,15 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Condition, Place};
 use crate::failure::{Failure, Outcome};
 
+pub(super) const LOG_FILE: &str = "node.log";
 const LOG_TAIL_BYTES: u64 = 4096;
+
+/// Why a node ended by itself.
+pub(super) struct Death {
+    pub(super) cause: String,
+    /// The node's own, if it gave one.
+    pub(super) remedy: Option<String>,
+}
 
 /// Dropping it kills the process. So does the death of this one, which closes the node's stdin.
 pub(crate) struct Node {
@@ -30,10 +39,12 @@ impl Node {
         settings: &[(String, String)],
     ) -> Outcome<Self> {
         let folder = place.folder(cluster_folder);
-        let (properties, log) = (folder.join("node.properties"), folder.join("node.log"));
+        let (properties, log) = (folder.join("node.properties"), folder.join(LOG_FILE));
         let prepare = || {
             fs::create_dir_all(&folder)?;
-            fs::write(&properties, properties_text(settings))?;
+            // The settings may hold secrets.
+            let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&properties)?;
+            file.write_all(properties_text(settings).as_ref())?;
             File::options().create(true).append(true).open(&log)
         };
         let log_file = prepare().map_err(|error: io::Error| {
@@ -73,19 +84,26 @@ impl Node {
         }
     }
 
-    pub(super) fn new_death(&mut self) -> Option<String> {
+    pub(super) fn new_death(&mut self) -> Option<Death> {
         let status =
             self.child.try_wait().ok().flatten().filter(|_| !std::mem::replace(&mut self.condition.is_down, true))?;
-        let last_words =
-            status.code().and_then(|_| self.last_error()).map_or_else(String::new, |error| format!(": {error}"));
-        Some(format!("node {} ended ({status}){last_words}", self.place.id))
+        let ended = format!("node {} ended ({status})", self.place.id);
+        Some(match status.code().and_then(|_| self.last_error()) {
+            Some(Death { cause, remedy }) => Death { cause: format!("{ended}: {cause}"), remedy },
+            None => Death { cause: ended, remedy: None },
+        })
     }
 
-    fn last_error(&self) -> Option<String> {
+    /// As a `Failure` is printed: the cause, and the remedy indented below it.
+    fn last_error(&self) -> Option<Death> {
         let (mut file, mut tail) = (File::open(&self.log).ok()?, Vec::new());
         file.seek(SeekFrom::Start(file.metadata().ok()?.len().saturating_sub(LOG_TAIL_BYTES))).ok()?;
         file.read_to_end(&mut tail).ok()?;
-        String::from_utf8_lossy(&tail).lines().rev().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
+        let tail = format!("\n{}", String::from_utf8_lossy(&tail));
+        let mut lines = tail.rsplit_once("\nerror: ")?.1.lines();
+        let cause = lines.next()?.to_owned();
+        let remedy = lines.map_while(|line| line.strip_prefix("  ")).collect::<Vec<_>>().join("\n");
+        Some(Death { cause, remedy: Some(remedy).filter(|remedy| !remedy.is_empty()) })
     }
 }
 

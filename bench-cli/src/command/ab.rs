@@ -1,7 +1,9 @@
 //! `chronik-bench ab`: two builds, settings or clusters by turns, and then the verdict.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use chronik_results::holds_secret;
 use clap::Args;
 
 use super::compare::Judging;
@@ -91,7 +93,13 @@ pub(super) fn run(flags: Flags) -> Outcome {
     let sitting = flags.run.sit()?;
     let [base, new] = sides.each_ref().map(|side| side.plan.destination.name());
     console::say(format_args!("Measuring {base} (base) against {new} (new), topic {}", sides[0].plan.workload.topic));
-    if sides[0].plan.workload == sides[1].plan.workload && flags.base_servers == flags.new_servers {
+    // A workload does not show whether two secrets differ.
+    let secrets = |config: &[(String, String)]| -> BTreeMap<_, _> {
+        config.iter().filter(|(name, value)| holds_secret(name, value)).cloned().collect()
+    };
+    let has_same_target =
+        flags.base_servers == flags.new_servers && secrets(&flags.base_config) == secrets(&flags.new_config);
+    if sides[0].plan.workload == sides[1].plan.workload && has_same_target {
         console::say("The two sides are the same, so this shows the noise");
     }
     run::show_live(&sitting);

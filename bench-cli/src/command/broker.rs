@@ -1,7 +1,7 @@
 //! `chronik-bench broker`: one node.
 
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
@@ -63,13 +63,30 @@ pub(super) fn run(flags: Flags) -> Outcome {
             signal_hook::low_level::exit(Exit::Interrupted as i32);
         });
     }
-    chronik_broker::run(config, stopping).map_err(|error| match error {
-        NodeError::DataDir(_) => {
-            Failure::could_not_run(error, "Give `log.dirs` a directory that is this node's alone.")
-        }
-        NodeError::Listen { .. } => {
-            Failure::could_not_run(error, "Stop what uses that address, or change `listeners`.")
-        }
-        NodeError::Stopped(_) => Failure::could_not_run(error, "Put that right, and start the node again."),
+    let named = settings.iter().rfind(|(name, _)| name == "log.dirs");
+    chronik_broker::run(config, stopping).map_err(|error| {
+        let remedy = remedy(&error, named.map(|(_, folder)| Path::new(folder)));
+        Failure::could_not_run(error, remedy)
     })
+}
+
+fn remedy(error: &NodeError, data_dir: Option<&Path>) -> String {
+    let (cause, otherwise) = match error {
+        NodeError::Listen { .. } => return "Stop what uses that address, or change `listeners`.".to_owned(),
+        NodeError::DataDir(cause) => (cause, "Give `log.dirs` a directory that is this node's alone."),
+        NodeError::Stopped(cause) => (cause, "Put that right, and start the node again."),
+    };
+    let folder = data_dir.map_or("the data directory".to_owned(), |folder| folder.display().to_string());
+    match cause.kind() {
+        io::ErrorKind::InvalidData => format!(
+            "Restore {folder} from a copy, or move it away and start again.\n\
+             An empty node copies what the other nodes hold; what only this one had is lost.\n\
+             If it was a voter, `chronik-bench quorum remove ID` and then `quorum add ID` give it its vote again."
+        ),
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            format!("Free some space on the disk that holds {folder}, and start again.")
+        }
+        io::ErrorKind::Unsupported => "Start it with the release that wrote its data.".to_owned(),
+        _ => otherwise.to_owned(),
+    }
 }

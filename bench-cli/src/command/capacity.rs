@@ -9,7 +9,7 @@ use super::plan::Prepared;
 use super::run;
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
-use crate::run::{Goal, find_capacity};
+use crate::run::{Goal, find_capacity, with_group};
 use crate::values;
 
 const DEFAULT_CONFIRMATION: Duration = Duration::from_secs(20);
@@ -40,13 +40,14 @@ pub(super) struct Flags {
     run: run::Flags,
 }
 
-pub(super) fn run(flags: Flags) -> Outcome {
+pub(super) fn run(mut flags: Flags) -> Outcome {
     if flags.run.load.rate_limit.is_some() {
         return Err(Failure::bad_input(
             "`capacity` chooses the rate itself",
             "Give --max-rate in place of --rate-limit.",
         ));
     }
+    flags.run.load.implied.finds_rate = true;
     search(&flags.run, flags.run.prepare()?, &flags.objective)
 }
 
@@ -84,7 +85,7 @@ pub(super) fn search(flags: &run::Flags, mut prepared: Prepared, objective: &Obj
     if flags.dry_run {
         return run::print_workload(&plan);
     }
-    let (delivery, sitting) = flags.open(RunId::random(), &heading)?;
+    let (delivery, sitting) = flags.open(RunId::random(), &with_group(&heading, &plan.workload, None))?;
     let goal = Goal { p99: objective.p99, max_rate: objective.max_rate, step, has_concurrency };
     find_capacity(&|rate, window| Ok(plan_for(rate, window)?.0), goal, &delivery, &sitting)
 }

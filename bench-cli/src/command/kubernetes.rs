@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chronik_dashboards::command_line;
-use chronik_results::RunResult;
-use clap::{Args, value_parser};
+use chronik_results::{RunResult, holds_secret};
+use clap::Args;
 use jiff::{SignedDuration, Timestamp, Unit};
 
-use super::presets::is_secret;
 use super::run;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::run::Destination;
+use crate::values::{MAX_SHARDS, bounded};
 
 const MOUNT: &str = "/etc/chronik-bench";
 /// For pods to be scheduled, and their image pulled.
@@ -24,7 +24,7 @@ const DEFAULT_LEAD: SignedDuration = SignedDuration::from_mins(2);
 #[command(next_help_heading = "Job")]
 pub(super) struct Flags {
     /// How many pods share the load
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=i64::from(crate::values::MAX_SHARDS)))]
+    #[arg(long, value_name = "N", value_parser = bounded::<u32, 1, MAX_SHARDS>)]
     shards: u32,
     /// An image whose entry point is chronik-bench, such as the Dockerfile gives
     #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
@@ -39,7 +39,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "NAME", value_parser = name)]
     secret: Option<String>,
     /// The cores that each pod asks for
-    #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = bounded::<u16, 1, 65_535>)]
     cpu: u16,
     #[command(flatten)]
     run: run::Flags,
@@ -82,13 +82,28 @@ impl Files {
 impl Flags {
     fn check(&self) -> Outcome {
         let run = &self.run;
-        let is_for_a_file =
-            |text: &String| text.split_once('=').is_some_and(|(name, _)| is_secret(name) || name.contains(".location"));
+        let is_for_a_file = |text: &String| {
+            text.split_once('=').is_some_and(|(name, value)| holds_secret(name, value) || name.contains(".location"))
+        };
         let (cause, remedy) = match () {
             () if run.client_property.iter().any(is_for_a_file) => (
                 "an -X has a secret or names a file, and a Job's arguments are no place for those",
                 "Put it in the --client-config file.",
             ),
+            () if run.load.topic_config.iter().any(|(name, value)| holds_secret(name, value)) => (
+                "a --topic-config has a secret, and a Job's arguments are no place for that",
+                "Create the topic beforehand, or put it in the `topicConfig` of a driver file for --client-config.",
+            ),
+            () if run
+                .metrics_url
+                .iter()
+                .any(|url| url.split_once('?').is_some_and(|(_, query)| holds_secret("", query))) =>
+            {
+                (
+                    "a --metrics-url has a secret, and a Job's arguments are no place for that",
+                    "Give an address that needs none.",
+                )
+            }
             () if run.shard.is_some() || run.repeat.is_some() => {
                 ("each pod runs its own shard, once", "Leave out --shard and --repeat.")
             }
@@ -180,6 +195,8 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     let start = flags.run.start_at.unwrap_or(soon);
     let words = shlex::split(&command_line(&shown)).expect("the line is quoted").into_iter().skip(1);
     let words = words.chain(flags.run.metrics_url.iter().map(|url| format!("--metrics-url={url}")));
+    let interval = flags.run.metrics_interval.map(|time| format!("--metrics-interval={}s", time.as_secs_f64()));
+    let words = words.chain(interval);
     // Kubernetes reads `$(NAME)` as a variable, and `$$` as a dollar sign.
     let mut arguments: Vec<_> = words.map(|word| word.replace('$', "$$")).collect();
     let shard = format!("$(JOB_COMPLETION_INDEX)/{}", flags.shards);
@@ -192,13 +209,17 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
         let each = files.0.iter().map(|(key, path)| format!("--from-file={key}={}", path.display()));
         let each = shlex::try_join(each.collect::<Vec<_>>().iter().map(String::as_str)).unwrap_or_default();
         console::say(format_args!(
-            "The pods read their files from a Secret:\n  {kubectl} create secret generic {secret} {each}"
+            "The pods read their files from a Secret:\n  \
+             {kubectl} delete secret {secret} --ignore-not-found &&\n  \
+             {kubectl} create secret generic {secret} {each}"
         ));
     }
+    let name = &flags.name;
     console::say(format_args!(
-        "The pods start at {start}, so apply the Job before then. Once it is complete:\n  \
-         {kubectl} logs -l job-name={} --tail=-1 | chronik-bench merge - --json-output merged.json",
-        flags.name
+        "An earlier Job of this name has to go first, with its pods:\n  \
+         {kubectl} delete job {name} --ignore-not-found --cascade=foreground\n\
+         The pods start at {start}, so apply the Job before then. Once it is complete:\n  \
+         {kubectl} logs -l job-name={name} --tail=-1 | chronik-bench merge - --json-output merged.json"
     ));
     Ok(())
 }

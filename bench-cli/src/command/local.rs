@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, value_parser};
+use chronik_results::LocalCluster;
+use clap::Args;
 
 use crate::cluster::Spec;
 use crate::failure::{Failure, Outcome};
@@ -17,10 +18,10 @@ const DEFAULT_REPLICATION: u16 = 3;
 #[command(next_help_heading = "Local cluster")]
 pub(super) struct Flags {
     /// Nodes that are broker and controller [default: 3]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=64))]
+    #[arg(long, value_name = "N", value_parser = values::bounded::<u16, 1, 64>)]
     pub(super) nodes: Option<u16>,
     /// Separate controllers, beside --nodes brokers
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=9))]
+    #[arg(long, value_name = "N", value_parser = values::bounded::<u16, 0, 9>)]
     pub(super) controllers: Option<u16>,
     /// A broker setting; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
@@ -34,6 +35,16 @@ pub(super) struct Flags {
 }
 
 impl Flags {
+    /// For the result, and so without secrets.
+    pub(super) fn describe(&self, spec: &Spec) -> LocalCluster {
+        let mut described = LocalCluster::default();
+        (described.nodes, described.controllers) = (spec.brokers, spec.controllers);
+        described.broker_config = self.broker_config.iter().cloned().collect();
+        described.broker_bin = spec.bin.as_ref().map(|bin| bin.display().to_string());
+        described.hide_secrets();
+        described
+    }
+
     pub(super) fn spec(&self) -> Outcome<Spec> {
         let (brokers, controllers) = (self.nodes.unwrap_or(DEFAULT_NODES), self.controllers.unwrap_or(0));
         let runnable = |path: &PathBuf| {

@@ -10,6 +10,7 @@ mod local;
 mod merge;
 mod plan;
 mod presets;
+mod profile;
 mod quorum;
 mod report;
 mod resolve;
@@ -20,7 +21,7 @@ mod workload;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -28,10 +29,13 @@ use tracing_subscriber::prelude::*;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
 
+const FIRST_FLAGS: &str = "bootstrap-servers topic client-config nodes mode concurrency message-size duration \
+    rate-limit acks like create-topic json-output";
 const EXAMPLES: &str = "\
 Examples:
   chronik-bench --nodes 3 -c 128 -s 256 -d 30s             Start three nodes, and measure them
   chronik-bench -b kafka-1:9092 -t test --rate-limit 50k   Latency at a fixed rate
+  chronik-bench -b kafka-1:9092 -t test --like java        What a Java application would see
   chronik-bench -m round-trip --validate                   End to end, checking every message
   chronik-bench --nodes 3 --repeat 6 --json-output new     Six runs, for `compare base new`
   chronik-bench scenario leader-kill                       The outage when the leader dies
@@ -82,6 +86,14 @@ enum Command {
     },
 }
 
+/// `-h` shows the flags of a first run, and `--help` all of them.
+fn with_short_help(command: clap::Command) -> clap::Command {
+    command.mut_args(|flag| {
+        let is_first = FIRST_FLAGS.split_whitespace().any(|name| flag.get_long() == Some(name));
+        flag.hide_short_help(!is_first)
+    })
+}
+
 fn start_logging(is_verbose: bool) {
     let (own, raft) = if is_verbose { (Level::DEBUG, LevelFilter::INFO) } else { (Level::INFO, LevelFilter::OFF) };
     let filter = Targets::new().with_default(own).with_target("openraft", raft);
@@ -91,7 +103,8 @@ fn start_logging(is_verbose: bool) {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let parsed = with_short_help(Cli::command()).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = parsed.unwrap_or_else(|error| crate::values::without_secrets(error).exit());
     start_logging(cli.verbose);
     let outcome = match cli.command {
         None => run::run(cli.run),
@@ -112,6 +125,7 @@ pub fn main() -> ExitCode {
             Output::Stdout.deliver(&String::from_utf8_lossy(&script))
         }
     };
+    crate::console::flush_warnings();
     let exit = outcome.inspect_err(Failure::tell).map_or_else(|failure| failure.exit, |()| Exit::Done);
     ExitCode::from(exit as u8)
 }

@@ -4,15 +4,14 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
-use chronik_results::{LocalCluster, Mode, Warning, Workload};
+use chronik_results::{Mode, Warning, Workload};
 
 use super::presets::{self, Client, is_secret};
 use super::run::Flags;
-use super::{local, workload};
-use crate::cluster::Spec;
+use super::{local, profile, workload};
 use crate::driver::native::{self, Native};
 use crate::driver::rdkafka::{Rdkafka, check_together};
-use crate::driver::{Access, Driver};
+use crate::driver::{Access, Driver, Settings};
 use crate::failure::{Failure, Outcome};
 use crate::probe::Url;
 use crate::run::{Destination, Plan};
@@ -46,6 +45,7 @@ pub(super) struct Prepared {
     pub(super) client: Client,
     /// The external cluster, if there is one, and where the choice came from.
     pub(super) servers: (Option<String>, &'static str),
+    stated: profile::Stated,
     flags: Flags,
     overrides: Vec<(String, String)>,
     payload: Option<Arc<[u8]>>,
@@ -104,7 +104,8 @@ impl Flags {
         };
         let metrics_urls = self.metrics_url.iter().map(url).collect::<Outcome<_>>()?;
         let (mut client, mut warnings) = (Client::read(self.client_config.as_deref(), &overrides)?, Vec::new());
-        let file = self.workload.as_deref().map(|path| presets::read_workload(path, &mut warnings)).transpose()?;
+        let file =
+            self.workload.as_deref().map(|path| presets::read_workload(path, self, &mut warnings)).transpose()?;
         let mut load = self.load.clone().over(client.flags.clone().over(file.unwrap_or_default()));
         let payload =
             load.payload_file.as_deref().map(|path| presets::read_bytes("the payload file", path)).transpose()?;
@@ -120,11 +121,12 @@ impl Flags {
             client.drop_security();
         }
         client.check_security()?;
+        let (load, stated) = profile::apply(load, &mut client, &mut warnings)?;
         warnings.append(&mut client.warnings);
         warnings.dedup();
-        warnings.iter().for_each(|warning| console::say(format_args!("warning: {}", warning.message)));
+        warnings.iter().for_each(|warning| console::warn(&warning.message));
         let (topic, flags, payload) = (self.topic(&load), self.clone(), payload.map(Into::into));
-        Ok(Prepared { load, topic, client, servers, flags, overrides, payload, metrics_urls, warnings })
+        Ok(Prepared { load, topic, client, servers, stated, flags, overrides, payload, metrics_urls, warnings })
     }
 }
 
@@ -144,14 +146,6 @@ impl Prepared {
         }
     }
 
-    fn describe(&self, spec: &Spec) -> LocalCluster {
-        let mut described = LocalCluster::default();
-        (described.nodes, described.controllers) = (spec.brokers, spec.controllers);
-        described.broker_config = self.flags.local.broker_config.iter().cloned().collect();
-        described.broker_bin = spec.bin.as_ref().map(|bin| bin.display().to_string());
-        described
-    }
-
     /// What does not come from the flags of the load.
     fn outline(&self) -> Workload {
         let (mut workload, flags) = (Workload::default(), &self.flags);
@@ -163,30 +157,52 @@ impl Prepared {
         workload
     }
 
-    fn add_client_settings<D: Driver>(&self, workload: &mut Workload) {
-        if matches!(workload.mode, Mode::Produce | Mode::RoundTrip) {
-            workload.producer_settings =
-                D::producer_settings(workload).into_iter().chain(self.client.producer.clone()).collect();
-        }
-        if workload.mode == Mode::Consume || workload.reads_back() {
-            workload.consumer_settings =
-                D::consumer_settings(workload).into_iter().chain(self.client.consumer.clone()).collect();
-        }
+    /// Warns of each setting that the driver had to change to suit another.
+    fn add_client_settings<D: Driver>(&self, workload: &mut Workload) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        let mut settle = |own: &Settings, settings_for: fn(&Workload, &Settings) -> Settings| {
+            let given: Settings = self.client.common.clone().into_iter().chain(own.clone()).collect();
+            let used = settings_for(workload, &given);
+            for (name, value) in
+                used.iter().filter(|(name, value)| given.get(*name).is_some_and(|given| given != *value))
+            {
+                let message =
+                    format!("`{name}` is set to {value}, the nearest value that goes with the other settings.");
+                let warning = Warning::new("setting_ignored", message);
+                warnings.extend(Some(warning).filter(|warning| !warnings.contains(warning)));
+            }
+            used
+        };
+        let (sends, reads) = (
+            matches!(workload.mode, Mode::Produce | Mode::RoundTrip),
+            workload.mode == Mode::Consume || workload.reads_back(),
+        );
+        let producer = sends.then(|| settle(&self.client.producer, D::producer_settings));
+        let consumer = reads.then(|| settle(&self.client.consumer, D::consumer_settings));
+        (workload.producer_settings, workload.consumer_settings) =
+            (producer.unwrap_or_default(), consumer.unwrap_or_default());
+        warnings
     }
 
-    fn settle_client(&self, workload: &mut Workload, access: &Access) -> Outcome {
+    fn settle_client(&self, workload: &mut Workload, access: &Access) -> Outcome<Vec<Warning>> {
         if native::drives(workload) {
-            self.add_client_settings::<Native>(workload);
-            return native::check(workload);
+            let Client { common, producer, consumer, .. } = &self.client;
+            let (sends, reads) =
+                (workload.mode != Mode::Consume, workload.mode == Mode::Consume || workload.reads_back());
+            native::check(
+                workload,
+                common.iter().chain(producer.iter().filter(|_| sends)).chain(consumer.iter().filter(|_| reads)),
+            )?;
+            return Ok(self.add_client_settings::<Native>(workload));
         }
-        self.add_client_settings::<Rdkafka<'_>>(workload);
-        let is_given = self.flags.client_config.is_some() || !self.overrides.is_empty();
-        let settings =
-            if workload.producer_settings.is_empty() { &workload.client_settings } else { &workload.producer_settings };
-        is_given.then(|| check_together(access, settings)).transpose().map(drop).map_err(|why| {
-            let remedy = "Check the paths and passwords of keys and certificates, and the settings that it names.";
-            Failure::bad_input(format!("librdkafka refuses the client settings: {}", why.trim()), remedy)
-        })
+        let warnings = self.add_client_settings::<Rdkafka<'_>>(workload);
+        if self.flags.client_config.is_some() || !self.overrides.is_empty() {
+            check_together(access, workload).map_err(|why| {
+                let remedy = "Check the paths and passwords of keys and certificates, and the settings that it names.";
+                Failure::bad_input(format!("librdkafka refuses the client settings: {}", why.trim()), remedy)
+            })?;
+        }
+        Ok(warnings)
     }
 
     /// What to run, and a line that says where its target and its topic came from.
@@ -196,7 +212,7 @@ impl Prepared {
             Some(servers) => (self.load.resolve(self.outline(), None)?, Destination::External(servers)),
             None => {
                 let mut spec = self.flags.local.spec()?;
-                let described = self.describe(&spec);
+                let described = self.flags.local.describe(&spec);
                 let workload = self.load.resolve(self.outline(), Some((&mut spec, described)))?;
                 (workload, Destination::Local { spec, data_dir: self.flags.local.data_dir.clone() })
             }
@@ -210,12 +226,16 @@ impl Prepared {
             })?;
         }
         let access = Access { servers: String::new(), secrets: self.client.secrets.clone() };
-        self.settle_client(&mut workload, &access)?;
+        let mut warnings = self.settle_client(&mut workload, &access)?;
+        warnings.extend(profile::silent_differences(&workload, &self.client, self.stated));
+        warnings.iter().for_each(|warning| console::warn(&warning.message));
         let heading =
             format!("Measuring {} ({servers_origin}), topic {} ({topic_origin})", destination.name(), workload.topic);
-        let Self { payload, metrics_urls, warnings, .. } = self;
-        let (payload, metrics_urls, warnings) = (payload.clone(), metrics_urls.clone(), warnings.clone());
-        let label = self.flags.label.clone();
-        Ok((Plan { workload, destination, label, script: None, access, payload, metrics_urls, warnings }, heading))
+        let (payload, metrics_urls) = (self.payload.clone(), self.metrics_urls.clone());
+        let warnings = [self.warnings.clone(), warnings].concat();
+        let (label, metrics_interval, script) = (self.flags.label.clone(), self.flags.metrics_interval, None);
+        let plan =
+            Plan { workload, destination, label, script, access, payload, metrics_urls, metrics_interval, warnings };
+        Ok((plan, heading))
     }
 }

@@ -110,6 +110,13 @@ impl Flags {
         w.compression = one("--compression", self.compression.as_ref())?.unwrap_or_default();
         w.idempotent = self.idempotent || (self.implied.is_idempotent && w.acks == Acks::All);
         (w.consumer_group, w.auto_commit) = (self.consumer_group.clone(), !self.disable_auto_commit);
+        (w.like, w.assign) = (self.like, self.assign);
+        w.group_prefix = self.implied.group_prefix.clone().filter(|_| w.consumer_group.is_none());
+        refuse_if(
+            w.assign && w.consumer_group.is_some(),
+            "--assign reads without a group, and --consumer-group or -X group.id names one",
+            "Give one or the other.",
+        )?;
         w.batch_size =
             within("--batch-size", self.batch_size.unwrap_or(16_384), 1..=MAX_MESSAGE_BYTES, "64 MiB for a batch")?;
         w.linger_ms = within("--linger-ms", self.linger_ms.unwrap_or(0), 0..=MAX_WAIT_MS, "15 minutes")?;

@@ -13,7 +13,7 @@ use super::{capacity, local, workload};
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
-use crate::run::{Delivery, Live, Plan, Series, Sitting, default_place, run_by_turns};
+use crate::run::{Delivery, Live, Plan, Series, Sitting, default_place, run_by_turns, with_group};
 use crate::{console, interrupt, values};
 
 #[derive(Args, Clone)]
@@ -34,6 +34,9 @@ pub(super) struct Flags {
     /// Prometheus text with another cluster's count of elections; repeatable
     #[arg(long, value_name = "URL", help_heading = "Target")]
     pub(super) metrics_url: Vec<String>,
+    /// Time between readings of a --metrics-url [default: 1s, and longer where a reading is slow]
+    #[arg(long, value_name = "TIME", value_parser = values::duration, requires = "metrics_url", help_heading = "Target")]
+    pub(super) metrics_interval: Option<Duration>,
     /// An OpenMessaging workload file; flags override it
     #[arg(long, value_name = "FILE", help_heading = "Load")]
     pub(super) workload: Option<PathBuf>,
@@ -61,7 +64,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "FILE", help_heading = "Output")]
     html_output: Option<PathBuf>,
     /// This many runs, each on a fresh local cluster; --json-output is then a folder. For ab: pairs [default: 6]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1000), help_heading = "Output")]
+    #[arg(long, value_name = "N", value_parser = values::bounded::<u64, 1, 1000>, help_heading = "Output")]
     pub(super) repeat: Option<u64>,
     /// Add to a folder that already holds results
     #[arg(long, help_heading = "Output")]
@@ -161,7 +164,7 @@ pub(super) fn carry_out(flags: &Flags, plan: Plan, heading: &str) -> Outcome {
         return repeat(flags, plan, heading, count);
     }
     let run = RunId::random();
-    let (delivery, sitting) = flags.open(run, heading)?;
+    let (delivery, sitting) = flags.open(run, &with_group(heading, &plan.workload, Some(run)))?;
     crate::run::run(&plan, run, &delivery, &sitting)
 }
 
@@ -170,7 +173,7 @@ fn repeat(flags: &Flags, plan: Plan, heading: &str, count: u64) -> Outcome {
     let series = [Series { plan, name: "Run", folder }];
     series[0].prepare(flags.append)?;
     let sitting = flags.sit()?;
-    console::say(heading);
+    console::say(with_group(heading, &series[0].plan.workload, None));
     show_live(&sitting);
     let ran = run_by_turns(&series, count, &sitting);
     let records = series[0].records()?;

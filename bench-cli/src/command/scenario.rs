@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use chronik_results::Mode;
+use chronik_results::{Acks, HIDDEN, Mode, holds_secret};
 use clap::{Args, Parser};
 
 use super::{Cli, Command, run, workload};
@@ -61,7 +61,8 @@ fn merged(script: &Script) -> Outcome<run::Flags> {
     for setting in &script.settings {
         if let Err(error) = Cli::try_parse_from(["chronik-bench", &setting.flag]) {
             let why = std::error::Error::source(&error).map_or("give another value".to_owned(), ToString::to_string);
-            return Err(script.mistake(setting.line, format!("`{}` cannot be `{}`", setting.name, setting.value), why));
+            let value = if holds_secret(&setting.value, &setting.value) { HIDDEN } else { &setting.value };
+            return Err(script.mistake(setting.line, format!("`{}` cannot be `{value}`", setting.name), why));
         }
         words.push((&setting.flag).into());
     }
@@ -97,6 +98,14 @@ fn plan(script: Script, flags: &run::Flags) -> Outcome<(Plan, String)> {
             &script,
             Failure::bad_input(cause, "Use produce or round-trip; a `churn` step loads the metadata."),
         ));
+    }
+    if prepared.load.acks.as_ref().is_some_and(|acks| acks.0 == [Acks::None]) {
+        let cause = "a scenario checks every acknowledged message, and with --acks 0 there is none";
+        return Err(located(&script, Failure::bad_input(cause, "Use --acks 1 or all.")));
+    }
+    if flags.shard.is_some() {
+        let cause = "a scenario runs on a cluster of its own, which shards cannot share";
+        return Err(Failure::bad_input(cause, "Leave out --shard."));
     }
     prepared.load.implied.is_idempotent = true;
     let (mut plan, _) = prepared.plan().map_err(|failure| located(&script, failure))?;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use chronik_dashboards::{sweep_page, sweep_text};
+use chronik_results::compare::{defaults_changed_since, has_workload};
 use chronik_results::{Loaded, Mode, Record, RunResult, Workload};
 use clap::Args;
 
@@ -78,13 +79,16 @@ fn plans(prepared: Prepared, repeats: u64) -> Outcome<Vec<(String, Plan)>> {
 fn is_of(plan: &Plan, result: &RunResult) -> bool {
     let (planned, found) = (&plan.workload, &result.workload);
     let mut expected: Workload = planned.clone();
+    expected.hide_secrets();
     (expected.partitions, expected.replication_factor) = (found.partitions, found.replication_factor);
+    // A run goes without a group if it may not join its own.
+    expected.assign |= found.assign && planned.group_prefix.is_some();
     if planned.mode == Mode::Consume {
         (expected.message_size, expected.concurrency) = (found.message_size, found.concurrency);
     }
     let is_there =
         !matches!(&plan.destination, Destination::External(servers) if *servers != result.target.bootstrap_servers);
-    expected == *found && is_there && plan.label == result.label
+    has_workload(result, &expected) && is_there && plan.label == result.label
 }
 
 /// A result that is whole. One that was cut short, or in which nothing succeeded, is run again.
@@ -96,10 +100,12 @@ fn finished(file: &Path, plan: &Plan) -> Outcome<Option<Record>> {
     };
     match record.whole.as_deref() {
         Some(result) if is_of(plan, result) => Ok((result.complete && result.total_messages > 0).then_some(record)),
-        _ => Err(Failure::bad_input(
-            format!("{} is the result of other settings, and would be replaced", file.display()),
-            "Repeat that sweep's flags to go on with it, or give --json-output another folder.",
-        )),
+        other => {
+            let mut cause = vec![format!("{} is the result of other settings, and would be replaced", file.display())];
+            cause.extend(other.into_iter().flat_map(|result| defaults_changed_since(result, &plan.workload)));
+            let remedy = "Repeat that sweep's flags to go on with it, or give --json-output another folder.";
+            Err(Failure::bad_input(cause.join("; "), remedy))
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, KeyPattern, Mode, PayloadPattern};
+use chronik_results::{Acks, Compression, KeyPattern, Like, Mode, PayloadPattern};
 use clap::Args;
 
 use crate::driver::native;
@@ -17,6 +17,7 @@ const MODES: [(&str, Mode); 4] = [
 ];
 /// The first is the default.
 pub(super) const DRIVERS: [(&str, &str); 2] = [("rdkafka", "rdkafka"), (native::NAME, native::NAME)];
+const PROFILES: [(&str, Like); 2] = [("java", Like::Java), ("librdkafka", Like::Librdkafka)];
 pub(super) const ACKS: [(&str, Acks); 4] =
     [("0", Acks::None), ("1", Acks::Leader), ("-1", Acks::All), ("all", Acks::All)];
 pub(super) const CODECS: [(&str, Compression); 5] = [
@@ -121,6 +122,9 @@ pub(super) struct Flags {
     #[arg(long, help_heading = "Topic")]
     pub(super) delete_topic_after: bool,
 
+    /// java or librdkafka: that client's defaults and way of sending, under any flag or file
+    #[arg(long, value_name = "CLIENT", value_parser = |text: &str| choice(text, &PROFILES), help_heading = "Client")]
+    pub(super) like: Option<Like>,
     /// rdkafka, or native, which needs far less CPU and has no TLS or SASL [default: rdkafka]
     #[arg(long, value_name = "NAME", value_parser = |text: &str| choice(text, &DRIVERS), help_heading = "Client")]
     pub(super) driver: Option<&'static str>,
@@ -148,6 +152,9 @@ pub(super) struct Flags {
     /// The consumer group [default: a fresh one, removed afterwards]
     #[arg(long, value_name = "ID", value_parser = clap::builder::NonEmptyStringValueParser::new(), help_heading = "Client")]
     pub(super) consumer_group: Option<String>,
+    /// Deal consumers their partitions, so that they need no permission on any group
+    #[arg(long, help_heading = "Client")]
+    pub(super) assign: bool,
     /// Commit no offsets
     #[arg(long, help_heading = "Client")]
     pub(super) disable_auto_commit: bool,
@@ -160,6 +167,8 @@ pub(super) struct Flags {
 #[derive(Clone, Default)]
 pub(super) struct Implied {
     pub(super) name: Option<String>,
+    /// The `group.id` of a file.
+    pub(super) group_prefix: Option<String>,
     /// Idempotence, wherever acks is all.
     pub(super) is_idempotent: bool,
     /// Without a rate or a concurrency, as much is in flight as with a rate.
@@ -218,6 +227,8 @@ impl Flags {
             request_timeout_ms,
             message_timeout_ms,
             consumer_group,
+            like,
+            implied.group_prefix,
             implied.name,
             implied.buffer_bytes
         );

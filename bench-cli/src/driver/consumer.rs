@@ -46,6 +46,8 @@ struct Consumer<'a, M> {
     ran_out_ns: Option<u64>,
     /// By partition, as far as any has been at its end.
     is_at_end: Vec<bool>,
+    /// When the leaders last failed to answer.
+    outage_ns: u64,
     is_dry: bool,
     is_done: bool,
     store_ns: u64,
@@ -66,11 +68,14 @@ pub(crate) fn consume(member: &impl Member, topic: usize, job: Job<'_>, pass: &P
         now_ns,
         ran_out_ns: Some(now_ns),
         is_at_end: Vec::new(),
+        outage_ns: 0,
         is_dry: false,
         is_done: false,
         store_ns: 0,
         ending: Ending::default(),
     };
+    // Those of an earlier pass are not this one's.
+    member.take_fetches();
     member.set_reading(true);
     let mut upkeep_ns = 0;
     loop {
@@ -93,6 +98,7 @@ pub(crate) fn consume(member: &impl Member, topic: usize, job: Job<'_>, pass: &P
         member.store_positions();
     }
     member.set_reading(false);
+    member.take_fetches().record(&mut consumer.ending.fetched, &mut consumer.recorder);
     consumer.ending
 }
 
@@ -139,6 +145,11 @@ impl<M: Member> Reader for Consumer<'_, M> {
             Notice::End(partition) => {
                 self.is_at_end.resize(self.is_at_end.len().max(partition as usize + 1), false);
                 self.is_at_end[partition as usize] = true;
+            }
+            Notice::Blocked(damage) => {
+                self.ending.blocked.push(damage.describe(self.member.topic()));
+                self.note(Notice::End(damage.partition));
+                self.note(Notice::Unreadable(damage.fault));
             }
             Notice::Refused(fault) => {
                 self.ending.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
@@ -187,12 +198,21 @@ impl<M: Member> Consumer<'_, M> {
     }
 
     /// Whether the consumer has been at the end of its partitions for `idle_ns`. Silence alone could
-    /// be an outage, so their leaders have to answer too.
-    fn has_read_all(&self, now_ns: u64, idle_ns: u64) -> bool {
-        let is_idle = self.pass.laps.is_none() && self.ran_out_ns.is_some_and(|since_ns| now_ns >= since_ns + idle_ns);
+    /// be an outage, so their leaders have to answer too, and the wait begins again if they do not.
+    fn has_read_all(&mut self, now_ns: u64, idle_ns: u64) -> bool {
+        let since_ns =
+            self.ran_out_ns.filter(|_| self.pass.laps.is_none()).map(|since_ns| since_ns.max(self.outage_ns));
+        let is_idle = since_ns.is_some_and(|since_ns| now_ns >= since_ns + idle_ns);
         let Some(own) = self.member.partitions().filter(|_| is_idle) else { return false };
-        own.iter().all(|partition| self.is_at_end.get(*partition as usize) == Some(&true))
-            && (self.is_dry || own.is_empty() || self.member.edges(&own, Edge::End, Duration::from_secs(1)).is_ok())
+        if !own.iter().all(|partition| self.is_at_end.get(*partition as usize) == Some(&true)) {
+            return false;
+        }
+        let is_served =
+            self.is_dry || own.is_empty() || self.member.edges(&own, Edge::End, Duration::from_secs(1)).is_ok();
+        if !is_served {
+            self.outage_ns = self.job.timeline.now_ns();
+        }
+        is_served
     }
 
     fn upkeep(&mut self, now_ns: u64) {
@@ -206,6 +226,7 @@ impl<M: Member> Consumer<'_, M> {
             _ => {}
         }
         self.member.upkeep();
+        self.member.take_fetches().record(&mut self.ending.fetched, &mut self.recorder);
         if !self.pass.is_warmup {
             if now_ns >= self.store_ns {
                 self.member.store_positions();

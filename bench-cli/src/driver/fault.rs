@@ -48,6 +48,10 @@ impl Fault {
         Self { remedy: remedy(error), ..self }
     }
 
+    pub(super) fn is_timeout(&self) -> bool {
+        self.name.ends_with("_TIMED_OUT")
+    }
+
     pub(super) fn is_lasting(&self) -> bool {
         self.remedy.is_some()
     }
@@ -71,7 +75,10 @@ impl From<ResponseError> for Fault {
 fn remedy(error: ResponseError) -> Option<&'static str> {
     use ResponseError::*;
     Some(match error {
-        TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+        GroupAuthorizationFailed => {
+            "Add --assign, which reads without a group. Or ask the cluster's operator for that permission."
+        }
+        TopicAuthorizationFailed | ClusterAuthorizationFailed => {
             "Ask the cluster's operator for that permission, or name a resource for which you have it."
         }
         MessageTooLarge | RecordListTooLarge => {

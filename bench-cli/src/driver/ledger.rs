@@ -6,7 +6,7 @@ use std::time::Duration;
 use chronik_results::Mode;
 
 use super::sender::stuck_ns;
-use super::{Ending, Fault, Job, Part};
+use super::{Ending, Fault, Job, Part, RequestTiming, WireCounts};
 use crate::failure::Failure;
 use crate::load::{Clerk, Flight, Kind, Recorder, Ticket};
 
@@ -20,6 +20,10 @@ pub(crate) struct Ledger<'a> {
     /// If the run reads back.
     clerk: Option<Clerk<'a>>,
     has_succeeded: bool,
+    /// Messages that were acknowledged once the window had opened, whether they are of it or not.
+    acknowledged: u64,
+    /// The last error after which the client tried again, and its time.
+    last_error: Option<(Fault, u64)>,
     refusal: Option<Failure>,
 }
 
@@ -30,7 +34,18 @@ impl<'a> Ledger<'a> {
             Flight::new(part.share.part_of(workload.concurrency) as usize, part.partitions, timeline.start_ns());
         flight.listed_ns = workload.scenario.as_ref().map(|_| Vec::new());
         let (topic, clerk) = (part.topic.to_owned(), part.receipts.map(|receipts| receipts.clerk()));
-        Self { job, recorder, flight, topic, untold: 0, clerk, has_succeeded: false, refusal: None }
+        Self {
+            job,
+            recorder,
+            flight,
+            topic,
+            untold: 0,
+            clerk,
+            has_succeeded: false,
+            acknowledged: 0,
+            last_error: None,
+            refusal: None,
+        }
     }
 
     /// Reads the clock. What is entered next happened at this time.
@@ -57,10 +72,13 @@ impl<'a> Ledger<'a> {
         broker: impl FnOnce() -> Option<i32>,
     ) {
         self.has_succeeded = true;
-        if !self.land(ticket, now_ns, true) {
-            return;
-        }
         let count = u64::from(ticket.count);
+        if now_ns >= self.job.timeline.start_ns() {
+            self.acknowledged += count;
+        }
+        if !self.land(ticket, now_ns, true) {
+            return self.recorder.warm_up(count);
+        }
         self.recorder.time_all(count, Kind::Ack, ticket.due_ns, || (broker(), Some(ticket.partition as i32)));
         self.recorder.time_all(count, Kind::Service, ticket.sent_ns, || (None, None));
         // In a round trip, a message succeeds when it is read.
@@ -82,8 +100,20 @@ impl<'a> Ledger<'a> {
             return;
         }
         self.recorder.fail_all(ticket.count.into(), &fault.name);
+        if let Some((cause, _)) =
+            self.last_error.as_ref().filter(|(_, at_ns)| *at_ns >= ticket.sent_ns && fault.is_timeout())
+        {
+            self.recorder.explain_timeout(ticket.count.into(), &cause.name);
+        }
         if let Some(clerk) = &mut self.clerk {
             clerk.fail(ticket.partition as usize, ticket.sequence..ticket.sequence + u64::from(ticket.count));
+        }
+    }
+
+    /// The client has met an error, and tries again. A message that times out later is put down to it.
+    pub(super) fn note_retry(&mut self, fault: Fault, now_ns: u64) {
+        if !fault.is_timeout() {
+            self.last_error = Some((fault, now_ns));
         }
     }
 
@@ -99,9 +129,11 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub(super) fn close(self, unsent: u64) -> Ending {
+    pub(super) fn close(self, unsent: u64, (counts, timings): (WireCounts, Vec<RequestTiming>)) -> Ending {
         Ending {
             unsent,
+            produced: Some(WireCounts { records: self.acknowledged, ..counts }),
+            timings,
             longest_outage_ns: self.flight.longest_outage_ns(),
             waits_ns: self.flight.listed_ns.unwrap_or_default(),
             refusal: self.refusal,

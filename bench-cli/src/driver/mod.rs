@@ -8,19 +8,23 @@ pub(crate) mod native;
 pub(crate) mod rdkafka;
 mod reading;
 mod sender;
+pub(crate) mod settings;
+mod traffic;
 mod verifier;
 
 use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Mode, Workload};
+use chronik_results::Workload;
 
 pub(crate) use access::Access;
 pub(crate) use consumer::{Pass, consume};
 use fault::Fault;
 pub(crate) use reading::Group;
 pub(crate) use sender::{Carrier, Part, produce};
+pub(crate) use settings::{Settings, batch_limit_bytes};
+pub(crate) use traffic::{CostFit, RequestTiming, WireCounts};
 pub(crate) use verifier::{Subscription, read_back};
 
 use crate::failure::{Failure, Outcome};
@@ -36,23 +40,16 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
 /// A broker that is up answers at the request's timeout, and that answer gets this long.
 const ANSWER_GRACE: Duration = Duration::from_millis(50);
-/// How long a broker holds a fetch for which it has nothing.
-pub(crate) const FETCH_WAIT_MS: u64 = 100;
-/// Room for a key, and for the headers of a record, a batch and a request.
-const FRAMING_BYTES: u64 = 1024;
-const DEFAULT_BATCH_LIMIT_BYTES: u64 = 1_000_000;
-
-/// A client's settings, under librdkafka's names.
-pub(crate) type Settings = BTreeMap<String, String>;
+/// In the metadata of each offset that a run commits, so that a later run can tell it from an application's.
+const COMMIT_MARK: &str = "chronik-bench";
 
 /// Makes the clients that carry the load.
 pub(crate) trait Driver: Sync {
     type Group: Group;
-    /// Whether consumers join their group, which the cluster then remembers.
-    const JOINS_GROUPS: bool;
 
-    fn producer_settings(workload: &Workload) -> Settings;
-    fn consumer_settings(workload: &Workload) -> Settings;
+    /// What the client is told: the driver's defaults, and over them what was `given`.
+    fn producer_settings(workload: &Workload, given: &Settings) -> Settings;
+    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings;
     /// Returns once the producer is connected to the topic's leaders.
     fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>>;
     /// Returns once each of `size` members has its partitions.
@@ -67,16 +64,6 @@ pub(crate) struct Shape {
     pub(crate) replication: u16,
     /// The address of each broker that leads a partition.
     leaders: BTreeMap<i32, String>,
-}
-
-/// The largest batch that a client may make, and so that a broker has to take.
-pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
-    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
-}
-
-/// A consumer that goes round a local topic again must not wait out a fetch at the old place.
-fn fetch_wait_ms(workload: &Workload) -> u64 {
-    if workload.mode == Mode::Consume && workload.local_cluster.is_some() { 1 } else { FETCH_WAIT_MS }
 }
 
 /// Does `work` for all at once: each may wait seconds for the cluster.
@@ -132,6 +119,13 @@ pub(crate) struct Ending {
     /// Why the run was stopped: the cluster refuses what it needs.
     pub(crate) refusal: Option<crate::failure::Failure>,
     pub(crate) audit: Option<Findings>,
+    /// Of a producer's requests, or of a consumer's.
+    pub(crate) produced: Option<WireCounts>,
+    pub(crate) fetched: Option<WireCounts>,
+    /// One for each of a producer's connections.
+    pub(crate) timings: Vec<RequestTiming>,
+    /// Each place beyond which a consumer could not read, in words.
+    pub(crate) blocked: Vec<String>,
 }
 
 /// What one subscription found when it read back.

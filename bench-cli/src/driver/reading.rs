@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use chronik_results::Warning;
 
-use super::Fault;
+use super::{Fault, WireCounts};
 use crate::failure::Outcome;
+use crate::load::Recorder;
 
 /// Positions are stored for the next commit this often, as that visits every partition.
 pub(super) const STORE_PERIOD_NS: u64 = 1_000_000_000;
@@ -38,6 +39,36 @@ pub(crate) enum Notice {
     Refused(Fault),
     /// Records that could not be made out.
     Unreadable(Fault),
+    /// Nothing more can be read of a partition. This is told once.
+    Blocked(Damage),
+}
+
+/// A batch that a consumer cannot get past.
+#[derive(Debug)]
+pub(crate) struct Damage {
+    pub(super) partition: i32,
+    pub(super) offset: i64,
+    pub(super) fault: Fault,
+}
+
+impl Damage {
+    pub(super) fn describe(&self, topic: &str) -> String {
+        format!("partition {} of `{topic}` from offset {} on ({})", self.partition, self.offset, self.fault.name)
+    }
+}
+
+/// A consumer's fetches over some time.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Fetches {
+    pub(super) counts: WireCounts,
+    pub(super) throttled_ms: u64,
+}
+
+impl Fetches {
+    pub(super) fn record(self, total: &mut Option<WireCounts>, recorder: &mut Recorder) {
+        *total.get_or_insert_default() += self.counts;
+        recorder.throttle(self.throttled_ms);
+    }
 }
 
 pub(crate) trait Reader {
@@ -50,6 +81,7 @@ pub(crate) trait Reader {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Edge {
     Start,
+    /// The high watermark, where the client knows it. An open transaction keeps a reader of committed records from it.
     End,
 }
 
@@ -63,6 +95,8 @@ pub(crate) trait Member: Sync {
     fn poll(&self, patience: Duration, reader: &mut impl Reader) -> bool;
     /// Call many times a second.
     fn upkeep(&self) {}
+    /// Those since the last call.
+    fn take_fetches(&self) -> Fetches;
     /// Marks what has been read, for the next automatic commit.
     fn store_positions(&self);
     /// Where partitions begin or end now, in the order given.
@@ -74,6 +108,8 @@ pub(crate) trait Group: Sized + Send + Sync {
     type Member: Member;
 
     fn members(&self) -> &[Self::Member];
+    /// Whether the members joined a group, which the cluster then remembers.
+    fn has_joined(&self) -> bool;
     fn end_offsets(&self) -> Outcome<Vec<i64>>;
     /// What the group has committed, or else the earliest offset.
     fn start_offsets(&self) -> Outcome<Vec<i64>>;

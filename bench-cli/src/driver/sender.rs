@@ -4,8 +4,8 @@
 use chronik_results::Workload;
 
 use super::ledger::Ledger;
-use super::{Ending, Job, sleep_precisely};
-use crate::load::{Key, Keys, Pacer, Payloads, Pool, Receipts, Recorder, Share, Stamp, Step, Ticket};
+use super::{Ending, Job, RequestTiming, WireCounts, sleep_precisely};
+use crate::load::{Key, Keys, Pacer, Payloads, Pool, Receipts, Recorder, Share, Stamp, Step, Ticket, Timeline};
 
 /// librdkafka looks for messages that have timed out once a second.
 const TIMEOUT_SCAN_NS: u64 = 2_000_000_000;
@@ -17,6 +17,8 @@ pub(super) fn stuck_ns(workload: &Workload) -> u64 {
 
 /// A client that takes messages to one topic.
 pub(crate) trait Carrier<'pool>: Send {
+    /// Called first, on the thread that sends.
+    fn begin(&mut self, timeline: &Timeline);
     /// Enters in the ledger what has come back.
     fn collect(&mut self, ledger: &mut Ledger<'_>);
     /// Takes some of what is due. Gives the pacer's last word, or `None` if there is no more room.
@@ -25,8 +27,8 @@ pub(crate) trait Carrier<'pool>: Send {
     fn flush(&mut self, _ledger: &mut Ledger<'_>, _now_ns: u64) {}
     /// Returns at `until_ns` or after a tick, and sooner if there is something to collect.
     fn wait(&mut self, job: Job<'_>, until_ns: u64);
-    /// Gives up on what is still in flight.
-    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64);
+    /// Gives up on what is still in flight, and tells of the requests.
+    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) -> (WireCounts, Vec<RequestTiming>);
 }
 
 pub(super) struct Message<'pool> {
@@ -49,15 +51,23 @@ pub(crate) struct Supply<'pool> {
 
 impl<'pool> Supply<'pool> {
     /// The next message, which is in flight from now on; or the pacer's word that none is due. Ask only with
-    /// room for it.
+    /// room for it. For a message without a key, `place` may choose the partition by the payload's size.
     #[inline(always)]
-    pub(super) fn next(&mut self, ledger: &mut Ledger<'_>, now_ns: u64, end_ns: u64) -> Result<Message<'pool>, Step> {
+    pub(super) fn next(
+        &mut self,
+        ledger: &mut Ledger<'_>,
+        now_ns: u64,
+        end_ns: u64,
+        place: impl FnOnce(usize) -> Option<u32>,
+    ) -> Result<Message<'pool>, Step> {
         let Job { workload, timeline, run, .. } = ledger.job;
         let due_ns = match self.pacer.next(now_ns, end_ns) {
             Step::Send { due_ns } => due_ns,
             other => return Err(other),
         };
         let (is_measured, (key, partition)) = (due_ns >= timeline.start_ns(), self.keys.draw());
+        let payload = self.payloads.next();
+        let partition = if key.is_none() { place(payload.len()).unwrap_or(partition) } else { partition };
         let stamp = self.sequences.get_mut(partition as usize).map(|next| Stamp {
             run,
             producer: self.producer,
@@ -68,7 +78,7 @@ impl<'pool> Supply<'pool> {
             ledger.recorder.send_on_schedule(due_ns);
         }
         ledger.flight.depart(partition, now_ns);
-        let (payload, sequence) = (self.payloads.next(), stamp.map_or(0, |stamp| stamp.sequence));
+        let sequence = stamp.map_or(0, |stamp| stamp.sequence);
         let ticket = Ticket { due_ns, sent_ns: now_ns, sequence, partition, count: 1, bytes: payload.len() as u64 };
         Ok(Message { ticket, key, payload, stamp })
     }
@@ -99,13 +109,15 @@ pub(crate) fn produce<'pool>(
     let mut supply = Supply {
         pacer: Pacer::new(timeline.start_ns(), workload.rate_limit, workload.message_count).shared(share),
         payloads: pool.payloads(share),
-        keys: Keys::shared(workload.key_pattern, partitions, share),
+        keys: Keys::shared(workload.key_pattern, partitions, share).like(workload.like),
         sequences: vec![0; if workload.reads_back() { partitions as usize } else { 0 }],
         producer: part.number,
     };
+    carrier.begin(timeline);
     send_until_done(carrier, &mut supply, &mut ledger);
-    drain(carrier, &mut ledger);
-    ledger.close(if supply.pacer.is_spent() { 0 } else { supply.pacer.unsent(timeline.end_ns()) })
+    let now_ns = drain(carrier, &mut ledger);
+    let requests = carrier.finish(&mut ledger, now_ns);
+    ledger.close(if supply.pacer.is_spent() { 0 } else { supply.pacer.unsent(timeline.end_ns()) }, requests)
 }
 
 fn send_until_done<'pool>(carrier: &mut dyn Carrier<'pool>, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>) {
@@ -129,7 +141,8 @@ fn send_until_done<'pool>(carrier: &mut dyn Carrier<'pool>, supply: &mut Supply<
     }
 }
 
-fn drain(carrier: &mut dyn Carrier<'_>, ledger: &mut Ledger<'_>) {
+/// Gives the time at which it stopped waiting.
+fn drain(carrier: &mut dyn Carrier<'_>, ledger: &mut Ledger<'_>) -> u64 {
     let job @ Job { workload, timeline, .. } = ledger.job;
     let deadline_ns = timeline.now_ns() + workload.message_timeout_ms * 1_000_000 + TIMEOUT_SCAN_NS;
     loop {
@@ -137,7 +150,7 @@ fn drain(carrier: &mut dyn Carrier<'_>, ledger: &mut Ledger<'_>) {
         ledger.tell_gate();
         let now_ns = ledger.now_ns();
         if ledger.flight.count() == 0 || now_ns >= deadline_ns || timeline.has_given_up(now_ns) {
-            return carrier.finish(ledger, now_ns);
+            return now_ns;
         }
         carrier.flush(ledger, now_ns);
         carrier.wait(job, deadline_ns);

@@ -9,7 +9,6 @@ use chronik_results::Mode;
 
 use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{Ending, Findings, Job, TICK};
-use crate::failure::Failure;
 use crate::load::{Acknowledged, Audit, Kind, Reading, Receipts, Recorder, Sighting, Stamp, Tail};
 
 const UPKEEP_PERIOD_NS: u64 = 10_000_000;
@@ -22,6 +21,8 @@ pub(crate) struct Subscription<'a> {
     topic: usize,
     /// Of a topic's subscriptions, only one counts a message as a success.
     counts: bool,
+    /// Compaction may remove messages from the middle of the log.
+    is_compacted: bool,
     audit: Audit,
     /// Of each of the topic's producers.
     receipts: &'a [Receipts],
@@ -31,9 +32,15 @@ pub(crate) struct Subscription<'a> {
 }
 
 impl<'a> Subscription<'a> {
-    pub(crate) fn new(topic: usize, counts: bool, starts: &[i64], receipts: &'a [Receipts]) -> Self {
+    pub(crate) fn new(
+        topic: usize,
+        counts: bool,
+        is_compacted: bool,
+        starts: &[i64],
+        receipts: &'a [Receipts],
+    ) -> Self {
         let audit = Audit::new(starts, receipts.len());
-        Self { topic, counts, audit, receipts, progress_ns: 0.into(), is_over: false.into() }
+        Self { topic, counts, is_compacted, audit, receipts, progress_ns: 0.into(), is_over: false.into() }
     }
 }
 
@@ -57,7 +64,7 @@ struct Verifier<'a, M> {
     recorder: Recorder,
     now_ns: u64,
     progress_ns: u64,
-    refusal: Option<Failure>,
+    ending: Ending,
     /// Read before their producers had an answer, each with its broker.
     early: VecDeque<(Arrival, Option<i32>)>,
     /// Acknowledged messages that the reader has moved past, and that the gate has not been told of.
@@ -82,7 +89,7 @@ pub(crate) fn read_back(
         recorder,
         now_ns: 0,
         progress_ns: 0,
-        refusal: None,
+        ending: Ending::default(),
         early: VecDeque::new(),
         passed: 0,
         goal: None,
@@ -99,6 +106,7 @@ pub(crate) fn read_back(
         }
         upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
         member.upkeep();
+        verifier.note_fetches();
         if now_ns >= store_ns {
             member.store_positions();
             store_ns = job.timeline.now_ns() + STORE_PERIOD_NS;
@@ -118,7 +126,8 @@ pub(crate) fn read_back(
     verifier.count_early();
     member.store_positions();
     member.set_reading(false);
-    Ending { audit: verifier.close(), refusal: verifier.refusal, ..Ending::default() }
+    verifier.note_fetches();
+    Ending { audit: verifier.close(), ..verifier.ending }
 }
 
 impl<M: Member> Verifier<'_, M> {
@@ -140,6 +149,13 @@ impl<M: Member> Verifier<'_, M> {
             }
         }
         true
+    }
+
+    fn note_fetches(&mut self) {
+        let fetches = self.member.take_fetches();
+        if self.now_ns >= self.job.timeline.start_ns() {
+            fetches.record(&mut self.ending.fetched, &mut self.recorder);
+        }
     }
 
     fn count_early(&mut self) {
@@ -166,12 +182,19 @@ impl<M: Member> Verifier<'_, M> {
     fn close(&self) -> Option<Findings> {
         let ((all, _), audit, timeline) = (self.goal.as_ref()?, &self.subscription.audit, self.job.timeline);
         let mut is_reachable = !timeline.has_given_up(timeline.now_ns());
-        let (integrity, arrived) = audit.close(all, |partition| {
+        let tail = |partition: usize| {
             let end = is_reachable.then(|| self.edge(partition as i32, Edge::End)).flatten();
             is_reachable = end.is_some();
             if end.is_some_and(|end| end <= audit.next_offset(partition)) { Tail::Read } else { Tail::OutOfReach }
-        });
+        };
+        let (integrity, arrived) =
+            audit.close(all, tail, |partition, offset| self.was_removed(partition as i32, offset));
         Some(Findings { topic: self.subscription.topic, integrity, arrived })
+    }
+
+    /// Whether retention or compaction explains a gap at `offset`. Where that cannot be learned, nothing is called lost.
+    fn was_removed(&self, partition: i32, offset: i64) -> bool {
+        self.subscription.is_compacted || self.edge(partition, Edge::Start).is_none_or(|start| start > offset)
     }
 
     fn edge(&self, partition: i32, edge: Edge) -> Option<i64> {
@@ -193,9 +216,16 @@ impl<M: Member> Reader for Verifier<'_, M> {
 
     /// Records that cannot be made out are found missing.
     fn note(&mut self, notice: Notice) {
-        if let Notice::Refused(fault) = notice {
-            self.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
-            self.job.timeline.stop(Duration::from_secs(1));
+        match notice {
+            Notice::Refused(fault) => {
+                self.ending.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
+                self.job.timeline.stop(Duration::from_secs(1));
+            }
+            Notice::Blocked(damage) => {
+                self.subscription.audit.block(damage.partition as usize);
+                self.ending.blocked.push(damage.describe(self.member.topic()));
+            }
+            Notice::End(_) | Notice::Unreadable(_) => {}
         }
     }
 
@@ -203,11 +233,6 @@ impl<M: Member> Reader for Verifier<'_, M> {
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
         let (Job { timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
         let Record { partition, offset, payload, .. } = record;
-        let expected = audit.next_offset(partition as usize);
-        // Compaction and transactions leave gaps too. Where the cause cannot be learned, nothing is called lost.
-        if offset > expected && self.edge(partition, Edge::Start).is_none_or(|start| start > expected) {
-            audit.overtaken(partition as usize);
-        }
         let (stamp, is_whole) = match Stamp::read(payload) {
             Reading::Whole(stamp) => (Some(stamp), true),
             Reading::Damaged(stamp) => (Some(stamp), false),
@@ -219,7 +244,8 @@ impl<M: Member> Reader for Verifier<'_, M> {
         }
         let measured = stamp.and_then(|stamp| Some((stamp, timeline.in_window(stamp.due_wall_ns)?)));
         let sighting = measured.map(|(Stamp { producer, sequence, .. }, _)| Sighting { producer, sequence, is_whole });
-        if let Some((expected, (stamp, due_ns))) = audit.see(partition as usize, offset, sighting).zip(measured) {
+        let expected = audit.see(partition as usize, offset, sighting, |from| self.was_removed(partition, from));
+        if let Some((expected, (stamp, due_ns))) = expected.zip(measured) {
             let (Stamp { producer, sequence, .. }, at_ns, bytes) = (stamp, self.now_ns, payload.len() as u64);
             let arrival = Arrival { producer, partition, sequence, expected, at_ns, due_ns, bytes };
             if !self.count(arrival, &broker) {

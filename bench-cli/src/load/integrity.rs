@@ -5,7 +5,12 @@ use std::ops::Range;
 use chronik_results::Integrity;
 use parking_lot::Mutex;
 
+use super::placements::Placements;
 use super::ranges::Ranges;
+
+/// How many spans of [`Placements`] an audit keeps over all partitions, and at least for each.
+const SPANS: usize = 1 << 18;
+const LEAST_SPANS: usize = 16;
 
 /// What the broker acknowledged to one producer, for one partition.
 #[derive(Debug, Clone, Default)]
@@ -26,19 +31,48 @@ impl Acknowledged {
 #[derive(Debug, Clone, Default)]
 struct Stream {
     read: Ranges,
+    /// Read, and then cut from the log.
+    truncated: Ranges,
     /// Missing for a known cause other than loss.
     unverified: Ranges,
     damaged: Ranges,
-    /// Retention has passed the reader since this stream's last record.
-    was_overtaken: bool,
+    /// The first offset that the reader has found missing since this stream's last record.
+    gap_from: Option<i64>,
 }
 
-#[derive(Debug, Clone, Default)]
+impl Stream {
+    /// Those of `sent` that are not in the log, as far as it has been read.
+    fn absent(&self, sent: &Ranges) -> Ranges {
+        sent.without(&self.read.without(&self.truncated))
+    }
+}
+
+#[derive(Debug, Clone)]
 struct Partition {
     next_offset: i64,
+    placements: Placements,
     streams: Vec<Stream>,
     /// What is known as it is read: copies, reordering and damage.
     found: Integrity,
+    /// The reader cannot get past a damaged batch.
+    is_blocked: bool,
+}
+
+impl Partition {
+    /// Takes back what was read from `offset` on, if that place now holds another record than it did.
+    #[cold]
+    fn check_for_truncation(&mut self, offset: i64, sighting: Option<Sighting>) {
+        let is_new = |one: Sighting| {
+            self.streams.get(usize::from(one.producer)).is_some_and(|stream| !stream.read.contains(one.sequence))
+        };
+        let message = sighting.map(|one| (one.producer, one.sequence));
+        // A damaged record's stamp proves nothing.
+        let is_whole = sighting.is_none_or(|one| one.is_whole);
+        if is_whole && (sighting.is_some_and(is_new) || self.placements.contradicts(offset, message)) {
+            self.placements.cut(offset, |producer, gone| self.streams[usize::from(producer)].truncated.add(gone));
+            self.next_offset = offset;
+        }
+    }
 }
 
 /// A record of this run's window, as the reader met it.
@@ -69,8 +103,10 @@ impl Audit {
     pub(crate) fn new(start_offsets: &[i64], producers: usize) -> Self {
         let partition = |offset: &i64| Partition {
             next_offset: *offset,
+            placements: Placements::new((SPANS / start_offsets.len()).max(LEAST_SPANS)),
             streams: vec![Stream::default(); producers],
-            ..Partition::default()
+            found: Integrity::default(),
+            is_blocked: false,
         };
         Self { partitions: start_offsets.iter().map(partition).map(Mutex::new).collect() }
     }
@@ -83,15 +119,32 @@ impl Audit {
         self.partitions[partition].lock().next_offset
     }
 
-    /// Retention removed records of a partition that had not been read.
-    pub(crate) fn overtaken(&self, partition: usize) {
-        self.partitions[partition].lock().streams.iter_mut().for_each(|stream| stream.was_overtaken = true);
+    /// The partition holds a damaged batch, and nothing beyond it can be read.
+    pub(crate) fn block(&self, partition: usize) {
+        let mut partition = self.partitions[partition].lock();
+        partition.found.corrupt += u64::from(!std::mem::replace(&mut partition.is_blocked, true));
     }
 
     /// Notes a record, which is `None` if it is not of this run's window. The first time that a message
     /// arrives whole, gives the sequence that was expected next.
-    pub(crate) fn see(&self, partition: usize, offset: i64, sighting: Option<Sighting>) -> Option<u64> {
+    ///
+    /// `was_removed` tells whether the topic's policy may have removed the records from an offset on. Transactions
+    /// leave gaps in the offsets too, so it is asked only where messages are missing as well.
+    pub(crate) fn see(
+        &self,
+        partition: usize,
+        offset: i64,
+        sighting: Option<Sighting>,
+        was_removed: impl FnOnce(i64) -> bool,
+    ) -> Option<u64> {
         let partition = &mut *self.partitions[partition].lock();
+        if offset < partition.next_offset {
+            partition.check_for_truncation(offset, sighting);
+        } else if offset > partition.next_offset {
+            for stream in &mut partition.streams {
+                stream.gap_from.get_or_insert(partition.next_offset);
+            }
+        }
         // A client that starts over reads an offset again, and that is no second copy.
         let is_reread = offset < partition.next_offset;
         partition.next_offset = partition.next_offset.max(offset + 1);
@@ -104,24 +157,30 @@ impl Audit {
         }
         let stream = stream?;
         let expected = stream.read.end();
-        if std::mem::take(&mut stream.was_overtaken) {
+        if stream.gap_from.take().filter(|_| sequence > expected).is_some_and(was_removed) {
             stream.unverified.add(expected..sequence);
         }
         let is_first = stream.read.insert(sequence);
+        if !is_reread {
+            // A producer sends again what was cut before it was acknowledged.
+            let is_copy = !is_first && !stream.truncated.remove(sequence);
+            partition.placements.add(offset, (producer, sequence), is_copy);
+            partition.found.duplicated += u64::from(is_copy);
+        }
         partition.found.reordered += u64::from(is_first && sequence < expected);
-        partition.found.duplicated += u64::from(!is_first && !is_reread);
         is_first.then_some(expected)
     }
 
     /// Whether a partition can still hold an acknowledged message that has not been read.
     /// `acknowledged` is by producer, then by partition.
     pub(crate) fn awaits(&self, partition: usize, acknowledged: &[Vec<Acknowledged>]) -> bool {
-        let Partition { next_offset, streams, .. } = &*self.partitions[partition].lock();
-        streams.iter().zip(acknowledged).any(|(stream, acknowledged)| {
-            let Acknowledged { sequences, end_offset } = &acknowledged[partition];
-            // Without acknowledgements there are no offsets to go by.
-            (*end_offset <= 0 || next_offset < end_offset) && sequences.without(&stream.read).count() > 0
-        })
+        let Partition { next_offset, streams, is_blocked, .. } = &*self.partitions[partition].lock();
+        !is_blocked
+            && streams.iter().zip(acknowledged).any(|(stream, acknowledged)| {
+                let Acknowledged { sequences, end_offset } = &acknowledged[partition];
+                // Without acknowledgements there are no offsets to go by.
+                (*end_offset <= 0 || next_offset < end_offset) && stream.absent(sequences).count() > 0
+            })
     }
 
     /// The findings, and how many acknowledged messages arrived whole.
@@ -129,6 +188,7 @@ impl Audit {
         &self,
         acknowledged: &[Vec<Acknowledged>],
         mut tail: impl FnMut(usize) -> Tail,
+        mut was_removed: impl FnMut(usize, i64) -> bool,
     ) -> (Integrity, u64) {
         let (mut found, mut arrived) = (Integrity::default(), 0);
         for (index, partition) in self.partitions.iter().enumerate() {
@@ -138,16 +198,20 @@ impl Audit {
             for (stream, acknowledged) in partition.streams.iter().zip(acknowledged) {
                 let sent = &acknowledged[index].sequences;
                 let mut excused = stream.unverified.clone();
-                if is_cut_short || stream.was_overtaken {
+                let gap_from = stream.gap_from.filter(|_| sent.end() > stream.read.end());
+                if is_cut_short || partition.is_blocked || gap_from.is_some_and(|offset| was_removed(index, offset)) {
                     excused.add(stream.read.end()..u64::MAX);
                 }
-                let unread = sent.without(&stream.read);
-                let missing = unread.without(&stream.damaged);
+                if is_cut_short {
+                    // It may have been stored again, further on.
+                    excused.add(stream.truncated.start()..u64::MAX);
+                }
+                let missing = stream.absent(sent).without(&stream.damaged);
                 let lost = missing.without(&excused).count();
                 found.acknowledged += sent.count();
                 found.lost += lost;
                 found.unverified += missing.count() - lost;
-                arrived += sent.count() - unread.count();
+                arrived += sent.count() - sent.without(&stream.read).count();
             }
         }
         (found, arrived)
@@ -160,24 +224,29 @@ mod tests {
 
     /// Ten messages are acknowledged at offsets 0 to 9. `read` says what the reader met, in order: a
     /// digit is that sequence at the next offset, `x` is sequence 4 damaged, `.` a record of another
-    /// run, `r` retention passing the reader, and `<` the client starting over.
+    /// run, `r` an offset that the topic's policy removed, `_` one that is missing for another cause,
+    /// `<` the client starting over, `t` the log losing its last two records, and `!` a batch that blocks the reader.
     fn audit(read: &str, tail: Tail) -> Integrity {
         let mut acknowledged = Acknowledged::default();
         acknowledged.add(0..10, 9);
         let (audit, mut offset) = (Audit::new(&[0], 1), 0);
+        let was_removed = |offset: i64| read.as_bytes()[offset as usize] == b'r';
         for letter in read.chars() {
             let sequence = letter.to_digit(10).map(u64::from).or((letter == 'x').then_some(4));
             match letter {
-                'r' => audit.overtaken(0),
+                'r' | '_' => offset += 1,
                 '<' => offset = 0,
+                't' => offset -= 2,
+                '!' => audit.block(0),
                 _ => {
                     let is_whole = letter != 'x';
-                    audit.see(0, offset, sequence.map(|sequence| Sighting { producer: 0, sequence, is_whole }));
+                    let sighting = sequence.map(|sequence| Sighting { producer: 0, sequence, is_whole });
+                    audit.see(0, offset, sighting, was_removed);
                     offset += 1;
                 }
             }
         }
-        audit.close(&[vec![acknowledged]], |_| tail).0
+        audit.close(&[vec![acknowledged]], |_| tail, |_, offset| was_removed(offset)).0
     }
 
     #[test]
@@ -193,7 +262,21 @@ mod tests {
             ("0132456789", Tail::Read, Integrity { reordered: 1, ..clean }),
             ("0123x56789", Tail::Read, Integrity { corrupt: 1, ..clean }),
             ("01r679", Tail::Read, Integrity { unverified: 4, lost: 1, ..clean }),
-            ("01234r", Tail::Read, Integrity { unverified: 5, ..clean }),
+            ("01234r.", Tail::Read, Integrity { unverified: 5, ..clean }),
+            ("01_23_456789", Tail::Read, clean),
+            ("01_679", Tail::Read, Integrity { lost: 5, ..clean }),
+            ("0r1679", Tail::Read, Integrity { lost: 5, ..clean }),
+            ("012!", Tail::Read, Integrity { corrupt: 1, unverified: 7, ..clean }),
+            ("01234567..t8", Tail::OutOfReach, Integrity { unverified: 1, ..clean }),
+            ("012345tt6789", Tail::Read, Integrity { lost: 4, ..clean }),
+            ("012345t456789", Tail::Read, clean),
+            ("012345tt456789", Tail::Read, Integrity { lost: 2, ..clean }),
+            ("012345t.456789", Tail::Read, clean),
+            ("01234534t6789", Tail::Read, Integrity { duplicated: 2, ..clean }),
+            ("0123456789t.", Tail::Read, Integrity { lost: 2, ..clean }),
+            ("0123456789t.", Tail::OutOfReach, Integrity { unverified: 2, ..clean }),
+            ("01233<012334567.89", Tail::Read, Integrity { duplicated: 1, ..clean }),
+            ("012345<0rrr456789", Tail::Read, clean),
             ("013", Tail::OutOfReach, Integrity { unverified: 6, lost: 1, ..clean }),
         ] {
             assert_eq!(audit(read, tail), expected, "{read}");

@@ -1,6 +1,6 @@
 //! Keys, and the partitions that they lead to.
 
-use chronik_results::KeyPattern;
+use chronik_results::{KeyPattern, Like};
 use crc32fast::Hasher;
 use fastrand::Rng;
 
@@ -33,8 +33,15 @@ pub struct Keys {
     rng: Rng,
     number: u64,
     stride: u64,
-    /// Making one looks at the processor's features.
-    blank_hasher: Hasher,
+    hash: Hash,
+}
+
+#[derive(Debug)]
+enum Hash {
+    /// librdkafka's. Making a hasher looks at the processor's features, so a blank one is kept.
+    Crc32(Hasher),
+    /// The Java client's.
+    Murmur2,
 }
 
 impl Keys {
@@ -45,11 +52,15 @@ impl Keys {
 
     pub(crate) fn shared(pattern: KeyPattern, partitions: u32, share: Share) -> Self {
         let (stride, rng) = (if pattern == KeyPattern::None { 1 } else { share.of }, Rng::with_seed(share.index));
-        Self { pattern, partitions, rng, number: share.index, stride, blank_hasher: Hasher::new() }
+        Self { pattern, partitions, rng, number: share.index, stride, hash: Hash::Crc32(Hasher::new()) }
     }
 
-    /// A key goes where librdkafka's default partitioner would send it. Messages without a key take
-    /// the partitions in turn.
+    pub(crate) fn like(self, like: Option<Like>) -> Self {
+        if like == Some(Like::Java) { Self { hash: Hash::Murmur2, ..self } } else { self }
+    }
+
+    /// A key goes where the default partitioner of librdkafka, or of the Java client, would send it. Messages
+    /// without a key take the partitions in turn.
     #[inline(always)]
     pub fn draw(&mut self) -> (Option<Key>, u32) {
         let number = self.number;
@@ -60,9 +71,15 @@ impl Keys {
             KeyPattern::Sequential => number,
             _ => self.rng.u64(..),
         });
-        let mut hasher = self.blank_hasher.clone();
-        hasher.update(&key);
-        (Some(key), hasher.finalize() % self.partitions)
+        let hash = match &self.hash {
+            Hash::Crc32(blank) => {
+                let mut hasher = blank.clone();
+                hasher.update(&key);
+                hasher.finalize()
+            }
+            Hash::Murmur2 => murmur2::murmur2(&key, murmur2::KAFKA_SEED) & i32::MAX as u32,
+        };
+        (Some(key), hash % self.partitions)
     }
 }
 
@@ -81,6 +98,13 @@ mod tests {
     #[test]
     fn the_partition_is_zlibs_crc_of_the_key() {
         assert_eq!(Keys::new(KeyPattern::Fixed, u32::MAX).draw(), (Some(*b"0000000000000000"), 0xa200_6b64));
+    }
+
+    #[test]
+    fn like_java_a_key_goes_where_kafkas_partitioner_sends_it() {
+        // From `BuiltInPartitioner.partitionForKey` of Kafka 4.4.
+        let mut keys = Keys::new(KeyPattern::Sequential, 100).like(Some(Like::Java));
+        assert_eq!([(); 8].map(|()| keys.draw().1), [22, 66, 95, 75, 40, 88, 21, 79]);
     }
 
     #[test]

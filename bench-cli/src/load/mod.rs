@@ -8,6 +8,7 @@ mod intervals;
 mod keys;
 mod pacer;
 mod payload;
+mod placements;
 mod ranges;
 mod receipts;
 mod recorder;

@@ -18,6 +18,15 @@ impl Ranges {
         is_new
     }
 
+    /// False if the number was not there.
+    pub(crate) fn remove(&mut self, number: u64) -> bool {
+        let was_there = self.contains(number);
+        if was_there {
+            *self = self.without(&Self(std::iter::once(number..number + 1).collect()));
+        }
+        was_there
+    }
+
     pub(crate) fn add(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;
@@ -49,6 +58,11 @@ impl Ranges {
     /// The lowest number that is not there.
     pub(crate) fn first_missing(&self) -> u64 {
         self.0.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
+    }
+
+    /// The lowest number, or `u64::MAX`.
+    pub(crate) fn start(&self) -> u64 {
+        self.0.first().map_or(u64::MAX, |first| first.start)
     }
 
     /// One past the highest number.

@@ -31,6 +31,10 @@ pub struct Slice {
     pub(crate) bytes: u64,
     pub(crate) failed: u64,
     pub(crate) errors: BTreeMap<String, u64>,
+    /// Of the failures, those that timed out after another error, by that error.
+    pub(crate) timeout_causes: BTreeMap<String, u64>,
+    /// Messages of the warm-up that were acknowledged only now.
+    pub(crate) late_warmup: u64,
     /// Acknowledged messages that a subscription has moved past, whether it found them or not.
     pub(super) passed: u64,
     histograms: [Option<Micros>; KINDS],
@@ -47,6 +51,13 @@ fn sum(a: Option<u64>, b: Option<u64>) -> Option<u64> {
     a.into_iter().chain(b).reduce(u64::saturating_add)
 }
 
+fn add_to(counts: &mut BTreeMap<String, u64>, name: &str, count: u64) {
+    match counts.get_mut(name) {
+        Some(total) => *total += count,
+        None => drop(counts.insert(name.to_owned(), count)),
+    }
+}
+
 impl Slice {
     pub(crate) fn histogram(&self, kind: Kind) -> Option<&Micros> {
         self.histograms[kind as usize].as_ref()
@@ -54,16 +65,15 @@ impl Slice {
 
     pub(crate) fn fail(&mut self, cause: &str, count: u64) {
         self.failed += count;
-        match self.errors.get_mut(cause) {
-            Some(total) => *total += count,
-            None => drop(self.errors.insert(cause.to_owned(), count)),
-        }
+        add_to(&mut self.errors, cause, count);
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
         self.messages += other.messages;
         self.bytes += other.bytes;
         self.passed += other.passed;
+        self.late_warmup += other.late_warmup;
+        other.timeout_causes.iter().for_each(|(cause, count)| add_to(&mut self.timeout_causes, cause, *count));
         other.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
         for (ours, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
             if let Some(theirs) = theirs {
@@ -171,6 +181,19 @@ impl Recorder {
         self.slice.last_failure_ns = Some(self.now_ns);
     }
 
+    /// Messages that have just failed by a timeout had met `cause` before.
+    pub(crate) fn explain_timeout(&mut self, count: u64, cause: &str) {
+        add_to(&mut self.slice.timeout_causes, cause, count);
+    }
+
+    /// Messages of the warm-up have been acknowledged.
+    #[inline]
+    pub(crate) fn warm_up(&mut self, count: u64) {
+        if self.now_ns >= self.start_ns {
+            self.slice.late_warmup += count;
+        }
+    }
+
     /// A message that was due at `due_ns` is being sent.
     #[inline]
     pub(crate) fn send_on_schedule(&mut self, due_ns: u64) {
@@ -182,6 +205,12 @@ impl Recorder {
     pub(crate) fn friction(&mut self, retries: u64, throttled_ms: u64) {
         if self.now_ns >= self.start_ns {
             self.slice.retries = sum(self.slice.retries, Some(retries));
+        }
+        self.throttle(throttled_ms);
+    }
+
+    pub(crate) fn throttle(&mut self, throttled_ms: u64) {
+        if self.now_ns >= self.start_ns {
             self.slice.throttled_ms = sum(self.slice.throttled_ms, Some(throttled_ms));
         }
     }

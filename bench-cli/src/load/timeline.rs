@@ -34,6 +34,11 @@ impl Timeline {
         elapsed.as_secs() * SECOND_NS + u64::from(elapsed.subsec_nanos())
     }
 
+    /// Time 0.
+    pub(crate) fn origin(&self) -> Instant {
+        self.origin
+    }
+
     /// When the window opens.
     pub(crate) fn start_ns(&self) -> u64 {
         self.start_ns

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use chronik_broker::metrics::ADDRESSES_SETTING;
-use chronik_results::Compression;
+use chronik_results::{Compression, Warning};
 use chronik_wire::client::Connection;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
@@ -14,13 +16,16 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::tally::{Leader, QuorumReading};
+use super::leaders::Leader;
+use super::tally::QuorumReading;
+use crate::driver::rdkafka::Admin;
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const MOST_WITNESSES: usize = 5;
 /// Of the broker and of the topic. Where both have one, the topic's holds.
-pub(super) const DURABILITY_SETTINGS: [&str; 8] = [
+const DURABILITY_SETTINGS: [&str; 9] = [
+    "cleanup.policy",
     "log.flush.before.ack",
     "log.flush.interval.messages",
     "log.flush.interval.ms",
@@ -36,6 +41,40 @@ pub(super) struct Survey {
     pub(super) durability: BTreeMap<String, String>,
     /// Each node's metrics, as `host:port`.
     pub(super) metrics: BTreeMap<i32, String>,
+    /// Whether DescribeConfigs was denied on the topic, and on the cluster.
+    is_topic_denied: bool,
+    is_cluster_denied: bool,
+    /// The broker has not heard of the topic yet.
+    lacks_topic: bool,
+}
+
+impl Survey {
+    /// For a listener with TLS or SASL. Only the topic is described.
+    pub(super) fn through_library(admin: &Admin, topic: &str, timeout: Duration) -> Self {
+        match admin.topic_settings(topic, timeout) {
+            Ok(mut durability) => {
+                durability.retain(|name, _| DURABILITY_SETTINGS.contains(&name.as_str()));
+                Self { durability, ..Self::default() }
+            }
+            Err(error) => Self { is_topic_denied: error.is_denial(), ..Self::default() },
+        }
+    }
+
+    pub(super) fn denial(&self, topic: &str) -> Option<Warning> {
+        let on_topic = format!("topic `{topic}` (TOPIC_AUTHORIZATION_FAILED)");
+        let on_cluster = "the cluster (CLUSTER_AUTHORIZATION_FAILED)";
+        let (resources, lacking) = match (self.is_topic_denied, self.is_cluster_denied) {
+            (false, false) => return None,
+            (false, true) => (on_cluster.to_owned(), "the brokers' flush settings"),
+            (true, false) => (on_topic, "the topic's durability settings and cleanup.policy"),
+            (true, true) => (format!("{on_topic} and {on_cluster}"), "the durability settings and cleanup.policy"),
+        };
+        let message = format!(
+            "DescribeConfigs was denied on {resources}, so the result lacks {lacking}, and `compare` cannot tell whether \
+             they changed. Ask the cluster's operator for that permission."
+        );
+        Some(Warning::new("settings_denied", message))
+    }
 }
 
 pub(super) struct Kafka {
@@ -105,12 +144,14 @@ impl Kafka {
         connection.version_of::<DescribeConfigsRequest>()?;
         self.connection = Some(connection);
         self.addresses.extend(brokers.iter().map(|(_, address)| address.clone()));
+        let mut survey = None;
         for (id, address) in brokers {
-            if let Some(survey) = self.ask_settings(id, &address).await {
-                return Some(survey);
+            survey = self.ask_settings(id, &address).await.or(survey);
+            if survey.as_ref().is_some_and(|survey| !survey.lacks_topic) {
+                break;
             }
         }
-        None
+        survey
     }
 
     /// One for each of a few brokers, which asks that broker only.
@@ -137,6 +178,10 @@ impl Kafka {
         });
         let request = DescribeConfigsRequest::default().with_resources(resources.collect());
         let mut results = Connection::open(address).await.ok()?.call(&request).await.ok()?.results;
+        let has = |error: ResponseError| results.iter().any(|result| result.error_code == error.code());
+        let is_topic_denied = has(ResponseError::TopicAuthorizationFailed);
+        let is_cluster_denied = has(ResponseError::ClusterAuthorizationFailed);
+        let lacks_topic = has(ResponseError::UnknownTopicOrPartition);
         results.sort_by_key(|result| result.resource_type == TOPIC);
         let settings =
             results.into_iter().flat_map(|result| result.configs).filter(|config| keys.contains(&config.name));
@@ -147,21 +192,23 @@ impl Kafka {
         let node = |item: &str| item.split_once('@').and_then(|(id, at)| Some((id.parse().ok()?, at.to_owned())));
         // Another machine's loopback address would lead to something else on this one.
         let metrics = listed.split(',').filter_map(node).filter(|(_, at)| is_loopback(address) || !is_loopback(at));
-        Some(Survey { durability, metrics: metrics.collect() })
+        Some(Survey { durability, metrics: metrics.collect(), is_topic_denied, is_cluster_denied, lacks_topic })
     }
 
-    /// The leader of each partition of the topic, and the state of the quorum.
+    /// The leader of each partition of the topics, and the state of the quorum.
     pub(super) async fn read(&mut self, wants_quorum: bool) -> (Option<Vec<Leader>>, Option<QuorumReading>) {
         let Some(mut connection) = self.take_connection().await else { return (None, None) };
         let Some(metadata) = self.metadata(&mut connection).await else { return (None, None) };
         let mut leaders = Vec::new();
-        for name in &self.topics {
-            let found = metadata.topics.iter().find(|topic| topic.name.as_ref().is_some_and(|own| own.0 == *name));
-            let (first, partitions) = (leaders.len() as i32, found.into_iter().flat_map(|topic| &topic.partitions));
-            leaders.extend(partitions.map(|p| Leader {
-                partition: first + p.partition_index,
-                node: p.leader_id.0,
-                epoch: p.leader_epoch,
+        let listed = metadata.topics.iter().filter_map(|topic| Some((&topic.name.as_ref()?.0, &topic.partitions)));
+        let listed: BTreeMap<_, _> = listed.collect();
+        for (topic, name) in self.topics.iter().enumerate() {
+            leaders.extend(listed.get(name).copied().into_iter().flatten().map(|found| Leader {
+                topic,
+                partition: found.partition_index,
+                node: found.leader_id.0,
+                epoch: found.leader_epoch,
+                has_one_replica: found.replica_nodes.len() == 1,
             }));
         }
         let leaders = Some(leaders).filter(|leaders| !leaders.is_empty());

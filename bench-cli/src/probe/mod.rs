@@ -1,7 +1,9 @@
 //! Watches the cluster's control plane, on a thread and on connections of its own.
 
 mod exporter;
+mod interval;
 mod kafka;
+mod leaders;
 mod scrape;
 mod tally;
 
@@ -17,20 +19,19 @@ use tokio::sync::watch;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep_until, timeout};
 
-use exporter::Exported;
+use exporter::Exporter;
 pub(crate) use exporter::Url;
-use kafka::{DURABILITY_SETTINGS, Kafka};
+use kafka::{Kafka, Survey};
+use leaders::Leader;
 pub(crate) use scrape::{Metrics, scrape};
-use tally::{Leader, NodeReading, Tally};
+use tally::{NodeReading, Tally};
 
 use crate::driver::rdkafka::Admin;
 use crate::failure::{Failure, Outcome};
+use crate::interrupt;
 
 const PERIOD: Duration = Duration::from_millis(200);
 const ROUNDS_PER_LOOK: u64 = 3;
-/// A JMX exporter takes seconds over a large broker, and costs it CPU.
-const EXPORTER_PATIENCE: Duration = Duration::from_secs(5);
-const EXPORTER_PERIOD: Duration = Duration::from_secs(1);
 const READ_PATIENCE: Duration = Duration::from_secs(2);
 /// The reading that the window is counted from starts this long before it.
 const LEAD: Duration = Duration::from_millis(10);
@@ -38,12 +39,23 @@ const LEAD: Duration = Duration::from_millis(10);
 struct Shared {
     tally: Tally,
     window_start: Option<Instant>,
+    /// About a DescribeConfigs that was denied.
+    denial: Option<Warning>,
+    /// What to say of each `--metrics-url` that is slow, by its number.
+    slow_scrapes: BTreeMap<usize, String>,
 }
 
 impl Shared {
     /// Seconds into the window, once it has opened.
     fn at_s(&self) -> Option<f64> {
         Some(Instant::now().checked_duration_since(self.window_start?)?.as_secs_f64())
+    }
+
+    fn report(&self) -> (ControlPlane, Vec<Warning>) {
+        let (found, mut warnings) = self.tally.report();
+        warnings.extend(self.denial.clone());
+        warnings.extend(self.slow_scrapes.values().next().map(|message| Warning::new("slow_scrape", message)));
+        (found, warnings)
     }
 }
 
@@ -52,7 +64,7 @@ pub(crate) struct Probe {
     /// Dropping it asks for the last readings.
     alive: watch::Sender<()>,
     thread: JoinHandle<()>,
-    /// The cluster's settings that affect durability.
+    /// The cluster's settings that affect durability, with those of the first topic.
     pub(crate) durability: BTreeMap<String, String>,
     pub(crate) unusable_codecs: Vec<Compression>,
 }
@@ -65,8 +77,6 @@ enum Source {
     Node(i32, String),
     /// Leaders through the client library, where the listener is not plaintext.
     Library(Arc<(Admin, Vec<String>)>),
-    /// With its number.
-    Exporter(usize, Url),
 }
 
 impl Source {
@@ -101,22 +111,13 @@ impl Source {
                 let asker = Arc::clone(asker);
                 let found = spawn_blocking(move || asker.0.leaders(&asker.1, READ_PATIENCE)).await.ok().flatten();
                 let leaders = found.map(|all| {
-                    all.into_iter().map(|(partition, node)| Leader { partition, node, epoch: -1 }).collect()
+                    let leader =
+                        |(topic, partition, node)| Leader { topic, partition, node, epoch: -1, has_one_replica: false };
+                    all.into_iter().map(leader).collect()
                 });
                 let mut shared = shared.lock();
                 let at_s = shared.at_s();
                 shared.tally.leaders(leaders, at_s);
-            }
-            Self::Exporter(number, url) => {
-                let metrics =
-                    timeout(EXPORTER_PATIENCE, scrape::scrape_at(&url.address, &url.path)).await.ok().flatten();
-                let mut shared = shared.lock();
-                let at_s = shared.at_s();
-                match metrics.as_ref().and_then(NodeReading::from_metrics) {
-                    // Our own broker does not give its id there.
-                    Some(reading) => shared.tally.node(-1 - *number as i32, Some(reading), at_s),
-                    None => shared.tally.exported(*number, metrics.as_ref().and_then(Exported::from_metrics), at_s),
-                }
             }
             Self::Node(id, address) => {
                 let metrics = timeout(READ_PATIENCE, scrape(address)).await.ok().flatten();
@@ -150,7 +151,7 @@ impl Source {
                     let now = Instant::now();
                     let lead =
                         shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
-                    let next = now + if matches!(self, Self::Exporter(..)) { EXPORTER_PERIOD } else { PERIOD };
+                    let next = now + PERIOD;
                     sleep_until(lead.map_or(next, |lead| lead.min(next)).into()).await;
                     self.read(&shared).await;
                     if round.is_multiple_of(ROUNDS_PER_LOOK) && shared.lock().tally.has_nodes() {
@@ -170,42 +171,52 @@ impl Source {
 impl Probe {
     /// Finds out what the cluster offers, and takes the first readings. Without `topics`, leader changes are
     /// counted over the whole cluster, where it tells them. A listener with TLS or SASL is asked through `library`.
-    pub(crate) fn start(servers: &str, topics: Vec<String>, library: Option<Admin>, urls: Vec<Url>) -> Outcome<Self> {
-        let shared = Arc::new(Mutex::new(Shared { tally: Tally::new(topics.is_empty()), window_start: None }));
+    pub(crate) fn start(
+        servers: &str,
+        topics: Vec<String>,
+        library: Option<Admin>,
+        urls: Vec<Url>,
+        interval: Option<Duration>,
+    ) -> Outcome<Self> {
+        let tally = Tally::new(topics.clone());
+        let shared =
+            Arc::new(Mutex::new(Shared { tally, window_start: None, denial: None, slow_scrapes: BTreeMap::new() }));
         let ((alive, is_alive), (ready, surveyed)) = (watch::channel(()), mpsc::channel());
         let (mut kafka, theirs) = (Box::new(Kafka::new(servers, &topics)), Arc::clone(&shared));
         let watch = async move {
-            let (mut sources, durability, codecs) = match library {
+            let first_topic = topics.first().cloned().unwrap_or_default();
+            let (mut sources, survey, codecs) = match library {
+                Some(_) if topics.is_empty() => (Vec::new(), Survey::default(), Vec::new()),
                 Some(admin) => {
-                    let mut settings =
-                        topics.first().map(|topic| admin.topic_settings(topic, READ_PATIENCE)).unwrap_or_default();
-                    settings.retain(|name, _| DURABILITY_SETTINGS.contains(&name.as_str()));
-                    (
-                        Vec::from_iter((!topics.is_empty()).then(|| Source::Library(Arc::new((admin, topics))))),
-                        settings,
-                        Vec::new(),
-                    )
+                    let survey = Survey::through_library(&admin, &first_topic, READ_PATIENCE);
+                    (vec![Source::Library(Arc::new((admin, topics)))], survey, Vec::new())
                 }
                 None => {
                     let survey = timeout(READ_PATIENCE, kafka.survey()).await.ok().flatten().unwrap_or_default();
                     let codecs = std::mem::take(&mut kafka.unusable_codecs);
-                    let nodes = survey.metrics.into_iter().map(|(id, address)| Source::Node(id, address));
+                    let nodes = survey.metrics.iter().map(|(id, address)| Source::Node(*id, address.clone()));
                     let witnesses = Some(kafka.witnesses()).filter(|all| !all.is_empty()).map(Source::Witnesses);
                     let sources = nodes.chain(witnesses).chain([Source::Kafka(kafka, READ_PATIENCE)]);
-                    (sources.collect(), survey.durability, codecs)
+                    (sources.collect(), survey, codecs)
                 }
             };
+            theirs.lock().denial = survey.denial(&first_topic);
             // Nodes that the cluster has named itself would be counted twice.
-            if !sources.iter().any(|source| matches!(source, Source::Node(..))) {
-                sources.extend(urls.into_iter().enumerate().map(|(number, url)| Source::Exporter(number, url)));
-            }
-            join_all(sources.iter_mut().map(|source| source.read(&theirs))).await;
-            let _ = ready.send((durability, codecs));
-            join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone())))
-                .await;
+            let urls = urls.into_iter().filter(|_| survey.metrics.is_empty());
+            let mut exporters: Vec<_> =
+                urls.enumerate().map(|(number, url)| Exporter::new(number, url, interval)).collect();
+            tokio::join!(
+                join_all(sources.iter_mut().map(|source| source.read(&theirs))),
+                join_all(exporters.iter_mut().map(|exporter| exporter.read_baseline(&theirs))),
+            );
+            let _ = ready.send((survey.durability, codecs));
+            tokio::join!(
+                join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone()))),
+                join_all(exporters.into_iter().map(|exporter| exporter.keep_reading(&theirs, is_alive.clone()))),
+            );
         };
         let thread = in_background("probe", watch)?;
-        let (durability, unusable_codecs) = surveyed.recv().unwrap_or_default();
+        let (durability, unusable_codecs) = interrupt::receive(&surveyed)?.unwrap_or_default();
         Ok(Self { shared, alive, thread, durability, unusable_codecs })
     }
 
@@ -224,14 +235,14 @@ impl Probe {
     }
 
     pub(crate) fn so_far(&self) -> (ControlPlane, Vec<Warning>) {
-        self.shared.lock().tally.report()
+        self.shared.lock().report()
     }
 
     /// Takes the last readings.
     pub(crate) fn finish(self) -> (ControlPlane, Vec<Warning>) {
         drop(self.alive);
         let _ = self.thread.join();
-        self.shared.lock().tally.report()
+        self.shared.lock().report()
     }
 }
 

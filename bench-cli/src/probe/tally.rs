@@ -8,6 +8,7 @@ use chronik_results::{ControlPlane, Event, EventKind, Warning};
 
 use super::Metrics;
 use super::exporter::Exported;
+use super::leaders::{Change, History, Leader};
 
 const MAX_EVENTS_OF_A_KIND: usize = 500;
 const STORM_TERMS: usize = 3;
@@ -49,14 +50,6 @@ impl NodeReading {
     }
 }
 
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Leader {
-    pub(super) partition: i32,
-    /// -1 while there is none.
-    pub(super) node: i32,
-    pub(super) epoch: i32,
-}
-
 #[derive(Debug, Default)]
 struct Node {
     last: Option<NodeReading>,
@@ -73,8 +66,8 @@ struct Node {
 
 #[derive(Debug, Default)]
 pub(super) struct Tally {
-    /// Leader changes come from the nodes' counters, not from one topic's metadata.
-    counts_all_topics: bool,
+    /// The run's. Without any, leader changes come from the nodes' counters, not from metadata.
+    topics: Vec<String>,
     nodes: BTreeMap<i32, Node>,
     created: u64,
     installed: u64,
@@ -86,9 +79,11 @@ pub(super) struct Tally {
     was_described: bool,
     elections: u64,
     entries: u64,
+    /// When the quorum was last read.
+    quorum_read_s: f64,
     term_times_s: VecDeque<f64>,
     explained_until_s: Option<f64>,
-    leaders: BTreeMap<i32, Leader>,
+    leaders: BTreeMap<(usize, i32), History>,
     has_leaders: bool,
     leader_changes: u64,
     /// Some source was first read only after the window had opened.
@@ -99,8 +94,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub(super) fn new(counts_all_topics: bool) -> Self {
-        Self { counts_all_topics, ..Self::default() }
+    pub(super) fn new(topics: Vec<String>) -> Self {
+        Self { topics, ..Self::default() }
     }
 
     fn event(&mut self, at_s: f64, kind: EventKind, node: Option<i32>, detail: String) {
@@ -140,11 +135,13 @@ impl Tally {
         let (term, committed) = (before.term.max(now.term), before.committed.max(now.committed));
         self.quorum = Some(QuorumReading { term, committed, leader: now.leader });
         let Some(at_s) = at_s else { return };
+        // Terms that began at some time in a long gap between readings need not be close together.
+        let is_after_gap = at_s - std::mem::replace(&mut self.quorum_read_s, at_s) > STORM_SPAN_S;
         self.entries += committed.zip(before.committed).map_or(0, |(now, before)| now - before);
         if term > before.term {
             self.elections += term - before.term;
             self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
-            let unexplained = if self.explained_until_s >= Some(at_s) { 0 } else { term - before.term };
+            let unexplained = if is_after_gap || self.explained_until_s >= Some(at_s) { 0 } else { term - before.term };
             self.term_times_s.extend(std::iter::repeat_n(at_s, unexplained.min(STORM_TERMS as u64) as usize));
             self.term_times_s.retain(|earlier_s| at_s - earlier_s <= STORM_SPAN_S);
             if self.term_times_s.len() >= STORM_TERMS {
@@ -248,15 +245,20 @@ impl Tally {
     pub(super) fn leaders(&mut self, leaders: Option<Vec<Leader>>, at_s: Option<f64>) {
         self.has_leaders = leaders.is_some();
         self.began_late |= self.has_leaders && self.leaders.is_empty() && at_s.is_some();
-        for now in leaders.into_iter().flatten().filter(|leader| leader.node >= 0) {
-            let known = self.leaders.entry(now.partition).or_insert(now);
-            // A broker that is behind tells an older epoch.
-            let before = if now.epoch < known.epoch { now } else { std::mem::replace(known, now) };
-            if let Some(at_s) = at_s.filter(|_| now.node != before.node) {
-                self.leader_changes += 1;
-                let detail = format!("partition {} moved from node {}", now.partition, before.node);
-                self.event(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
-            }
+        for now in leaders.into_iter().flatten() {
+            let change = self.leaders.entry((now.topic, now.partition)).or_default().observe(now);
+            let Some((Change { from_node, count }, at_s)) = change.zip(at_s) else { continue };
+            self.leader_changes += count;
+            let partition = match self.topics.len() {
+                1 => format!("partition {}", now.partition),
+                _ => format!("partition {} of `{}`", now.partition, self.topics[now.topic]),
+            };
+            let detail = match (now.node == from_node, count) {
+                (false, 1) => format!("{partition} moved from node {from_node}"),
+                (true, 1) => format!("{partition} had no leader for a while"),
+                (_, _) => format!("{partition} had {count} new leaders since node {from_node}"),
+            };
+            self.event(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
         }
     }
 
@@ -276,7 +278,7 @@ impl Tally {
             observed(self.entries, hears_quorum && self.quorum.is_some_and(|known| known.committed.is_some()));
         found.snapshots_created = observed(self.created, hears_nodes);
         found.snapshots_installed = observed(self.installed, hears_nodes);
-        found.partition_leader_changes = match self.counts_all_topics {
+        found.partition_leader_changes = match self.topics.is_empty() {
             true => observed(nodes().map(|node| node.leader_changes).max().unwrap_or(0), hears_nodes),
             false => observed(self.leader_changes, self.has_leaders),
         };
@@ -325,7 +327,7 @@ mod tests {
 
     /// The first reading is the baseline, and the others follow `step_s` apart.
     fn tally(step_s: f64, readings: impl IntoIterator<Item = Option<NodeReading>>) -> (ControlPlane, Vec<String>) {
-        let mut tally = Tally::new(false);
+        let mut tally = Tally::new(vec!["t".into()]);
         for (step, reading) in readings.into_iter().enumerate() {
             tally.node(1, reading, (step > 0).then_some(step as f64 * step_s));
         }
@@ -362,14 +364,15 @@ mod tests {
         assert_eq!(tally(5.0, terms()).1, ["election_storm"]);
         assert_eq!(tally(1.0, snapshots(10, 99)).1, ["snapshot_storm"]);
         assert_eq!(tally(1.0, snapshots(1, 0)).1, ["snapshot_storm"]);
-        let calm = [tally(5.1, terms()), tally(1.0, snapshots(9, 99)), tally(1.0, snapshots(50, 100))];
+        let far_apart = tally(60.0, [reading(1.0, 1, 0, 0), reading(1.0, 4, 0, 0)]);
+        let calm = [far_apart, tally(5.1, terms()), tally(1.0, snapshots(9, 99)), tally(1.0, snapshots(50, 100))];
         assert!(calm.iter().all(|(_, warnings)| warnings.is_empty()));
     }
 
     #[test]
     fn elections_that_a_fault_explains_are_no_storm() {
         for (is_fault, storms) in [(true, 0), (false, 1)] {
-            let mut tally = Tally::new(false);
+            let mut tally = Tally::new(vec!["t".into()]);
             tally.node(1, reading(1.0, 1, 0, 0), None);
             tally.step(1.0, None, "step".into(), is_fault);
             tally.node(1, reading(1.0, 4, 0, 0), Some(2.0));
@@ -379,7 +382,7 @@ mod tests {
 
     #[test]
     fn a_node_that_joins_counts_from_nothing_and_one_that_is_ended_on_purpose_leaves_no_gap() {
-        let mut tally = Tally::new(false);
+        let mut tally = Tally::new(vec!["t".into()]);
         tally.node(1, reading(1.0, 1, 3, 1500), None);
         assert!(!tally.welcome(1) && tally.welcome(4) && !tally.welcome(4));
         tally.node(4, reading(9.0, 1, 1, 2000), Some(9.5));
@@ -390,9 +393,12 @@ mod tests {
 
     #[test]
     fn a_stale_answer_or_a_missing_leader_is_no_change() {
-        let mut tally = Tally::new(false);
+        let mut tally = Tally::new(vec!["t".into()]);
         for (step, (node, epoch)) in [(1, 0), (-1, 1), (2, 2), (1, 0), (2, 2)].into_iter().enumerate() {
-            tally.leaders(Some(vec![Leader { partition: 0, node, epoch }]), (step > 0).then_some(1.0));
+            tally.leaders(
+                Some(vec![Leader { topic: 0, partition: 0, node, epoch, has_one_replica: false }]),
+                (step > 0).then_some(1.0),
+            );
         }
         assert_eq!(tally.report().0.partition_leader_changes, Some(1));
     }

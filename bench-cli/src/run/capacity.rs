@@ -1,5 +1,6 @@
 //! Finds the highest rate that a target sustains, by runs at fixed rates.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chronik_dashboards::{grouped, latency_text};
@@ -8,6 +9,7 @@ use chronik_results::{Capacity, Limit, RunResult, Trial, Warning};
 use super::search::Search;
 use super::{Delivery, Finished, Plan, Sitting, conclude, perform};
 use crate::console;
+use crate::driver::settings::{DEFAULT_IN_FLIGHT, MAX_IN_FLIGHT, number};
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
 
@@ -64,6 +66,7 @@ fn culprit(result: &RunResult, goal: Goal) -> Limit {
     match () {
         () if warns("throttled") => Limit::Quota,
         () if warns("generator_bound") || warns("generator_paused") => Limit::Generator,
+        () if warns("client_bound") => Limit::Client,
         () if waits_for_room && goal.has_concurrency => Limit::Concurrency,
         () => Limit::Target,
     }
@@ -75,6 +78,8 @@ struct Seeker<'a> {
     found: Capacity,
     /// The lowest rate that has failed.
     ceiling: u64,
+    /// The rates that have failed with `client_bound`, and that warning.
+    client_bound: BTreeMap<u64, Warning>,
 }
 
 impl Seeker<'_> {
@@ -103,6 +108,12 @@ impl Seeker<'_> {
         trial.passed = trial.reason.is_none();
         if !trial.passed && rate <= self.ceiling {
             (self.ceiling, self.found.limited_by) = (rate, Some(culprit(result, self.goal)));
+        }
+        if trial.passed {
+            // The client was not the limit at a rate that holds, or below it.
+            self.client_bound.retain(|failed, _| *failed > rate);
+        } else if let Some(warning) = result.warnings.iter().find(|warning| warning.code == "client_bound") {
+            self.client_bound.insert(rate, warning.clone());
         }
         let (p99, passed) = (trial.p99_us.map_or("-".to_owned(), latency_text), trial.passed);
         console::say(format_args!(
@@ -139,7 +150,8 @@ impl Seeker<'_> {
 /// Delivers the run that confirms the rate. Each run waits for all that it has in flight, which drains the target.
 pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Delivery, sitting: &Sitting) -> Outcome {
     let quiet = Sitting { report_interval_s: 0, live: None };
-    let mut seeker = Seeker { goal, sitting: &quiet, found: Capacity::default(), ceiling: u64::MAX };
+    let mut seeker =
+        Seeker { goal, sitting: &quiet, found: Capacity::default(), ceiling: u64::MAX, client_bound: BTreeMap::new() };
     (seeker.found.p99_us, seeker.found.limited_by) =
         (goal.p99.map(|most| most.as_micros() as u64), Some(Limit::MaxRate));
     // A closed loop is the first guess. It would not respect a highest rate.
@@ -166,6 +178,16 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
         candidate = Some(rate * (100 - retreat_pct) / 100).filter(|lower| *lower > 0);
     }
     let mut last = last.expect("the search tries at least one rate");
+    // Just beyond the limit, a queue is too short to show its cause. A little further on it does; and too many
+    // requests in flight leave each one nearly empty at any rate.
+    let is_deep = number(&last.result.workload.producer_settings, MAX_IN_FLIGHT) > Some(2 * DEFAULT_IN_FLIGHT);
+    let client_bound = seeker.client_bound.pop_first().filter(|(rate, _)| is_deep || *rate / 2 <= seeker.ceiling);
+    if let (Some((rate, warning)), Some(Limit::Target | Limit::Client)) = (client_bound, seeker.found.limited_by) {
+        seeker.found.limited_by = Some(Limit::Client);
+        last.result.warnings.retain(|said| said.code != warning.code);
+        let message = format!("At {} a second: {}", grouped(rate), warning.message);
+        last.result.warnings.push(Warning { message, ..warning });
+    }
     let (is_found, limit) = (seeker.found.rate_msg_per_sec.is_some(), seeker.found.limited_by);
     if limit == Some(Limit::Generator) {
         let message =
@@ -176,4 +198,26 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
     conclude(delivery, last)?;
     let remedy = "`capacity.steps` says why each rate failed. Give a looser --p99, or look at the cluster.";
     if is_found { Ok(()) } else { Err(Failure::finding("no rate met the objective", remedy)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_that_holds_clears_the_client_of_blame_up_to_it() {
+        let goal = Goal { p99: None, max_rate: None, step: Duration::from_secs(2), has_concurrency: false };
+        let sitting = &Sitting { report_interval_s: 0, live: None };
+        let mut seeker =
+            Seeker { goal, sitting, found: Capacity::default(), ceiling: u64::MAX, client_bound: BTreeMap::new() };
+        for (rate, unsent) in [(900, 1), (400, 1), (500, 1), (500, 0)] {
+            let mut result = RunResult::default();
+            (result.workload.rate_limit, result.workload.duration_s, result.unsent_messages) = (rate, 1.0, unsent);
+            result.intervals.push(Default::default());
+            result.intervals[0].p50_us = Some(1000);
+            result.warnings.push(Warning::new("client_bound", "A queue."));
+            assert_eq!(seeker.judge(&result), unsent == 0);
+        }
+        assert_eq!(Vec::from_iter(seeker.client_bound.into_keys()), [900]);
+    }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use chronik_dashboards::{grouped, latency_text};
 use chronik_results::{Mode, RunResult, Warning};
 
-use crate::driver::native;
+use super::client_bound::client_bound;
+use crate::driver::settings::{ISOLATION, READ_COMMITTED};
+use crate::driver::{RequestTiming, native};
 use crate::load::Share;
 
 /// A thread that used this much of a core could not have gone much faster.
@@ -24,6 +26,10 @@ pub(super) struct Evidence {
     pub(super) pause: Duration,
     /// The share of a core that the generator's busiest thread used.
     pub(super) busiest_thread: Option<f64>,
+    /// One for each connection of each producer.
+    pub(super) timings: Vec<RequestTiming>,
+    /// The places beyond which a consumer could not read.
+    pub(super) blocked: Vec<String>,
 }
 
 /// The commonest errors, in brackets after a space.
@@ -31,13 +37,22 @@ pub(super) fn causes(result: &RunResult) -> String {
     let mut errors: Vec<_> = result.errors.iter().collect();
     errors.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
     let errors: Vec<_> = errors.iter().take(3).map(|(name, count)| format!("{} {name}", grouped(**count))).collect();
-    if errors.is_empty() { String::new() } else { format!(" ({})", errors.join(", ")) }
+    let before = result.timeout_causes.iter().max_by_key(|(_, count)| **count);
+    let before =
+        before.map_or_else(String::new, |(name, count)| format!("; {} timed out after {name}", grouped(*count)));
+    if errors.is_empty() { String::new() } else { format!(" ({}{before})", errors.join(", ")) }
 }
 
 pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> {
+    // Each of these makes messages wait, whatever the requests are like.
+    let is_explained =
+        [throttled(result), generator_bound(result, evidence), generator_paused(evidence)].iter().any(Option::is_some);
+    let client_bound = client_bound(result, &evidence.timings).filter(|_| !is_explained);
     let checks = [
         ("failures", failures(result)),
-        ("rate_not_met", rate_not_met(result, evidence)),
+        ("unreadable", unreadable(evidence)),
+        ("rate_not_met", rate_not_met(result, evidence, client_bound.is_some())),
+        ("client_bound", client_bound),
         ("generator_bound", generator_bound(result, evidence)),
         ("generator_paused", generator_paused(evidence)),
         ("few_samples", few_samples(result)),
@@ -55,15 +70,29 @@ pub(super) fn warnings(result: &RunResult, evidence: &Evidence) -> Vec<Warning> 
 
 fn failures(result: &RunResult) -> Option<String> {
     let (failed, causes) = (grouped(result.failed_messages), causes(result));
-    let remedy = match result.errors.contains_key("NOT_READ_BACK") && !result.workload.validate {
-        true => "Retention may have removed unread messages: --validate tells that from loss.",
+    let remedy = match result.errors.contains_key("NOT_READ_BACK") {
+        _ if result.timeout_causes.contains_key("KAFKA_STORAGE_ERROR") => {
+            "A broker could not write: see whether its disk is full."
+        }
+        true if result.workload.validate => "`integrity` tells those that were lost from those that were unverified.",
+        true => "Retention or compaction may have removed unread messages: --validate tells that from loss.",
         false => "--verbose shows the client's log.",
     };
-    let message = format!("{failed} messages failed{causes}, and the latencies leave them out. {remedy}");
+    let noun = if result.failed_messages == 1 { "message" } else { "messages" };
+    let message = format!("{failed} {noun} failed{causes}, and the latencies leave them out. {remedy}");
     (result.failed_messages > 0).then_some(message)
 }
 
-fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
+fn unreadable(evidence: &Evidence) -> Option<String> {
+    let (first, more) = evidence.blocked.split_first()?;
+    let more = if more.is_empty() { String::new() } else { format!(", nor {} more", more.len()) };
+    Some(format!(
+        "A damaged batch is in the way, so nothing was read of {first}{more}. Each such batch counts once, \
+         however many records it holds. The broker's log should name the segment."
+    ))
+}
+
+fn rate_not_met(result: &RunResult, evidence: &Evidence, is_client_bound: bool) -> Option<String> {
     let rate = result.workload.rate_limit as f64 / Share::of_shard(&result.workload).of as f64;
     let shortfall = rate * result.duration.as_secs_f64() - result.total_messages as f64;
     let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !evidence.is_drained;
@@ -72,6 +101,7 @@ fn rate_not_met(result: &RunResult, evidence: &Evidence) -> Option<String> {
             [result.throughput_msg_per_sec.round() as u64, rate.round() as u64, result.unsent_messages]
                 .map(grouped);
         let remedy = match (result.unsent_messages, result.failed_messages) {
+            _ if is_client_bound => "The client's way of sending held it back: see client_bound.".to_owned(),
             (0, 1..) => "Failures account for some of that: see their causes.".to_owned(),
             (0, _) => "The target fell behind: lower --rate-limit.".to_owned(),
             _ => format!("{unsent} that were due were never sent. Lower --rate-limit, or raise a --concurrency that holds it back."),
@@ -87,7 +117,7 @@ fn generator_bound(result: &RunResult, evidence: &Evidence) -> Option<String> {
         _ => "Add --producers if there are idle cores, or run from more machines.",
     }
     .to_owned();
-    if !native::drives(&result.workload) && native::check(&result.workload).is_ok() {
+    if !native::drives(&result.workload) && native::check(&result.workload, &result.workload.client_settings).is_ok() {
         remedy += " --driver native needs far less CPU for each message.";
     }
     Some(format!(
@@ -118,7 +148,7 @@ fn throttled(result: &RunResult) -> Option<String> {
     let time = latency_text(millis * 1000);
     (millis > 0).then(|| {
         format!(
-            "Brokers throttled the client for {time} in all, so this measures a quota. Raise it, or lower the load."
+            "Brokers told the client to wait for {time} in all, so this measures a quota. Raise it, or lower the load."
         )
     })
 }
@@ -132,7 +162,7 @@ fn long_drain(result: &RunResult, evidence: &Evidence) -> Option<String> {
 
 fn topic_drained(result: &RunResult, evidence: &Evidence) -> Option<String> {
     let (count, seconds) = (grouped(result.total_messages), result.duration.as_secs_f64());
-    evidence.is_drained.then(|| {
+    (evidence.is_drained && evidence.blocked.is_empty()).then(|| {
         format!("The topic ran out after {count} messages, and the clock stopped at the last one, at {seconds:.2} s. Fill it with more for a longer run.")
     })
 }
@@ -149,9 +179,13 @@ fn backlog_not_drained(result: &RunResult) -> Option<String> {
 
 fn unverified(result: &RunResult) -> Option<String> {
     let count = result.integrity.map(|found| found.unverified).filter(|count| *count > 0)?;
+    let remedy = match result.workload.consumer_settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED) {
+        true => "An open transaction stops a reader of committed records: give -X isolation.level=read_uncommitted.",
+        false => "Lower the load, or keep more of the log.",
+    };
     Some(format!(
-        "{} acknowledged messages could not be checked: retention removed them first, or the reader could not reach them. \
-         Lower the load, or keep more of the log.",
+        "{} acknowledged messages could not be checked: retention or compaction removed them first, or the reader could not \
+         reach them. {remedy}",
         grouped(count)
     ))
 }

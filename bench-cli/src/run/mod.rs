@@ -1,11 +1,15 @@
 //! One run, from a checked plan to a delivered result.
 
 mod capacity;
+mod client_bound;
 mod delivery;
+mod groups;
 mod host;
+mod in_use;
 mod judge;
 mod live;
 mod modes;
+mod open_files;
 mod progress;
 mod resources;
 mod search;
@@ -13,10 +17,12 @@ mod series;
 mod staging;
 mod start;
 mod target;
+mod topics;
 mod watch;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use chronik_dashboards::grouped;
 use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
@@ -24,11 +30,12 @@ use parking_lot::Mutex;
 
 pub(crate) use capacity::{Goal, find_capacity};
 pub(crate) use delivery::{Delivery, default_place};
+pub(crate) use groups::with_group;
 pub(crate) use live::Live;
 pub(crate) use resources::peak_memory_bytes;
 pub(crate) use series::{Series, prepare_folder, run_by_turns, summary};
 
-use crate::cluster::{Cluster, Scratch, Spec};
+use crate::cluster::{Cluster, DiskWatch, Scratch, Spec};
 use crate::driver::Access;
 use crate::driver::native::{self, Native};
 use crate::driver::rdkafka::{Admin, Rdkafka, log_in};
@@ -36,6 +43,7 @@ use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
 use crate::probe::Url;
 use crate::scenario::Script;
+use topics::Topics;
 use watch::Stage;
 
 pub(crate) enum Destination {
@@ -63,6 +71,8 @@ pub(crate) struct Plan {
     /// The content of the workload's payload file.
     pub(crate) payload: Option<Arc<[u8]>>,
     pub(crate) metrics_urls: Vec<Url>,
+    /// `None` follows what a reading costs.
+    pub(crate) metrics_interval: Option<Duration>,
     /// About the settings.
     pub(crate) warnings: Vec<Warning>,
 }
@@ -96,6 +106,19 @@ struct Finished {
     result: RunResult,
     refusal: Option<Failure>,
     is_interrupted: bool,
+}
+
+impl Finished {
+    /// Whether a node ended or messages failed, and neither a scenario's step nor a signal explains it.
+    fn has_unexplained_trouble(&self) -> bool {
+        let result = &self.result;
+        let steps = result.scenario.iter().flat_map(|scenario| &scenario.steps);
+        let has_failures = match steps.filter(|step| staging::is_fault(step)).map(|step| step.at_s).next() {
+            Some(fault_s) => result.intervals.iter().any(|one| one.failed > 0 && one.start_s + one.length_s <= fault_s),
+            None => result.errors.keys().any(|name| !(self.is_interrupted && name == "ABANDONED_IN_FLIGHT")),
+        };
+        has_failures || result.warnings.iter().any(|warning| warning.code == "node_died")
+    }
 }
 
 pub(crate) fn run(plan: &Plan, id: RunId, delivery: &Delivery, sitting: &Sitting) -> Outcome {
@@ -134,21 +157,32 @@ fn perform<T>(
             format!("The nodes' data in {place} is in memory, so no disk is measured. Give a --data-dir on a disk."),
         )
     });
-    let finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|cluster| {
+    let disk = DiskWatch::start(scratch.path())?;
+    let mut finished = Cluster::start_new(&spec, scratch.path(), 0).and_then(|cluster| {
         let servers = cluster.bootstrap_servers();
         measure(run, &servers, Some((&Mutex::new(cluster), node_budget_bytes)), Vec::from_iter(in_memory))
     });
-    let lost_a_node =
-        finished.as_ref().is_ok_and(|ran| ran.result.warnings.iter().any(|warning| warning.code == "node_died"));
+    let disk_full = disk.finish();
+    if let (Ok(finished), Some(message)) = (&mut finished, &disk_full) {
+        finished.result.warnings.insert(0, Warning::new("disk_full", message.clone()));
+    }
+    let needs_logs = disk_full.is_some() || finished.as_ref().is_ok_and(Finished::has_unexplained_trouble);
     let outcome = finished.and_then(finish);
     let has_failed = outcome.as_ref().is_err_and(|failure| matches!(failure.exit, Exit::Finding | Exit::CouldNotRun));
-    if !has_failed && !lost_a_node {
+    if !has_failed && !needs_logs {
         return outcome;
     }
     let note = format!("The nodes' logs are kept in {}.", scratch.keep_logs().display());
-    outcome
-        .inspect(|_| crate::console::say(&note))
-        .map_err(|failure| Failure { remedy: format!("{}\n{note}", failure.remedy), ..failure })
+    outcome.inspect(|_| crate::console::say(&note)).map_err(|failure| match disk_full {
+        // Any other remedy would be for a consequence.
+        Some(remedy) => with_note(Failure { remedy, ..failure }, &note),
+        None => with_note(failure, &note),
+    })
+}
+
+/// Adds a line below the remedy.
+fn with_note(failure: Failure, note: &str) -> Failure {
+    Failure { remedy: format!("{}\n{note}", failure.remedy).trim_start().to_owned(), ..failure }
 }
 
 fn measure(
@@ -174,22 +208,30 @@ fn measure(
     if plan.workload.mode == Mode::Metadata {
         return modes::metadata(Stage { run, access, draft, cluster }, &admin);
     }
-    let mut topics = Vec::new();
-    let prepare =
-        |name: &String| target::prepare_topic(&admin, access, name, &mut draft).map(|topic| topics.push(topic));
-    let mut finished = plan.workload.topic_names().iter().try_for_each(prepare).and_then(|()| {
-        let shapes: Vec<_> = topics.iter().map(|topic| topic.shape.clone()).collect();
+    let brokers = draft.target.nodes;
+    open_files::check_before_topics(&plan.workload, servers, brokers)?;
+    let mut topics = Topics::new(&admin, &plan.workload, run.sitting.report_interval_s > 0);
+    let finished = topics.prepare(access, &mut draft).and_then(|shapes| {
+        let tight_limit = open_files::check(&draft.workload, servers, brokers, &shapes)?;
+        draft.warnings.extend(tight_limit.iter().map(|message| Warning::new("open_files", message)));
         let stage = Stage { run, access, draft, cluster };
-        match native::drives(&plan.workload) {
+        let finished = match native::drives(&plan.workload) {
             true => modes::carry(&Native::start(servers, &plan.workload)?, stage, &admin, &shapes, node_budget_bytes),
             false => modes::carry(&Rdkafka(access), stage, &admin, &shapes, node_budget_bytes),
-        }
+        };
+        finished.map_err(|failure| match tight_limit {
+            Some(note) if failure.exit == Exit::CouldNotRun => with_note(failure, &note),
+            _ => failure,
+        })
     });
-    let kept: Vec<_> = topics.into_iter().filter_map(|topic| topic.dispose(&admin, &plan.workload)).collect();
-    if let Ok(finished) = &mut finished {
-        finished.result.warnings.extend(kept);
+    let kept = topics.dispose(&plan.workload);
+    match finished {
+        Ok(mut finished) => {
+            finished.result.warnings.extend(kept);
+            Ok(finished)
+        }
+        Err(failure) => Err(kept.into_iter().fold(failure, |failure, warning| with_note(failure, &warning.message))),
     }
-    finished
 }
 
 /// Delivers a result that was measured elsewhere, and ends as its run would have.
@@ -227,10 +269,11 @@ fn conclude(delivery: &Delivery, Finished { result, refusal, is_interrupted }: F
         Err(Failure::finding(cause, "The result's `scenario.steps` and its page show what followed each step."))
     } else if result.total_messages == 0 && result.failed_messages == 0 && result.mode == Mode::Consume {
         let cause = format!("no message was read from topic `{}`", result.workload.topic);
-        Err(Failure::could_not_run(
-            cause,
-            "Fill it with a produce run first. A --consumer-group goes on from what it has committed.",
-        ))
+        let remedy = match result.warnings.iter().any(|warning| warning.code == "throttled") {
+            true => "A quota held the consumers back. Raise it, or run for longer.",
+            false => "Fill it with a produce run first. A --consumer-group goes on from what it has committed.",
+        };
+        Err(Failure::could_not_run(cause, remedy))
     } else if result.total_messages == 0 {
         let cause = format!("no message succeeded, and {failed} failed{}", judge::causes(&result));
         Err(Failure::could_not_run(

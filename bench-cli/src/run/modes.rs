@@ -3,47 +3,51 @@
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Acks, Mode, Warning, Workload};
+use chronik_results::{Acks, KeyPattern, Mode, Warning};
 
-use super::Finished;
+use super::groups::group_ids;
 use super::watch::{Stage, Worker, unwatched};
+use super::{Finished, in_use};
 use crate::console;
 use crate::driver::rdkafka::{Admin, Churn};
-use crate::driver::{self, Driver, FETCH_WAIT_MS, Group, Job, Part, Pass, Shape, Subscription, side_by_side};
+use crate::driver::settings::{FETCH_WAIT_MS, number};
+use crate::driver::{self, Driver, Group, Job, Part, Pass, Shape, Subscription, native, side_by_side};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
-use crate::load::{Pool, Receipts, RunId, Share};
+use crate::load::{Pool, Receipts, Share};
 
 const FILL_BYTES: u64 = 128 << 20;
 const FILL_MESSAGES: u64 = 1_000_000;
 const FILL_IN_FLIGHT_BYTES: u64 = 8 << 20;
-
-/// Shards, topics and subscriptions each have groups of their own.
-fn group_id(workload: &Workload, run: RunId, number: usize, count: usize) -> String {
-    let id = workload.consumer_group.clone().unwrap_or_else(|| format!("chronik-bench-{run}"));
-    let suffixes = [workload.shard.map(|shard| format!("-shard-{shard}")), (count > 1).then(|| format!("-{number}"))];
-    suffixes.into_iter().flatten().fold(id, |id, suffix| id + &suffix)
-}
+const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Joins a group for each of `shapes`, does `work`, and removes the groups if they were made for this run.
 fn in_groups<D: Driver>(
     driver: &D,
-    stage: Stage<'_>,
+    mut stage: Stage<'_>,
     admin: &Admin,
     shapes: &[&Shape],
     size: u64,
     work: impl FnOnce(Stage<'_>, &[D::Group]) -> Outcome<Finished>,
 ) -> Outcome<Finished> {
     let workload = &stage.draft.workload;
-    let ids: Vec<_> = (0..shapes.len()).map(|number| group_id(workload, stage.run.id, number, shapes.len())).collect();
-    let is_removed = D::JOINS_GROUPS && workload.consumer_group.is_none() && stage.cluster.is_none();
+    let ids = group_ids(workload, stage.run.id);
     let groups = side_by_side(ids.iter().zip(shapes), |(id, shape)| driver.group(workload, id, shape, size as usize))?;
+    let is_fresh = workload.consumer_group.is_none() && stage.cluster.is_none();
+    let made: Vec<_> =
+        ids.iter().zip(&groups).filter(|(_, group)| is_fresh && group.has_joined()).map(|(id, _)| id).collect();
+    if !workload.assign && !native::drives(workload) && !groups.iter().all(Group::has_joined) {
+        console::say(
+            "This login may not join the run's own group, so the consumers read without one, as with --assign",
+        );
+        stage.draft.workload.assign = true;
+    }
     let mut finished = work(stage, &groups);
     let warnings = side_by_side(groups.into_iter(), |group| Ok(group.leave()))?;
     if let Ok(finished) = &mut finished {
         finished.result.warnings.extend(warnings.into_iter().flatten());
     }
-    let removed = ids.iter().filter(|_| is_removed).try_for_each(|id| admin.delete_group(id));
+    let removed = made.into_iter().try_for_each(|id| admin.delete_group(id));
     if let (Err(failure), Ok(finished)) = (removed, &mut finished) {
         let message = format!("The run {}. Delete it with the cluster's own tools, or let it expire.", failure.cause);
         finished.result.warnings.push(Warning::new("group_kept", message));
@@ -54,11 +58,14 @@ fn in_groups<D: Driver>(
 /// Every mode but `metadata`. `node_budget_bytes` is given for a local cluster.
 pub(super) fn carry(
     driver: &impl Driver,
-    stage: Stage<'_>,
+    mut stage: Stage<'_>,
     admin: &Admin,
     shapes: &[Shape],
     node_budget_bytes: Option<u64>,
 ) -> Outcome<Finished> {
+    if stage.cluster.is_none() {
+        stage.draft.warnings.extend(in_use::point_out(stage.access, &stage.draft.workload, stage.run.id)?);
+    }
     match stage.draft.workload.mode {
         Mode::Consume => consume(driver, stage, admin, shapes, node_budget_bytes),
         _ => produce(driver, stage, admin, shapes),
@@ -88,11 +95,23 @@ fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Sha
     }
     let (count, size) = (usize::from(workload.subscriptions), workload.consumers.into());
     let subscribed: Vec<_> = shapes.iter().flat_map(|shape| std::iter::repeat_n(shape, count)).collect();
+    // Where the policy is not told, only a key that repeats gives compaction something to remove.
+    let is_compacted = |shape: &Shape| {
+        let policy = admin.topic_settings(&shape.name, SETTINGS_PATIENCE).unwrap_or_default().remove("cleanup.policy");
+        policy.map_or(workload.key_pattern == KeyPattern::Fixed, |policy| policy.contains("compact"))
+    };
+    let compacted: Vec<_> = shapes.iter().map(is_compacted).collect();
     in_groups(driver, stage, admin, &subscribed, size, |stage, groups| {
         let subscribe = |(group, number): (&D::Group, usize)| {
             let (starts, topic) = (group.end_offsets()?, number / count);
             group.seek(&starts);
-            Ok(Subscription::new(topic, number % count == 0, &starts, &receipts[topic * each..][..each]))
+            Ok(Subscription::new(
+                topic,
+                number % count == 0,
+                compacted[topic],
+                &starts,
+                &receipts[topic * each..][..each],
+            ))
         };
         let subscriptions = groups.iter().zip(0..).map(subscribe).collect::<Outcome<Vec<_>>>()?;
         let mut workers: Vec<Worker<'_>> = workers;
@@ -136,7 +155,8 @@ fn consume<D: Driver>(
             console::say(format_args!("Warming up for at most {}", humantime::format_duration(warmup)));
             unwatched(workload, stage.run.id, Some(warmup), consumers(groups, &pass(true)))?;
             // Lets the warm-up's fetches end: a broker answers a connection's requests in order.
-            thread::sleep(Duration::from_millis(FETCH_WAIT_MS + 50));
+            let wait_ms = number(&workload.consumer_settings, FETCH_WAIT_MS).unwrap_or(0).max(100);
+            interrupt::retry(Duration::from_millis(wait_ms + 50), || Ok(None::<()>))?;
         }
         stage.watch(consumers(groups, &pass(false)))
     })
@@ -162,7 +182,7 @@ fn fill<D: Driver>(driver: &D, stage: &Stage<'_>, shape: &Shape, node_budget_byt
     (workload.mode, workload.acks, workload.validate) = (Mode::Produce, Acks::All, false);
     (workload.rate_limit, workload.message_count) = (0, count);
     workload.concurrency = (FILL_IN_FLIGHT_BYTES / stored_bytes).max(1);
-    workload.producer_settings = D::producer_settings(&workload);
+    workload.producer_settings = D::producer_settings(&workload, &workload.client_settings);
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
     let pool = Pool::of(&workload, stage.run.plan.payload.as_deref());
     let (topic, partitions) = (&shape.name, shape.partitions);

@@ -26,8 +26,15 @@ fn summary(slice: &Slice, seconds: u64, totals: &Totals) -> String {
     let at = |percent| {
         slice.histogram(totals.headline).and_then(|all| percentile(all, percent)).map_or("-".into(), latency_text)
     };
+    // The warm-up's last messages always land in the first second, which is no news.
+    let warmup = match slice.late_warmup > slice.messages {
+        true => {
+            format!("; working off the warm-up's backlog at {} msg/s", grouped(slice.late_warmup.div_ceil(seconds)))
+        }
+        false => String::new(),
+    };
     format!(
-        "{} msg/s, p50 {}, p99 {}, {} failed",
+        "{} msg/s, p50 {}, p99 {}, {} failed{warmup}",
         grouped(slice.messages / seconds),
         at(50.0),
         at(99.0),

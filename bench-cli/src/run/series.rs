@@ -90,19 +90,17 @@ pub(crate) fn summary(file: PathBuf) -> Option<String> {
 /// Every other round goes backwards, so that a machine that drifts favours no side. A finding is
 /// returned at the end; any other failure ends the series at once.
 pub(crate) fn run_by_turns(all: &[Series], rounds: u64, sitting: &Sitting) -> Outcome {
-    let mut outcome = Ok(());
+    let (mut outcome, interrupted) = (Ok(()), || Failure::interrupted("any run that measured something is saved"));
     for round in 1..=rounds {
         for turn in 0..all.len() {
             let series = &all[if round % 2 == 1 { turn } else { all.len() - 1 - turn }];
-            interrupt::check().map_err(|_| Failure::interrupted("the runs so far are saved"))?;
+            interrupt::check().map_err(|_| interrupted())?;
             let file = series.next_file();
             console::say(format_args!("{} {round} of {rounds}: {}", series.name, file.display()));
             let ran = super::run(&series.plan, RunId::random(), &Delivery::of_series(file.clone()), sitting);
             summary(file).into_iter().for_each(console::say);
             match ran {
-                Err(failure) if failure.exit == Exit::Interrupted => {
-                    return Err(Failure::interrupted("the runs so far are saved"));
-                }
+                Err(failure) if failure.exit == Exit::Interrupted => return Err(interrupted()),
                 Err(failure) if failure.exit != Exit::Finding => return Err(failure),
                 ran => outcome = outcome.and(ran),
             }

@@ -30,8 +30,9 @@ pub(super) fn beside<T>(
     let Some((script, cluster)) = scenario else { return Ok((load()?, Direction::default())) };
     let (runtime, is_over) = (probe::runtime()?, AtomicBool::new(false));
     let least = Some(Duration::from_secs_f64(job.workload.duration_s)).filter(|least| !least.is_zero());
+    let topics = job.workload.topic_names();
     let direct = || {
-        let director = Director::new(script, cluster, &job.workload.topic, job.timeline, cues);
+        let director = Director::new(script, cluster, &topics, job.timeline, cues);
         runtime.block_on(director.run(least, || is_over.load(Relaxed) || interrupt::has_come()))
     };
     thread::scope(|scope| {
@@ -42,6 +43,10 @@ pub(super) fn beside<T>(
     })
 }
 
+pub(super) fn is_fault(step: &Step) -> bool {
+    ["kill", "stop", "pause", "cut"].contains(&step.action.as_str())
+}
+
 /// Gives each step the longest outage that reaches into its time, and judges a complete result.
 pub(super) fn report(
     script: &Script,
@@ -49,7 +54,6 @@ pub(super) fn report(
     (mut steps, problems): Direction,
     endings: &[Ending],
 ) -> Scenario {
-    let is_fault = |step: &Step| ["kill", "stop", "pause", "cut"].contains(&step.action.as_str());
     let nexts: Vec<_> =
         steps.iter().skip(1).map(|next| (next.at_s, is_fault(next))).chain([(f64::INFINITY, false)]).collect();
     for (step, (end_s, is_next_fault)) in steps.iter_mut().zip(nexts) {

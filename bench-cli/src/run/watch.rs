@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{ControlPlane, Integrity, Mode, RunResult, Warning, Workload};
+use chronik_results::{ControlPlane, Integrity, Mode, RunResult, Traffic, Warning, Workload};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -15,7 +15,7 @@ use super::resources::Meter;
 use super::{Finished, Run, judge, staging, start};
 use crate::cluster::Cluster;
 use crate::driver::rdkafka::Admin;
-use crate::driver::{Access, Ending, Job};
+use crate::driver::{Access, Ending, Job, WireCounts};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Backlog, Collector, Gate, Recorder, RunId, Share, Timeline, Totals};
@@ -89,7 +89,8 @@ impl Stage<'_> {
         let workload = draft.workload.clone();
         let topics = if workload.mode == Mode::Metadata { Vec::new() } else { workload.topic_names() };
         let library = super::is_secured(&workload).then(|| Admin::new(access, &workload, false)).transpose()?;
-        let probe = Probe::start(&access.servers, topics, library, run.plan.metrics_urls.clone())?;
+        let probe =
+            Probe::start(&access.servers, topics, library, run.plan.metrics_urls.clone(), run.plan.metrics_interval)?;
         if !run.plan.metrics_urls.is_empty() && probe.so_far().0.elections.is_none() {
             let message = "No --metrics-url gave a counter of elections. Check the address; docs/clusters.md names the metrics that are read.";
             draft.warnings.push(Warning::new("metrics_unused", message));
@@ -176,6 +177,8 @@ impl Stage<'_> {
             last_ns if timeline.end_ns() < u64::MAX => last_ns.unwrap_or(0).max(timeline.end_ns()),
             last_ns => last_ns.unwrap_or(window_end_ns),
         };
+        let drain = Duration::from_nanos(end_ns.saturating_sub(timeline.end_ns()));
+        let end_ns = end_ns.max(start_ns + scheduled_ns(&workload, totals.sum.messages));
         let mut result =
             sum_up(&draft, totals, Duration::from_nanos(end_ns.saturating_sub(start_ns)), probe.finish(), &meter);
         if let Some(last_ns) = totals.sum.last_failure_ns.filter(|last_ns| *last_ns > end_ns) {
@@ -184,7 +187,7 @@ impl Stage<'_> {
         add_endings(&mut result, &endings);
         result.backlog = (workload.backlog_bytes > 0).then_some(backlog.report);
         if window_end_ns <= start_ns {
-            result.control_plane = ControlPlane::default();
+            (result.control_plane, result.traffic) = (ControlPlane::default(), Traffic::default());
         }
 
         let refusal = endings.iter().find_map(|ending| ending.refusal.clone());
@@ -192,8 +195,10 @@ impl Stage<'_> {
         let is_interrupted = was_signalled && !is_open_ended;
         result.complete = !is_interrupted && refusal.is_none();
         result.derive_headline();
-        let drain = Duration::from_nanos(end_ns.saturating_sub(timeline.end_ns()));
-        let evidence = judge::Evidence { drain, is_drained, pause, busiest_thread: meter.busiest_thread() };
+        let timings = endings.iter().flat_map(|ending| ending.timings.iter().copied()).collect();
+        let blocked = endings.iter().flat_map(|ending| ending.blocked.iter().cloned()).collect();
+        let evidence =
+            judge::Evidence { drain, is_drained, pause, busiest_thread: meter.busiest_thread(), timings, blocked };
         result.warnings.splice(0..0, judge::warnings(&result, &evidence));
         result.scenario = script.map(|script| staging::report(script, &result, direction, &endings));
         // Cleaning up can take a while, and a second signal would cut it short.
@@ -203,6 +208,13 @@ impl Stage<'_> {
         }
         Ok(Finished { result, refusal, is_interrupted })
     }
+}
+
+/// The time that a schedule gives to that many of this shard's messages. The last one is due one interval before
+/// its end, so a window that closed with it would show a rate above the schedule's.
+fn scheduled_ns(workload: &Workload, messages: u64) -> u64 {
+    let slots = u128::from(messages) * u128::from(Share::of_shard(workload).of);
+    if workload.rate_limit == 0 { 0 } else { (slots * 1_000_000_000).div_ceil(workload.rate_limit.into()) as u64 }
 }
 
 fn pass_on(cue: Cue, probe: &Probe, progress: &Progress) {
@@ -225,6 +237,7 @@ fn sum_up(
     let (mut result, sum) = (draft.clone(), &totals.sum);
     (result.duration, result.total_messages, result.total_bytes) = (duration, sum.messages, sum.bytes);
     (result.failed_messages, result.errors) = (sum.failed, sum.errors.clone());
+    result.timeout_causes = sum.timeout_causes.clone();
     (result.latency, result.slowest, result.intervals) =
         (totals.latencies(), totals.slowest.clone(), totals.intervals(duration));
     (result.control_plane, result.resources) = (probed.0, meter.resources());
@@ -235,7 +248,32 @@ fn sum_up(
     result
 }
 
+fn traffic(result: &RunResult, endings: &[Ending]) -> Traffic {
+    let total = |counts: fn(&Ending) -> Option<WireCounts>| {
+        endings.iter().filter_map(counts).reduce(|mut sum, one| {
+            sum += one;
+            sum
+        })
+    };
+    let (produced, fetched, mut traffic) =
+        (total(|ending| ending.produced), total(|ending| ending.fetched), Traffic::default());
+    let Some(carried) = produced.or(fetched.map(|counts| WireCounts { records: result.total_messages, ..counts }))
+    else {
+        return traffic;
+    };
+    let both = |bytes: fn(WireCounts) -> u64| Some(produced.into_iter().chain(fetched).map(bytes).sum());
+    let ratio = |amount: u64, per: u64| (per > 0).then(|| amount as f64 / per as f64);
+    (traffic.requests, traffic.records_per_request) =
+        (Some(carried.requests), ratio(carried.records, carried.requests));
+    (traffic.wire_bytes_sent, traffic.wire_bytes_received) =
+        (both(|counts| counts.bytes_sent), both(|counts| counts.bytes_received));
+    traffic.batch_bytes = Some(carried.batch_bytes).filter(|bytes| *bytes > 0);
+    traffic.compression_ratio = ratio(carried.plain_bytes, carried.batch_bytes);
+    traffic
+}
+
 fn add_endings(result: &mut RunResult, endings: &[Ending]) {
+    result.traffic = traffic(result, endings);
     result.unsent_messages = endings.iter().map(|ending| ending.unsent).sum();
     result.longest_outage_ms =
         endings.iter().filter_map(|ending| ending.longest_outage_ns).max().map(|ns| ns as f64 / 1e6);

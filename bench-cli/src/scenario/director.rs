@@ -55,14 +55,14 @@ impl<'a> Director<'a> {
     pub(crate) fn new(
         script: &'a Script,
         cluster: &'a Mutex<Cluster>,
-        topic: &'a str,
+        topics: &'a [String],
         timeline: &'a Timeline,
         cues: Sender<Cue>,
     ) -> Self {
         let (reports, problems, unsettled, counters, position) = Default::default();
         Self {
             script,
-            lookout: Lookout { cluster, topic },
+            lookout: Lookout { cluster, topics },
             timeline,
             cues,
             reports,

@@ -16,17 +16,26 @@ pub(super) struct Mistake {
 
 pub(super) type Reading<T> = Result<T, Mistake>;
 
+/// The least likeness, of 2, at which a word is suggested.
+const NEAR: f64 = 0.7;
+
 /// A word without its letter case and the marks between its parts.
 pub(super) fn plain(word: &str) -> String {
     word.to_lowercase().replace(['-', '_', ' '], "")
 }
 
-pub(super) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
+/// The known word that `word` may be a slip for.
+pub(super) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |known: &&str| {
         let (known, word) = (plain(known), plain(word));
         strsim::normalized_damerau_levenshtein(&known, &word) + strsim::sorensen_dice(&known, &word)
     };
-    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).filter(|best| likeness(best) >= NEAR)
+}
+
+/// The start of a remedy, or nothing.
+pub(super) fn hint(nearest: Option<&str>) -> String {
+    nearest.map_or_else(String::new, |word| format!("The nearest is `{word}`. "))
 }
 
 #[derive(Debug)]
@@ -135,12 +144,9 @@ impl Entry {
         let found = known.iter().find(|names| names.split('|').any(|name| plain(name) == plain(word)));
         found.map(first).ok_or_else(|| {
             let close = nearest(word, known.iter().flat_map(|names| names.split('|')));
-            let close = known.iter().find(|names| names.split('|').any(|name| name == close)).map_or(close, first);
+            let close = known.iter().find(|names| names.split('|').any(|name| Some(name) == close)).map(first);
             let all = known.iter().map(first).collect::<Vec<_>>().join(", ");
-            self.mistake(
-                format_args!("`{word}` is not {what}"),
-                format_args!("The nearest is `{close}`. There are: {all}."),
-            )
+            self.mistake(format_args!("`{word}` is not {what}"), format_args!("{}There are: {all}.", hint(close)))
         })
     }
 

@@ -28,14 +28,17 @@ pub(super) fn ms_since(began: Instant) -> f64 {
 #[derive(Clone, Copy)]
 pub(super) struct Lookout<'a> {
     pub(super) cluster: &'a Mutex<Cluster>,
-    pub(super) topic: &'a str,
+    pub(super) topics: &'a [String],
 }
+
+/// A topic's place among the run's, and a partition's number.
+type PartitionId = (usize, i32);
 
 /// What some nodes led before a fault.
 pub(super) struct Leaderships {
     quorum_term: Option<f64>,
     /// Each partition's leader epoch.
-    partitions: BTreeMap<i32, i32>,
+    partitions: BTreeMap<PartitionId, i32>,
 }
 
 impl Lookout<'_> {
@@ -62,15 +65,23 @@ impl Lookout<'_> {
         join_all(self.well().into_iter().map(read)).await.into_iter().flatten()
     }
 
-    /// The topic's partitions as one broker knows them.
-    async fn partitions_at(self, address: &str) -> Option<Vec<Partition>> {
-        let topic = MetadataRequestTopic::default().with_name(Some(TopicName(self.topic.to_owned().into())));
-        let request = MetadataRequest::default().with_topics(Some(vec![topic])).with_allow_auto_topic_creation(false);
+    /// The partitions of the run's topics as one broker knows them. `None` unless it knows every topic.
+    async fn partitions_at(self, address: &str) -> Option<BTreeMap<PartitionId, Partition>> {
+        let names = || self.topics.iter().map(|name| Some(TopicName(name.clone().into())));
+        let wanted = names().map(|name| MetadataRequestTopic::default().with_name(name)).collect();
+        let request = MetadataRequest::default().with_topics(Some(wanted)).with_allow_auto_topic_creation(false);
         let ask = async { Connection::open(address).await.ok()?.call(&request).await.ok() };
-        Some(timeout(READ_PATIENCE, ask).await.ok()??.topics.pop()?.partitions).filter(|all| !all.is_empty())
+        let topics = timeout(READ_PATIENCE, ask).await.ok()??.topics;
+        let mut listed: BTreeMap<_, _> = topics.into_iter().map(|topic| (topic.name, topic.partitions)).collect();
+        let mut all = BTreeMap::new();
+        for (place, name) in names().enumerate() {
+            let partitions = listed.remove(&name).filter(|partitions| !partitions.is_empty())?;
+            all.extend(partitions.into_iter().map(|partition| ((place, partition.partition_index), partition)));
+        }
+        Some(all)
     }
 
-    pub(super) async fn partitions(self) -> Option<Vec<Partition>> {
+    pub(super) async fn partitions(self) -> Option<BTreeMap<PartitionId, Partition>> {
         self.partitions_at(&fastrand::choice(self.brokers())?).await
     }
 
@@ -78,10 +89,10 @@ impl Lookout<'_> {
         let leaders = self.all_metrics().await.filter(|(id, own)| own.get(names::LEADER) == Some((*id).into()));
         let terms = leaders.filter(|(id, _)| ids.contains(id)).filter_map(|(_, own)| own.get(names::TERM));
         let led =
-            self.partitions().await.into_iter().flatten().filter(|partition| ids.contains(&partition.leader_id.0));
+            self.partitions().await.into_iter().flatten().filter(|(_, partition)| ids.contains(&partition.leader_id.0));
         Leaderships {
             quorum_term: terms.reduce(f64::max),
-            partitions: led.map(|partition| (partition.partition_index, partition.leader_epoch)).collect(),
+            partitions: led.map(|(id, partition)| (id, partition.leader_epoch)).collect(),
         }
     }
 
@@ -109,11 +120,8 @@ impl Lookout<'_> {
 
     pub(super) async fn new_partition_leaders(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {
         before.partitions.first_key_value()?;
-        let has_moved = |now: &Partition| {
-            before
-                .partitions
-                .get(&now.partition_index)
-                .is_none_or(|epoch| now.leader_epoch > *epoch && now.leader_id.0 >= 0)
+        let has_moved = |(id, now): (&PartitionId, &Partition)| {
+            before.partitions.get(id).is_none_or(|epoch| now.leader_epoch > *epoch && now.leader_id.0 >= 0)
         };
         self.until(ids, began, async || self.partitions().await.is_some_and(|all| all.iter().all(has_moved))).await
     }
@@ -123,7 +131,7 @@ impl Lookout<'_> {
         self.all_metrics().await.filter_map(|(_, own)| own.get(names::APPLIED_INDEX)).fold(0.0, f64::max)
     }
 
-    /// The node's metrics, if it has replayed up to `index` and is in sync for the topic.
+    /// The node's metrics, if it has replayed up to `index` and is in sync for the topics.
     pub(super) async fn caught_up(self, place: Place, index: f64) -> Option<Metrics> {
         let own = Self::metrics(place).await?;
         let is_current = own.get(names::SERVING) == Some(1.0) && own.get(names::APPLIED_INDEX) >= Some(index);
@@ -132,6 +140,6 @@ impl Lookout<'_> {
         let is_in_sync = |partition: &Partition| {
             !partition.replica_nodes.contains(&id) || (partition.isr_nodes.contains(&id) && partition.leader_id.0 >= 0)
         };
-        self.partitions_at(&address).await?.iter().all(is_in_sync).then_some(own)
+        self.partitions_at(&address).await?.values().all(is_in_sync).then_some(own)
     }
 }

@@ -32,7 +32,7 @@ impl Lookout<'_> {
 
     async fn holder(self, role: Role, taken: &[i32]) -> Option<i32> {
         if role == Role::PartitionLeader {
-            let first = self.partitions().await?.into_iter().min_by_key(|partition| partition.partition_index)?;
+            let (_, first) = self.partitions().await?.pop_first()?;
             return Some(first.leader_id.0).filter(|id| *id >= 0);
         }
         let (quorum, well) = (self.quorum().await?, self.well());

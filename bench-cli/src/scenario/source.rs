@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::document::{nearest, plain};
+use super::document::{hint, nearest, plain};
 use crate::failure::{Failure, Outcome};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -47,7 +47,7 @@ impl Source {
             let nearest = nearest(name, BUILT_IN.iter().map(|(name, _)| *name));
             return Err(Failure::bad_input(
                 format!("`{name}` is neither a built-in scenario nor a file"),
-                format!("The nearest is `{nearest}`. `scenario list` names them all."),
+                format!("{}`scenario list` names them all.", hint(nearest)),
             ));
         }
         let mut bytes = Vec::new();

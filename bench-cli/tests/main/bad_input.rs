@@ -41,6 +41,24 @@ fn bad_flags_are_exit_2_before_anything_starts() {
 }
 
 #[test]
+fn a_list_for_a_flag_that_takes_none_is_named_with_its_own_remedy() {
+    let desk = Desk::new();
+    for (flags, more) in [
+        ("--linger-ms 0,5", "If the comma is a decimal mark"),
+        ("-d 1,5s", "write a point"),
+        ("--batch-size 16k,1m", "run once for each"),
+        ("--producers 1,2,4", "lists only for -c, -s"),
+        ("--driver rdkafka,native", "--driver"),
+        ("--nodes 1,3", "--nodes"),
+        ("--random-share 10,50", "--random-share"),
+        ("-n 50,000", "write 50000"),
+        ("-X linger.ms=0,5", "`linger.ms`"),
+    ] {
+        desk.start(&format!("sweep --dry-run {flags}")).ends_with(2).says(&["one value, not a list", more]);
+    }
+}
+
+#[test]
 fn an_unwritable_output_is_found_before_any_load() {
     let (endpoint, desk) = (StandIn::start(Script::default()), Desk::new());
     std::fs::write(desk.path("file"), "").unwrap();

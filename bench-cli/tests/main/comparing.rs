@@ -5,7 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::harness::{Desk, names_in};
 use crate::stand_in::{Script, StandIn};
@@ -195,4 +195,73 @@ fn an_interrupted_series_keeps_what_finished() {
     series.until_it_says("Run 2 of");
     assert!(series.stops_on(Signal::INT, 130).stdout.contains("throughput"));
     assert_eq!(desk.json("out/run-001.json").unwrap()["complete"], true);
+}
+
+#[track_caller]
+fn headline(desk: &Desk, command: &str) -> String {
+    let page = desk.start(&format!("{command} --html-output -")).ends_with(0).stdout;
+    page.split_once("id=\"verdict\"").unwrap().1.split_once("</p>").unwrap().0.to_owned()
+}
+
+#[test]
+fn a_page_is_headed_by_the_worst_thing_that_happened() {
+    let desk = Desk::new();
+    let warned = |codes: &'static str| {
+        move |result: &mut Value| {
+            result["warnings"] = codes.split(' ').map(|code| json!({ "code": code, "message": "" })).collect();
+            result["latency_p99_us"] = 8_000_000.into();
+        }
+    };
+    for (codes, words) in [
+        ("few_samples debug_build", "✓ No message failed."),
+        ("generator_bound", "? The generator was the limit"),
+        ("generator_bound client_bound", "? The client's way of sending"),
+        ("client_bound throttled", "? A quota throttled"),
+        ("throttled election_storm", "✗ The quorum held a storm"),
+        ("rate_not_met node_died", "✗ A node died."),
+        (
+            "throttled rate_not_met",
+            "✗ The rate was not met.</strong> 50 of 100 messages a second, with a p99 of 8.00 s.",
+        ),
+    ] {
+        write_runs(&desk, "one", &[50.0], warned(codes));
+        assert!(headline(&desk, "report one").contains(words), "{}", headline(&desk, "report one"));
+    }
+    write_runs(&desk, "v1", &[50.0, 50.1, 50.2], warned("few_samples"));
+    write_runs(&desk, "v2", &[50.0, 50.1, 50.3], warned("rate_not_met"));
+    for command in ["report v2", "report v1 v2", "compare v1 v2"] {
+        assert!(headline(&desk, command).contains("✗ The rate was not met."), "{}", headline(&desk, command));
+    }
+    assert!(headline(&desk, "report v2 v1").contains("✓ v1 (v1) against v1 (v2): unchanged.</strong>"));
+}
+
+#[test]
+fn the_page_shows_the_profile_and_the_traffic() {
+    let desk = Desk::new();
+    write_runs(&desk, "run", &[1.0], |result| {
+        result["workload"]["like"] = "librdkafka".into();
+        result["traffic"] =
+            json!({ "requests": 30, "records_per_request": 5.0, "wire_bytes_sent": 4096, "compression_ratio": 2.5 });
+    });
+    let page = desk.start("report run --html-output -").ends_with(0).stdout;
+    for words in
+        ["rdkafka, like librdkafka", "30, with 5 records in each", "4 KiB sent<", "2.5 to 1", "--like=librdkafka"]
+    {
+        assert!(page.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn a_consumer_that_timed_out_is_warned_of_in_every_output() {
+    let desk = Desk::new();
+    let output = "start.time, end.time, data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec\n\
+        WARNING: Exiting before consuming the expected number of records: timeout (10000 ms) exceeded.\n\
+        2026-01-02 03:04:00:000, 2026-01-02 03:04:20:000, 2.0000, 0.1000, 2000, 100.0000\n";
+    fs::write(desk.path("a.txt"), output).unwrap();
+    for command in ["compare a.txt a.txt", "report a.txt"] {
+        for format in ["", "--html-output -"] {
+            let shown = desk.start(&format!("{command} {format}")).ends_with(0).stdout;
+            assert!(shown.contains("timed_out") && shown.contains("waited 10 s"), "{shown}");
+        }
+    }
 }

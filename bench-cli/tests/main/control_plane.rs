@@ -120,6 +120,27 @@ fn a_damaged_newest_snapshot_gives_way_to_the_older_one_and_the_log() {
 }
 
 #[test]
+fn a_damaged_metadata_log_is_named_with_a_remedy_that_works() {
+    let desk = Desk::new();
+    let cluster = desk.cluster("");
+    desk.measure(&format!("-b {} -t t -n 100 --acks all", cluster.servers));
+    cluster.running.stops_on(Signal::INT, 0);
+    let log = desk.path("cluster/node-2/data/quorum/00000000000000000000.log");
+    let mut bytes = fs::read(&log).unwrap();
+    bytes[30] ^= 1;
+    fs::write(&log, bytes).unwrap();
+
+    let ended = desk.start("cluster --base-port 0 --data-dir cluster").ends_with(3);
+    let ended = ended.says(&["the metadata log is damaged", "node-2/data from a copy, or move it away"]);
+    assert!(!ended.stderr.contains("--broker-config"));
+    fs::rename(desk.path("cluster/node-2/data"), desk.path("damaged")).unwrap();
+    let cluster = desk.cluster("");
+    assert_eq!(crate::clients::offsets(&cluster.servers, "t"), (0, 100));
+    quorum(&desk, &cluster.servers, "remove 2");
+    assert_eq!(ids(&quorum(&desk, &cluster.servers, "add 2")["voters"]), [1, 2, 3]);
+}
+
+#[test]
 fn time_and_bytes_trigger_snapshots_but_never_two_at_one_index() {
     for setting in ["max.snapshot.interval.ms=1", "max.record.bytes.between.snapshots=1"] {
         let desk = Desk::new();

@@ -68,6 +68,8 @@ fn a_local_node_that_dies_is_reported_and_its_log_is_kept() {
     assert!(warns(&run.stops_on(Signal::INT, 0).says(&["logs are kept"]).result(), "node_died"));
     let kept = desk.path("tmp").join(&names_in(desk.path("tmp"))[0]);
     assert_eq!(names_in(kept.join("node-1")), ["node.log", "node.properties"]);
+    let permissions = std::fs::metadata(kept.join("node-1/node.properties")).unwrap().permissions();
+    assert_eq!(std::os::unix::fs::PermissionsExt::mode(&permissions) & 0o777, 0o600);
 }
 
 fn validation_catches_each_planted_fault(driver: &'static str) {

@@ -1,23 +1,29 @@
 //! Tests of the binary: real processes, real sockets, and a real client.
 
 mod bad_input;
+mod changed_logs;
 mod clients;
 mod comparing;
 mod control_plane;
 mod durability;
 mod faults;
 mod foreign_broker;
+mod guest;
 mod harness;
+mod kafka_truth;
 mod known_truth;
 mod lifecycle;
 mod many_runs;
+mod metrics_url;
 mod modes;
 mod native_driver;
 mod outputs;
+mod profiles;
 mod protocol;
 mod proxy;
 mod scenario_files;
 mod scenarios;
+mod set_up;
 mod stand_in;
 mod stored_data;
 mod topic_admin;

@@ -33,6 +33,51 @@ fn an_interrupted_sweep_keeps_what_finished_and_goes_on() {
     desk.start("--dry-run -c 1,4").ends_with(2).says(&["sweep"]);
 }
 
+#[test]
+fn a_sweep_of_the_first_release_goes_on_under_the_defaults_that_it_began_with() {
+    const FIRST: &str = "out/run1-p3-s1024-c65536-rate100.json";
+    let sweep = "sweep --nodes 1 --broker-config metadata.log.max.snapshot.interval.ms=700 --mode round-trip --validate \
+        --driver rdkafka -p 3 -c 65536 -s 1024,64 --rate-limit 100 -w 0 --message-count 150 --label v1 --json-output out";
+    let unbounded = format!("{sweep} -X max.in.flight.requests.per.connection=1000000");
+    let mut result: Value = serde_json::from_str(include_str!("../fixtures/result-v1.json")).unwrap();
+    // The release stated these two in every result, and the fixture does not.
+    (result["workload"]["subscriptions"], result["workload"]["consumers"]) = (1.into(), 1.into());
+    let (desk, stored, mut cut_short) = (Desk::new(), result.to_string(), result);
+    std::fs::create_dir(desk.path("out")).unwrap();
+    std::fs::write(desk.path(FIRST), &stored).unwrap();
+    (cut_short["complete"], cut_short["workload"]["message_size"]) = (false.into(), 64.into());
+    std::fs::write(desk.path("out/run1-p3-s64-c65536-rate100.json"), cut_short.to_string()).unwrap();
+
+    desk.start(sweep).ends_with(2).says(&["-X max.in.flight.requests.per.connection=1000000 brings that back"]);
+    for other in ["--linger-ms 3", "-X client.rack=a"] {
+        desk.start(&format!("{unbounded} {other}")).ends_with(2).says(&["other settings"]);
+    }
+    // A driver file's `producerConfig` shows only here.
+    std::fs::write(
+        desk.path(FIRST),
+        stored.replace(r#""producer_settings":{"#, r#""producer_settings":{"retries":"3","#),
+    )
+    .unwrap();
+    desk.start(&unbounded).ends_with(2).says(&["other settings"]);
+    std::fs::write(desk.path(FIRST), &stored).unwrap();
+    desk.start(&unbounded).ends_with(0).says(&["of which 1 are done"]);
+    assert_eq!(std::fs::read_to_string(desk.path(FIRST)).unwrap(), stored);
+    assert_eq!(desk.json("out/run1-p3-s64-c65536-rate100.json").unwrap()["complete"], true);
+}
+
+#[test]
+fn a_sweep_does_not_go_on_after_its_client_file_gained_a_setting() {
+    for load in ["-m metadata -d 1", "-n 10"] {
+        let sweep = format!("sweep --nodes 1 {load} -c 1,2 -w 0 --client-config client.properties --json-output out");
+        let desk = Desk::new();
+        std::fs::write(desk.path("client.properties"), "client.id=app\n").unwrap();
+        desk.start(&sweep).ends_with(0);
+        desk.start(&sweep).ends_with(0).says(&["of which 2 are done"]);
+        std::fs::write(desk.path("client.properties"), "client.id=app\nmetadata.max.age.ms=9000\n").unwrap();
+        desk.start(&sweep).ends_with(2).says(&["other settings"]);
+    }
+}
+
 fn capacity(delay_ms: u64, flags: &str, exit: i32) -> Value {
     let broker = StandIn::start(Script { delay: Duration::from_millis(delay_ms), ..Script::default() });
     let command = format!("capacity -b {} -s 10 -w 0 -d 2 --json-output result.json {flags}", broker.address);
@@ -102,4 +147,12 @@ fn completions_know_the_commands() {
         let script = Desk::new().start(&format!("completions {shell}")).ends_with(0).stdout;
         assert!(script.contains("capacity") && script.contains("client-config"), "{shell}");
     }
+}
+
+#[test]
+fn a_job_passes_on_how_metrics_are_read() {
+    let flags = "-b 127.0.0.1:1 --metrics-url http://127.0.0.1:1/metrics --metrics-interval 2500ms";
+    let job = Desk::new().start(&format!("kubernetes --shards 2 --image i {flags}")).ends_with(0);
+    assert!(job.stdout.contains("\"--metrics-interval=2.5s\""), "{}", job.stdout);
+    job.says(&["kubectl delete job chronik-bench --ignore-not-found"]);
 }

@@ -18,7 +18,7 @@ fn what_it_lacks_is_refused_with_the_other_drivers_name() {
     for (flags, cause) in [
         ("-X security.protocol=ssl", "neither TLS nor SASL"),
         ("-X socket.keepalive.enable=true", "`socket.keepalive.enable`"),
-        ("-X isolation.level=read_committed -m consume", "`isolation.level`"),
+        ("-X queued.min.messages=5 -m consume", "`queued.min.messages`"),
         ("-m metadata", "only produces and consumes"),
     ] {
         desk.start_run(&format!("-b 127.0.0.1:1 {flags}")).ends_with(2).says(&[cause, "--driver rdkafka"]);
@@ -66,7 +66,7 @@ fn running_out_of_files_is_called_that() {
     let mut shell = std::process::Command::new("sh");
     let ended = shell.args(["-c", &script, env!("CARGO_BIN_EXE_chronik-bench")]).current_dir(desk.path("")).output();
     let said = String::from_utf8(ended.unwrap().stderr).unwrap();
-    assert!(said.contains("Raise `ulimit -n`") && !said.contains("could not be reached"), "{said}");
+    assert!(said.contains("`ulimit -n`") && !said.contains("could not be reached"), "{said}");
 }
 
 #[test]

@@ -96,3 +96,58 @@ fn a_long_run_serves_live_metrics_and_saves_a_partial_result_each_minute() {
     );
     run.stops_on(Signal::INT, 130);
 }
+
+#[test]
+fn no_secret_of_a_broker_or_a_topic_is_in_any_output() {
+    use std::os::unix::fs::PermissionsExt;
+    let desk = Desk::new();
+    // A build that takes the setting, and notes that it got the value.
+    let build = format!(
+        "#!/bin/sh\ngrep -c =hunter2 \"$3\" >> got\nsed -i /hunter2/d \"$3\"\nexec '{}' \"$@\"\n",
+        env!("CARGO_BIN_EXE_chronik-bench")
+    );
+    let scenario =
+        "[cluster.broker-config]\n\"ssl.key.password\" = \"hunter2\"\n[[step]]\ndo = \"wait\"\nat = \"1s\"\n";
+    let mut stored: serde_json::Value = serde_json::from_str(include_str!("../fixtures/result-v1.json")).unwrap();
+    stored["workload"]["local_cluster"]["broker_config"]["ssl.key.password"] = "hunter2".into();
+    stored["workload"]["topic_config"]["store.url"] = "s3://user:hunter2@bucket".into();
+    let (one, other) = (stored.to_string(), stored.to_string().replace("hunter2", "hunter22"));
+    let driver = "topicConfig: |\n  store.secret.key=hunter2\n";
+    for (name, text) in
+        [("build", &build[..]), ("s.toml", scenario), ("a.json", &one), ("b.json", &other), ("d.yaml", driver)]
+    {
+        std::fs::write(desk.path(name), text).unwrap();
+    }
+    std::fs::set_permissions(desk.path("build"), std::fs::Permissions::from_mode(0o755)).unwrap();
+
+    let local = "--nodes 1 -n 5 -w 0 --broker-bin build --broker-config ssl.key.password=hunter2";
+    let job = "kubernetes --shards 2 --image i -b 127.0.0.1:1";
+    for (command, exit) in [
+        (format!("{local} --json-output - -v"), 0),
+        (format!("{local} --json-output r.json --html-output -"), 0),
+        (format!("{local} --dry-run --topic-config store.secret.key=hunter2"), 0),
+        (format!("sweep {local} --dry-run --client-config d.yaml"), 0),
+        ("ab --dry-run --nodes 1 --new-bin build --new-config sasl.jaas.config=hunter2".into(), 0),
+        ("scenario s.toml --broker-bin build --dry-run".into(), 0),
+        ("report a.json --html-output -".into(), 0),
+        ("report a.json b.json --html-output -".into(), 0),
+        ("compare a.json b.json --html-output -".into(), 0),
+        (format!("{job} --client-config d.yaml"), 0),
+        (format!("{job} --topic-config store.secret.key=hunter2"), 2),
+        (format!("{job} --metrics-url http://127.0.0.1:1/metrics?token=hunter2"), 2),
+        ("--dry-run --broker-config ssl.key.password=hunter2".into(), 2),
+        ("--dry-run --broker-config ssl.key.password:hunter2".into(), 2),
+        ("--dry-run --broker-config a=b ssl.key.password=hunter2".into(), 2),
+        ("--dry-run --broker-config ssl.key.password hunter2".into(), 2),
+        ("sweep --dry-run -X sasl.password hunter2".into(), 2),
+        ("--dry-run -b user:hunter2@127.0.0.1:1".into(), 2),
+    ] {
+        let ended = desk.start(&command).ends_with(exit);
+        assert!(!(ended.stdout + &ended.stderr).contains("hunter2"), "{command}");
+    }
+    assert_eq!(std::fs::read_to_string(desk.path("got")).unwrap(), "1\n1\n");
+    assert_eq!(
+        desk.json("r.json").unwrap()["workload"]["local_cluster"]["broker_config"]["ssl.key.password"],
+        "[hidden]"
+    );
+}

@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use bytes::BytesMut;
+use chronik_wire::batch::Batch;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::Request;
 use kafka_protocol::messages::ApiKey;
@@ -29,6 +30,10 @@ pub(crate) enum Fault {
     Corrupt,
     /// Closes the connection after passing on every so many produce requests, whose answers are then lost.
     Sever(i64),
+    /// The batch at this offset reaches every consumer with a format that does not exist.
+    UnknownFormat(i64),
+    /// Each answer to a fetch says that the client is throttled for so many milliseconds.
+    ThrottleFetches(i32),
 }
 
 /// A node that clients reach only through a proxy, and the proxy's address.
@@ -41,6 +46,28 @@ pub(crate) fn broker_behind(desk: &Desk, fault: Fault) -> (Running, SocketAddr) 
     (broker, front)
 }
 
+fn alter_fetched(frame: &mut [u8], header: Header, fault: Fault) {
+    const MAGIC_AT: usize = 16;
+    const FIRST_FLEXIBLE_FETCH: i16 = 12;
+    match fault {
+        _ if header.api != ApiKey::Fetch => {}
+        Fault::ThrottleFetches(millis) => {
+            let body_at = 8 + usize::from(header.version >= FIRST_FLEXIBLE_FETCH);
+            frame[body_at..][..4].copy_from_slice(&millis.to_be_bytes());
+        }
+        Fault::UnknownFormat(offset) => {
+            let is_victim = |at: &usize| {
+                Batch::read(&frame[*at..])
+                    .is_ok_and(|batch| batch.header.base_offset == offset && batch.check_crc().is_ok())
+            };
+            if let Some(at) = (0..frame.len()).find(is_victim) {
+                frame[at + MAGIC_AT] = 3;
+            }
+        }
+        _ => {}
+    }
+}
+
 fn start(listener: TcpListener, broker: String, fault: Fault) {
     let count = Arc::new(AtomicI64::new(0));
     thread::spawn(move || {
@@ -50,8 +77,14 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
             let to_client = Arc::new(Mutex::new(client.try_clone().unwrap()));
             let (mut from_server, back, theirs, ours) =
                 (server.try_clone().unwrap(), Arc::clone(&to_client), Arc::clone(&count), Arc::clone(&count));
+            let (asked, requests) = mpsc::channel::<Header>();
             thread::spawn(move || {
                 while let Some(mut frame) = read_frame(&mut from_server) {
+                    if let Some(header) =
+                        requests.try_iter().find(|header| frame[4..8] == header.correlation_id.to_be_bytes())
+                    {
+                        alter_fetched(&mut frame, header, fault);
+                    }
                     let stamp =
                         frame.windows(4).position(|bytes| bytes == STAMP_SIGNATURE).filter(|_| fault == Fault::Corrupt);
                     if let Some(at) = stamp.filter(|_| theirs.fetch_add(1, Ordering::Relaxed) == VICTIM) {
@@ -64,7 +97,9 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                 while let Some(frame) = read_frame(&mut client) {
                     let mut body = BytesMut::from(&frame[4..]);
                     let header = Header::read(&mut body).unwrap();
-                    let is_produce = header.api == ApiKey::Produce && fault != Fault::Corrupt;
+                    let _ = asked.send(header);
+                    let is_produce =
+                        header.api == ApiKey::Produce && matches!(fault, Fault::Lose | Fault::Double | Fault::Sever(_));
                     let is_struck = |number| match fault {
                         Fault::Sever(every) => number % every == every - 1,
                         _ => number == VICTIM,

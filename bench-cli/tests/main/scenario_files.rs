@@ -64,6 +64,7 @@ fn a_mistake_names_its_line_and_the_nearest_word() {
         ("[workload]\nacks = 1\nAcks = 1", 6, "on line 5 too"),
         ("[workload]\nproducers = 0", 5, "cannot be 0"),
         ("[workload]\nmode = 'consume'", 5, "sends nothing"),
+        ("[workload]\nacks = 0", 5, "a scenario checks every acknowledged message"),
         ("[workload]\nduration = 2", 1, "longer duration"),
         ("[cluster]\nnodes = 99", 5, "1..=64"),
         ("[cluster.broker-config]\nnum.partitions = 1\nnum.partition = 1", 6, "nearest is `num.partitions`"),
@@ -76,7 +77,11 @@ fn a_mistake_names_its_line_and_the_nearest_word() {
     dry_run(&desk, b"version = 2\nnew = 1", "").ends_with(2).says(&["format 2 is newer"]);
     dry_run(&desk, b"", "").ends_with(2).says(&["no step"]);
     dry_run(&desk, b"", "-b 127.0.0.1:1").ends_with(2).says(&["Leave out --bootstrap-servers"]);
+    let ended = desk.start("scenario leader-kill --acks 0").ends_with(2).says(&["a scenario checks", "--acks 1"]);
+    assert!(!ended.stderr.contains("--validate"));
+    desk.start("scenario leader-kill --shard 0/2").ends_with(2).says(&["Leave out --shard"]);
     desk.start("scenario leader-kil").ends_with(2).says(&["nearest is `leader-kill`"]);
+    assert!(!desk.start("scenario weather").ends_with(2).says(&["scenario list"]).stderr.contains("nearest"));
 }
 
 #[test]

@@ -85,7 +85,21 @@ fn what_a_partition_loses_with_acks_1_is_reported_as_lost() {
 
 #[test]
 fn rolling_restart() {
-    assert_eq!(each(&steps(&whole("rolling-restart", ""), "restart"), "nodes"), json!([[1], [2], [3]]));
+    let result = whole("rolling-restart", "");
+    assert_eq!(each(&steps(&result, "restart"), "nodes"), json!([[1], [2], [3]]));
+    // Each of three partitions leaves its node and returns to it, however quickly.
+    assert!(number(&result, "control_plane/partition_leader_changes") >= 6.0, "{}", result["control_plane"]);
+}
+
+#[test]
+fn steps_follow_every_topic_of_the_run() {
+    let result = whole("leader-kill", "--topics 2");
+    assert!(number(steps(&result, "kill")[0], "new_partition_leaders_ms") > 0.0);
+    assert!(number(steps(&result, "restart")[0], "catch_up_ms") > 0.0);
+    let events = result["control_plane"]["events"].to_string();
+    assert!(events.contains("of `chronik-bench-0`") && events.contains("of `chronik-bench-1`"), "{events}");
+    let text = "step = [{ do = 'restart', node = 'partition-leader' }]";
+    play(&Desk::new(), text, "--topics 3").ends_with(0);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! An endpoint whose behaviour is known exactly. It serves ApiVersions, Metadata and Produce, advertises
+//! An endpoint whose behaviour is known exactly. It serves ApiVersions, Metadata, InitProducerId and Produce, advertises
 //! Fetch v4 without serving it, and keeps count of what arrives.
 
 use std::collections::BTreeSet;
@@ -17,12 +17,19 @@ use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{ApiKey, ApiVersionsResponse, BrokerId, MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{
+    ApiKey, ApiVersionsResponse, BrokerId, InitProducerIdResponse, MetadataRequest, MetadataResponse,
+};
 use parking_lot::{Mutex, MutexGuard};
 
 const PARTITIONS: i32 = 2;
-const SERVED: [(ApiKey, i16, i16); 4] =
-    [(ApiKey::Produce, 0, 7), (ApiKey::Fetch, 4, 4), (ApiKey::Metadata, 0, 8), (ApiKey::ApiVersions, 0, 3)];
+const SERVED: [(ApiKey, i16, i16); 5] = [
+    (ApiKey::Produce, 0, 7),
+    (ApiKey::Fetch, 4, 4),
+    (ApiKey::Metadata, 0, 8),
+    (ApiKey::ApiVersions, 0, 3),
+    (ApiKey::InitProducerId, 0, 1),
+];
 
 #[derive(Clone, Default)]
 pub(crate) struct Script {
@@ -30,6 +37,12 @@ pub(crate) struct Script {
     pub(crate) invites_every_codec: bool,
     /// Before each acknowledgement.
     pub(crate) delay: Duration,
+    /// As in Apache Kafka, a connection's requests are served one at a time. Each produce request takes this long,
+    /// and that long for each 1,000 bytes, from when the one before it was answered.
+    pub(crate) turn: Duration,
+    pub(crate) turn_per_kb: Duration,
+    /// 0 is two.
+    pub(crate) partitions: i32,
     /// Nothing is acknowledged during this time after the first record.
     pub(crate) stall: std::ops::Range<Duration>,
     /// An error code for the produce requests with these numbers.
@@ -52,7 +65,16 @@ pub(crate) struct Seen {
     pub(crate) unserved: Vec<ApiKey>,
     /// How long each acknowledged record was really held, in microseconds.
     pub(crate) holds_us: Vec<u64>,
-    requests: u64,
+    /// These are of produce requests.
+    pub(crate) requests: u64,
+    pub(crate) request_bytes: u64,
+    pub(crate) response_bytes: u64,
+    pub(crate) most_requests_in_flight: u64,
+    pub(crate) batch_partitions: Vec<i32>,
+    pub(crate) most_batch_records: usize,
+    /// Of all batches, before compression.
+    pub(crate) plain_bytes: usize,
+    answered: u64,
     first_record: Option<Instant>,
 }
 
@@ -103,6 +125,8 @@ struct Answer {
     records: u64,
     arrived: Instant,
     due: Instant,
+    /// Only for a produce request.
+    turn: Option<Duration>,
 }
 
 fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
@@ -111,8 +135,9 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
     let ((answers, waiting), mut writer, shared) =
         (mpsc::channel::<Answer>(), stream.try_clone().unwrap(), Arc::clone(seen));
     thread::spawn(move || {
-        for Answer { frame, records, arrived, due } in waiting {
-            thread::sleep(due.saturating_duration_since(Instant::now()));
+        for Answer { frame, records, arrived, due, turn } in waiting {
+            thread::sleep(due.saturating_duration_since(Instant::now()) + turn.unwrap_or_default());
+            shared.lock().answered += u64::from(turn.is_some());
             shared.lock().holds_us.extend((0..records).map(|_| arrived.elapsed().as_micros() as u64));
             let _ = writer.write_all(&frame);
         }
@@ -120,14 +145,21 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
     while let Some(frame) = read_frame(&mut stream) {
         let (arrived, mut body) = (Instant::now(), BytesMut::from(&frame[4..]));
         let header = Header::read(&mut body).unwrap();
-        let mut answer = Answer { frame: Vec::new(), records: 0, arrived, due: arrived };
+        let mut answer = Answer { frame: Vec::new(), records: 0, arrived, due: arrived, turn: None };
         match header.api {
             ApiKey::ApiVersions => versions(header, script, &mut answer.frame),
-            ApiKey::Metadata => metadata(header, body, script.advertised_port.unwrap_or(port), &mut answer.frame),
+            ApiKey::Metadata => metadata(header, body, script, port, &mut answer.frame),
+            ApiKey::InitProducerId => header
+                .respond(&mut answer.frame, &InitProducerIdResponse::default().with_producer_id(1.into()))
+                .unwrap(),
             ApiKey::Produce => {
                 let mut seen = seen.lock();
                 seen.producing_connections.insert(peer);
                 take_records(header, body, script, &mut seen, &mut answer);
+                seen.request_bytes += frame.len() as u64;
+                seen.response_bytes += answer.frame.len() as u64;
+                seen.most_requests_in_flight = seen.most_requests_in_flight.max(seen.requests - seen.answered);
+                answer.turn = Some(script.turn + script.turn_per_kb * frame.len() as u32 / 1000);
             }
             other => return seen.lock().unserved.push(other),
         }
@@ -146,7 +178,8 @@ fn versions(header: Header, script: &Script, out: &mut Vec<u8>) {
     header.respond(out, &ApiVersionsResponse::default().with_api_keys(served.into_iter().map(api).collect())).unwrap();
 }
 
-fn metadata(header: Header, body: BytesMut, port: u16, out: &mut Vec<u8>) {
+fn metadata(header: Header, body: BytesMut, script: &Script, port: u16, out: &mut Vec<u8>) {
+    let (port, partitions) = (script.advertised_port.unwrap_or(port), script.partitions.max(PARTITIONS));
     let request: MetadataRequest = chronik_wire::decode(&mut body.freeze(), header.version).unwrap();
     let me = BrokerId(7);
     let partition = |index| {
@@ -155,7 +188,7 @@ fn metadata(header: Header, body: BytesMut, port: u16, out: &mut Vec<u8>) {
     };
     let topics = request.topics.into_iter().flatten();
     let topics = topics.map(|topic| {
-        MetadataResponseTopic::default().with_name(topic.name).with_partitions((0..PARTITIONS).map(partition).collect())
+        MetadataResponseTopic::default().with_name(topic.name).with_partitions((0..partitions).map(partition).collect())
     });
     let broker =
         MetadataResponseBroker::default().with_node_id(me).with_host("127.0.0.1".into()).with_port(port.into());
@@ -172,6 +205,8 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
     for batch in batches.map(Result::unwrap).filter(|_| error.is_none()) {
         seen.batch_bytes.push(batch.header.size_bytes);
         batch.check(usize::MAX).unwrap();
+        seen.plain_bytes += batch.open(usize::MAX).unwrap().plain_bytes();
+        seen.most_batch_records = seen.most_batch_records.max(batch.header.record_count());
         answer.records += batch.header.last_offset_delta as u64 + 1;
         seen.codecs.extend(batch.header.codec());
         for record in batch.open(usize::MAX).unwrap().records() {
@@ -179,6 +214,7 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
             seen.keys.insert(record.key.map(<[u8]>::to_vec));
         }
     }
+    seen.batch_partitions.extend(topic.partitions.iter().map(|(partition, _)| *partition));
     seen.requests += 1;
     seen.records += answer.records;
     seen.most_unacknowledged = seen.most_unacknowledged.max(seen.records - seen.holds_us.len() as u64);

@@ -76,7 +76,8 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
     for (flag, bytes, exit, words) in [
         ("--workload", workload("topics: 2", "topics: 1000000"), 2, "100,000 partitions in a run"),
         ("--workload", workload("400", "fast"), 2, "line 9: `producerRate` cannot be `fast`"),
-        ("--workload", workload("producerRate", "producerRat"), 0, "nearest that is read is `producerRate`"),
+        ("--workload", workload("producerRate", "producerRat"), 2, "nearest that is read is `producerRate`"),
+        ("--workload", workload("messageSize", "mesageSize"), 0, "nearest that is read is `messageSize`"),
         ("--workload", workload("topics: 2", "topics: [2"), 2, "not YAML"),
         ("--workload", workload("body", "gone"), 2, "payload/gone"),
         ("--workload", DRIVER.into(), 2, "goes to --client-config"),
@@ -96,6 +97,81 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
         desk.start(&format!("--dry-run -b 127.0.0.1:1 {flag} f")).ends_with(exit).says(&[words]);
     }
     Desk::new().start("--dry-run -X lingr.ms=1").ends_with(2).says(&["`lingr.ms` is no setting"]);
+}
+
+#[test]
+fn equal_topic_groups_are_one_workload_and_others_are_refused() {
+    let group = |name: &str, size: u32| {
+        format!(
+            "  - groupName: {name}\n    topics: 3\n    partitionsPerTopic: 5\n    messageSize: {size}\n    producerRate: 70\n    \
+             subscriptionsPerTopic: 2\n    consumerPerSubscription: 1\n"
+        )
+    };
+    let desk_of = |groups: String| {
+        desk_with(&[("w", format!("version: 1\ntestDurationMinutes: 2\ntopicGroups:\n{groups}").as_bytes())])
+    };
+    let names = "topics rate_limit partitions message_size subscriptions duration_s";
+    for (groups, topics, rate) in [(group("a", 90), 3, 70), (group("a", 90) + &group("b", 90), 6, 140)] {
+        let desk = desk_of(groups);
+        assert_eq!(picked(&resolved(&desk, "--workload w"), names), json!([topics, rate, 5, 90, 2, 120.0]));
+        assert_eq!(desk.start("--dry-run --workload w").ends_with(0).stderr, "");
+    }
+    for (groups, words) in [
+        (group("a", 90) + &group("b", 91), "line 3: `topicGroups` has groups that differ in `messageSize`"),
+        (group("a", 90).replace("70", "0"), "has no `producerRate`"),
+        (group("a", 90).replace("70", "fast"), "line 8: `producerRate` cannot be `fast`"),
+        ("  - 5".to_owned(), "Give a list of groups"),
+    ] {
+        desk_of(groups).start("--dry-run --workload w").ends_with(2).says(&[words]);
+    }
+}
+
+#[test]
+fn a_key_that_holds_load_is_honoured_or_refused() {
+    let desk_of = |lines: &str| desk_with(&[("w", format!("messageSize: 50\n{lines}").as_bytes())]);
+    let existing = "producerRate: 9\ntopics: 0\npartitionsPerTopic: 0\nexistingTopicList: [orders]";
+    let ramp = "producerRate: 9\nproducerRateList: [[0, 0, 10], [1, 30, 20]]";
+    for (lines, words) in [
+        ("", "has no `producerRate`"),
+        (ramp, "`producerRateList` is not one value throughout"),
+        (existing, "Add --topic orders."),
+        ("producerRate: 9\nexistingConsumeTopicList: [a]", "`existingConsumeTopicList`"),
+        ("producerRate: 9\npartitionsPerTopicList: [1, 2]", "--partitions"),
+        ("producerRate: 9\nproducersPerTopicList: [1, 2]", "--producers"),
+        ("producerRate: 9\npartitionWeights: {'3': 0.9}", "`partitionWeights` describes a load"),
+        ("producerRate: 9\nconsumerOnly: true", "`consumerOnly` describes a load"),
+        ("producerRate: 9\ndrainProducerRate: 0", "`drainProducerRate` describes a load"),
+    ] {
+        desk_of(lines).start("--dry-run --workload w").ends_with(2).says(&[words]);
+    }
+    let backlog = "producerRate: 9\nsubscriptionsPerTopic: 3\nconsumerBacklogSizeGB: 3";
+    for (lines, flags, names, expected) in [
+        ("", "--rate-limit 7", "rate_limit", json!([7])),
+        ("", "-m consume", "mode", json!(["Consume"])),
+        (ramp, "--rate-limit 7", "rate_limit", json!([7])),
+        ("producerRateList: [[0, 40], [5, 40]]", "", "rate_limit", json!([40])),
+        (existing, "-t orders", "topic topics", json!(["orders", 1])),
+        ("producerRate: 9\ntopics: 2\npartitionsPerTopicList: [4, 4]", "", "topics partitions", json!([2, 4])),
+        (
+            "producerRate: 9\nexistingTopicList: []\nconsumerOnly: false\ndrainProducerRate: -1",
+            "",
+            "rate_limit",
+            json!([9]),
+        ),
+        (backlog, "", "backlog_bytes", json!([1u64 << 30])),
+        (backlog, "--subscriptions 1", "backlog_bytes", json!([3u64 << 30])),
+        (backlog, "--backlog 600", "backlog_bytes", json!([600])),
+    ] {
+        assert_eq!(
+            picked(&resolved(&desk_of(lines), &format!("--nodes 1 --workload w {flags}")), names),
+            expected,
+            "{lines}"
+        );
+    }
+    desk_of("").start("capacity --dry-run --workload w").ends_with(0);
+    let ended =
+        desk_of("producerRate: 9\nowner: me\nsampleRateMillis: 500").start("--dry-run --workload w").ends_with(0);
+    assert!(!ended.says(&["`owner` is ignored", "`sampleRateMillis` is ignored"]).stderr.contains("nearest"));
 }
 
 #[test]

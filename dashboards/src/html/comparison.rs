@@ -4,6 +4,7 @@ use chronik_results::compare::{Comparison, Pair, Verdict};
 use maud::{Markup, html};
 
 use super::figures;
+use super::health::with_trouble;
 use super::many::series_table;
 use super::run::settings;
 use super::{Finding, Tone, page, table};
@@ -47,5 +48,6 @@ pub fn comparison_page(comparison: &Comparison<'_>) -> String {
     let warnings: Vec<_> =
         comparison.warnings.iter().cloned().chain(own_warnings(&runs).into_iter().filter(is_new)).collect();
     let body = html! { @for pair in &comparison.pairs { (section(pair, comparison.rules.threshold * 100.0)) } };
-    page("Comparison", &finding(comparison), &warnings, &body)
+    let new: Vec<_> = comparison.pairs.iter().flat_map(|pair| &pair.new).copied().collect();
+    page("Comparison", &with_trouble(finding(comparison), &new), &warnings, &body)
 }

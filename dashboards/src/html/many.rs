@@ -6,7 +6,8 @@ use maud::{Markup, html};
 
 use super::comparison::finding;
 use super::figures;
-use super::run::{health, settings};
+use super::health::{health, with_trouble};
+use super::run::settings;
 use super::{Finding, page, table};
 use crate::number::figure;
 use crate::series::{Series, last_part, own_warnings, series_of};
@@ -39,10 +40,8 @@ fn latest_step(runs: &[&Record]) -> Option<Finding> {
     let [.., before, last] = &all[..] else { return None };
     let [base, new] = [before, last].map(|series| series.runs.iter().copied().cloned().collect::<Vec<_>>());
     let found = finding(&compare(&base, &new, &Rules::default()).ok()?);
-    Some(Finding {
-        headline: format!("{} against {}: {}", last.name, before.name, found.headline.to_lowercase()),
-        ..found
-    })
+    let headline = format!("{} against {}: {}", last.name, before.name, found.headline.to_lowercase());
+    Some(with_trouble(Finding { headline, ..found }, &last.runs))
 }
 
 pub(super) fn many_page(records: &[Record], about_reading: &[Warning]) -> String {

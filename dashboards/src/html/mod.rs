@@ -4,6 +4,7 @@ mod axis;
 mod chart;
 mod comparison;
 mod figures;
+mod health;
 mod many;
 mod run;
 mod sweep;
@@ -16,7 +17,8 @@ pub use sweep::sweep_page;
 
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
 
-#[derive(Debug, Clone, Copy)]
+/// The worst is the greatest.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Tone {
     Good,
     Doubt,

@@ -5,40 +5,17 @@ use chronik_results::{Record, RunResult, Scenario, Warning, settings_of};
 use maud::{Markup, html};
 
 use super::figures;
-use super::{Finding, Tone, page, table};
-use crate::command_line;
+use super::health::health;
+use super::{page, table};
 use crate::number::{figure, grouped, latency_text, trimmed};
 use crate::series::Series;
+use crate::{command_line, traffic};
 
 const NOT_OBSERVED: &str = "not observed";
 
-/// Whether the runs went well, as far as their files tell.
-pub(super) fn health(runs: &[&Record]) -> Finding {
-    let total =
-        |count: fn(&Record) -> Option<u64>| runs.iter().filter_map(|run| count(run)).reduce(u64::saturating_add);
-    let (lost, failed, unsent) = (total(|run| run.lost), total(|run| run.failed), total(|run| run.unsent));
-    let scenarios = runs.iter().filter_map(|run| run.whole.as_ref()?.scenario.as_ref());
-    let misses = scenarios.flat_map(Scenario::missed).next().is_some();
-    let (tone, headline) = match () {
-        () if lost > Some(0) => (Tone::Bad, "Data was lost or corrupt."),
-        () if misses => (Tone::Bad, "An expectation was missed."),
-        () if failed > Some(0) => (Tone::Bad, "Messages failed."),
-        () if runs.iter().any(|run| run.messages == Some(0)) => (Tone::Bad, "No message succeeded."),
-        () if runs.iter().any(|run| run.is_incomplete) => (Tone::Doubt, "Incomplete."),
-        () if unsent > Some(0) => (Tone::Doubt, "The rate was not met, so the latencies are lower bounds."),
-        () if runs.iter().any(|run| run.failed.is_none()) => (Tone::Doubt, "Failures are not in the file."),
-        () => (Tone::Good, "No message failed."),
-    };
-    let counts = [
-        (total(|run| run.messages), "succeeded"),
-        (failed, "failed"),
-        (unsent.filter(|count| *count > 0), "unsent"),
-        (lost, "lost or corrupt"),
-    ];
-    let counts: Vec<_> =
-        counts.into_iter().filter_map(|(count, what)| Some(format!("{} {what}", grouped(count?)))).collect();
-    let detail = if counts.is_empty() { String::new() } else { format!("{}.", counts.join(", ")) };
-    Finding { tone, headline: headline.to_owned(), detail }
+fn client(record: &Record) -> Option<String> {
+    let setting = |name: &str| record.settings.get(name).map(String::as_str).filter(|value| !value.is_empty());
+    Some(crate::terminal::driver_text(setting("workload.driver")?, setting("workload.like")))
 }
 
 fn tiles(record: &Record) -> Markup {
@@ -49,6 +26,14 @@ fn tiles(record: &Record) -> Markup {
     });
     let others = [
         ("bandwidth", record.mib_per_sec.map(|rate| format!("{} MiB/s", trimmed(rate, 2)))),
+        ("wire bytes", traffic::wire_bytes(&record.traffic)),
+        ("requests", traffic::requests(&record.traffic)),
+        ("compression ratio", traffic::compression_ratio(&record.traffic)),
+        ("driver", client(record)),
+        (
+            "isolation level",
+            record.settings.get("workload.consumer_settings.isolation.level").map(|level| level.replace('_', " ")),
+        ),
         (
             "capacity",
             record.whole.as_ref().and_then(|whole| whole.capacity.as_ref()).map(crate::terminal::capacity_text),
@@ -136,7 +121,8 @@ pub(super) fn settings(record: &Record) -> Markup {
 pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
     let (workload, whole) = (by_workload([record])[0].name(&[]), record.whole.as_deref());
     let title = record.label.as_ref().map_or(workload.clone(), |label| format!("{label}: {workload}"));
-    let warnings = [whole.map_or(&[][..], |whole| &whole.warnings), about_reading, &caveats(&[record])].concat();
+    let stored = whole.map_or(&[][..], |whole| &whole.warnings);
+    let warnings = [stored, &record.warnings, about_reading, &caveats(&[record])].concat();
     let charts = [
         whole.and_then(figures::search),
         figures::rate_over_time(record),

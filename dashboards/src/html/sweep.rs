@@ -8,9 +8,11 @@ use maud::{Markup, html};
 use super::axis::Axis;
 use super::chart::{Chart, Ink, Mark};
 use super::figures::{RATE_TITLE, on_log_latency};
-use super::run::{health, settings};
+use super::health::health;
+use super::run::settings;
 use super::{page, table};
 use crate::number::{grouped, latency_text, trimmed};
+use crate::series::own_warnings;
 use crate::sweep::{HEADINGS, name, results, rows};
 
 /// The runs that differ only in the settings `within`, under the name of what they share.
@@ -82,5 +84,6 @@ pub fn sweep_page(records: &[Record]) -> String {
         @if let Some(last) = records.last() { details { summary { "Settings of the last run" } (settings(last)) } }
     };
     let label = all.first().and_then(|run| run.label.as_ref()).map_or("A".to_owned(), |label| format!("{label}: a"));
-    page(&format!("{label} sweep of {} runs", all.len()), &health(&records.iter().collect::<Vec<_>>()), &[], &body)
+    let runs: Vec<_> = records.iter().collect();
+    page(&format!("{label} sweep of {} runs", all.len()), &health(&runs), &own_warnings(&runs), &body)
 }

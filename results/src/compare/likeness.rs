@@ -2,14 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::upgrade::is_now_like_java;
 use crate::{Origin, Record, Warning};
 
 /// Runs that differ in one of these are not repeats of each other.
 const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
-    producers driver linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
+    producers driver like linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
     backlog_bytes random_share shard";
 /// A workload is always named by these.
 const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurrency", "rate_limit"];
+
+/// What `--like java` gives other defaults.
+const OF_PROFILE: [&str; 6] = ["driver", "like", "acks", "idempotent", "linger_ms", "concurrency"];
 
 /// The runs of one workload.
 #[derive(Debug, Clone)]
@@ -22,6 +26,16 @@ impl Group<'_> {
     /// Whether the two agree in all that both state.
     pub(super) fn matches(&self, other: &Group<'_>) -> bool {
         self.key.iter().all(|(name, value)| other.key.get(name).is_none_or(|theirs| theirs == value))
+    }
+
+    /// In how many settings it differs from a later run of what may be the same command with a driver file.
+    /// `None` if it is not that, or differs in what the profile does not set.
+    pub(super) fn distance_to_profile(&self, later: &Group<'_>) -> Option<usize> {
+        let differing =
+            self.key.iter().filter(|(name, value)| later.key.get(*name).is_some_and(|theirs| theirs != *value));
+        let names: Vec<_> = differing.map(|(name, _)| *name).collect();
+        let is_upgrade = is_now_like_java(self.runs[0], later.runs[0]);
+        (is_upgrade && names.iter().all(|name| OF_PROFILE.contains(name))).then_some(names.len())
     }
 
     /// A few words that tell it from the others in `all`.
@@ -48,7 +62,10 @@ pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<
         let stated = DEFINING
             .split_whitespace()
             .filter_map(|name| Some((name, run.settings.get(&format!("workload.{name}"))?.as_str())));
-        let key: BTreeMap<_, _> = stated.collect();
+        let mut key: BTreeMap<_, _> = stated.collect();
+        if run.whole.is_some() {
+            key.entry("like").or_insert("none");
+        }
         let own = Group { runs: vec![run], key };
         // A CSV row states less than the JSON of the run beside it.
         let is_akin = |group: &Group<'_>| {
@@ -81,6 +98,8 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
         let each: Vec<_> = sides.iter().map(|runs| values(runs, name)).filter(|values| !values.is_empty()).collect();
         // A client or a cluster that one side does not have at all is named once, not setting by setting.
         let is_implied = name.contains("_settings.") || name.ends_with("local_cluster.controllers");
+        // Earlier releases did not record it.
+        let is_implied = is_implied || name == "durability.cleanup.policy";
         let all: BTreeSet<_> = each.iter().flatten().filter(|value| !is_implied || **value != "unset").collect();
         if all.len() > 1 && !name.ends_with("local_cluster.nodes") {
             let (kind, short) = match name.split_once('.').unwrap_or(("", name)) {

@@ -3,12 +3,14 @@
 
 mod likeness;
 mod metric;
+mod upgrade;
 mod welch;
 
 use serde::Serialize;
 
 pub use likeness::{Group, by_workload, caveats, differences};
 pub use metric::{Change, METRICS, Metric, Unit};
+pub use upgrade::{defaults_changed_since, has_workload};
 
 use crate::{Record, Warning};
 
@@ -112,7 +114,13 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
     let (mut pairs, mut is_paired) = (Vec::new(), vec![false; all.len()]);
     for (base_index, old) in base.iter().enumerate() {
-        for (new_index, young) in new.iter().enumerate().filter(|(_, young)| is_single || old.matches(young)) {
+        let mut partners: Vec<_> =
+            new.iter().enumerate().filter(|(_, young)| is_single || old.matches(young)).collect();
+        if partners.is_empty() {
+            let near = new.iter().enumerate().filter_map(|one| Some((old.distance_to_profile(one.1)?, one)));
+            partners.extend(near.min_by_key(|(distance, _)| *distance).map(|(_, one)| one));
+        }
+        for (new_index, young) in partners {
             (is_paired[base_index], is_paired[base.len() + new_index]) = (true, true);
             let workload = young.name(if is_single { &[] } else { &all });
             let changes =
@@ -149,9 +157,21 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     Ok(Comparison { verdict, rules: rules.clone(), pairs, warnings })
 }
 
+/// A run's warnings that something held it back, and what each means for a comparison.
+const LIMITS: [(&str, &str); 4] = [
+    (
+        "rate_not_met",
+        "Some runs fell behind their rate, so their latencies grow with their length. Lower --rate-limit.",
+    ),
+    ("generator_bound", "The generator was the limit in some runs, which can hide a change in the target."),
+    ("client_bound", "The client's way of sending was the limit in some runs, which can hide a change in the target."),
+    ("throttled", "A quota throttled some runs, which can hide a change in the target."),
+];
+
 fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
     let runs = [&pair.base[..], &pair.new[..]].concat();
     let mut warnings = [differences(&[&pair.base, &pair.new]), caveats(&runs)].concat();
+    warnings.extend(upgrade::changed_defaults(pair.base[0], pair.new[0]));
     let one_sided = pair.changes.iter().filter(|change| rules.gates(change.name) && !change.decides);
     let one_sided: Vec<_> = one_sided.map(|change| change.metric.title).collect();
     if !one_sided.is_empty() {
@@ -178,14 +198,18 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
             "Some runs left messages unsent, so their latencies are lower bounds. Lower --rate-limit.",
         ));
     }
-    let was_warned = |run: &&Record| {
-        run.whole.iter().flat_map(|whole| &whole.warnings).any(|warning| warning.code == "generator_bound")
-    };
-    if runs.iter().any(was_warned) {
-        warnings.push(Warning::new(
-            "generator_bound",
-            "The generator was the limit in some runs, which can hide a change in the target.",
-        ));
+    for (code, message) in LIMITS {
+        let is_new = warnings.iter().all(|said| said.code != code);
+        if is_new && runs.iter().any(|run| run.warns_of(code)) {
+            warnings.push(Warning::new(code, message));
+        }
+    }
+    for run in runs {
+        for warning in &run.warnings {
+            if warnings.iter().all(|said| said.code != warning.code) {
+                warnings.push(Warning::new(&warning.code, format!("{}: {}", run.name, warning.message)));
+            }
+        }
     }
     warnings
 }

@@ -160,3 +160,32 @@ fn whole_milliseconds_decide_only_beyond_their_rounding() {
     let verdicts = [(0.0, 0.0), (1.0, 2.0), (0.0, 50.0)].map(|(base, new)| verdict(&at(base), &at(new)));
     assert_eq!(verdicts, [Verdict::Unchanged, Verdict::Inconclusive, Verdict::Regressed]);
 }
+
+#[test]
+fn results_from_before_the_defaults_changed_are_paired_with_later_ones_and_the_changes_named() {
+    let record = |message_size, is_later: bool, has_driver_file: bool| {
+        let mut result = crate::RunResult { complete: true, ..Default::default() };
+        let workload = &mut result.workload;
+        (workload.message_size, workload.driver) = (message_size, "rdkafka".to_owned());
+        workload.client_config = has_driver_file.then(|| "kafka.yaml".to_owned());
+        workload.producer_settings.insert("acks".into(), "1".into());
+        if is_later {
+            workload.producer_settings.insert("max.in.flight.requests.per.connection".into(), "5".into());
+            result.traffic.requests = Some(1);
+        }
+        if is_later && has_driver_file {
+            (workload.like, workload.driver, workload.linger_ms) = (Some(crate::Like::Java), "native".to_owned(), 5);
+        }
+        Record::of("run", result)
+    };
+    for has_driver_file in [false, true] {
+        let [base, new] = [false, true].map(|is_later| [100, 200].map(|size| record(size, is_later, has_driver_file)));
+        let compared = compare(&base, &new, &Rules::default()).unwrap();
+        let size = |runs: &[&Record]| runs[0].settings["workload.message_size"].clone();
+        assert!(compared.pairs.len() == 2 && compared.pairs.iter().all(|pair| size(&pair.base) == size(&pair.new)));
+        let said = &compared.warnings.iter().find(|warning| warning.code == "defaults_changed").unwrap().message;
+        assert!(said.contains("were 1000000 and are 5") && said.contains("--like java") == has_driver_file, "{said}");
+        let alike = compare(&new, &new, &Rules::default()).unwrap();
+        assert!(alike.warnings.iter().all(|warning| warning.code != "defaults_changed"));
+    }
+}

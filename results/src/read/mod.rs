@@ -1,8 +1,9 @@
 //! Reads results, ours and other tools'. The kind of a file is told from its content.
 
+mod consumer_perf;
 mod json;
 mod open_messaging;
-mod perf_test;
+mod producer_perf;
 mod report;
 mod table;
 
@@ -93,7 +94,7 @@ fn parse(bytes: &[u8]) -> Found {
         return Err(damaged("it is empty"));
     }
     // Of two forms of one run, the earlier here holds more.
-    let readers = [json::read, table::read, perf_test::read_producer, perf_test::read_consumer, report::read];
+    let readers = [json::read, table::read, producer_perf::read, consumer_perf::read, report::read];
     let mut all = Loaded::default();
     for (form, read) in readers.iter().enumerate() {
         all.add(read(&text)?.into_iter().map(|record| Record { form, ..record }).collect());
@@ -219,6 +220,12 @@ fn number(text: &str, decimal: char) -> Option<f64> {
         && groups[1..].iter().all(|group| group.len() == 3);
     let plain = if fraction.is_empty() { groups.concat() } else { format!("{}.{fraction}", groups.concat()) };
     plain.parse().ok().filter(|value: &f64| (groups.len() == 1 || is_grouped) && value.is_finite() && *value >= 0.0)
+}
+
+/// A number as Kafka's tools write it: in the machine's locale, without grouping. `None` for `NaN` and the like.
+fn local_number(word: &str) -> Option<f64> {
+    let word = word.trim().trim_matches(['(', '"']);
+    number(word, if word.rfind(',') > word.rfind('.') { ',' } else { '.' })
 }
 
 #[cfg(test)]

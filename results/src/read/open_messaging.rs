@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::{Flaw, damaged};
-use crate::{Mode, Origin, Percentiles, Record, Stretch};
+use crate::{Mode, Origin, Percentiles, Record, Stretch, Warning};
 
-/// It samples at this period, and does not say so in the file.
-const SAMPLE_S: f64 = 10.0;
+/// The period of its samples, where the file does not tell it.
+const DEFAULT_SAMPLE_S: f64 = 10.0;
 /// It has no p90.
 const SUFFIXES: [&str; 6] = ["50pct", "90pct", "95pct", "99pct", "999pct", "Max"];
 
@@ -27,12 +27,23 @@ pub(super) fn read(file: &Value) -> Result<Record, Flaw> {
     let rates = rates.ok_or_else(|| damaged("its `publishRate` is not a list of one or more numbers"))?;
     let rate = rates.iter().sum::<f64>() / rates.len() as f64;
 
+    let total = |name: &str| series(name).filter(|items| !items.is_empty()).map(|items| items.iter().sum::<f64>());
+    // Redpanda's fork gives the period, and each period's counts.
+    let stated_s = figure(&file["sampleRateMillis"]).map(|ms| ms / 1e3);
+    let implied_s = total("sent").map(|sent| sent / rates.iter().sum::<f64>());
+    let sample_s = stated_s.into_iter().chain(implied_s).find(|s| s.is_normal()).unwrap_or(DEFAULT_SAMPLE_S);
+
     let mut record = Record::new(Origin::OpenMessaging, Mode::Produce);
-    (record.msg_per_sec, record.duration_s) = (Some(rate), Some(rates.len() as f64 * SAMPLE_S));
+    (record.msg_per_sec, record.duration_s) = (Some(rate), Some(rates.len() as f64 * sample_s));
     record.label = file["driver"].as_str().filter(|name| !name.is_empty()).map(str::to_owned);
-    record.failed = series("publishErrorRate")
-        .filter(|rates| !rates.is_empty())
-        .map(|rates| (rates.iter().sum::<f64>() * SAMPLE_S).round() as u64);
+    record.messages = total("sent").map(|count| count as u64);
+    let failed = total("publishFailed").or(total("publishErrorRate").map(|rate| rate * sample_s));
+    record.failed = failed.map(|count| count.round() as u64);
+    if let Some(count) = total("consumeFailed").filter(|count| *count > 0.0) {
+        let message =
+            format!("Its consumers had {count} errors, which are not among the failures. See the workers' logs.");
+        record.warnings.push(Warning::new("consumer_errors", message));
+    }
     record.mib_per_sec =
         figure(&file["messageSize"]).filter(|size| *size > 0.0).map(|size| rate * size / f64::from(1 << 20));
     record.latency_us = percentiles(|suffix| figure(&file[format!("aggregatedPublishLatency{suffix}")]));
@@ -45,8 +56,8 @@ pub(super) fn read(file: &Value) -> Result<Record, Flaw> {
     record.curve = quantiles.filter_map(point).collect();
     record.curve.sort_by(|a: &(f64, f64), b| a.0.total_cmp(&b.0));
     let stretch = |(index, msg_per_sec): (usize, &f64)| Stretch {
-        start_s: index as f64 * SAMPLE_S,
-        length_s: SAMPLE_S,
+        start_s: index as f64 * sample_s,
+        length_s: sample_s,
         msg_per_sec: *msg_per_sec,
         latency_us: percentiles(|suffix| figure(&file[format!("publishLatency{suffix}")][index])),
     };

@@ -28,7 +28,15 @@ fn record(report: &str) -> Result<Record, Flaw> {
     };
     record.lost = found("lost").zip(found("corrupt")).map(|(lost, corrupt)| (lost + corrupt) as u64);
     count("Concurrency").into_iter().for_each(|count| record.set("concurrency", count));
-    line("Driver").into_iter().filter(|name| !name.is_empty()).for_each(|name| record.set("driver", name));
+    if let Some(client) = line("Driver").filter(|client| !client.is_empty()) {
+        let (driver, like) = client.split_once(", like ").unzip();
+        record.set("driver", driver.unwrap_or(client));
+        if let Some(like) = like {
+            record.set("like", like);
+        }
+    }
+    let code = |line: &str| Some(line.split_once("║ [")?.1.split_once(']')?.0.to_owned());
+    record.warning_codes = report.lines().filter_map(code).collect();
     line("Compression")
         .and_then(|codec| variant(codec, &CODECS))
         .into_iter()

@@ -3,10 +3,21 @@
 use std::collections::BTreeMap;
 
 use super::{Flaw, Found, damaged, number};
-use crate::{Compression, Mode, Origin, PERCENTILES, Record, SCHEMA_VERSION};
+use crate::{Compression, Mode, Origin, PERCENTILES, Record, SCHEMA_VERSION, Traffic};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const KEY_COLUMN: &str = "total_messages";
+/// The last columns. Their cells may be empty, and an editor may have dropped those.
+const TRAILING: [&str; 8] = [
+    "",
+    "warnings",
+    "like",
+    "requests",
+    "records_per_request",
+    "wire_bytes_sent",
+    "wire_bytes_received",
+    "compression_ratio",
+];
 
 /// A column's name without its letter case, and with `_` between its words.
 fn plain(name: &str) -> String {
@@ -91,9 +102,19 @@ impl Row<'_> {
         for column in ["message_size", "concurrency", "rate_limit", "partitions", "replication_factor"] {
             self.count(column)?.into_iter().for_each(|value| record.set(column, value));
         }
-        for column in ["acks", "driver"] {
+        for column in ["acks", "driver", "like"] {
             self.text(column).into_iter().for_each(|value| record.set(column, value));
         }
+        record.traffic = Traffic {
+            requests: self.count("requests")?,
+            records_per_request: self.figure("records_per_request")?,
+            wire_bytes_sent: self.count("wire_bytes_sent")?,
+            wire_bytes_received: self.count("wire_bytes_received")?,
+            compression_ratio: self.figure("compression_ratio")?,
+            batch_bytes: None,
+        };
+        record.warning_codes =
+            self.text("warnings").unwrap_or_default().split_whitespace().map(str::to_owned).collect();
         let as_typed = |label: &str| {
             label.strip_prefix('\'').filter(|rest| crate::inert(rest) == label).unwrap_or(label).to_owned()
         };
@@ -151,9 +172,8 @@ pub(super) fn read(text: &str) -> Found {
         // A row of units or totals has neither a mode nor a time.
         let has_time = cells[0].starts_with("20") && cells[0].contains(':') && !cells[0].contains(' ');
         let is_result = has_time || cells.iter().any(|cell| variant(cell, &MODES).is_some());
-        // A trailing cell that is empty may have been dropped.
         let needed =
-            header.iter().rposition(|name: &String| !name.is_empty() && name != "warnings").map_or(0, |last| last + 1);
+            header.iter().rposition(|name: &String| !TRAILING.contains(&name.as_str())).map_or(0, |last| last + 1);
         if names.iter().any(|name| name == KEY_COLUMN) {
             header = names;
         } else if is_result && cells.len() < needed {

@@ -156,6 +156,109 @@ fn other_outputs_of_the_perf_tools_are_understood() {
 }
 
 #[test]
+fn a_forks_result_gives_its_own_period_and_its_counts() {
+    let fork = r#"{"publishRate": [50.0, 150.0], "sampleRateMillis": 2000, "sent": [100, 300],
+        "publishFailed": [7, 2], "consumeFailed": [0, 0]}"#;
+    for text in [fork.to_owned(), fork.replace("\"sampleRateMillis\": 2000,", "")] {
+        let run = one(text);
+        assert_eq!((run.duration_s, run.messages, run.failed), (Some(4.0), Some(400), Some(9)));
+        assert_eq!((run.msg_per_sec, run.timeline[1].start_s, run.warnings.len()), (Some(100.0), 2.0, 0));
+    }
+    assert!(one(fork.replace("[0, 0]", "[0, 3]")).warns_of("consumer_errors"));
+    assert_eq!(
+        one(r#"{"publishRate": [1, 1], "publishErrorRate": [0, 1.5], "sampleRateMillis": 2000}"#).failed,
+        Some(3)
+    );
+    assert_eq!((one(OPEN_MESSAGING).duration_s, one(OPEN_MESSAGING).messages), (Some(20.0), None));
+}
+
+#[test]
+fn progress_lines_are_no_runs() {
+    let sarama = |lines: &[(u64, u64)]| -> Vec<_> {
+        let line = |(count, rate): &(u64, u64)| {
+            format!(
+                "{count} records sent, {rate}.0 records/sec (0.50 MiB/sec ingress, 0.75 MiB/sec egress), 2.0 ms avg latency, \
+                 1.0 ms stddev, 1.5 ms 50th, 2.0 ms 75th, 4.0 ms 95th, 6.5 ms 99th, 9.0 ms 99.9th, 1 total req. in flight\n"
+            )
+        };
+        let runs = parse(lines.iter().map(line).collect::<String>().as_bytes()).unwrap();
+        for run in &runs {
+            assert_eq!(
+                (run.origin, run.mib_per_sec, run.latency_us[3]),
+                (Origin::SaramaPerformance, Some(0.5), Some(6500.0))
+            );
+        }
+        runs.iter().map(|run| (run.messages.unwrap(), run.msg_per_sec.unwrap() as u64)).collect()
+    };
+    assert_eq!(sarama(&[(500, 100), (1100, 110), (1200, 100), (1200, 99)]), [(1200, 99)]);
+    assert_eq!(sarama(&[(500, 100), (900, 100), (450, 90), (900, 90)]), [(900, 100), (900, 90)]);
+    assert_eq!(sarama(&[(900, 1000), (900, 800), (900, 950)]).len(), 3, "each ended before its first progress line");
+
+    let (progress, summary) = PRODUCER.split_once('\n').unwrap();
+    let stopped_then_two =
+        format!("{progress}\n{progress}\n{progress}\n{summary}\n{}", PRODUCER.replace("15432", "15000"));
+    let runs = parse(stopped_then_two.as_bytes()).unwrap();
+    let found: Vec<_> = runs.iter().map(|run| (run.msg_per_sec.unwrap(), run.timeline.len())).collect();
+    assert_eq!(found, [(15432.0, 2), (15000.0, 1)]);
+    assert!(cause(&format!("{progress}\n{progress}")).contains("summary is missing"));
+    assert!(cause("5 records sent, 1.0 records/sec, 3 ms 99.9th").contains("neither"));
+}
+
+#[test]
+fn a_consumer_that_timed_out_earns_a_warning_and_the_next_run_does_not() {
+    let (header, row) = CONSUMER.split_once('\n').unwrap();
+    for unit in ["messages", "records"] {
+        let notice =
+            format!("WARNING: Exiting before consuming the expected number of {unit}: timeout (6000 ms) exceeded.");
+        for header in [header, ""] {
+            let runs = parse(format!("{header}\n{notice}\n{row}\n{header}\n{row}").as_bytes()).unwrap();
+            assert_eq!(runs.iter().map(|run| run.warns_of("timed_out")).collect::<Vec<_>>(), [true, false]);
+            let message = &runs[0].warnings[0].message;
+            assert!(message.contains("waited 6 s") && message.contains("about 61728 a second"), "{message}");
+        }
+    }
+}
+
+#[test]
+fn the_share_consumers_columns_are_found_by_name() {
+    let times = "2026-01-02 03:04:05:000, 2026-01-02 03:04:13:000";
+    let header = "start.time, end.time, data.consumed.in.MB, MB.sec, nMsg.sec, data.consumed.in.nMsg, fetch.time.ms";
+    let parts = format!(
+        "{times}, 1.0000, 0.2000, 20.0000, 100, 5000 for share consumer 1\n\
+         Share consumer 1 having client id c-1 consumption metrics- {times}, 2.0000, 0.2500, 25.0000, 200, 8000"
+    );
+    let row = format!("{times}, 4.0000, 0.5000, 50.0000, 400, 8000");
+    for text in [format!("{header}\n{row}"), format!("{header}\n{parts}\n{row}"), format!("{parts}\n{row}")] {
+        let run = one(&text);
+        assert_eq!((run.origin, run.messages, run.duration_s), (Origin::ShareConsumerPerfTest, Some(400), Some(8.0)));
+        assert_eq!((run.msg_per_sec, run.mib_per_sec), (Some(50.0), Some(0.5)));
+    }
+    assert!(cause(&format!("{header}\n{parts}")).contains("no row"));
+}
+
+#[test]
+fn a_csv_gives_the_profile_and_the_traffic_where_it_has_them() {
+    let mut result = ours();
+    (result.workload.driver, result.workload.like) = ("native".into(), Some(crate::Like::Java));
+    (result.traffic.requests, result.traffic.records_per_request) = (Some(9000), Some(13.75));
+    (result.traffic.wire_bytes_sent, result.traffic.compression_ratio) = (Some(5_000_000), Some(2.5));
+    result.warnings.push(Warning::new("throttled", ""));
+    let csv = to_csv(std::slice::from_ref(&result));
+    let run = one(&csv);
+    assert!(run.traffic == result.traffic && run.settings["workload.like"] == "java" && run.warns_of("throttled"));
+
+    let (header, row) = csv.split_once('\n').unwrap();
+    let short_row = row.split_once(",java").unwrap().0;
+    for header in [header, header.split_once(",like").unwrap().0] {
+        let run = one(format!("{header}\n{short_row}\n"));
+        assert!(run.traffic == Default::default() && !run.settings.contains_key("workload.like"));
+    }
+    let saved = one(format!("{REPORT}\n║ Driver:   native, like java\n║ [throttled] Brokers throttled"));
+    assert!(saved.settings["workload.driver"] == "native" && saved.settings["workload.like"] == "java");
+    assert!(saved.warns_of("throttled"));
+}
+
+#[test]
 fn what_cannot_be_read_says_why() {
     for (text, expected) in [
         (" \n".to_owned(), "empty"),

@@ -1,20 +1,18 @@
 //! Client settings, in Java's names or librdkafka's, from a properties file, an OpenMessaging driver file or `-X`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use chronik_broker::config::parse_properties;
 use chronik_results::{Acks, Warning};
 
 use super::yaml::{self, Document, text_of};
-use super::{jaas, locate, read_bytes, stores};
+use super::{jaas, java, locate, read_bytes, stores};
 use crate::command::resolve::MAX_WAIT_MS;
 use crate::command::workload::{ACKS, CODECS, Flags};
+use crate::driver::Settings;
 use crate::driver::rdkafka::check_setting;
 use crate::failure::{Failure, Outcome};
 use crate::values::{self, choice, count, millis, only, size, switch};
-
-type Settings = BTreeMap<String, String>;
 
 /// Java's name, and librdkafka's.
 const RENAMED: [(&str, &str); 6] = [
@@ -68,11 +66,24 @@ enum Section {
     Consumer,
 }
 
+/// Whose settings a file holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    /// A driver file.
+    OpenMessaging,
+    /// Properties with no name that only librdkafka has.
+    Java,
+    Librdkafka,
+}
+
 /// What the settings come to. It has no `Debug`, so that no log can show it.
 #[derive(Clone, Default)]
 pub(crate) struct Client {
     /// The settings that flags can give too.
     pub(in crate::command) flags: Flags,
+    pub(crate) file_kind: Option<FileKind>,
+    /// `enable.idempotence`, where it is stated.
+    pub(crate) idempotence: Option<bool>,
     pub(crate) servers: Option<String>,
     pub(crate) common: Settings,
     pub(crate) producer: Settings,
@@ -101,6 +112,7 @@ impl Client {
                 "replicationFactor:",
             ];
             if text.lines().any(|line| keys.iter().any(|key| line.trim_start().starts_with(key))) {
+                client.file_kind = Some(FileKind::OpenMessaging);
                 client.take_driver(&Document::parse(path, text)?, path)?;
             } else if text
                 .lines()
@@ -116,15 +128,39 @@ impl Client {
                     format!("{} holds no setting. Check the file.", path.display()),
                 ));
             } else {
+                let is_librdkafkas = |name: &str| !java::shares(name) && check_setting(name, "") != Ok(false);
+                let is_java = !properties(&bytes, path)?.iter().any(|(name, _)| is_librdkafkas(&name.to_lowercase()));
+                client.file_kind = Some(if is_java { FileKind::Java } else { FileKind::Librdkafka });
                 client.take_properties(&bytes, Section::Common, path)?;
             }
         }
         overrides.iter().try_for_each(|(name, value)| client.take(name, value, Section::Common, None))?;
         client.open_stores(file)?;
-        if client.flags.implied.is_idempotent {
+        if client.idempotence == Some(true) {
+            client.flags.implied.is_idempotent = true;
             client.flags.acks.get_or_insert(only(Acks::All));
         }
         Ok(client)
+    }
+
+    /// Every setting that is no flag and no secret.
+    pub(crate) fn given(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.common.iter().chain(&self.producer).chain(&self.consumer)
+    }
+
+    pub(crate) fn is_secured(&self) -> bool {
+        self.common.get("security.protocol").is_some_and(|protocol| !protocol.eq_ignore_ascii_case("plaintext"))
+    }
+
+    /// Drops settings, each with a warning.
+    pub(crate) fn leave_out(&mut self, is_unused: impl Fn(&str) -> bool, why: &str) {
+        let unused: Vec<_> = self.given().map(|(name, _)| name.clone()).filter(|name| is_unused(name)).collect();
+        for name in unused {
+            self.ignore(&name, why);
+            for settings in [&mut self.common, &mut self.producer, &mut self.consumer] {
+                settings.remove(&name);
+            }
+        }
     }
 
     fn ignore(&mut self, name: &str, instead: &str) {
@@ -139,7 +175,7 @@ impl Client {
                 text_of(value).map_err(|_| document.mistake(key, "give `|`, and then one name=value on each line"))?;
             match key.as_str() {
                 "name" => {}
-                "driverClass" if text.to_lowercase().contains("transaction") => {
+                "driverClass" if ["transaction", ".tx."].iter().any(|mark| text.to_lowercase().contains(mark)) => {
                     return Err(document.mistake(key, "give a driver without transactions"));
                 }
                 "driverClass" if ["kafka", "redpanda", "kop"].iter().any(|kind| text.to_lowercase().contains(kind)) => {
@@ -186,13 +222,13 @@ impl Client {
         let name = &name.to_lowercase();
         let refuse = |why: String| {
             let place = file.map_or("-X".to_owned(), |path| path.display().to_string());
-            let value = if is_secret(name) { "what it is".to_owned() } else { format!("`{value}`") };
+            let value = if is_secret(name) { "the value given".to_owned() } else { format!("`{value}`") };
             Failure::bad_input(format!("{place}: `{name}` cannot be {value}"), why.replacen("give ", "Give ", 1) + ".")
         };
         if ["${file:", "${env:", "${directory:"].iter().any(|provider| value.contains(provider)) {
             return Err(refuse("give the value itself: Java's config providers are not run".to_owned()));
         }
-        if self.take_as_flag(name, value).map_err(refuse)? {
+        if self.take_as_flag(name, value, file.is_some()).map_err(refuse)? {
             return Ok(());
         }
         let is_named = |ending: &str| ending == name || (ending.starts_with('.') && name.ends_with(ending));
@@ -225,7 +261,11 @@ impl Client {
                 .map_err(refuse)?
                 .to_owned(),
             "ssl.endpoint.identification.algorithm" if value.is_empty() => "none".to_owned(),
-            "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" if value == "-1" => "0".to_owned(),
+            "socket.send.buffer.bytes" | "socket.receive.buffer.bytes" | "connections.max.idle.ms" if value == "-1" => {
+                "0".to_owned()
+            }
+            "isolation.level" => value.to_lowercase(),
+            "check.crcs" => switch(&value).map_or(value, |checks| checks.to_string()),
             _ if FILES.contains(&own) => {
                 let path = locate(&value, file);
                 self.files.extend(path.is_file().then(|| path.clone()));
@@ -233,6 +273,18 @@ impl Client {
             }
             _ => value,
         };
+        // A number can be valid for Java, and out of librdkafka's range.
+        let allowed = check_setting(own, &value)
+            .err()
+            .filter(|_| file.is_some())
+            .and_then(|why| java::nearest_allowed(&value, &why));
+        let value = allowed.map_or(value, |allowed| {
+            self.warnings.push(Warning::new(
+                "setting_ignored",
+                format!("`{name}` is set to {allowed}, the nearest value that a run takes."),
+            ));
+            allowed.to_string()
+        });
         match (check_setting(own, &value), file) {
             (Ok(true), _) if is_secret(own) => drop(self.secrets.insert(own.to_owned(), value)),
             (Ok(true), _) => {
@@ -270,17 +322,21 @@ impl Client {
     }
 
     /// Whether a flag stands for the setting.
-    fn take_as_flag(&mut self, name: &str, value: &str) -> Result<bool, String> {
+    fn take_as_flag(&mut self, name: &str, value: &str, is_of_file: bool) -> Result<bool, String> {
         let flags = &mut self.flags;
         match name {
-            "bootstrap.servers" | "metadata.broker.list" => self.servers = Some(values::servers(value)?),
+            "bootstrap.servers" | "metadata.broker.list" => {
+                self.servers = Some(values::servers(&java::without_protocols(value))?)
+            }
             "acks" | "request.required.acks" => flags.acks = Some(only(choice(value, &ACKS)?)),
             "compression.type" | "compression.codec" => flags.compression = Some(only(choice(value, &CODECS)?)),
             "linger.ms" | "queue.buffering.max.ms" => flags.linger_ms = Some(millis(value)?),
             "batch.size" => flags.batch_size = Some(size(value)?.max(1)),
             "delivery.timeout.ms" | "message.timeout.ms" => flags.message_timeout_ms = Some(millis(value)?),
-            "enable.idempotence" => flags.implied.is_idempotent = switch(value)?,
+            "enable.idempotence" => self.idempotence = Some(switch(value)?),
             "enable.auto.commit" => flags.disable_auto_commit = !switch(value)?,
+            // A file's group is an application's. To join it would take that one's messages.
+            "group.id" if is_of_file => flags.implied.group_prefix = Some(value.to_owned()).filter(|id| !id.is_empty()),
             "group.id" => flags.consumer_group = Some(value.to_owned()).filter(|id| !id.is_empty()),
             "buffer.memory" => flags.implied.buffer_bytes = Some(size(value)?),
             "request.timeout.ms" => {
@@ -336,7 +392,7 @@ impl Client {
 
     /// For a local cluster, which has neither TLS nor SASL.
     pub(crate) fn drop_security(&mut self) {
-        if self.common.get("security.protocol").is_some_and(|protocol| !protocol.eq_ignore_ascii_case("plaintext")) {
+        if self.is_secured() {
             self.ignore("security.protocol", "A local cluster has neither TLS nor SASL.");
         }
         self.common.retain(|name, _| !["ssl.", "sasl.", "security."].iter().any(|start| name.starts_with(start)));

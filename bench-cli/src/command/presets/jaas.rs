@@ -33,6 +33,9 @@ pub(super) fn login(config: &str) -> Result<[String; 2], &'static str> {
     if !["PlainLoginModule", "ScramLoginModule"].iter().any(|known| module.contains(known)) {
         return Err("give a PlainLoginModule or a ScramLoginModule: Kerberos, OAuth and IAM are not built in");
     }
+    if option(config, "tokenauth").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return Err("give a user's own login: librdkafka cannot use a delegation token (`tokenauth=true`)");
+    }
     let both = option(config, "username").zip(option(config, "password"));
     both.map(Into::into).ok_or("give it username=\"…\" and password=\"…\", and end it with a semicolon")
 }
@@ -49,6 +52,8 @@ mod tests {
             (r#"username="al"password="q\"\\";"#, Some(["al", r#"q"\"#])),
             (r#"username="al" password="open"#, None),
             ("username=al;", None),
+            ("username=al password=b tokenauth=false;", Some(["al", "b"])),
+            (r#"username=al password=b tokenauth="true";"#, None),
         ] {
             let found = login(&format!("org.apache.kafka.common.security.scram.ScramLoginModule required {options}"));
             assert_eq!(found.ok(), expected.map(|pair| pair.map(str::to_owned)), "{options}");

@@ -1,7 +1,9 @@
 //! Files that say what flags could: client settings, and OpenMessaging's workloads and drivers.
 
 mod client;
+mod forks;
 mod jaas;
+pub(super) mod java;
 mod open_messaging;
 mod stores;
 mod yaml;
@@ -10,7 +12,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-pub(super) use client::{Client, is_secret};
+pub(super) use client::{Client, FileKind, is_secret};
 pub(super) use open_messaging::read_workload;
 
 use crate::failure::{Failure, Outcome};
@@ -46,7 +48,9 @@ fn locate(named: &str, by: Option<&Path>) -> PathBuf {
     places.into_iter().find(|place| place.is_file()).unwrap_or(named.to_owned())
 }
 
-fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> &'a str {
-    let likeness = |known: &&str| strsim::sorensen_dice(&known.to_lowercase(), &word.to_lowercase());
-    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+/// The known word that `word` may be a slip for.
+fn near_word<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = yaml::plain(word);
+    let distances = known.into_iter().map(|known| (strsim::damerau_levenshtein(&yaml::plain(known), &word), known));
+    distances.min().filter(|(slips, _)| *slips <= (word.len() / 5).clamp(1, 3)).map(|(_, known)| known)
 }

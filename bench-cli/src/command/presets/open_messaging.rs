@@ -7,7 +7,8 @@ use chronik_results::{KeyPattern, Mode, Warning};
 use serde_json::Value;
 
 use super::yaml::{self, Document, plain, text_of};
-use super::{locate, nearest, read_bytes};
+use super::{forks, locate, near_word, read_bytes};
+use crate::command::run;
 use crate::command::workload::Flags;
 use crate::failure::{Failure, Outcome};
 use crate::values::{Several, choice, count, only, size, size_distribution, switch};
@@ -42,7 +43,7 @@ fn distribution(value: &Value) -> Result<Several<(u64, u64)>, String> {
 struct Reading {
     flags: Flags,
     is_randomized: bool,
-    rate: u64,
+    rate: Option<u64>,
 }
 
 impl Reading {
@@ -67,7 +68,7 @@ impl Reading {
             "subscriptionsPerTopic" => flags.subscriptions = Some(count(text)?),
             "consumerPerSubscription" => flags.consumers = Some(count(text)?),
             "producersPerTopic" => flags.producers = Some(count(text)?),
-            "producerRate" => self.rate = count(text)?,
+            "producerRate" => self.rate = Some(count(text)?),
             "consumerBacklogSizeGB" => flags.backlog = Some((number(text, 1e6)? * f64::from(1 << 30)) as u64),
             "backlogDrainRatio" => flags.backlog_drain = Some(number(text, 1.0)?),
             "testDurationMinutes" => flags.duration = Some(minutes(text)?),
@@ -77,7 +78,7 @@ impl Reading {
     }
 
     /// Applies OpenMessaging's defaults, and its order among the ways to make a payload.
-    fn finish(self) -> Flags {
+    fn finish(self, typed: &Flags) -> Flags {
         let Self { mut flags, is_randomized, rate } = self;
         flags.key_pattern.get_or_insert(KeyPattern::None);
         flags.warmup_duration.get_or_insert(Duration::from_secs(60));
@@ -96,37 +97,78 @@ impl Reading {
         if !reads {
             (flags.subscriptions, flags.consumers) = (None, None);
         }
-        (flags.implied.finds_rate, flags.implied.is_unthrottled) = (rate == 0, rate >= UNTHROTTLED);
-        flags.rate_limit = (1..UNTHROTTLED).contains(&rate).then(|| only(rate));
+        // The file counts a message once for each subscription, and --backlog counts it once.
+        let subscriptions = typed.subscriptions.or(flags.subscriptions).unwrap_or(1).max(1);
+        flags.backlog = flags.backlog.map(|bytes| bytes.div_ceil(subscriptions));
+        flags.implied.finds_rate = rate == Some(0);
+        flags.implied.is_unthrottled = rate >= Some(UNTHROTTLED);
+        flags.rate_limit = rate.filter(|rate| (1..UNTHROTTLED).contains(rate)).map(only);
         flags
     }
 }
 
-pub(crate) fn read_workload(path: &Path, warnings: &mut Vec<Warning>) -> Outcome<Flags> {
-    let document = Document::parse(path, yaml::decode(&read_bytes("--workload", path)?))?;
-    let known = |key: &str| KEYS.split_whitespace().find(|known| plain(known) == plain(key));
+fn known(key: &str) -> Option<&'static str> {
+    KEYS.split_whitespace().find(|known| plain(known) == plain(key))
+}
+
+/// A key that is not read is refused if it holds load, and else earns a warning.
+fn pass_over(document: &Document<'_>, key: &str, value: &Value) -> Outcome<Warning> {
+    let place = document.place(key);
+    let instead = match (key, forks::instead_of(key), near_word(key, KEYS.split_whitespace())) {
+        ("stages", ..) => {
+            return Err(document.mistake(key, "give one `producerRate`; `sweep --rate-limit` runs several"));
+        }
+        ("payloadGenerator", ..) => {
+            return Err(document.mistake(key, "give `useRandomizedPayloads` and `randomBytesRatio` instead"));
+        }
+        (_, Some(instead), _) => instead.to_owned(),
+        (_, _, Some(near)) => format!("The nearest that is read is `{near}`."),
+        _ if forks::holds_load(key, value) => {
+            let remedy = "Remove it to run the rest. docs/workloads.md lists the keys that are read.";
+            return Err(Failure::bad_input(
+                format!("{place}: `{key}` describes a load that cannot be run here"),
+                remedy,
+            ));
+        }
+        _ => "docs/workloads.md lists the keys that are read.".to_owned(),
+    };
+    Ok(Warning::new("setting_ignored", format!("{place}: `{key}` is ignored. {instead}")))
+}
+
+fn missing_rate(document: &Document<'_>, path: &Path) -> Failure {
+    let slip = document.entries.keys().find(|key| known(key).is_none() && near_word(key, ["producerRate"]).is_some());
+    let cause = match slip {
+        Some(key) => {
+            format!("{}: `{key}` is no key, and the nearest that is read is `producerRate`", document.place(key))
+        }
+        None => format!("{} has no `producerRate`", path.display()),
+    };
+    Failure::bad_input(cause, "Give `producerRate`, or --rate-limit. `capacity` searches for the highest rate.")
+}
+
+/// `typed` are the flags that will override the file.
+pub(in crate::command) fn read_workload(
+    path: &Path,
+    typed: &run::Flags,
+    warnings: &mut Vec<Warning>,
+) -> Outcome<Flags> {
+    let mut document = Document::parse(path, yaml::decode(&read_bytes("--workload", path)?))?;
+    let sends = matches!(typed.load.mode, None | Some(Mode::Produce | Mode::RoundTrip));
+    let needs_rate = sends && typed.load.rate_limit.is_none() && !typed.load.implied.finds_rate;
+    forks::rewrite(&mut document, typed, needs_rate)?;
     if document.entries.keys().all(|key| known(key).is_none_or(|key| key == "name")) {
         let remedy = "A workload has keys such as `topics` and `producerRate`. A driver file goes to --client-config.";
         return Err(Failure::bad_input(format!("{} is not a workload file", path.display()), remedy));
     }
     let mut reading = Reading::default();
     for (key, value) in document.entries.iter().filter(|(_, value)| !value.is_null()) {
-        let instead = match (known(key), key.as_str()) {
-            (Some(known), _) => {
-                reading.take(known, value, path).map_err(|why| document.mistake(key, &why))?;
-                continue;
-            }
-            (_, "stages") => {
-                return Err(document.mistake(key, "give one `producerRate`; `sweep --rate-limit` runs several"));
-            }
-            (_, "payloadGenerator") => {
-                return Err(document.mistake(key, "give `useRandomizedPayloads` and `randomBytesRatio` instead"));
-            }
-            (_, "thresholds") => "`compare` and `capacity` hold results against limits.".to_owned(),
-            _ => format!("The nearest that is read is `{}`.", nearest(key, KEYS.split_whitespace())),
-        };
-        warnings
-            .push(Warning::new("setting_ignored", format!("{}: `{key}` is ignored. {instead}", document.place(key))));
+        match known(key) {
+            Some(known) => reading.take(known, value, path).map_err(|why| document.mistake(key, &why))?,
+            None => warnings.push(pass_over(&document, key, value)?),
+        }
     }
-    Ok(reading.finish())
+    if needs_rate && reading.rate.is_none() {
+        return Err(missing_rate(&document, path));
+    }
+    Ok(reading.finish(&typed.load))
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use chronik_results::holds_secret;
 use serde_json::{Map, Value};
 
 use crate::failure::{Failure, Outcome};
@@ -48,7 +49,7 @@ impl<'a> Document<'a> {
     /// The file, with the line of a key.
     pub(super) fn place(&self, key: &str) -> String {
         let has_key =
-            |line: &str| line.split(':').next().is_some_and(|word| word.trim_matches([' ', '"', '\'']) == key);
+            |line: &str| line.split(':').next().is_some_and(|word| word.trim_matches([' ', '-', '"', '\'']) == key);
         let line =
             self.text.lines().position(has_key).map_or_else(String::new, |index| format!(", line {}", index + 1));
         format!("{}{line}", self.path.display())
@@ -56,7 +57,11 @@ impl<'a> Document<'a> {
 
     /// `why` is half a sentence from a parser of values.
     pub(super) fn mistake(&self, key: &str, why: &str) -> Failure {
-        let value = self.entries.get(key).and_then(|value| text_of(value).ok()).filter(|value| !value.contains('\n'));
+        let value = self
+            .entries
+            .get(key)
+            .and_then(|value| text_of(value).ok())
+            .filter(|value| !value.contains('\n') && !holds_secret(key, value));
         let value = value.map_or("that".to_owned(), |value| format!("`{value}`"));
         Failure::bad_input(
             format!("{}: `{key}` cannot be {value}", self.place(key)),

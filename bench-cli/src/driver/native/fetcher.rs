@@ -1,19 +1,23 @@
 //! One consumer's fetches: one to each leader at a time, and the next is sent before an answer's records are read.
 
+use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
 use std::time::Duration;
 
 use chronik_results::Workload;
-use chronik_wire::batch::{self, Batch, BatchError};
-use chronik_wire::classic::fetch::{self, Answer};
+use chronik_wire::batch::{self, BatchError};
+use chronik_wire::classic::fetch::{self, Answer, Details};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
-use super::link::{Inbox, garbled};
+use super::cursor::{Cursor, State};
+use super::link::{Inbox, RESPONSE_HEAD_BYTES, garbled};
 use super::network::Network;
+use super::records::{Aborted, Source, read_batch};
 use super::scout::Scout;
 use super::{MS, settings};
-use crate::driver::reading::{Edge, Next, Notice, Position, Reader, Record};
+use crate::driver::reading::{Damage, Edge, Fetches, Next, Notice, Position, Reader};
+use crate::driver::settings::{FETCH_WAIT_MS, ISOLATION, READ_COMMITTED};
 use crate::driver::{ANSWER_GRACE, Fault, Settings, Shape};
 use crate::failure::Outcome;
 
@@ -22,25 +26,13 @@ const DOUBT_PERIOD_NS: u64 = 50 * MS;
 /// A leader that is this late with an answer may have been replaced.
 const LATE_NS: u64 = 100 * MS;
 const RESET_PATIENCE: Duration = Duration::from_secs(2);
-/// A batch holds at most a message of 64 MiB, or that much of smaller ones; others' may be a little larger.
-const MOST_INFLATED_BYTES: usize = 256 << 20;
-
-#[derive(Debug, Default)]
-struct Cursor {
-    partition: u32,
-    /// Where the next fetch starts. It runs ahead of what has been read.
-    offset: i64,
-    /// The link and the offset of the fetch whose answer counts.
-    asked: Option<(usize, i64)>,
-    rest_until_ns: u64,
-    is_at_end: bool,
-    is_out_of_range: bool,
-}
+/// As in Kafka's clients, the leader is then asked for a replica again.
+const REPLICA_LEASE_NS: u64 = 300_000 * MS;
 
 /// What goes on at one link.
 #[derive(Debug, Default)]
 struct Exchange {
-    /// The cursors of the partitions that this broker leads.
+    /// The cursors of the partitions that are read from this broker.
     cursors: Vec<usize>,
     request: Vec<u8>,
     written_bytes: usize,
@@ -52,19 +44,26 @@ struct Exchange {
 }
 
 pub(super) struct Fetcher {
+    pub(super) fetches: Fetches,
     network: Network,
     settings: Limits,
     /// In the order of their partitions.
     cursors: Vec<Cursor>,
     exchanges: Vec<Exchange>,
-    offsets: Vec<(u32, i64)>,
+    wanted: Vec<(u32, i64, i32)>,
     is_reading: bool,
     has_leaderless: bool,
-    has_out_of_range: bool,
+    /// Some cursor is unconfirmed or out of range.
+    has_unplaced: bool,
+    /// Some cursor has another replica to read from.
+    is_rerouted: bool,
 }
 
 struct Limits {
     client_id: String,
+    rack: String,
+    is_committed: bool,
+    checks_crcs: bool,
     max_wait_ms: i32,
     min_bytes: i32,
     max_bytes: i32,
@@ -77,7 +76,10 @@ impl Limits {
     fn of(settings: &Settings, workload: &Workload) -> Self {
         Self {
             client_id: settings::client_id(settings).to_owned(),
-            max_wait_ms: settings::number(settings, settings::FETCH_WAIT_MS),
+            rack: settings.get(settings::RACK).cloned().unwrap_or_default(),
+            is_committed: settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED),
+            checks_crcs: settings.get(settings::CHECKS_CRCS).is_none_or(|checks| checks != "false"),
+            max_wait_ms: settings::number(settings, FETCH_WAIT_MS),
             min_bytes: settings::number(settings, settings::FETCH_MIN_BYTES),
             max_bytes: settings::number(settings, settings::FETCH_MAX_BYTES),
             partition_max_bytes: settings::number(settings, settings::PARTITION_BYTES),
@@ -87,22 +89,25 @@ impl Limits {
 }
 
 /// An answer that counts, with its cursor and the offset that was asked for.
-type Fetched<'a> = (usize, i64, Answer<'a>);
+type Fetched<'a> = (usize, i64, Answer<'a>, Details<'a>);
 
 impl Fetcher {
     /// `partitions` are in order.
     pub(super) fn connect(scout: &Scout, workload: &Workload, shape: &Shape, partitions: &[i32]) -> Outcome<Self> {
         let own = partitions.iter().map(|partition| *partition as u32);
-        let network = Network::connect(scout, shape, own.clone(), (ApiKey::Fetch, fetch::VERSIONS), DOUBT_PERIOD_NS)?;
+        let api = (ApiKey::Fetch, fetch::VERSIONS_WITH_RACK);
+        let network = Network::connect(scout, &workload.consumer_settings, shape, own.clone(), api, DOUBT_PERIOD_NS)?;
         let mut fetcher = Self {
+            fetches: Fetches::default(),
             network,
             settings: Limits::of(&workload.consumer_settings, workload),
-            cursors: own.map(|partition| Cursor { partition, ..Cursor::default() }).collect(),
+            cursors: own.map(Cursor::new).collect(),
             exchanges: Vec::new(),
-            offsets: Vec::new(),
+            wanted: Vec::new(),
             is_reading: false,
             has_leaderless: false,
-            has_out_of_range: false,
+            has_unplaced: false,
+            is_rerouted: false,
         };
         fetcher.reroute();
         Ok(fetcher)
@@ -112,17 +117,19 @@ impl Fetcher {
     pub(super) fn set_reading(&mut self, is_reading: bool, positions: &[Position]) {
         self.is_reading = is_reading;
         for cursor in &mut self.cursors {
-            let partition = cursor.partition;
-            *cursor = Cursor { partition, offset: positions[partition as usize].get(), ..Cursor::default() };
+            cursor.restart_at(positions[cursor.partition as usize].get());
         }
+        self.has_unplaced = true;
     }
 
     fn reroute(&mut self) {
         self.exchanges.resize_with(self.network.links.len(), Exchange::default);
         self.exchanges.iter_mut().for_each(|exchange| exchange.cursors.clear());
-        self.has_leaderless = false;
-        for (index, cursor) in self.cursors.iter().enumerate() {
-            match self.network.route(cursor.partition) {
+        (self.has_leaderless, self.is_rerouted) = (false, false);
+        for (index, cursor) in self.cursors.iter_mut().enumerate() {
+            cursor.follow_leader(self.network.leader_epoch(cursor.partition));
+            self.has_unplaced |= cursor.state == State::Unconfirmed;
+            match cursor.replica.map(|(link, _)| link).or(self.network.route(cursor.partition)) {
                 Some(link) => self.exchanges[link].cursors.push(index),
                 None => self.has_leaderless = true,
             }
@@ -147,11 +154,14 @@ impl Fetcher {
         if self.has_leaderless {
             self.network.doubt();
         }
-        if self.network.tend() || self.exchanges.len() < self.network.links.len() {
+        if self.network.tend() || self.exchanges.len() < self.network.links.len() || self.is_rerouted {
             self.reroute();
         }
-        if self.has_out_of_range {
-            self.start_over();
+        if std::mem::take(&mut self.has_unplaced) {
+            self.confirm(now_ns);
+            self.start_over(now_ns);
+            self.has_unplaced =
+                self.cursors.iter().any(|one| matches!(one.state, State::Unconfirmed | State::OutOfRange));
         }
         has_come
     }
@@ -160,6 +170,17 @@ impl Fetcher {
         self.network.hang_up(link, why);
         let exchange = &mut self.exchanges[link];
         *exchange = Exchange { cursors: std::mem::take(&mut exchange.cursors), ..Exchange::default() };
+        self.leave_replica(link, self.network.now_ns());
+    }
+
+    /// Sends the cursors that read from the follower at `link` back to their leaders.
+    fn leave_replica(&mut self, link: usize, now_ns: u64) {
+        for index in &self.exchanges[link].cursors {
+            let cursor = &mut self.cursors[*index];
+            if cursor.replica.take().is_some() {
+                (cursor.rest_until_ns, self.is_rerouted) = (now_ns + BACKOFF_NS, true);
+            }
+        }
     }
 
     fn watch(&mut self, link: usize, now_ns: u64) -> io::Result<()> {
@@ -172,27 +193,38 @@ impl Fetcher {
     }
 
     fn ask(&mut self, link: usize, now_ns: u64) -> io::Result<()> {
+        // A follower that refuses connections is dialled again only once its leader has named it again.
+        if self.network.links[link].failures > 0
+            && !self.exchanges[link].cursors.is_empty()
+            && !self.network.raise(link)
+        {
+            self.leave_replica(link, now_ns);
+        }
         let exchange = &mut self.exchanges[link];
         let is_free = exchange.awaited.is_none() && now_ns >= exchange.rest_until_ns;
         if self.is_reading && is_free && !exchange.cursors.is_empty() && self.network.raise(link) {
             // A broker fills its answer from the front, so each partition gets its turn there.
             exchange.cursors.rotate_left(1);
-            self.offsets.clear();
+            self.wanted.clear();
             for index in &exchange.cursors {
                 let cursor = &mut self.cursors[*index];
-                if now_ns >= cursor.rest_until_ns && !cursor.is_out_of_range {
+                self.is_rerouted |= cursor.replica.take_if(|(_, until_ns)| now_ns >= *until_ns).is_some();
+                if now_ns >= cursor.rest_until_ns && cursor.state == State::Fetching {
                     cursor.asked = Some((link, cursor.offset));
-                    self.offsets.push((cursor.partition, cursor.offset));
+                    self.wanted.push((cursor.partition, cursor.offset, cursor.leader_epoch));
                 }
             }
-            if !self.offsets.is_empty() {
+            if !self.wanted.is_empty() {
                 let Limits { ref client_id, max_wait_ms, min_bytes, max_bytes, partition_max_bytes, .. } =
                     self.settings;
                 let header = self.network.links[link].next_header(ApiKey::Fetch);
                 let topic = &self.network.topic;
                 let request =
                     fetch::Request { client_id, topic, max_wait_ms, min_bytes, max_bytes, partition_max_bytes };
-                request.write(&mut exchange.request, header, &self.offsets);
+                let mut options = fetch::Options::default();
+                (options.is_committed, options.rack) = (self.settings.is_committed, &self.settings.rack);
+                request.write_with(&mut exchange.request, header, options, self.wanted.iter().copied());
+                self.fetches.counts.bytes_sent += exchange.request.len() as u64;
                 (exchange.awaited, exchange.written_bytes) = (Some(header.correlation_id), 0);
                 exchange.silent_since_ns = now_ns;
             }
@@ -213,9 +245,11 @@ impl Fetcher {
             if self.exchanges[link].awaited.take() != Some(correlation_id) {
                 return Err(garbled("the answer is to another request"));
             }
+            self.fetches.counts.requests += 1;
+            self.fetches.counts.bytes_received += (RESPONSE_HEAD_BYTES + body.len()) as u64;
             let fetched = self.advance(link, body, now_ns)?;
             // The cursors have moved past these records, so they are read even if the link has just broken.
-            let asked = self.ask(link, now_ns);
+            let asked = if self.is_rerouted { Ok(()) } else { self.ask(link, now_ns) };
             let broker = self.network.links[link].broker;
             for fetched in fetched {
                 has_come |= self.deliver(fetched, broker, positions, reader);
@@ -228,34 +262,58 @@ impl Fetcher {
 
     /// Moves the cursors past what an answer holds.
     fn advance<'a>(&mut self, link: usize, body: &'a [u8], now_ns: u64) -> io::Result<Vec<Fetched<'a>>> {
-        let mut fetched = Vec::new();
-        let summary = fetch::read_response(body, self.network.links[link].version().unwrap_or(0), |answer| {
+        let (version, mut fetched) = (self.network.links[link].version().unwrap_or(0), Vec::new());
+        let mut first_with_records = None;
+        let summary = fetch::read_detailed_response(body, version, |answer, details| {
+            if !answer.batches.is_empty() {
+                first_with_records.get_or_insert(answer.partition);
+            }
             let Ok(index) = self.cursors.binary_search_by_key(&answer.partition, |one| one.partition as i32) else {
                 return;
             };
             let cursor = &mut self.cursors[index];
             if cursor.asked.take_if(|asked| *asked == (link, cursor.offset)).is_some() {
-                fetched.push((index, cursor.offset, answer));
+                fetched.push((index, cursor.offset, answer, details));
             }
         });
         let summary = summary.map_err(garbled)?;
-        let pause_ns = if summary.error_code == 0 { summary.throttle_ms.max(0) as u64 * MS } else { BACKOFF_NS };
-        self.exchanges[link].rest_until_ns = now_ns + pause_ns;
-        for (index, _, answer) in &fetched {
+        let throttle_ms = summary.throttle_ms.max(0) as u64;
+        self.fetches.throttled_ms += throttle_ms;
+        self.exchanges[link].rest_until_ns =
+            now_ns + if summary.error_code == 0 { throttle_ms * MS } else { BACKOFF_NS };
+        for (index, from, answer, details) in &fetched {
             let cursor = &mut self.cursors[*index];
-            match ResponseError::try_from_code(answer.error_code) {
-                None => {
-                    let ends = batch::split(answer.batches).flatten().map(|batch| batch.header.next_offset());
-                    let before = cursor.offset;
-                    cursor.offset = ends.fold(before, i64::max);
-                    // What cannot be read would come again at once.
-                    if cursor.offset == before && !answer.batches.is_empty() {
-                        cursor.rest_until_ns = now_ns + BACKOFF_NS;
+            let Some(error) = ResponseError::try_from_code(answer.error_code) else {
+                for batch in whole_batches(answer, *from) {
+                    if batch.header.next_offset() > cursor.offset {
+                        (cursor.offset, cursor.last_epoch) = (batch.header.next_offset(), batch.header.leader_epoch);
                     }
                 }
-                Some(ResponseError::OffsetOutOfRange) => (cursor.is_out_of_range, self.has_out_of_range) = (true, true),
-                Some(error) => {
-                    tracing::debug!("partition {} of `{}`: {error:?}", cursor.partition, self.network.topic);
+                // Only the first partition with records is sure to get a whole batch.
+                if cursor.offset == *from && first_with_records == Some(answer.partition) {
+                    cursor.state = State::Blocked;
+                }
+                if let Some(replica) = details.preferred_replica {
+                    let named = self.network.links.iter().position(|link| link.broker == replica);
+                    (cursor.replica, self.is_rerouted) = (named.map(|link| (link, now_ns + REPLICA_LEASE_NS)), true);
+                    if named.is_none() {
+                        cursor.rest_until_ns = now_ns + BACKOFF_NS;
+                        self.network.doubt();
+                    }
+                }
+                continue;
+            };
+            tracing::debug!("partition {} of `{}`: {error:?}", cursor.partition, self.network.topic);
+            // What a follower says of an offset or a batch, its leader may not.
+            let was_follower = cursor.replica.take().is_some();
+            self.is_rerouted |= was_follower;
+            match error {
+                ResponseError::CorruptMessage => cursor.state = State::Blocked,
+                ResponseError::OffsetOutOfRange if !was_follower => {
+                    (cursor.state, self.has_unplaced) = (State::OutOfRange, true);
+                }
+                ResponseError::OffsetOutOfRange => (cursor.state, self.has_unplaced) = (State::Unconfirmed, true),
+                _ => {
                     cursor.rest_until_ns = now_ns + BACKOFF_NS;
                     self.network.doubt();
                 }
@@ -266,23 +324,31 @@ impl Fetcher {
 
     /// True if `reader` was told of an arrival.
     fn deliver(&mut self, fetched: Fetched<'_>, broker: i32, positions: &[Position], reader: &mut impl Reader) -> bool {
-        let (index, from, Answer { partition, error_code, high_watermark, batches }) = fetched;
+        let (index, from, answer @ Answer { partition, .. }, details) = fetched;
         let (cursor, position, mut has_come) = (&mut self.cursors[index], &positions[partition as usize], false);
-        if let Some(fault) = ResponseError::try_from_code(error_code).map(Fault::from) {
+        if cursor.state == State::Blocked {
+            let notice = match batch::Header::read(answer.batches) {
+                Err(BatchError::Format(0 | 1)) => Notice::Refused(Fault::old_format()),
+                _ => Notice::Blocked(Damage { partition, offset: from, fault: ResponseError::CorruptMessage.into() }),
+            };
+            return tell(reader, notice);
+        }
+        if let Some(fault) = ResponseError::try_from_code(answer.error_code).map(Fault::from) {
             return fault.is_lasting() && tell(reader, Notice::Refused(fault));
         }
-        for batch in batch::split(batches) {
-            let batch = match batch {
-                Ok(batch) if batch.header.next_offset() <= from => continue,
-                Ok(batch) => batch,
-                Err(BatchError::Format(0 | 1)) => return tell(reader, Notice::Refused(Fault::old_format())),
-                Err(_) => break,
-            };
+        let Limits { is_committed, checks_crcs, .. } = self.settings;
+        let mut aborted = Aborted::new(details.aborted_transactions().filter(|_| is_committed));
+        let source = Source { broker, partition, from, checks_crc: checks_crcs };
+        for batch in whole_batches(&answer, from) {
+            let is_aborted = aborted.holds(&batch.header);
+            if batch.header.next_offset() <= from {
+                continue;
+            }
             (has_come, cursor.is_at_end) = (true, false);
-            let stop = if reader.arrive() {
-                read_batch(batch, partition, from, broker, reader)
-            } else {
-                Some((Next::Stop, from.max(batch.header.base_offset)))
+            let stop = match reader.arrive() {
+                true if is_aborted => None,
+                true => read_batch(batch, source, &mut self.fetches.counts, reader),
+                false => Some((Next::Stop, from.max(batch.header.base_offset))),
             };
             match stop {
                 None => position.set(batch.header.next_offset()),
@@ -293,27 +359,74 @@ impl Fetcher {
                 }
             }
         }
-        if cursor.offset >= high_watermark && !std::mem::replace(&mut cursor.is_at_end, true) {
+        let stable = Some(details.last_stable_offset).filter(|offset| is_committed && *offset >= 0);
+        let is_at_end = details.preferred_replica.is_none() && cursor.offset >= stable.unwrap_or(answer.high_watermark);
+        if is_at_end && !std::mem::replace(&mut cursor.is_at_end, true) {
             has_come = tell(reader, Notice::End(partition));
         }
         has_come
     }
 
-    /// Retention has passed these cursors, or the log was cut below them: they go on from its start.
-    fn start_over(&mut self) {
-        let lost: Vec<_> = self.cursors.iter_mut().filter(|cursor| cursor.is_out_of_range).collect();
+    /// Asks the leaders whether their logs still reach the cursors that are in doubt.
+    fn confirm(&mut self, now_ns: u64) {
+        let mut by_link = BTreeMap::<usize, Vec<&mut Cursor>>::new();
+        let is_due = |cursor: &&mut Cursor| {
+            matches!(cursor.state, State::Unconfirmed | State::OutOfRange) && now_ns >= cursor.rest_until_ns
+        };
+        for cursor in self.cursors.iter_mut().filter(is_due) {
+            match self.network.route(cursor.partition) {
+                _ if cursor.last_epoch < 0 => cursor.confirm(None),
+                Some(link) => by_link.entry(link).or_default().push(cursor),
+                None => cursor.rest_until_ns = now_ns + BACKOFF_NS,
+            }
+        }
+        for (link, cursors) in by_link {
+            let Network { scout, topic, links, .. } = &self.network;
+            let wanted = cursors.iter().map(|cursor| (cursor.partition, cursor.leader_epoch, cursor.last_epoch));
+            let ends = scout.wait_for(RESET_PATIENCE, scout.epoch_ends(&links[link].address, topic, wanted));
+            for cursor in cursors {
+                let end = ends.as_ref().map(|ends| ends.get(&(cursor.partition as i32)).unwrap_or(&Ok(None)));
+                match end.and_then(Result::as_ref) {
+                    Ok(end) => cursor.confirm(*end),
+                    // The broker does not serve the request.
+                    Err(fault) if fault.is_lasting() => cursor.confirm(None),
+                    Err(_) => {
+                        cursor.rest_until_ns = self.network.now_ns() + BACKOFF_NS;
+                        self.network.doubt();
+                    }
+                }
+            }
+        }
+    }
+
+    /// Retention has passed the cursors that are still out of range: they go on from the log's start.
+    fn start_over(&mut self, now_ns: u64) {
+        let is_due = |cursor: &&mut Cursor| cursor.state == State::OutOfRange && now_ns >= cursor.rest_until_ns;
+        let lost: Vec<_> = self.cursors.iter_mut().filter(is_due).collect();
+        if lost.is_empty() {
+            return;
+        }
         let partitions: Vec<_> = lost.iter().map(|cursor| cursor.partition as i32).collect();
         let Network { scout, topic, .. } = &self.network;
         let starts = scout.wait_for(RESET_PATIENCE, scout.edges(topic, &partitions, Edge::Start));
         for (index, cursor) in lost.into_iter().enumerate() {
-            cursor.is_out_of_range = false;
             match &starts {
-                Ok(starts) => cursor.offset = starts[index],
+                Ok(starts) => (cursor.offset, cursor.last_epoch, cursor.state) = (starts[index], -1, State::Fetching),
                 Err(_) => cursor.rest_until_ns = self.network.now_ns() + BACKOFF_NS,
             }
         }
-        self.has_out_of_range = false;
     }
+}
+
+/// Up to the first that is cut short or damaged. No checksum covers a batch's offset, so one that leaps
+/// beyond the log's end counts as damage.
+fn whole_batches<'a>(answer: &Answer<'a>, from: i64) -> impl Iterator<Item = batch::Batch<'a>> + use<'a> {
+    let mut end = answer.high_watermark.max(from);
+    batch::split(answer.batches).map_while(Result::ok).take_while(move |batch| {
+        let is_within = batch.header.base_offset <= end;
+        end = end.max(batch.header.next_offset());
+        is_within
+    })
 }
 
 fn tell(reader: &mut impl Reader, notice: Notice) -> bool {
@@ -321,34 +434,4 @@ fn tell(reader: &mut impl Reader, notice: Notice) -> bool {
         reader.note(notice);
     }
     true
-}
-
-/// Hands over the records from `from` on. If the reader stops or seeks, gives that, and the record's offset.
-fn read_batch(
-    batch: Batch<'_>,
-    partition: i32,
-    from: i64,
-    broker: i32,
-    reader: &mut impl Reader,
-) -> Option<(Next, i64)> {
-    if batch.header.is_control() {
-        return None;
-    }
-    let (is_damaged, mut unread) = (batch.check_crc().is_err(), batch.header.record_count());
-    if let Ok(opened) = batch.open(MOST_INFLATED_BYTES) {
-        for batch::Record { offset, value, .. } in opened.records().take(unread) {
-            unread -= 1;
-            if offset >= from {
-                let record = Record { partition, offset, payload: value.unwrap_or_default(), is_damaged };
-                match reader.take(record, || Some(broker)) {
-                    Next::Go => {}
-                    next => return Some((next, offset)),
-                }
-            }
-        }
-    }
-    if unread > 0 {
-        reader.note(Notice::Unreadable(ResponseError::CorruptMessage.into()));
-    }
-    None
 }

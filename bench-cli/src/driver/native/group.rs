@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::fetcher::Fetcher;
 use super::scout::{Scout, within};
-use crate::driver::reading::{self, Edge, Member, Position, Reader};
+use crate::driver::reading::{self, Edge, Fetches, Member, Position, Reader};
 use crate::driver::{Fault, PATIENCE, Shape, insist, side_by_side};
 use crate::failure::Outcome;
 
@@ -78,6 +78,10 @@ impl Member for Consumer {
         self.fetcher.lock().poll(patience, &self.topic.positions, reader)
     }
 
+    fn take_fetches(&self) -> Fetches {
+        std::mem::take(&mut self.fetcher.lock().fetches)
+    }
+
     fn store_positions(&self) {
         let Some(mut commits) = self.topic.commits.as_ref().map(Mutex::lock) else { return };
         let position = |partition: &i32| (*partition, self.topic.positions[*partition as usize].get());
@@ -126,6 +130,10 @@ impl reading::Group for Group {
 
     fn members(&self) -> &[Consumer] {
         &self.members
+    }
+
+    fn has_joined(&self) -> bool {
+        false
     }
 
     fn end_offsets(&self) -> Outcome<Vec<i64>> {

@@ -8,6 +8,8 @@ use chronik_wire::frame::Header;
 use kafka_protocol::messages::ApiKey;
 
 const PREFIX_BYTES: usize = 4;
+/// What comes before a response's body: its length and its correlation id.
+pub(super) const RESPONSE_HEAD_BYTES: usize = 8;
 const READ_BYTES: usize = 16 << 10;
 /// A buffer grows by at most this much, or its own size, beyond the bytes that have arrived.
 const TRUSTED_BYTES: usize = 4 << 20;
@@ -83,13 +85,24 @@ pub(super) struct Link {
     pub(super) is_full: bool,
     /// The scout is asking this broker for the routes.
     pub(super) is_asked: bool,
+    /// Connections that have broken or been refused since the last one was made.
+    pub(super) failures: u32,
     correlation_id: i32,
 }
 
 impl Link {
     pub(super) fn new(broker: i32, address: String) -> Self {
         let state = State::Down { until_ns: 0 };
-        Self { broker, address, state, is_readable: false, is_full: false, is_asked: false, correlation_id: 0 }
+        Self {
+            broker,
+            address,
+            state,
+            is_readable: false,
+            is_full: false,
+            is_asked: false,
+            failures: 0,
+            correlation_id: 0,
+        }
     }
 
     pub(super) fn socket(&self) -> io::Result<&TcpStream> {

@@ -3,14 +3,19 @@
 //! Each client is one thread with sockets of its own. Whatever could block it, such as connecting or asking for
 //! leaders, is done by the run's one `Scout`.
 
+mod batch;
+mod compression_estimate;
+mod cursor;
 mod fetcher;
 mod group;
 mod lane;
 mod link;
 mod network;
 mod offsets;
+mod partitioner;
 mod pipeline;
 mod producer;
+mod records;
 mod scout;
 mod settings;
 mod spares;
@@ -18,7 +23,7 @@ mod spares;
 use chronik_results::Workload;
 use tokio::runtime::Runtime;
 
-pub(crate) use settings::check;
+pub(crate) use settings::{check, takes};
 
 use super::{Carrier, Driver, Settings, Shape};
 use crate::failure::Outcome;
@@ -55,14 +60,13 @@ impl Drop for Native {
 
 impl Driver for Native {
     type Group = group::Group;
-    const JOINS_GROUPS: bool = false;
 
-    fn producer_settings(workload: &Workload) -> Settings {
-        settings::for_producer(workload)
+    fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
+        settings::for_producer(workload, given)
     }
 
-    fn consumer_settings(workload: &Workload) -> Settings {
-        settings::for_consumer(workload)
+    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
+        settings::for_consumer(workload, given)
     }
 
     fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>> {

@@ -9,17 +9,19 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::ApiKey;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_send_buffer_size};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::MS;
 use super::link::{Link, State};
 use super::scout::{Routes, Scout, within};
-use crate::driver::{FAILOVER_PATIENCE, Fault, PATIENCE, Shape, unreachable_leader};
+use super::settings::{self, Backoff};
+use crate::driver::settings::RECONNECT_BACKOFF;
+use crate::driver::{FAILOVER_PATIENCE, Fault, PATIENCE, Settings, Shape, unreachable_leader};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 
-const REDIAL_NS: u64 = 20 * MS;
 /// So that a new leader is found without an error.
 const REFRESH_NS: u64 = 5000 * MS;
 /// A large topic's metadata is large, and is asked for less often.
@@ -59,12 +61,16 @@ pub(super) struct Network {
     pub(super) doubt_period_ns: u64,
     is_in_doubt: bool,
     last_fault: Fault,
+    redial: Backoff,
+    /// For sending and for receiving; 0 leaves one to the kernel.
+    buffer_bytes: [usize; 2],
 }
 
 impl Network {
     /// Returns once it is connected to the leaders of `partitions`.
     pub(super) fn connect(
         scout: &Scout,
+        client: &Settings,
         shape: &Shape,
         partitions: impl Iterator<Item = u32> + Clone,
         (api, versions): (ApiKey, RangeInclusive<i16>),
@@ -95,6 +101,9 @@ impl Network {
             doubt_period_ns: doubt_period_ns + DOUBT_PER_PARTITION_NS * u64::from(shape.partitions),
             is_in_doubt: false,
             last_fault: Fault::default(),
+            redial: Backoff::of(client, RECONNECT_BACKOFF),
+            buffer_bytes: [settings::SEND_BUFFER_BYTES, settings::RECEIVE_BUFFER_BYTES]
+                .map(|name| settings::number(client, name) as usize),
         };
         let operation = format!("{} topic `{}`", if api == ApiKey::Fetch { "read" } else { "write to" }, shape.name);
         let mut unreached = None;
@@ -137,6 +146,15 @@ impl Network {
         link
     }
 
+    pub(super) fn has_leader(&self, partition: u32) -> bool {
+        self.leaders[partition as usize].link.is_some()
+    }
+
+    /// Negative if the cluster does not tell it.
+    pub(super) fn leader_epoch(&self, partition: u32) -> i32 {
+        self.leaders[partition as usize].epoch
+    }
+
     /// Has the routes asked for again, soon.
     pub(super) fn doubt(&mut self) {
         self.is_in_doubt = true;
@@ -169,10 +187,28 @@ impl Network {
     }
 
     pub(super) fn hang_up(&mut self, link: usize, why: &io::Error) {
-        let (until_ns, link) = (self.now_ns() + REDIAL_NS, &mut self.links[link]);
-        tracing::debug!("broker {} at {}: {why}", link.broker, link.address);
-        (link.state, link.is_readable, link.is_full) = (State::Down { until_ns }, false, false);
+        tracing::debug!("broker {} at {}: {why}", self.links[link].broker, self.links[link].address);
+        self.back_off(link);
         self.is_in_doubt = true;
+    }
+
+    fn back_off(&mut self, link: usize) {
+        let (now_ns, link) = (self.now_ns(), &mut self.links[link]);
+        link.failures = link.failures.saturating_add(1);
+        link.state = State::Down { until_ns: now_ns + self.redial.after(link.failures) };
+        (link.is_readable, link.is_full) = (false, false);
+    }
+
+    fn bring_up(&mut self, link: usize, socket: TcpStream, version: i16) {
+        // The kernel caps a size, and refuses none.
+        let [send_bytes, receive_bytes] = self.buffer_bytes;
+        if send_bytes > 0 {
+            let _ = set_socket_send_buffer_size(&socket, send_bytes);
+        }
+        if receive_bytes > 0 {
+            let _ = set_socket_recv_buffer_size(&socket, receive_bytes);
+        }
+        (self.links[link].state, self.links[link].failures) = (State::Up { socket, version }, 0);
     }
 
     /// Sleeps until a link can be read, a full one has room, or there is news.
@@ -192,7 +228,7 @@ impl Network {
         }
     }
 
-    /// Takes in the news, and asks for the routes if that is due. True if a leader has changed.
+    /// Takes in the news, and asks for the routes if that is due. True if a leader or its epoch has changed.
     pub(super) fn tend(&mut self) -> bool {
         let (now_ns, mut has_changed) = (self.now_ns(), false);
         if std::mem::take(&mut self.has_news) {
@@ -203,10 +239,10 @@ impl Network {
                         self.links[link].is_asked = false;
                         has_changed |= routes.is_some_and(|routes| self.follow(routes));
                     }
-                    News::Dialled(Ok((socket, version))) => self.links[link].state = State::Up { socket, version },
+                    News::Dialled(Ok((socket, version))) => self.bring_up(link, socket, version),
                     News::Dialled(Err(fault)) => {
-                        (self.links[link].state, self.last_fault) =
-                            (State::Down { until_ns: now_ns + REDIAL_NS }, fault)
+                        self.back_off(link);
+                        self.last_fault = fault;
                     }
                 }
             }
@@ -235,7 +271,7 @@ impl Network {
         });
     }
 
-    /// True if a leader has changed.
+    /// True if a leader or its epoch has changed.
     fn follow(&mut self, routes: Routes) -> bool {
         for (broker, address) in routes.addresses {
             match self.links.iter_mut().find(|link| link.broker == broker) {
@@ -256,7 +292,7 @@ impl Network {
             if known.link != link && known.epoch >= 0 {
                 tracing::debug!("partition {partition} of `{}` is led by broker {broker}", self.topic);
             }
-            has_changed |= known.link != link;
+            has_changed |= *known != Leader { link, epoch };
             *known = Leader { link, epoch };
         }
         has_changed

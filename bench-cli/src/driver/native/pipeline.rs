@@ -7,8 +7,10 @@ use chronik_wire::classic::produce;
 use kafka_protocol::messages::ApiKey;
 use smallvec::SmallVec;
 
-use super::lane::{Batch, Lane};
+use super::batch::Batch;
+use super::lane::Lane;
 use super::link::{Inbox, Link};
+use crate::driver::traffic::RequestLog;
 
 /// The most that Linux takes in one vectored write.
 const MOST_SLICES: usize = 1024;
@@ -41,12 +43,16 @@ pub(super) struct Rules {
     pub(super) most_in_flight: usize,
     /// A request's first batch may be larger.
     pub(super) request_bytes: usize,
+    /// As in the Java client, a request also takes the batches that still linger.
+    pub(super) takes_lingering: bool,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Pipeline {
     /// Partitions that may have something to send.
     pub(super) ready: VecDeque<u32>,
+    /// If the rules take lingering batches: partitions that may have one.
+    pub(super) lingering: VecDeque<u32>,
     pub(super) inbox: Inbox,
     /// Since when the broker has owed an answer, and given none.
     pub(super) silent_since_ns: u64,
@@ -80,6 +86,7 @@ impl Pipeline {
         (index, link): (usize, &mut Link),
         lanes: &mut [Lane],
         rules: &Rules,
+        log: &mut RequestLog,
         now_ns: u64,
     ) -> io::Result<()> {
         let mut made_bytes = if self.is_written() { 0 } else { ROUND_BYTES };
@@ -101,6 +108,7 @@ impl Pipeline {
             if self.requests.is_empty() {
                 self.silent_since_ns = now_ns;
             }
+            log.written(link.broker, request.size_bytes, now_ns);
             self.requests.push_back(request);
         }
         if self.is_written() { Ok(()) } else { self.write(link) }
@@ -111,7 +119,7 @@ impl Pipeline {
         for _ in 0..self.ready.len() {
             let (partition, lane) = (self.ready[0], &mut lanes[self.ready[0] as usize]);
             if let Some(batch) = lane.next(link, now_ns) {
-                bytes += batch.builder.plain_bytes();
+                bytes += batch.estimated_bytes();
                 if bytes > rules.request_bytes && !request.batches.is_empty() {
                     return;
                 }
@@ -121,6 +129,32 @@ impl Pipeline {
             lane.is_listed = lane.next(link, now_ns).is_some();
             self.ready.extend(lane.is_listed.then_some(partition));
         }
+        if rules.takes_lingering && !request.batches.is_empty() {
+            self.gather_lingering(request, rules.request_bytes.saturating_sub(bytes), link, lanes, now_ns);
+        }
+    }
+
+    fn gather_lingering(
+        &mut self,
+        request: &mut Request,
+        mut room_bytes: usize,
+        link: usize,
+        lanes: &mut [Lane],
+        now_ns: u64,
+    ) {
+        let ripe = request.batches.len();
+        request.batches.iter().for_each(|batch| lanes[batch.partition() as usize].is_in_request = true);
+        self.lingering.retain(|partition| {
+            let lane = &mut lanes[*partition as usize];
+            let bytes = lane.first(link, now_ns).filter(|_| !lane.is_in_request).map(Batch::estimated_bytes);
+            if let Some(left_bytes) = bytes.and_then(|bytes| room_bytes.checked_sub(bytes)) {
+                room_bytes = left_bytes;
+                request.batches.extend(lane.depart(link));
+            }
+            lane.is_lingering = lane.open.is_some();
+            lane.is_lingering
+        });
+        request.batches[..ripe].iter().for_each(|batch| lanes[batch.partition() as usize].is_in_request = false);
     }
 
     fn write(&mut self, link: &mut Link) -> io::Result<()> {

@@ -2,50 +2,84 @@
 
 use chronik_results::{Mode, Workload};
 
-use crate::driver::{Settings, batch_limit_bytes, fetch_wait_ms};
+use super::MS;
+use crate::driver::settings::{
+    self as shared, DEFAULT_IN_FLIGHT, FETCH_WAIT_MS, ISOLATION, MAX_IN_FLIGHT, READ_UNCOMMITTED, RECONNECT_BACKOFF,
+    RETRY_BACKOFF, Settings, batch_limit_bytes, fetch_wait_ms, is_like_java, order_backoffs,
+};
 use crate::failure::{Failure, Outcome};
 
-pub(super) const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 pub(super) const RETRIES: &str = "retries";
-pub(super) const RETRY_BACKOFF_MS: &str = "retry.backoff.ms";
 pub(super) const REQUEST_BYTES: &str = "message.max.bytes";
-pub(super) const FETCH_WAIT_MS: &str = "fetch.wait.max.ms";
 pub(super) const FETCH_MIN_BYTES: &str = "fetch.min.bytes";
 pub(super) const FETCH_MAX_BYTES: &str = "fetch.max.bytes";
 pub(super) const PARTITION_BYTES: &str = "max.partition.fetch.bytes";
+/// 0 leaves the size to the kernel.
+pub(super) const SEND_BUFFER_BYTES: &str = "socket.send.buffer.bytes";
+pub(super) const RECEIVE_BUFFER_BYTES: &str = "socket.receive.buffer.bytes";
+pub(super) const CHECKS_CRCS: &str = "check.crcs";
+pub(super) const RACK: &str = "client.rack";
 const CLIENT_ID: &str = "client.id";
 const USE_RDKAFKA: &str = "use --driver rdkafka.";
 
-fn producer_defaults(workload: &Workload) -> [(&'static str, u64); 4] {
+/// A number's name, our default, and the Java client's.
+type DefaultNumber = (&'static str, u64, u64);
+
+fn connection_defaults(java_receive_buffer_bytes: u64) -> [DefaultNumber; 4] {
     [
-        // `--concurrency` is the only bound, as with the other driver.
-        (MAX_IN_FLIGHT, 1_000_000),
-        (RETRIES, i32::MAX as u64),
-        (RETRY_BACKOFF_MS, 20),
-        (REQUEST_BYTES, batch_limit_bytes(workload)),
+        // A maximum of 0 becomes the back-off itself.
+        (RECONNECT_BACKOFF[0], 20, 50),
+        (RECONNECT_BACKOFF[1], 0, 1000),
+        (SEND_BUFFER_BYTES, 0, 128 << 10),
+        (RECEIVE_BUFFER_BYTES, 0, java_receive_buffer_bytes),
     ]
 }
 
-fn consumer_defaults(workload: &Workload) -> [(&'static str, u64); 4] {
-    [
-        (FETCH_WAIT_MS, fetch_wait_ms(workload)),
-        (FETCH_MIN_BYTES, 1),
-        (FETCH_MAX_BYTES, 50 << 20),
-        (PARTITION_BYTES, 1 << 20),
-    ]
+fn producer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
+    let request_bytes = batch_limit_bytes(workload);
+    let own = [
+        (MAX_IN_FLIGHT, DEFAULT_IN_FLIGHT, 5),
+        (RETRIES, i32::MAX as u64, i32::MAX as u64),
+        (RETRY_BACKOFF[0], 20, 100),
+        (RETRY_BACKOFF[1], 0, 1000),
+        (REQUEST_BYTES, request_bytes, request_bytes.max(1 << 20)),
+    ];
+    [&own[..], &connection_defaults(32 << 10)].concat()
 }
 
-fn with_given(defaults: [(&str, u64); 4], workload: &Workload) -> Settings {
-    let defaults = defaults.map(|(name, value)| (name.to_owned(), value.to_string()));
-    defaults.into_iter().chain(workload.client_settings.clone()).collect()
+fn consumer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
+    let own = [
+        (FETCH_WAIT_MS, fetch_wait_ms(workload), fetch_wait_ms(workload)),
+        (FETCH_MIN_BYTES, 1, 1),
+        (FETCH_MAX_BYTES, 50 << 20, 50 << 20),
+        (PARTITION_BYTES, 1 << 20, 1 << 20),
+    ];
+    [own, connection_defaults(64 << 10)].concat()
 }
 
-pub(super) fn for_producer(workload: &Workload) -> Settings {
-    with_given(producer_defaults(workload), workload)
+/// Of what is given, only that which this kind of client uses is kept. `texts` are its settings that are no numbers.
+fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], workload: &Workload, given: &Settings) -> Settings {
+    let default =
+        |(name, ours, java): DefaultNumber| (name.to_owned(), if is_like_java(workload) { java } else { ours });
+    let mut settings: Settings = defaults.into_iter().map(default).map(|(name, n)| (name, n.to_string())).collect();
+    for (name, value) in given {
+        if settings.contains_key(name) || texts.contains(&name.as_str()) {
+            settings.insert(name.clone(), value.clone());
+        }
+    }
+    order_backoffs(&mut settings, given);
+    settings
 }
 
-pub(super) fn for_consumer(workload: &Workload) -> Settings {
-    with_given(consumer_defaults(workload), workload)
+pub(super) fn for_producer(workload: &Workload, given: &Settings) -> Settings {
+    with_given(producer_defaults(workload), &[CLIENT_ID], workload, given)
+}
+
+pub(super) fn for_consumer(workload: &Workload, given: &Settings) -> Settings {
+    let mut settings =
+        with_given(consumer_defaults(workload), &[CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS], workload, given);
+    settings.entry(ISOLATION.to_owned()).or_insert_with(|| READ_UNCOMMITTED.to_owned());
+    settings
 }
 
 pub(super) fn client_id(settings: &Settings) -> &str {
@@ -54,11 +88,43 @@ pub(super) fn client_id(settings: &Settings) -> &str {
 
 /// `check` has seen to it that the setting is a number.
 pub(super) fn number(settings: &Settings, name: &str) -> i32 {
-    settings.get(name).and_then(|value| value.parse().ok()).unwrap_or(i32::MAX)
+    shared::number(settings, name).and_then(|number| number.try_into().ok()).unwrap_or(i32::MAX)
 }
 
-/// Whether the native driver can do all that the workload asks for.
-pub(crate) fn check(workload: &Workload) -> Outcome {
+/// A wait that doubles with each failure in a row, up to a maximum.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Backoff {
+    first_ns: u64,
+    most_ns: u64,
+}
+
+impl Backoff {
+    pub(super) fn of(settings: &Settings, names: [&str; 2]) -> Self {
+        let [first_ns, most_ns] = names.map(|name| number(settings, name) as u64 * MS);
+        Self { first_ns, most_ns }
+    }
+
+    pub(super) fn after(self, failures: u32) -> u64 {
+        self.first_ns.saturating_mul(2u64.saturating_pow(failures.saturating_sub(1))).min(self.most_ns)
+    }
+}
+
+fn is_number(name: &str) -> bool {
+    let workload = &Workload::default();
+    producer_defaults(workload).into_iter().chain(consumer_defaults(workload)).any(|(known, ..)| known == name)
+}
+
+/// Whether the driver has the setting, or has no need of it.
+pub(crate) fn takes(name: &str) -> bool {
+    // Only `earliest` and `plaintext` get this far, and plaintext uses no login and no certificate.
+    [CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS, "auto.offset.reset", "security.protocol"].contains(&name)
+        || name.starts_with("ssl.")
+        || name.starts_with("sasl.")
+        || is_number(name)
+}
+
+/// Whether the native driver can do all that the workload asks for, with the settings that were `given`.
+pub(crate) fn check<'a>(workload: &Workload, given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Outcome {
     let refuse = |cause: String, first: &str| Err(Failure::bad_input(cause, format!("{first} {USE_RDKAFKA}")));
     if workload.mode == Mode::Metadata {
         return refuse("--driver native only produces and consumes".to_owned(), "For --mode metadata,");
@@ -66,27 +132,20 @@ pub(crate) fn check(workload: &Workload) -> Outcome {
     if crate::run::is_secured(workload) {
         return refuse("--driver native has neither TLS nor SASL".to_owned(), "For this `security.protocol`,");
     }
-    let numbers = [producer_defaults(workload), consumer_defaults(workload)].concat();
     let largest = workload.largest_message_bytes();
-    // The other driver's own settings are no concern of this one.
-    let own =
-        [&workload.producer_settings, &workload.consumer_settings].into_iter().filter(|_| super::drives(workload));
-    for (name, value) in own.chain([&workload.client_settings]).flatten() {
+    for (name, value) in given {
         match name.as_str() {
-            CLIENT_ID if value.len() > i16::MAX as usize => {
-                return Err(Failure::bad_input("`client.id` is too long for a request", "Give a shorter one."));
+            CLIENT_ID | RACK if value.len() > i16::MAX as usize => {
+                return Err(Failure::bad_input(format!("`{name}` is too long for a request"), "Give a shorter one."));
             }
-            // Only `earliest` and `plaintext` get this far, and plaintext uses no login and no certificate.
-            CLIENT_ID | "auto.offset.reset" | "security.protocol" => {}
-            _ if name.starts_with("ssl.") || name.starts_with("sasl.") => {}
-            _ if numbers.iter().all(|(known, _)| known != name) => {
+            _ if !takes(name) => {
                 return refuse(format!("--driver native does not have the setting `{name}`"), "Leave it out, or");
             }
             REQUEST_BYTES if workload.mode != Mode::Consume && value.parse().is_ok_and(|most: u64| most < largest) => {
                 let cause = format!("a message of {largest} bytes does not fit `{name}`, which is {value}");
                 return Err(Failure::bad_input(cause, "Raise that setting, or give a smaller --message-size."));
             }
-            _ if value.parse::<i32>().is_ok_and(|number| number >= 0) => {}
+            _ if !is_number(name) || value.parse::<i32>().is_ok_and(|number| number >= 0) => {}
             _ => {
                 let remedy = format!("Give a whole number from 0 to {}, with no unit.", i32::MAX);
                 return Err(Failure::bad_input(format!("`{name}` cannot be `{value}`"), remedy));

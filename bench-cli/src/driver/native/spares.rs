@@ -3,7 +3,7 @@
 use chronik_results::Workload;
 use chronik_wire::codec::Codec;
 
-use super::lane::Batch;
+use super::batch::Batch;
 
 /// What a message takes besides its payload: its key, its framing and its ticket.
 const OVERHEAD_BYTES: u64 = 100;

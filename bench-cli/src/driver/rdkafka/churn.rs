@@ -6,13 +6,16 @@ use std::time::{Duration, Instant};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::admin::{Admin, block_on, waker_of_this_thread};
+use super::admin::{Admin, Creation, block_on, waker_of_this_thread};
 use super::errors::{self, refusal};
 use crate::driver::{Ending, Fault, Job, PATIENCE, park_until, sleep_precisely};
 use crate::failure::{Failure, Outcome};
+use crate::interrupt;
 use crate::load::{Kind, Pacer, Recorder, RunId, Share, Step};
 
 const SWEEP_TOPICS: usize = 100;
+/// After a signal, how long the first creation may take, so that its topic is deleted again.
+const SIGNAL_GRACE: Duration = Duration::from_secs(2);
 /// A broker may list a new topic a moment after the controller has created it.
 const LISTING_LAG: Duration = Duration::from_millis(200);
 
@@ -34,10 +37,20 @@ impl<'a> Churn<'a> {
     pub(crate) fn prove(admin: &'a Admin, topic: &str, run: RunId) -> Outcome<Self> {
         let churn = Self { admin, prefix: format!("{topic}-{run}-") };
         let first = format!("{}0", churn.prefix);
-        block_on(admin.try_create(&first, PATIENCE))
-            .map_err(|code| refusal(&format!("create topic `{first}`"), code))?;
-        let left = |failure: Failure| Failure { cause: format!("{}, so it is still there", failure.cause), ..failure };
-        admin.delete(&first).map_err(left)?;
+        interrupt::check()?;
+        match admin.create(std::slice::from_ref(&first), SIGNAL_GRACE).remove(0) {
+            Creation::Created | Creation::Existed => {}
+            Creation::Unsupported => return Err(refusal(&format!("create topic `{first}`"), Code::UnsupportedFeature)),
+            Creation::Refused(failure) => return Err(failure),
+            Creation::Unconfirmed(failure) => {
+                let remedy = format!("Topic `{first}` may have been created. Delete it once the cluster answers.");
+                return Err(Failure { remedy, ..interrupt::check().err().unwrap_or(failure) });
+            }
+        }
+        block_on(admin.try_delete(&[&first], PATIENCE)).map_err(|code| {
+            let failure = refusal(&format!("delete topic `{first}`"), code);
+            Failure { cause: format!("{}, so it is still there", failure.cause), ..failure }
+        })?;
         Ok(churn)
     }
 

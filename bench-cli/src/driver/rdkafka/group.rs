@@ -1,16 +1,17 @@
-//! A consumer group that has joined before the clock starts.
+//! Consumers that have their partitions before the clock starts: from their group, or dealt in turn.
 
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use chronik_results::{Warning, Workload};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::errors::{self, code_of};
+use super::errors;
 use super::member::{Consumer, Topic};
 use super::settings::client_config;
 use crate::driver::reading::{self, Edge, Member};
-use crate::driver::{Access, Fault, PATIENCE, Shape, insist};
+use crate::driver::{Access, PATIENCE, Shape, insist};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 
@@ -23,46 +24,82 @@ const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) struct Group {
     members: Vec<Consumer>,
     topic: Arc<Topic>,
-    id: String,
+    /// `None` if no group was joined.
+    id: Option<String>,
 }
 
 impl Group {
     /// Returns once every member has its partitions.
-    pub(super) fn join(access: &Access, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self> {
-        let Shape { name, partitions, .. } = shape.clone();
-        let topic = Topic { name: name.clone(), positions: (0..partitions).map(|_| Default::default()).collect() };
-        let mut config = client_config(access, &workload.consumer_settings);
-        config.set("group.id", id);
-        let mut group = Self { members: Vec::new(), topic: Arc::new(topic), id: id.to_owned() };
-        for _ in 0..size {
-            group.members.push(Consumer::new(&config, &group.topic).map_err(errors::no_client)?);
+    pub(super) fn start(access: &Access, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self> {
+        if workload.assign {
+            return Self::open(access, workload, None, shape, size);
         }
-        group.members.iter().try_for_each(Consumer::subscribe).map_err(errors::no_client)?;
-
-        let mut incomplete_at = Instant::now();
-        let joined = interrupt::retry(JOIN_PATIENCE, || {
-            group.serve_events()?;
-            let held: Option<usize> = group.members.iter().map(|member| Some(member.partitions()?.len())).sum();
-            if held.is_none() {
-                incomplete_at = Instant::now();
+        let group = Self::open(access, workload, Some(id), shape, size)?;
+        match group.join(id)? {
+            None => Ok(group),
+            // The application whose file this is may have a permission for its own group only.
+            Some(Code::GroupAuthorizationFailed) if workload.group_prefix.is_some() => {
+                drop(group);
+                Self::open(access, workload, None, shape, size)
             }
-            Ok(held.filter(|held| *held == partitions as usize || incomplete_at.elapsed() >= SETTLED))
-        })?;
-        match joined {
-            Some(1..) => Ok(group),
-            _ => Err(Failure::could_not_run(
-                format!("consumer group `{id}` was given no partition of `{name}`"),
-                "Check that the brokers serve consumer groups, and that no other member holds the partitions.",
-            )),
+            Some(code) => Err(errors::refusal(&format!("read topic `{}` in consumer group `{id}`", shape.name), code)),
         }
     }
 
-    fn serve_events(&self) -> Outcome {
-        match self.members.iter().filter_map(Consumer::serve_events).find(Fault::is_lasting) {
-            Some(fault) => {
-                Err(fault.refusal(&format!("read topic `{}` in consumer group `{}`", self.topic.name, self.id)))
+    fn open(access: &Access, workload: &Workload, id: Option<&str>, shape: &Shape, size: usize) -> Outcome<Self> {
+        let positions = (0..shape.partitions).map(|_| Default::default()).collect();
+        let topic = Arc::new(Topic { name: shape.name.clone(), positions });
+        let mut config = client_config(access, &workload.consumer_settings);
+        match id {
+            Some(id) => config.set("group.id", id),
+            None => config.set("enable.auto.commit", "false"),
+        };
+        let mut group = Self { members: Vec::new(), topic, id: id.map(str::to_owned) };
+        for number in 0..size {
+            interrupt::check()?;
+            let dealt = id.is_none().then(|| (number as i32..shape.partitions as i32).step_by(size).collect());
+            group.members.push(Consumer::new(&config, &group.topic, dealt).map_err(errors::no_client)?);
+        }
+        if id.is_none() {
+            // As a rebalance would, this has each learn the leaders before the clock starts.
+            let learn = |member: &Consumer| {
+                let own = member.partitions().filter(|own| !own.is_empty());
+                own.map(|own| member.edges(&own, Edge::Start, PATIENCE / 2)).transpose()
+            };
+            let operation = format!("read topic `{}`", shape.name);
+            group.members.iter().try_for_each(|member| insist(&operation, || learn(member)).map(drop))?;
+        }
+        Ok(group)
+    }
+
+    /// Gives the cluster's refusal, if there is one.
+    fn join(&self, id: &str) -> Outcome<Option<Code>> {
+        let Topic { name, positions } = &*self.topic;
+        self.members
+            .iter()
+            .try_for_each(Consumer::subscribe)
+            .map_err(|fault| fault.refusal(&format!("join consumer group `{id}`")))?;
+        let mut incomplete_at = Instant::now();
+        let joined = interrupt::retry(JOIN_PATIENCE, || {
+            if let Some(code) =
+                self.members.iter().filter_map(Consumer::serve_events).find(|code| errors::is_lasting(*code))
+            {
+                return Ok(Some(Err(code)));
             }
-            None => Ok(()),
+            let held: Option<usize> = self.members.iter().map(|member| Some(member.partitions()?.len())).sum();
+            if held.is_none() {
+                incomplete_at = Instant::now();
+            }
+            Ok(held.filter(|held| *held == positions.len() || incomplete_at.elapsed() >= SETTLED).map(Ok))
+        })?;
+        match joined {
+            Some(Ok(1..)) => Ok(None),
+            Some(Err(code)) => Ok(Some(code)),
+            _ => Err(Failure::could_not_run(
+                format!("consumer group `{id}` was given no partition of `{name}`"),
+                "Check that the brokers serve consumer groups, and that no other member holds the partitions.\n\
+                 --assign reads without a group.",
+            )),
         }
     }
 
@@ -78,6 +115,10 @@ impl reading::Group for Group {
         &self.members
     }
 
+    fn has_joined(&self) -> bool {
+        self.id.is_some()
+    }
+
     fn end_offsets(&self) -> Outcome<Vec<i64>> {
         let ask = || self.members[0].edges(&self.partitions(), Edge::End, PATIENCE / 2);
         insist(&format!("find the end of topic `{}`", self.topic.name), ask)
@@ -87,7 +128,7 @@ impl reading::Group for Group {
         insist(&format!("find the start of topic `{}`", self.topic.name), || {
             let (member, all) = (&self.members[0], self.partitions());
             let earliest = member.edges(&all, Edge::Start, PATIENCE / 2)?;
-            let committed = member.committed(&all, PATIENCE / 2).map_err(|error| errors::fault(code_of(&error)))?;
+            let committed = member.committed(&all, PATIENCE / 2)?;
             Ok(committed.into_iter().zip(earliest).map(|(committed, earliest)| committed.max(earliest)).collect())
         })
     }

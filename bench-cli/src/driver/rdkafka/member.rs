@@ -1,22 +1,20 @@
-//! One member of a consumer group, which reads only when it is told to.
+//! One consumer, in a group or with partitions that it was dealt. It reads only when it is told to.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::consumer_handle::{ConsumerHandle, Polled};
 use super::errors::{self, code_of};
-use super::handle::source_of;
 use super::lookout::Lookout;
-use super::settings::Logged;
-use crate::driver::Fault;
-use crate::driver::reading::{Edge, Member, Next, Notice, Position, Reader, Record};
+use crate::driver::reading::{Damage, Edge, Fetches, Member, Next, Notice, Position, Reader, Record};
+use crate::driver::{COMMIT_MARK, Fault};
 
 /// Positions are shared, so that a rebalance in mid-run neither repeats nor skips a record.
 pub(super) struct Topic {
@@ -24,14 +22,41 @@ pub(super) struct Topic {
     pub(super) positions: Vec<Position>,
 }
 
-struct Context {
+pub(crate) struct Consumer {
+    handle: ConsumerHandle,
     topic: Arc<Topic>,
     /// `None` during a rebalance.
     assigned: Mutex<Option<Vec<i32>>>,
     is_reading: AtomicBool,
+    /// Partitions that are paused at a damaged batch.
+    blocked: Mutex<BTreeSet<i32>>,
+    lookout: Mutex<Lookout>,
+    /// Where the lookout's clock starts.
+    born: Instant,
 }
 
-impl Context {
+fn offsets_in(list: &TopicPartitionList) -> KafkaResult<Vec<i64>> {
+    list.elements().iter().map(|element| element.error().map(|()| element.offset().to_raw().unwrap_or(-1))).collect()
+}
+
+impl Consumer {
+    /// Without a `group.id` in `config`, it reads the partitions that it was `dealt`.
+    pub(super) fn new(config: &ClientConfig, topic: &Arc<Topic>, dealt: Option<Vec<i32>>) -> KafkaResult<Self> {
+        Ok(Self {
+            handle: ConsumerHandle::open(config, &topic.name)?,
+            topic: Arc::clone(topic),
+            assigned: Mutex::new(dealt),
+            is_reading: false.into(),
+            blocked: Mutex::default(),
+            lookout: Mutex::new(Lookout::new(topic.positions.len())),
+            born: Instant::now(),
+        })
+    }
+
+    pub(super) fn subscribe(&self) -> Result<(), Fault> {
+        self.handle.subscribe().map_err(errors::fault)
+    }
+
     fn list(&self, partitions: impl IntoIterator<Item = i32>, offset: impl Fn(i32) -> Offset) -> TopicPartitionList {
         let mut list = TopicPartitionList::new();
         for partition in partitions {
@@ -46,66 +71,41 @@ impl Context {
         self.list(own, |partition| Offset::Offset(self.topic.positions[partition as usize].get()))
     }
 
-    fn apply(&self, consumer: &BaseConsumer<Self>) {
-        if let Err(error) = consumer.assign(&self.own_positions()) {
-            tracing::debug!("librdkafka: {error}");
+    fn apply(&self) {
+        if let Err(code) = self.handle.read(Some(&self.own_positions())) {
+            tracing::debug!("librdkafka: {code}");
         }
     }
-}
 
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        Logged.log(level, facility, message);
-    }
-}
-
-impl ConsumerContext for Context {
-    fn rebalance(&self, consumer: &BaseConsumer<Self>, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
-        if kind != RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+    fn rebalance(&self, given: Option<Vec<i32>>) {
+        let Some(mut given) = given else {
             *self.assigned.lock() = None;
-            let _ = consumer.unassign();
+            let _ = self.handle.read(None);
             return;
-        }
+        };
         // Partitions that were added during the run are left alone.
-        let known = list.elements().into_iter().map(|element| element.partition());
-        *self.assigned.lock() = Some(known.filter(|index| (*index as usize) < self.topic.positions.len()).collect());
-        self.apply(consumer);
-    }
-}
-
-pub(crate) struct Consumer {
-    client: BaseConsumer<Context>,
-    lookout: Mutex<Lookout>,
-    /// Where the lookout's clock starts.
-    born: Instant,
-}
-
-fn offsets_in(list: &TopicPartitionList) -> KafkaResult<Vec<i64>> {
-    list.elements().iter().map(|element| element.error().map(|()| element.offset().to_raw().unwrap_or(-1))).collect()
-}
-
-impl Consumer {
-    pub(super) fn new(config: &ClientConfig, topic: &Arc<Topic>) -> KafkaResult<Self> {
-        let context = Context { topic: Arc::clone(topic), assigned: Mutex::new(None), is_reading: false.into() };
-        let lookout = Mutex::new(Lookout::new(topic.positions.len()));
-        Ok(Self { client: config.create_with_context(context)?, lookout, born: Instant::now() })
-    }
-
-    pub(super) fn subscribe(&self) -> KafkaResult<()> {
-        self.client.subscribe(&[self.topic()])
+        given.retain(|partition| (*partition as usize) < self.topic.positions.len());
+        *self.assigned.lock() = Some(given);
+        self.apply();
     }
 
     /// Lets a rebalance go on, while nothing is read.
-    pub(super) fn serve_events(&self) -> Option<Fault> {
-        let error = self.client.poll(Duration::ZERO)?.err()?;
-        tracing::debug!("librdkafka: {error}");
-        Some(errors::fault(code_of(&error)))
+    pub(super) fn serve_events(&self) -> Option<Code> {
+        loop {
+            match self.handle.poll(Duration::ZERO)? {
+                Polled::Error(code, _) => return Some(code),
+                Polled::Rebalance(given) => self.rebalance(given),
+                Polled::Message(_) | Polled::Other => {}
+            }
+        }
     }
 
     /// Negative where nothing is committed.
-    pub(super) fn committed(&self, partitions: &[i32], patience: Duration) -> KafkaResult<Vec<i64>> {
-        let list = self.client.context().list(partitions.iter().copied(), |_| Offset::Invalid);
-        let list = self.client.committed_offsets(list, patience)?;
+    pub(super) fn committed(&self, partitions: &[i32], patience: Duration) -> Result<Vec<i64>, Fault> {
+        let mut list = self.list(partitions.iter().copied(), |_| Offset::Invalid);
+        if self.handle.has_group() {
+            self.handle.committed(&mut list, patience).map_err(errors::fault)?;
+        }
         Ok(list.elements().iter().map(|element| element.offset().to_raw().unwrap_or(-1)).collect())
     }
 
@@ -113,15 +113,19 @@ impl Consumer {
         self.born.elapsed().as_nanos() as u64
     }
 
-    fn notice(&self, error: &KafkaError) -> Option<Notice> {
-        match (error, code_of(error)) {
-            (KafkaError::PartitionEOF(partition), _) => Some(Notice::End(*partition)),
-            (_, code) if errors::is_lasting(code) => Some(Notice::Refused(errors::fault(code))),
-            (_, code @ (Code::BadMessage | Code::BadCompression | Code::InvalidMessage)) => {
-                Some(Notice::Unreadable(errors::fault(code)))
-            }
+    fn notice(&self, code: Code, place: Option<(i32, i64)>) -> Option<Notice> {
+        match (code, place) {
+            (Code::PartitionEOF, Some((partition, _))) => Some(Notice::End(partition)),
+            (_, _) if errors::is_lasting(code) => Some(Notice::Refused(errors::fault(code))),
+            // librdkafka would fetch the same batch again and again.
+            (
+                Code::BadMessage | Code::BadCompression | Code::InvalidMessage | Code::NotImplemented,
+                Some((partition, offset)),
+            ) => self.blocked.lock().insert(partition).then(|| {
+                self.handle.set_paused(&self.list([partition], |_| Offset::Invalid), true);
+                Notice::Blocked(Damage { partition, offset, fault: ResponseError::CorruptMessage.into() })
+            }),
             _ => {
-                tracing::debug!("librdkafka: {error}");
                 self.lookout.lock().alert(self.now_ns());
                 None
             }
@@ -131,33 +135,41 @@ impl Consumer {
 
 impl Member for Consumer {
     fn topic(&self) -> &str {
-        &self.client.context().topic.name
+        &self.topic.name
     }
 
     fn partitions(&self) -> Option<Vec<i32>> {
-        self.client.context().assigned.lock().clone()
+        self.assigned.lock().clone()
     }
 
     fn set_reading(&self, is_reading: bool) {
-        self.client.context().is_reading.store(is_reading, Relaxed);
-        self.client.context().apply(&self.client);
+        let blocked = std::mem::take(&mut *self.blocked.lock());
+        if !blocked.is_empty() {
+            self.handle.set_paused(&self.list(blocked, |_| Offset::Invalid), false);
+        }
+        self.is_reading.store(is_reading, Relaxed);
+        self.apply();
     }
 
     fn poll(&self, patience: Duration, reader: &mut impl Reader) -> bool {
-        let Some(polled) = self.client.poll(patience) else { return false };
-        match (polled, reader.arrive()) {
-            (_, false) => {}
-            (Err(error), _) => self.notice(&error).into_iter().for_each(|notice| reader.note(notice)),
-            (Ok(message), _) => {
-                let (partition, offset) = (message.partition(), message.offset());
-                let payload = message.payload().unwrap_or_default();
-                let position = &self.client.context().topic.positions[partition as usize];
-                match reader.take(Record { partition, offset, payload, is_damaged: false }, || source_of(&message)) {
+        let Some(polled) = self.handle.poll(patience) else { return false };
+        match polled {
+            Polled::Other => return false,
+            Polled::Rebalance(given) => {
+                self.rebalance(given);
+                return false;
+            }
+            _ if !reader.arrive() => {}
+            Polled::Error(code, place) => self.notice(code, place).into_iter().for_each(|notice| reader.note(notice)),
+            Polled::Message(message) => {
+                let (partition, offset, payload) = message.parts();
+                let position = &self.topic.positions[partition as usize];
+                match reader.take(Record { partition, offset, payload, is_damaged: false }, || message.broker()) {
                     Next::Go => position.set(offset + 1),
                     Next::Stop => {}
                     Next::Seek(offset) => {
                         position.set(offset);
-                        let _ = self.client.seek(self.topic(), partition, Offset::Offset(offset), Duration::ZERO);
+                        self.handle.seek(partition, offset);
                     }
                 }
             }
@@ -166,17 +178,32 @@ impl Member for Consumer {
     }
 
     fn upkeep(&self) {
-        self.lookout.lock().look(self.client.client(), self.topic(), self.now_ns(), || false);
+        self.lookout.lock().look(self.handle.client(), self.topic(), self.now_ns(), || false);
+    }
+
+    fn take_fetches(&self) -> Fetches {
+        let signals = self.handle.signals();
+        let counts = std::mem::take(&mut *signals.fetched.lock());
+        Fetches { counts, throttled_ms: signals.throttled_ms.swap(0, Relaxed) }
     }
 
     fn store_positions(&self) {
-        let _ = self.client.store_offsets(&self.client.context().own_positions());
+        if self.handle.has_group() {
+            let list = self.own_positions();
+            list.elements().iter_mut().for_each(|element| element.set_metadata(COMMIT_MARK));
+            self.handle.store(&list);
+        }
     }
 
     fn edges(&self, partitions: &[i32], edge: Edge, patience: Duration) -> Result<Vec<i64>, Fault> {
         let time = if edge == Edge::Start { Offset::Beginning } else { Offset::End };
-        let list = self.client.context().list(partitions.iter().copied(), |_| time);
-        let found = self.client.offsets_for_times(list, patience).and_then(|list| offsets_in(&list));
-        found.map_err(|error| errors::fault(code_of(&error)))
+        let mut list = self.list(partitions.iter().copied(), |_| time);
+        self.handle.offsets_for_times(&mut list, patience).map_err(errors::fault)?;
+        let mut offsets = offsets_in(&list).map_err(|error| errors::fault(code_of(&error)))?;
+        // Under `read_committed`, the end that librdkafka asks for is the last stable offset.
+        for (offset, partition) in offsets.iter_mut().zip(partitions).filter(|_| edge == Edge::End) {
+            *offset = self.handle.high_watermark(*partition).max(*offset);
+        }
+        Ok(offsets)
     }
 }

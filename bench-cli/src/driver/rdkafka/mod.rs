@@ -2,8 +2,10 @@
 
 mod admin;
 mod churn;
+mod consumer_handle;
 mod errors;
 mod group;
+mod group_search;
 mod handle;
 mod lines;
 mod login;
@@ -11,11 +13,13 @@ mod lookout;
 mod member;
 mod producer;
 mod settings;
+mod signals;
 
 use chronik_results::Workload;
 
 pub(crate) use admin::{Admin, Creation, TopicState};
 pub(crate) use churn::Churn;
+pub(crate) use group_search::{GroupSearch, search_groups};
 pub(crate) use login::log_in;
 pub(crate) use settings::{check_setting, check_together, client_version};
 
@@ -26,14 +30,13 @@ pub(crate) struct Rdkafka<'a>(pub(crate) &'a Access);
 
 impl Driver for Rdkafka<'_> {
     type Group = group::Group;
-    const JOINS_GROUPS: bool = true;
 
-    fn producer_settings(workload: &Workload) -> Settings {
-        settings::producer_settings(workload)
+    fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
+        settings::producer_settings(workload, given)
     }
 
-    fn consumer_settings(workload: &Workload) -> Settings {
-        settings::consumer_settings(workload)
+    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
+        settings::consumer_settings(workload, given)
     }
 
     fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>> {
@@ -41,6 +44,6 @@ impl Driver for Rdkafka<'_> {
     }
 
     fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group> {
-        group::Group::join(self.0, workload, id, shape, size)
+        group::Group::start(self.0, workload, id, shape, size)
     }
 }

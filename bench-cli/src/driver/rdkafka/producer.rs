@@ -5,26 +5,36 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Acks, Workload};
+use chronik_results::{Acks, Compression, KeyPattern, Workload};
+use chronik_wire::batch::{HEADER_BYTES, record_bytes};
+use fastrand::Rng;
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::errors;
-use super::handle::{Handle, Outgoing};
+use super::handle::{Collected, Handle, Outgoing};
 use super::lookout::Lookout;
-use super::settings::client_config;
+use super::settings::{STICKY_MS, client_config};
+use super::signals::Signals;
 use crate::driver::ledger::Ledger;
 use crate::driver::sender::{Supply, stuck_ns};
+use crate::driver::settings::number;
+use crate::driver::traffic::RequestLog;
 use crate::driver::{
-    ANSWER_GRACE, Access, Carrier, FAILOVER_PATIENCE, Fault, Job, PATIENCE, Shape, park_until, unreachable_leader,
+    ANSWER_GRACE, Access, Carrier, FAILOVER_PATIENCE, Fault, Job, PATIENCE, RequestTiming, Shape, WireCounts,
+    park_until, unreachable_leader,
 };
 use crate::failure::Outcome;
 use crate::interrupt;
-use crate::load::{Stamp, Step, Ticket};
+use crate::load::{Key, Stamp, Step, Ticket, Timeline};
 
 /// The most that is sent before acknowledgements are looked at again.
 const BURST_MESSAGES: usize = 256;
 const BURST_BYTES: usize = 1 << 20;
 const FRICTION_PERIOD_NS: u64 = 100_000_000;
+/// What a Produce request holds besides its batch and its client's id, within a few bytes whatever its version.
+/// From version 13 on, the topic's id stands in place of its name.
+const REQUEST_FRAMING_BYTES: usize = 48;
 
 /// Beside a longer timeout, librdkafka's own lateness does not matter.
 fn hangs_up(workload: &Workload) -> bool {
@@ -72,6 +82,45 @@ struct Friction {
     period_end_ns: u64,
 }
 
+/// librdkafka's own rule for messages without a key: they stay on a random partition for a time.
+struct StickyPartition {
+    partitions: u32,
+    period_ns: u64,
+    partition: u32,
+    until_ns: u64,
+    rng: Rng,
+}
+
+impl StickyPartition {
+    fn at(&mut self, now_ns: u64) -> u32 {
+        if now_ns >= self.until_ns {
+            (self.partition, self.until_ns) = (self.rng.u32(..self.partitions), now_ns + self.period_ns);
+        }
+        self.partition
+    }
+}
+
+/// librdkafka tells the size of its requests, but not of their batches. Each has one, which holds the
+/// messages of one delivery report.
+#[derive(Default)]
+struct BatchSizes {
+    stored: u64,
+    plain_bytes: u64,
+    framing_bytes: u64,
+}
+
+impl BatchSizes {
+    fn complete(&self, counts: WireCounts, compression: Compression) -> WireCounts {
+        if compression == Compression::None {
+            return WireCounts { batch_bytes: self.plain_bytes, plain_bytes: self.plain_bytes, ..counts };
+        }
+        // Requests that were sent again stored nothing.
+        let sent_bytes = counts.bytes_sent.saturating_sub(counts.requests * self.framing_bytes);
+        let batch_bytes = (u128::from(sent_bytes) * u128::from(self.stored)).checked_div(counts.requests.into());
+        WireCounts { batch_bytes: batch_bytes.unwrap_or(0) as u64, plain_bytes: self.plain_bytes, ..counts }
+    }
+}
+
 pub(super) struct Producer<'pool> {
     handle: Handle<'pool>,
     topic: String,
@@ -82,13 +131,20 @@ pub(super) struct Producer<'pool> {
     copies: Vec<u8>,
     friction: Friction,
     lookout: Lookout,
+    sticky: Option<StickyPartition>,
+    batches: BatchSizes,
 }
 
 impl Producer<'_> {
     /// Returns once the client knows the topic and is connected to its leaders.
     pub(super) fn connect(access: &Access, workload: &Workload, shape: &Shape) -> Outcome<Self> {
-        let config = client_config(access, &workload.producer_settings);
-        let handle = Handle::open(&config, &shape.name, hangs_up(workload)).map_err(errors::no_client)?;
+        let settings = &workload.producer_settings;
+        let mut config = client_config(access, settings);
+        // Only this log names an error that is retried. It is silent while all goes well.
+        config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
+        let mut signals = Signals::default();
+        (signals.follows_lines, signals.awaits_answers) = (hangs_up(workload), workload.acks != Acks::None);
+        let handle = Handle::open(&config, &shape.name, signals).map_err(errors::no_client)?;
         let (mut leaders, topic) = (shape.leaders.clone(), &shape.name);
         let unreached = |leaders: &BTreeMap<i32, String>| {
             let up = handle.signals().brokers_up.lock();
@@ -113,6 +169,17 @@ impl Producer<'_> {
             copies: Vec::new(),
             friction: Friction::default(),
             lookout: Lookout::every(stuck_ns(workload) / 5, shape.partitions as usize),
+            sticky: workload.like.and(number(settings, STICKY_MS)).map(|millis| StickyPartition {
+                partitions: shape.partitions,
+                period_ns: millis * 1_000_000,
+                partition: 0,
+                until_ns: 0,
+                rng: Rng::new(),
+            }),
+            batches: BatchSizes {
+                framing_bytes: (REQUEST_FRAMING_BYTES + settings.get("client.id").map_or(0, String::len)) as u64,
+                ..BatchSizes::default()
+            },
         })
     }
 
@@ -162,23 +229,43 @@ impl Producer<'_> {
 }
 
 impl<'pool> Carrier<'pool> for Producer<'pool> {
+    fn begin(&mut self, timeline: &Timeline) {
+        let signals = self.handle.signals();
+        signals.waiter.get_or_init(thread::current);
+        *signals.produced.lock() = Some((RequestLog::new(timeline.start_ns()), timeline.origin()));
+    }
+
     fn collect(&mut self, ledger: &mut Ledger<'_>) {
-        self.handle.signals().waiter.get_or_init(thread::current);
-        while let Some(mut reports) = self.handle.collect() {
+        let Job { workload, timeline, .. } = ledger.job;
+        let key_bytes = (workload.key_pattern != KeyPattern::None).then_some(size_of::<Key>());
+        while let Some(collected) = self.handle.collect() {
             let now_ns = ledger.now_ns();
+            let mut reports = match collected {
+                Collected::Reports(reports) => reports,
+                Collected::Retry(code) => {
+                    ledger.note_retry(errors::fault(code), now_ns);
+                    continue;
+                }
+            };
+            let (mut records, mut plain_bytes) = (0, HEADER_BYTES);
             self.friction.requests_settled += u64::from(reports.ends_a_request());
             while let Some(report) = reports.next() {
                 match report.outcome() {
                     Ok(offset) => {
                         if let Some(ticket) = self.tickets.take(report.number()) {
                             ledger.succeed(&ticket, now_ns, offset, || report.broker());
+                            plain_bytes += record_bytes(records, key_bytes, ticket.bytes as usize);
+                            records += 1;
                         }
                     }
                     Err(code) => self.tickets.fail(report.number(), code, ledger, now_ns),
                 }
             }
+            if records > 0 && now_ns >= timeline.start_ns() {
+                self.batches.stored += 1;
+                self.batches.plain_bytes += plain_bytes as u64;
+            }
         }
-        let Job { workload, timeline, .. } = ledger.job;
         let now_ns = timeline.now_ns();
         self.note_friction(ledger, now_ns);
         if hangs_up(workload) {
@@ -193,7 +280,7 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
         let most = (BURST_BYTES / workload.message_size.max(1) as usize).clamp(1, BURST_MESSAGES);
         let (end_ns, mut last) = (timeline.end_ns(), None);
         for _ in 0..most.min(ledger.flight.room()) {
-            let message = match supply.next(ledger, now_ns, end_ns) {
+            let message = match supply.next(ledger, now_ns, end_ns, |_| Some(self.sticky.as_mut()?.at(now_ns))) {
                 Ok(message) => message,
                 Err(step) => {
                     last = Some(step);
@@ -215,10 +302,13 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
         park_until(job.timeline, until_ns);
     }
 
-    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) -> (WireCounts, Vec<RequestTiming>) {
         let abandoned = Fault::abandoned();
         self.tickets.held.drain(..).flatten().for_each(|ticket| ledger.fail(&ticket, now_ns, &abandoned));
         self.friction.least_unsettled = None;
         self.note_friction(ledger, u64::MAX);
+        let log = self.handle.signals().produced.lock().take().map(|(log, _)| log);
+        let (counts, timings) = log.unwrap_or_default().finish(now_ns);
+        (self.batches.complete(counts, ledger.job.workload.compression), timings)
     }
 }

@@ -1,20 +1,50 @@
 //! What librdkafka is told. Each default that would measure the client, not the broker, is set here
 //! on purpose, and lands in the result.
 
-use chronik_results::{Mode, Workload};
+use chronik_results::{Like, Mode, Workload};
 use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::BaseProducer;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::driver::{Access, Settings, batch_limit_bytes, fetch_wait_ms};
+use crate::driver::Access;
+use crate::driver::settings::{
+    DEFAULT_IN_FLIGHT, ISOLATION, MAX_IN_FLIGHT, READ_COMMITTED, READ_UNCOMMITTED, Settings, batch_limit_bytes,
+    fetch_wait_ms, is_like_java, number, order_backoffs,
+};
+
+pub(super) const STICKY_MS: &str = "sticky.partitioning.linger.ms";
+const MOST_STICKY_MS: u64 = 900_000;
+const OWN_IN_FLIGHT: u64 = 1_000_000;
+const MOST_IDEMPOTENT_IN_FLIGHT: u64 = 5;
+const REFRESH_MS: &str = "topic.metadata.refresh.interval.ms";
+const MESSAGE_BYTES: &str = "message.max.bytes";
+/// librdkafka's default for that, and the least that it takes.
+const OWN_MESSAGE_BYTES: u64 = 1_000_000;
+const LEAST_MESSAGE_BYTES: u64 = 1000;
+const OWN_POLL_INTERVAL_MS: u64 = 300_000;
 
 pub(crate) fn client_version() -> String {
     format!("librdkafka {}", rdkafka::util::get_rdkafka_version().1)
 }
 
-fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
+/// Keeps a number that is there at `most`.
+fn cap(settings: &mut Settings, name: &str, most: u64) {
+    if number(settings, name).is_some_and(|value| value > most) {
+        settings.insert(name.to_owned(), most.to_string());
+    }
+}
+
+/// Keeps a number that is there at `least`.
+fn raise(settings: &mut Settings, name: &str, least: u64) {
+    if number(settings, name).is_some_and(|value| value < least) {
+        settings.insert(name.to_owned(), least.to_string());
+    }
+}
+
+fn with_shared(workload: &Workload, given: &Settings, own: &[(&str, &dyn ToString)]) -> Settings {
     let shared: [(&str, &dyn ToString); _] = [
         ("client.id", &"chronik-bench"),
         // A request to a paused broker lasts this long: `request.timeout.ms` binds only the broker.
@@ -24,45 +54,67 @@ fn with_shared(workload: &Workload, own: &[(&str, &dyn ToString)]) -> Settings {
         ("reconnect.backoff.max.ms", &200),
         ("retry.backoff.ms", &20),
         ("retry.backoff.max.ms", &100),
-        ("topic.metadata.refresh.interval.ms", &5000),
+        (REFRESH_MS, &5000),
         ("topic.metadata.refresh.fast.interval.ms", &20),
         ("allow.auto.create.topics", &false),
         ("enable.metrics.push", &false),
     ];
     let ours = shared.iter().chain(own).map(|(name, value)| ((*name).to_owned(), value.to_string()));
-    ours.chain(workload.client_settings.clone()).collect()
+    let mut settings = ours.chain(given.clone()).collect();
+    order_backoffs(&mut settings, given);
+    // librdkafka forgets metadata of that age, and the Java client renews it.
+    if let Some(age_ms) = number(given, "metadata.max.age.ms").filter(|_| !given.contains_key(REFRESH_MS)) {
+        cap(&mut settings, REFRESH_MS, age_ms.div_ceil(3));
+    }
+    settings
 }
 
 pub(super) fn admin_settings(workload: &Workload, creates_on_demand: bool) -> Settings {
-    with_shared(workload, &[("allow.auto.create.topics", &creates_on_demand)])
+    with_shared(workload, &workload.client_settings, &[("allow.auto.create.topics", &creates_on_demand)])
 }
 
-pub(super) fn producer_settings(workload: &Workload) -> Settings {
-    with_shared(
+pub(super) fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
+    let is_own = workload.like == Some(Like::Librdkafka);
+    let mut settings = with_shared(
         workload,
+        given,
         &[
+            (MAX_IN_FLIGHT, &if is_own { OWN_IN_FLIGHT } else { DEFAULT_IN_FLIGHT }),
             ("acks", &workload.acks.as_str()),
             ("compression.type", &format!("{:?}", workload.compression).to_lowercase()),
             ("linger.ms", &workload.linger_ms),
             ("batch.size", &workload.batch_size),
-            ("batch.num.messages", &1_000_000),
+            ("batch.num.messages", &if is_own { 10_000 } else { 1_000_000 }),
             ("request.timeout.ms", &workload.request_timeout_ms),
             ("message.timeout.ms", &workload.message_timeout_ms),
-            ("message.max.bytes", &batch_limit_bytes(workload)),
+            (MESSAGE_BYTES, &batch_limit_bytes(workload)),
             ("enable.idempotence", &workload.idempotent),
             ("enable.sparse.connections", &false),
             // `--concurrency` is the only bound on the queue.
             ("queue.buffering.max.messages", &0),
             ("queue.buffering.max.kbytes", &i32::MAX),
         ],
-    )
+    );
+    if workload.like.is_some() {
+        settings
+            .entry(STICKY_MS.to_owned())
+            .or_insert_with(|| (2 * workload.linger_ms).min(MOST_STICKY_MS).to_string());
+    }
+    if workload.idempotent {
+        cap(&mut settings, MAX_IN_FLIGHT, MOST_IDEMPOTENT_IN_FLIGHT);
+    }
+    settings
 }
 
-pub(super) fn consumer_settings(workload: &Workload) -> Settings {
-    with_shared(
+pub(super) fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
+    // Another producer's open transaction must not keep a run from its own messages.
+    let is_committed = workload.mode == Mode::Consume && !is_like_java(workload);
+    let mut settings = with_shared(
         workload,
+        given,
         &[
-            ("enable.auto.commit", &workload.auto_commit),
+            (ISOLATION, &if is_committed { READ_COMMITTED } else { READ_UNCOMMITTED }),
+            ("enable.auto.commit", &(workload.auto_commit && !workload.assign)),
             ("enable.auto.offset.store", &false),
             ("auto.offset.reset", &"earliest"),
             ("enable.partition.eof", &(workload.mode == Mode::Consume)),
@@ -76,7 +128,34 @@ pub(super) fn consumer_settings(workload: &Workload) -> Settings {
             ("queued.min.messages", &20_000),
             ("queued.max.messages.kbytes", &16_384),
         ],
-    )
+    );
+    if is_like_java(workload) {
+        settings.entry("check.crcs".to_owned()).or_insert_with(|| true.to_string());
+    }
+    raise(&mut settings, "fetch.min.bytes", 1);
+    // librdkafka ties these together, where the Java client does not.
+    raise(&mut settings, "fetch.max.bytes", LEAST_MESSAGE_BYTES);
+    if let Some(bytes) = number(&settings, "fetch.max.bytes")
+        && bytes < number(&settings, MESSAGE_BYTES).unwrap_or(OWN_MESSAGE_BYTES)
+    {
+        settings.insert(MESSAGE_BYTES.to_owned(), bytes.to_string());
+    }
+    if let Some(heartbeat_ms) =
+        number(given, "heartbeat.interval.ms").filter(|_| !given.contains_key("session.timeout.ms"))
+    {
+        raise(&mut settings, "session.timeout.ms", 3 * heartbeat_ms);
+    }
+    if let Some(session_ms) = number(&settings, "session.timeout.ms") {
+        if session_ms > OWN_POLL_INTERVAL_MS {
+            settings.entry("max.poll.interval.ms".to_owned()).or_insert_with(|| session_ms.to_string());
+        }
+        raise(&mut settings, "max.poll.interval.ms", session_ms);
+    }
+    // A fetch that a broker holds must not time out.
+    if let Some(wait_ms) = number(&settings, "fetch.wait.max.ms").filter(|_| given.contains_key("fetch.wait.max.ms")) {
+        raise(&mut settings, "socket.timeout.ms", (wait_ms + 1000).min(300_000));
+    }
+    settings
 }
 
 pub(super) fn client_config(access: &Access, settings: &Settings) -> ClientConfig {
@@ -97,10 +176,24 @@ pub(crate) fn check_setting(name: &str, value: &str) -> Result<bool, String> {
     }
 }
 
-/// Makes a client that is told of no broker, which loads the certificates and keys.
-pub(crate) fn check_together(access: &Access, settings: &Settings) -> Result<(), String> {
-    match client_config(access, settings).remove("bootstrap.servers").create::<BaseProducer>() {
-        Ok(_) => Ok(()),
+/// Makes the workload's clients and tells them of no broker. That loads the certificates and keys, and
+/// checks the settings against each other, which librdkafka does for each kind of client apart.
+pub(crate) fn check_together(access: &Access, workload: &Workload) -> Result<(), String> {
+    let config = |settings| {
+        let mut config = client_config(access, settings);
+        config.remove("bootstrap.servers");
+        config
+    };
+    let Workload { producer_settings, consumer_settings, .. } = workload;
+    let admin_settings = admin_settings(workload, false);
+    let mut made = config(if producer_settings.is_empty() { &admin_settings } else { producer_settings })
+        .create::<BaseProducer>()
+        .map(drop);
+    if made.is_ok() && !consumer_settings.is_empty() {
+        made = config(consumer_settings).create::<BaseConsumer>().map(drop);
+    }
+    match made {
+        Ok(()) => Ok(()),
         Err(KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why)) => Err(why),
         Err(error) => Err(error.to_string()),
     }

@@ -2,74 +2,20 @@
 
 use std::collections::VecDeque;
 
-use chronik_wire::batch::{Builder, Producer};
-use chronik_wire::classic::produce::{Label, label};
-use chronik_wire::codec::Codec;
+use chronik_wire::batch::Producer;
 use kafka_protocol::ResponseError;
 
-use crate::load::Ticket;
+use super::batch::{Batch, advanced};
 
 /// A broker recognises a retry of only this many of a producer's last batches.
 const MOST_IDEMPOTENT_IN_FLIGHT: u32 = 5;
 
 #[derive(Debug)]
-pub(super) struct Batch {
-    pub(super) builder: Builder,
-    /// In the order of the records. Never empty.
-    pub(super) tickets: Vec<Ticket>,
-    /// Later batches have higher ones.
-    pub(super) serial: u64,
-    pub(super) label: Label,
-    /// Its memory, as the spares know it.
-    pub(super) counted_bytes: usize,
-    /// The producer's epoch in which it got its sequence.
-    epoch: Option<i16>,
-    failures: u32,
-    /// Nothing before it was unsettled, and nothing follows until it is settled.
-    is_alone: bool,
-}
-
-impl Batch {
-    pub(super) fn new(codec: Codec) -> Box<Self> {
-        let (builder, label) = (Builder::compressed(codec), Label::default());
-        Box::new(Self {
-            builder,
-            tickets: Vec::new(),
-            serial: 0,
-            label,
-            counted_bytes: 0,
-            epoch: None,
-            failures: 0,
-            is_alone: false,
-        })
-    }
-
-    pub(super) fn clear(&mut self) {
-        self.builder.clear();
-        self.tickets.clear();
-        (self.epoch, self.failures) = (None, 0);
-    }
-
-    pub(super) fn partition(&self) -> u32 {
-        self.tickets[0].partition
-    }
-
-    /// When its oldest message was handed over.
-    pub(super) fn born_ns(&self) -> u64 {
-        self.tickets[0].sent_ns
-    }
-
-    pub(super) fn memory_bytes(&self) -> usize {
-        self.builder.memory_bytes() + self.tickets.capacity() * size_of::<Ticket>()
-    }
-}
-
-#[derive(Debug)]
 pub(super) enum Verdict {
     Stored(Box<Batch>),
     Failed(Box<Batch>, ResponseError),
-    /// The lane keeps it for another try.
-    Kept,
+    /// The lane keeps it for another try, after that many failures.
+    Kept(u32),
 }
 
 #[derive(Debug)]
@@ -80,6 +26,10 @@ pub(super) struct Lane {
     pub(super) is_ripe: bool,
     /// Its partition is in a link's list of those with something to send.
     pub(super) is_listed: bool,
+    /// It is in a link's list of those with a batch that lingers.
+    pub(super) is_lingering: bool,
+    /// One of its batches is in the request that is being made.
+    pub(super) is_in_request: bool,
     /// Nothing is sent before this time.
     pub(super) rest_until_ns: u64,
     /// Full batches and those to be sent again, oldest first.
@@ -100,6 +50,8 @@ impl Lane {
             open: None,
             is_ripe: false,
             is_listed: false,
+            is_lingering: false,
+            is_in_request: false,
             rest_until_ns: 0,
             waiting: VecDeque::new(),
             in_flight: 0,
@@ -121,12 +73,27 @@ impl Lane {
 
     /// The batch that may go to `link` now.
     pub(super) fn next(&self, link: usize, now_ns: u64) -> Option<&Batch> {
-        let most = if self.is_proven && self.link == link { MOST_IDEMPOTENT_IN_FLIGHT } else { 1 };
-        let is_held = now_ns < self.rest_until_ns || (self.is_idempotent() && self.in_flight >= most);
-        self.waiting.front().or(self.open.as_ref().filter(|_| self.is_ripe)).filter(|_| !is_held).map(|batch| &**batch)
+        self.first(link, now_ns).filter(|_| self.is_ripe || !self.waiting.is_empty())
     }
 
-    /// Takes the batch that `next` gave, sealed.
+    /// The same, even if it still lingers.
+    pub(super) fn first(&self, link: usize, now_ns: u64) -> Option<&Batch> {
+        let most = if self.is_proven && self.link == link { MOST_IDEMPOTENT_IN_FLIGHT } else { 1 };
+        let is_held = now_ns < self.rest_until_ns || (self.is_idempotent() && self.in_flight >= most);
+        self.waiting.front().or(self.open.as_ref()).filter(|_| !is_held).map(|batch| &**batch)
+    }
+
+    /// The batches that are not in flight.
+    pub(super) fn queued(&self) -> usize {
+        self.waiting.len() + usize::from(self.open.is_some())
+    }
+
+    /// Whether its last batch went over another link.
+    pub(super) fn has_moved_to(&self, link: usize) -> bool {
+        self.link != link
+    }
+
+    /// Takes the batch that `next` or `first` gave, sealed.
     pub(super) fn depart(&mut self, link: usize) -> Option<Box<Batch>> {
         if self.waiting.is_empty() {
             self.close();
@@ -134,14 +101,9 @@ impl Lane {
         let mut batch = self.waiting.pop_front()?;
         self.is_proven &= self.link == link;
         (self.link, self.in_flight, batch.is_alone) = (link, self.in_flight + 1, !self.is_proven);
-        if batch.epoch.replace(self.producer.epoch) != Some(self.producer.epoch) {
-            batch.builder.seal(self.producer);
-            batch.label = label(batch.partition(), batch.builder.sealed());
-            if self.is_idempotent() {
-                // Sequences wrap from the largest positive number to 0.
-                self.producer.base_sequence =
-                    self.producer.base_sequence.wrapping_add(batch.builder.count()) & i32::MAX;
-            }
+        if batch.sealed_as.is_none_or(|sealed_as| sealed_as.epoch != self.producer.epoch) {
+            batch.seal(self.producer);
+            self.producer = advanced(self.producer, batch.builder.count());
         }
         Some(batch)
     }
@@ -169,8 +131,15 @@ impl Lane {
         } else if !is_gap && batch.failures > most_retries {
             return Verdict::Failed(batch, error);
         }
-        self.waiting.insert(self.waiting.partition_point(|earlier| earlier.serial < batch.serial), batch);
-        Verdict::Kept
+        let failures = batch.failures;
+        self.requeue(batch);
+        Verdict::Kept(failures)
+    }
+
+    /// Puts a batch that has been in flight, or a piece of one, in its place among those that wait.
+    pub(super) fn requeue(&mut self, batch: Box<Batch>) {
+        let place = |batch: &Batch| (batch.serial, batch.records_before);
+        self.waiting.insert(self.waiting.partition_point(|earlier| place(earlier) < place(&batch)), batch);
     }
 
     /// When the oldest message that is not in flight was handed over.

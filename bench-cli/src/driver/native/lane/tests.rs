@@ -1,10 +1,12 @@
 //! An idempotent lane against a model of a leader that follows Kafka's rules, over a link that fails.
 
 use chronik_wire::batch;
+use chronik_wire::codec::Codec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::load::Ticket;
 
 #[derive(Default)]
 struct Leader {
@@ -53,7 +55,7 @@ fn without_idempotence_batches_are_not_held_and_retries_are_bounded() {
     let mut sent: Vec<_> = std::iter::from_fn(|| lane.next(0, 0).is_some().then(|| lane.depart(0))?).collect();
     assert_eq!(sent.len(), 9);
     let error = Some(ResponseError::NotLeaderOrFollower);
-    assert!(matches!(lane.land(sent.remove(0), error, 1), Verdict::Kept));
+    assert!(matches!(lane.land(sent.remove(0), error, 1), Verdict::Kept(1)));
     let again = lane.depart(1).unwrap();
     assert!(matches!(lane.land(again, error, 1), Verdict::Failed(batch, _) if batch.serial == 0));
 }
@@ -85,7 +87,7 @@ proptest! {
             match lane.land(batch, error, u32::MAX) {
                 Verdict::Stored(batch) => acknowledged.push(batch.serial),
                 Verdict::Failed(..) => failed += 1,
-                Verdict::Kept => {}
+                Verdict::Kept(_) => {}
             }
             link += usize::from(event == 10);
             failed += (event == 11).then(|| lane.give_up()).flatten().map_or(0, |_| 1);

@@ -1,6 +1,10 @@
 //! Moves a producer's messages into batches, batches onto links, and answers into the ledger.
 
-use std::collections::VecDeque;
+mod answers;
+mod batching;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::io;
 use std::time::Duration;
 
@@ -11,18 +15,22 @@ use chronik_wire::codec::Codec;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
-use super::lane::{Batch, Lane, Verdict};
-use super::link::garbled;
+use super::compression_estimate::CompressionEstimate;
+use super::lane::Lane;
 use super::network::Network;
-use super::pipeline::{Pipeline, Request, Rules};
+use super::partitioner::StickyPartitioner;
+use super::pipeline::{Pipeline, Rules};
 use super::scout::Scout;
+use super::settings::Backoff;
 use super::spares::Spares;
 use super::{MS, settings};
 use crate::driver::ledger::Ledger;
-use crate::driver::sender::{Message, Supply, stuck_ns};
-use crate::driver::{ANSWER_GRACE, Carrier, Fault, Job, PATIENCE, Shape, TICK, insist};
+use crate::driver::sender::{Supply, stuck_ns};
+use crate::driver::settings::{MAX_IN_FLIGHT, RETRY_BACKOFF, is_like_java};
+use crate::driver::traffic::RequestLog;
+use crate::driver::{ANSWER_GRACE, Carrier, Fault, Job, PATIENCE, RequestTiming, Shape, TICK, WireCounts, insist};
 use crate::failure::Outcome;
-use crate::load::Step;
+use crate::load::{Step, Timeline};
 
 /// The most that is made between two readings of the clock.
 const BURST_MESSAGES: usize = 256;
@@ -33,6 +41,12 @@ const UPKEEP_PERIOD_NS: u64 = 10 * MS;
 /// A request gets this long, however little time its messages have left.
 const LEAST_PATIENCE_NS: u64 = 100 * MS;
 
+/// What only the Java client's way of sending needs.
+struct JavaState {
+    partitioner: StickyPartitioner,
+    estimate: CompressionEstimate,
+}
+
 pub(super) struct Producer {
     network: Network,
     rules: Rules,
@@ -41,14 +55,16 @@ pub(super) struct Producer {
     /// By link.
     pipelines: Vec<Pipeline>,
     spares: Spares,
-    /// When each open batch is ripe, with its partition and serial, and when each lane has rested. Each list
-    /// has one delay, and so is in order.
+    java: Option<JavaState>,
+    log: RequestLog,
+    /// When each open batch is ripe, with its partition and serial. All linger as long, so they are in order.
     lingering: VecDeque<(u64, u32, u64)>,
-    resting: VecDeque<(u64, u32)>,
+    /// When each lane has rested.
+    resting: BinaryHeap<Reverse<(u64, u32)>>,
     answers: Vec<Answer>,
     batch_bytes: usize,
     linger_ns: u64,
-    backoff_ns: u64,
+    backoff: Backoff,
     message_timeout_ns: u64,
     most_retries: u32,
     /// What the network's links say is fresh.
@@ -64,7 +80,7 @@ pub(super) struct Producer {
 impl Producer {
     pub(super) fn connect(scout: &Scout, workload: &Workload, shape: &Shape) -> Outcome<Self> {
         let (api, doubt_ns) = ((ApiKey::Produce, produce::VERSIONS), stuck_ns(workload) / 5);
-        let network = Network::connect(scout, shape, 0..shape.partitions, api, doubt_ns)?;
+        let network = Network::connect(scout, &workload.producer_settings, shape, 0..shape.partitions, api, doubt_ns)?;
         let codec = match workload.compression {
             Compression::None => Codec::None,
             Compression::Gzip => Codec::Gzip,
@@ -91,19 +107,27 @@ impl Producer {
                 .find(|(acks, _)| *acks == workload.acks)
                 .map_or(0, |one| one.1),
             timeout_ms: workload.request_timeout_ms as i32,
-            most_in_flight: number(settings::MAX_IN_FLIGHT).max(1) as usize,
+            most_in_flight: number(MAX_IN_FLIGHT).max(1) as usize,
             request_bytes: number(settings::REQUEST_BYTES) as usize,
+            takes_lingering: is_like_java(workload),
         };
+        let batch_bytes = rules.request_bytes.min(workload.batch_size as usize);
+        let java = is_like_java(workload).then(|| JavaState {
+            partitioner: StickyPartitioner::new(shape.partitions, batch_bytes, fastrand::Rng::new()),
+            estimate: CompressionEstimate::new(codec),
+        });
         Ok(Self {
             lanes: (0..shape.partitions).map(|_| Lane::new(identity)).collect(),
             pipelines: network.links.iter().map(|_| Pipeline::default()).collect(),
             spares: Spares::new(codec, workload),
             lingering: VecDeque::new(),
-            resting: VecDeque::new(),
+            java,
+            log: RequestLog::default(),
+            resting: BinaryHeap::new(),
             answers: Vec::new(),
-            batch_bytes: rules.request_bytes.min(workload.batch_size as usize),
+            batch_bytes,
             linger_ns: workload.linger_ms * MS,
-            backoff_ns: number(settings::RETRY_BACKOFF_MS) as u64 * MS,
+            backoff: Backoff::of(&workload.producer_settings, RETRY_BACKOFF),
             message_timeout_ns: workload.message_timeout_ms * MS,
             most_retries: number(settings::RETRIES) as u32,
             has_waited: false,
@@ -117,32 +141,16 @@ impl Producer {
         })
     }
 
-    #[inline(always)]
-    fn add(&mut self, Message { ticket, key, payload, stamp }: Message<'_>, timestamp_ms: i64) {
-        let (key, lane) = (key.as_ref().map(|key| &key[..]), &mut self.lanes[ticket.partition as usize]);
-        let bytes = key.map_or(0, <[u8]>::len) + payload.len();
-        let batch = match &mut lane.open {
-            Some(batch) if batch.builder.has_room(bytes, self.batch_bytes) => batch,
-            _ => self.begin_batch(ticket.partition, ticket.sent_ns),
-        };
-        batch.builder.push(timestamp_ms, key, Some(payload));
-        if let Some(stamp) = stamp {
-            stamp.write(batch.builder.last_value(payload.len()));
+    /// Lists a partition with an open batch with its leader's link, if that batch may join another's request.
+    fn offer_lingering(&mut self, partition: u32) {
+        let lane = &mut self.lanes[partition as usize];
+        if self.rules.takes_lingering
+            && !lane.is_lingering
+            && let Some(link) = self.network.route(partition)
+        {
+            lane.is_lingering = true;
+            self.pipelines[link].lingering.push_back(partition);
         }
-        if !batch.tickets.last_mut().is_some_and(|last| last.join(&ticket)) {
-            batch.tickets.push(ticket);
-        }
-    }
-
-    fn begin_batch(&mut self, partition: u32, now_ns: u64) -> &mut Box<Batch> {
-        let (batch, lane) = (self.spares.take(), &mut self.lanes[partition as usize]);
-        let was_open = lane.open.is_some();
-        lane.close();
-        self.lingering.push_back((now_ns + self.linger_ns, partition, batch.serial));
-        if was_open {
-            self.offer(partition);
-        }
-        self.lanes[partition as usize].open.insert(batch)
     }
 
     /// Lists a partition that may have something to send with its leader's link.
@@ -158,11 +166,20 @@ impl Producer {
 
     fn reroute(&mut self) {
         self.pipelines.resize_with(self.network.links.len(), Pipeline::default);
-        self.pipelines.iter_mut().for_each(|pipeline| pipeline.ready.clear());
-        for partition in 0..self.lanes.len() {
-            self.lanes[partition].is_listed = false;
-            if self.lanes[partition].oldest_ns().is_some() {
-                self.offer(partition as u32);
+        for pipeline in &mut self.pipelines {
+            pipeline.ready.clear();
+            pipeline.lingering.clear();
+        }
+        for partition in 0..self.lanes.len() as u32 {
+            let lane = &mut self.lanes[partition as usize];
+            (lane.is_listed, lane.is_lingering) = (false, false);
+            if lane.oldest_ns().is_some() {
+                // The Java client does not back off before it tries a new leader.
+                if self.java.is_some() && self.network.route(partition).is_some_and(|link| lane.has_moved_to(link)) {
+                    lane.rest_until_ns = 0;
+                }
+                self.offer(partition);
+                self.offer_lingering(partition);
             }
         }
     }
@@ -180,7 +197,10 @@ impl Producer {
             }
             self.lingering.pop_front();
         }
-        while let Some((_, partition)) = self.resting.pop_front_if(|(until_ns, _)| *until_ns <= now_ns) {
+        while let Some(&Reverse((until_ns, partition))) = self.resting.peek()
+            && until_ns <= now_ns
+        {
+            self.resting.pop();
             self.offer(partition);
         }
         for index in 0..self.pipelines.len() {
@@ -190,107 +210,11 @@ impl Producer {
             }
             let link = &mut self.network.links[index];
             if pipeline.can_advance(link, &self.rules, now_ns)
-                && let Err(error) = pipeline.advance((index, link), &mut self.lanes, &self.rules, now_ns)
+                && let Err(error) = pipeline.advance((index, link), &mut self.lanes, &self.rules, &mut self.log, now_ns)
             {
                 self.hang_up(index, &error, ledger, now_ns);
             }
         }
-    }
-
-    fn hang_up(&mut self, link: usize, why: &io::Error, ledger: &mut Ledger<'_>, now_ns: u64) {
-        self.network.hang_up(link, why);
-        let is_timeout = why.kind() == io::ErrorKind::TimedOut;
-        let error = if is_timeout { ResponseError::RequestTimedOut } else { ResponseError::NetworkException };
-        self.pipelines[link].reset().for_each(|batch| self.settle(batch, link, Err(error), ledger, now_ns));
-    }
-
-    /// `outcome` has the batch's first offset, which is negative if the broker named none.
-    fn settle(
-        &mut self,
-        batch: Box<Batch>,
-        link: usize,
-        outcome: Result<i64, ResponseError>,
-        ledger: &mut Ledger<'_>,
-        now_ns: u64,
-    ) {
-        let (partition, expiry_ns) = (batch.partition(), batch.born_ns() + self.message_timeout_ns);
-        let (lane, broker) = (&mut self.lanes[partition as usize], self.network.links[link].broker);
-        match lane.land(batch, outcome.err(), self.most_retries) {
-            Verdict::Stored(batch) => {
-                let (base_offset, mut count) = (outcome.ok().filter(|offset| *offset >= 0), 0);
-                for ticket in &batch.tickets {
-                    count += i64::from(ticket.count);
-                    let last_offset = base_offset.map_or(-1, |offset| offset.saturating_add(count - 1));
-                    ledger.succeed(ticket, now_ns, last_offset, || Some(broker));
-                }
-                self.spares.keep(batch);
-            }
-            Verdict::Failed(batch, error) => self.fail(batch, &error.into(), ledger, now_ns),
-            Verdict::Kept => {
-                tracing::debug!("broker {broker}, partition {partition}: {outcome:?}");
-                lane.rest_until_ns = now_ns + self.backoff_ns;
-                self.resting.push_back((lane.rest_until_ns, partition));
-                (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
-            }
-        }
-        if outcome.is_err() {
-            self.network.doubt();
-        }
-        if self.lanes[partition as usize].next(link, now_ns).is_some() || outcome.is_err() {
-            self.offer(partition);
-        }
-    }
-
-    fn fail(&mut self, batch: Box<Batch>, fault: &Fault, ledger: &mut Ledger<'_>, now_ns: u64) {
-        batch.tickets.iter().for_each(|ticket| ledger.fail(ticket, now_ns, fault));
-        self.spares.keep(batch);
-    }
-
-    fn read(&mut self, link: usize, ledger: &mut Ledger<'_>) -> io::Result<()> {
-        let (pipeline, version) = (&mut self.pipelines[link], self.network.links[link].version().unwrap_or(0));
-        pipeline.inbox.fill(&self.network.links[link])?;
-        let now_ns = ledger.now_ns();
-        loop {
-            let pipeline = &mut self.pipelines[link];
-            let expected = pipeline.oldest().map(|request| request.correlation_id);
-            let Some((correlation_id, body)) = pipeline.inbox.take()? else { return Ok(()) };
-            // Some brokers answer even where no answer was asked for.
-            if self.rules.acks == 0 {
-                continue;
-            }
-            self.answers.clear();
-            let throttle_ms = produce::read_response(body, version, |one| self.answers.push(one)).map_err(garbled)?;
-            let request = (expected == Some(correlation_id)).then(|| pipeline.take_written()).flatten();
-            let request = request.ok_or_else(|| garbled("the answer is to another request"))?;
-            pipeline.silent_since_ns = now_ns;
-            if throttle_ms > 0 {
-                self.throttled_ms += throttle_ms as u64;
-                // The broker reads nothing meanwhile.
-                pipeline.throttled_until_ns = now_ns + throttle_ms as u64 * MS;
-                pipeline.silent_since_ns = pipeline.throttled_until_ns;
-            }
-            self.answers.sort_unstable_by_key(|answer| answer.partition);
-            self.settle_all(request, link, ledger, now_ns, |answers, partition| {
-                let found = answers.binary_search_by_key(&(partition as i32), |answer| answer.partition);
-                let answer = answers[found.map_err(|_| ResponseError::NetworkException)?];
-                ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.base_offset), Err)
-            });
-        }
-    }
-
-    fn settle_all(
-        &mut self,
-        mut request: Request,
-        link: usize,
-        ledger: &mut Ledger<'_>,
-        now_ns: u64,
-        outcome: impl Fn(&[Answer], u32) -> Result<i64, ResponseError>,
-    ) {
-        for batch in request.batches.drain(..) {
-            let outcome = outcome(&self.answers, batch.partition());
-            self.settle(batch, link, outcome, ledger, now_ns);
-        }
-        self.pipelines[link].recycle(request);
     }
 
     fn upkeep(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
@@ -303,6 +227,10 @@ impl Producer {
                 let since_ns = pipeline.silent_since_ns;
                 (born_ns + self.message_timeout_ns).max(since_ns + LEAST_PATIENCE_NS).min(since_ns + patience_ns)
             });
+            // A broker that refuses connections gives no error to any request.
+            if !pipeline.ready.is_empty() && self.network.links[link].failures > 1 {
+                ledger.note_retry(ResponseError::NetworkException.into(), now_ns);
+            }
             if deadline_ns.is_some_and(|deadline_ns| now_ns >= deadline_ns) {
                 self.hang_up(link, &io::ErrorKind::TimedOut.into(), ledger, now_ns);
             }
@@ -338,6 +266,10 @@ impl Producer {
 }
 
 impl<'pool> Carrier<'pool> for Producer {
+    fn begin(&mut self, timeline: &Timeline) {
+        self.log = RequestLog::new(timeline.start_ns());
+    }
+
     fn collect(&mut self, ledger: &mut Ledger<'_>) {
         if !std::mem::take(&mut self.has_waited) {
             self.network.wait(Duration::ZERO);
@@ -348,6 +280,7 @@ impl<'pool> Carrier<'pool> for Producer {
             {
                 let now_ns = ledger.now_ns();
                 self.pipelines[link].silent_since_ns = now_ns;
+                self.log.unanswered(self.network.links[link].broker, now_ns);
                 self.settle_all(request, link, ledger, now_ns, |_, _| Ok(-1));
             }
             if self.network.links[link].is_readable
@@ -373,7 +306,7 @@ impl<'pool> Carrier<'pool> for Producer {
         let last = 'pass: loop {
             let timestamp_ms = (timeline.to_wall_ns(now_ns) / MS) as i64;
             for _ in 0..burst.min(ledger.flight.room()) {
-                match supply.next(ledger, now_ns, end_ns) {
+                match supply.next(ledger, now_ns, end_ns, |bytes| self.place(bytes)) {
                     Ok(message) => self.add(message, timestamp_ms),
                     Err(step) => break 'pass Some(step),
                 }
@@ -396,7 +329,7 @@ impl<'pool> Carrier<'pool> for Producer {
 
     fn wait(&mut self, job: Job<'_>, until_ns: u64) {
         let now_ns = job.timeline.now_ns();
-        let timers = [self.lingering.front().map(|first| first.0), self.resting.front().map(|first| first.0)];
+        let timers = [self.lingering.front().map(|first| first.0), self.resting.peek().map(|first| first.0.0)];
         let mut until_ns = timers.into_iter().flatten().fold(until_ns, u64::min);
         for (pipeline, link) in self.pipelines.iter().zip(&self.network.links) {
             if pipeline.can_advance(link, &self.rules, now_ns) || (self.rules.acks == 0 && pipeline.has_written()) {
@@ -409,12 +342,13 @@ impl<'pool> Carrier<'pool> for Producer {
         self.has_waited = true;
     }
 
-    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+    fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) -> (WireCounts, Vec<RequestTiming>) {
         let abandoned = Fault::abandoned();
         for link in 0..self.pipelines.len() {
             self.pipelines[link].reset().for_each(|batch| self.fail(batch, &abandoned, ledger, now_ns));
         }
         self.give_up_before(u64::MAX, &abandoned, ledger, now_ns);
         self.note_friction(ledger);
+        std::mem::take(&mut self.log).finish(now_ns)
     }
 }

@@ -1,22 +1,26 @@
 //! Looking at topics, and creating and deleting them.
 
+mod requests;
+
 use std::collections::BTreeMap;
+use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chronik_results::Workload;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication, TopicResult};
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::metadata::Metadata;
 
 use super::errors::{self, code_of, refusal};
 use super::settings::{Logged, admin_settings, client_config};
-use crate::driver::{Access, PATIENCE, Shape};
-use crate::failure::Outcome;
+use crate::driver::{Access, PATIENCE, Shape, side_by_side};
+use crate::failure::{Failure, Outcome};
 use crate::interrupt;
+use requests::AdminError;
 
 impl Shape {
     pub(super) fn of(metadata: &Metadata, topic: &str) -> Option<Self> {
@@ -32,6 +36,11 @@ impl Shape {
             leaders: partitions.iter().map(|partition| address_of(partition.leader())).collect::<Option<_>>()?,
         })
     }
+
+    /// How many brokers lead its partitions.
+    pub(crate) fn leader_count(&self) -> usize {
+        self.leaders.len()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -41,16 +50,53 @@ pub(crate) enum TopicState {
     Ready(Shape),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug)]
 pub(crate) enum Creation {
     Created,
     Existed,
     /// The broker does not serve CreateTopics.
     Unsupported,
+    Refused(Failure),
+    /// No answer came, so the topic may exist.
+    Unconfirmed(Failure),
 }
 
+impl Creation {
+    fn of(topic: &str, answer: Result<(), AdminError>) -> Self {
+        let Err(error) = answer else { return Self::Created };
+        let remedy = errors::refusal("", error.code).remedy;
+        let failure = Failure::could_not_run(format!("could not create topic `{topic}`: {error}"), remedy);
+        match error.code {
+            Code::TopicAlreadyExists => Self::Existed,
+            Code::UnsupportedFeature => Self::Unsupported,
+            Code::OperationTimedOut | Code::RequestTimedOut | Code::BrokerTransportFailure | Code::BadMessage => {
+                Self::Unconfirmed(failure)
+            }
+            _ => Self::Refused(failure),
+        }
+    }
+}
+
+impl AdminError {
+    pub(crate) fn is_denial(&self) -> bool {
+        matches!(self.code, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)
+    }
+}
+
+impl fmt::Display for AdminError {
+    /// The error's name, and then the broker's words on one line.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, message) = (errors::name(self.code), self.message.replace(char::is_control, " "));
+        match message.trim().trim_end_matches('.') {
+            "" => write!(f, "{name}"),
+            message => write!(f, "{name}: {message}"),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Admin {
-    client: AdminClient<Logged>,
+    client: Arc<AdminClient<Logged>>,
     partitions: Option<u32>,
     replication: Option<u16>,
     topic_config: BTreeMap<String, String>,
@@ -92,7 +138,7 @@ impl Admin {
     /// With `creates_on_demand`, looking at a topic asks the cluster to create it, as a first produce does.
     pub(crate) fn new(access: &Access, workload: &Workload, creates_on_demand: bool) -> Outcome<Self> {
         let config = client_config(access, &admin_settings(workload, creates_on_demand));
-        let client = config.create_with_context(Logged).map_err(errors::no_client)?;
+        let client = Arc::new(config.create_with_context(Logged).map_err(errors::no_client)?);
         Ok(Self {
             client,
             partitions: workload.partitions,
@@ -110,28 +156,35 @@ impl Admin {
         self.metadata(Some(topic), patience).map(|metadata| metadata.brokers().len() as u32)
     }
 
-    /// Each partition of the topics, counted through, with its leader.
-    pub(crate) fn leaders(&self, topics: &[String], patience: Duration) -> Option<Vec<(i32, i32)>> {
+    /// Each partition of the topics: its topic's place among them, its number and its leader.
+    pub(crate) fn leaders(&self, topics: &[String], patience: Duration) -> Option<Vec<(usize, i32, i32)>> {
         let metadata = self.metadata(if let [topic] = topics { Some(topic) } else { None }, patience)?;
+        let listed: BTreeMap<_, _> = metadata.topics().iter().map(|found| (found.name(), found)).collect();
         let mut leaders = Vec::new();
-        for topic in topics {
-            let found = metadata.topics().iter().find(|found| found.name() == topic && found.error().is_none())?;
-            let first = leaders.len() as i32;
-            leaders.extend(found.partitions().iter().map(|partition| (first + partition.id(), partition.leader())));
+        for (place, topic) in topics.iter().enumerate() {
+            let found = listed.get(topic.as_str()).filter(|found| found.error().is_none())?;
+            leaders.extend(found.partitions().iter().map(|partition| (place, partition.id(), partition.leader())));
         }
         Some(leaders).filter(|leaders| !leaders.is_empty())
     }
 
-    /// Empty if the cluster does not tell them.
-    pub(crate) fn topic_settings(&self, topic: &str, patience: Duration) -> BTreeMap<String, String> {
-        let options = AdminOptions::new().request_timeout(Some(patience));
-        let found = block_on(self.client.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        let entries = found.into_iter().flatten().flatten().flat_map(|resource| resource.entries);
-        entries.filter_map(|entry| Some((entry.name, entry.value?))).collect()
+    /// A signal ends the wait.
+    pub(crate) fn topic_settings(
+        &self,
+        topic: &str,
+        patience: Duration,
+    ) -> Result<BTreeMap<String, String>, AdminError> {
+        requests::describe_configs(self.client.inner(), topic, patience, interrupt::has_come)
     }
 
-    /// `None` if no broker answered.
-    pub(crate) fn look_at(&self, topic: &str) -> Outcome<Option<TopicState>> {
+    /// Asks about all of `topics` at once. `None` if no broker answered.
+    pub(crate) fn look_at(&self, topics: &[String]) -> Outcome<Option<Vec<TopicState>>> {
+        let (admin, topics) = (self.clone(), topics.to_vec());
+        let states = interrupt::abandon_on_signal(move || side_by_side(topics.iter(), |topic| admin.state_of(topic)))?;
+        Ok(states?.into_iter().collect())
+    }
+
+    fn state_of(&self, topic: &str) -> Outcome<Option<TopicState>> {
         let Some(metadata) = self.metadata(Some(topic), PATIENCE / 2) else { return Ok(None) };
         let Some(found) = metadata.topics().iter().find(|found| found.name() == topic) else {
             return Ok(Some(TopicState::Missing));
@@ -146,12 +199,16 @@ impl Admin {
         Ok(Some(Shape::of(&metadata, topic).map_or(TopicState::Leaderless, TopicState::Ready)))
     }
 
+    /// `default` stands for a count that was not given.
+    fn new_topic<'a>(&'a self, topic: &'a str, default: i32) -> NewTopic<'a> {
+        let replication = TopicReplication::Fixed(self.replication.map_or(default, i32::from));
+        let new = NewTopic::new(topic, self.partitions.map_or(default, |count| count as i32), replication);
+        self.topic_config.iter().fold(new, |new, (name, value)| new.set(name, value))
+    }
+
     pub(super) async fn try_create(&self, topic: &str, patience: Duration) -> Result<(), Code> {
         let create = async |default: i32| {
-            let replication = TopicReplication::Fixed(self.replication.map_or(default, i32::from));
-            let new = NewTopic::new(topic, self.partitions.map_or(default, |count| count as i32), replication);
-            let new = self.topic_config.iter().fold(new, |new, (name, value)| new.set(name, value));
-            first_error(self.client.create_topics([&new], &options(patience)).await)
+            first_error(self.client.create_topics([&self.new_topic(topic, default)], &options(patience)).await)
         };
         // Before CreateTopics v4, a request cannot leave the shape to the cluster. Kafka's default is 1.
         match create(-1).await {
@@ -164,18 +221,33 @@ impl Admin {
         first_error(self.client.delete_topics(topics, &options(patience)).await)
     }
 
-    pub(crate) fn create(&self, topic: &str) -> Outcome<Creation> {
-        interrupt::check()?;
-        match block_on(self.try_create(topic, 3 * PATIENCE)) {
-            Ok(()) => Ok(Creation::Created),
-            Err(Code::TopicAlreadyExists) => Ok(Creation::Existed),
-            Err(Code::UnsupportedFeature) => Ok(Creation::Unsupported),
-            Err(code) => Err(refusal(&format!("create topic `{topic}`"), code)),
-        }
+    /// One request for all of `topics`, and what became of each. After a signal, the answer gets `grace`.
+    pub(crate) fn create(&self, topics: &[String], grace: Duration) -> Vec<Creation> {
+        let mut signalled_at = None;
+        let mut gives_up = || interrupt::has_come() && signalled_at.get_or_insert_with(Instant::now).elapsed() >= grace;
+        let mut create = |default: i32| {
+            let wanted: Vec<_> = topics.iter().map(|topic| self.new_topic(topic, default)).collect();
+            requests::create_topics(self.client.inner(), &wanted, 3 * PATIENCE, &mut gives_up)
+        };
+        // As in `try_create`.
+        let answers = match create(-1) {
+            Err(AdminError { code: Code::UnsupportedFeature, .. }) => create(1),
+            answers => answers,
+        };
+        let answer = |topic: &String| match &answers {
+            Ok(answers) => answers.get(topic).cloned().unwrap_or_else(|| Err(Code::BadMessage.into())),
+            Err(error) => Err(error.clone()),
+        };
+        topics.iter().map(|topic| Creation::of(topic, answer(topic))).collect()
     }
 
-    pub(crate) fn delete(&self, topic: &str) -> Outcome {
-        block_on(self.try_delete(&[topic], PATIENCE)).map_err(|code| refusal(&format!("delete topic `{topic}`"), code))
+    /// One request for all of `topics`. Gives those that the cluster did not delete.
+    pub(crate) fn delete(&self, topics: &[String]) -> Result<Vec<(String, AdminError)>, AdminError> {
+        let topics: Vec<_> = topics.iter().map(String::as_str).collect();
+        let results = block_on(self.client.delete_topics(&topics, &options(PATIENCE)));
+        let refused = results.map_err(|error| code_of(&error))?.into_iter().filter_map(Result::err);
+        let left = refused.filter(|(_, code)| *code != Code::UnknownTopicOrPartition);
+        Ok(left.map(|(topic, code)| (topic, code.into())).collect())
     }
 
     /// A group that never committed may be gone already, which is no failure.

@@ -1,0 +1,73 @@
+//! Notices that a local cluster's disk is full. The nodes' logs are on that disk, so they may not say it, and
+//! retention may have made room again by the end of the run.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::node::LOG_FILE;
+use crate::failure::Outcome;
+use crate::probe::no_thread;
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// A write that does not fit is taken back, which leaves a little room.
+const FULL_BELOW_BYTES: u64 = 1 << 20;
+
+pub(crate) struct DiskWatch {
+    folder: PathBuf,
+    /// Dropping it ends the thread.
+    alive: mpsc::Sender<()>,
+    /// Gives whether it found the disk full.
+    thread: JoinHandle<bool>,
+}
+
+fn is_full(folder: &Path) -> bool {
+    rustix::fs::statvfs(folder).is_ok_and(|disk| {
+        // A file system that does not count blocks or inodes gives a total of 0.
+        let lacks_blocks = disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < FULL_BELOW_BYTES;
+        lacks_blocks || (disk.f_files > 0 && disk.f_favail == 0)
+    })
+}
+
+fn logs_a_full_disk(log: &Path) -> bool {
+    let errors = [Errno::NOSPC, Errno::DQUOT].map(|errno| io::Error::from(errno).to_string());
+    let mut lines =
+        File::open(log).into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+    lines.any(|line| errors.iter().any(|error| String::from_utf8_lossy(&line).contains(error)))
+}
+
+impl DiskWatch {
+    pub(crate) fn start(cluster_folder: &Path) -> Outcome<Self> {
+        let ((alive, ended), folder) = (mpsc::channel(), cluster_folder.to_owned());
+        let watch = move || {
+            while !is_full(&folder) {
+                if ended.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout) {
+                    return is_full(&folder);
+                }
+            }
+            true
+        };
+        let thread = thread::Builder::new().name("disk".into()).spawn(watch).map_err(no_thread)?;
+        Ok(Self { folder: cluster_folder.to_owned(), alive, thread })
+    }
+
+    /// What to tell the user, if the disk has been full.
+    pub(crate) fn finish(self) -> Option<String> {
+        drop(self.alive);
+        let mut nodes = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let was_full =
+            self.thread.join().unwrap_or(false) || nodes.any(|node| logs_a_full_disk(&node.path().join(LOG_FILE)));
+        was_full.then(|| {
+            format!(
+                "The disk that holds {} was full, so the nodes could not write. Free some space, give a --data-dir on \
+                 another disk, or keep less with --broker-config log.dir.max.bytes=BYTES.",
+                self.folder.parent().unwrap_or(&self.folder).display()
+            )
+        })
+    }
+}

@@ -1,0 +1,254 @@
+//! A consumer on librdkafka's C interface.
+//!
+//! `BaseConsumer` takes no interceptor and no callback for throttling, drops the partition from an error, and
+//! reads nothing without a group.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::ptr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::bindings as c;
+use rdkafka::bindings::rd_kafka_resp_err_t as RawCode;
+use rdkafka::client::Client;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaType;
+use rdkafka::{ClientConfig, TopicPartitionList};
+
+use super::signals::{self, Context, Event, OK, Queue, Signals, elements_of, millis};
+
+const CLOSE_POLL: Duration = Duration::from_millis(100);
+/// A minute's worth. A coordinator that is dead ends the wait after a session's timeout.
+const MOST_CLOSE_POLLS: u32 = 600;
+
+pub(super) enum Polled<'a> {
+    Message(Message<'a>),
+    /// With its partition and offset, if it has those.
+    Error(Code, Option<(i32, i64)>),
+    /// The group has given these partitions, or has taken all away. `read` has to follow.
+    Rebalance(Option<Vec<i32>>),
+    Other,
+}
+
+pub(super) struct Message<'a> {
+    raw: *const c::rd_kafka_message_t,
+    _event: Event<'a>,
+}
+
+impl Message<'_> {
+    /// The partition, the offset and the payload.
+    pub(super) fn parts(&self) -> (i32, i64, &[u8]) {
+        // SAFETY: the event keeps the message and its payload alive.
+        unsafe {
+            let raw = &*self.raw;
+            let payload =
+                if raw.payload.is_null() { &[] } else { std::slice::from_raw_parts(raw.payload.cast(), raw.len) };
+            (raw.partition, raw.offset, payload)
+        }
+    }
+
+    pub(super) fn broker(&self) -> Option<i32> {
+        // SAFETY: the event keeps the message alive.
+        Some(unsafe { c::rd_kafka_message_broker_id(self.raw) }).filter(|id| *id >= 0)
+    }
+}
+
+fn checked(code: RawCode) -> Result<(), Code> {
+    if code == OK { Ok(()) } else { Err(code.into()) }
+}
+
+/// A consumer of one topic. It is in a group if its configuration has a `group.id`.
+pub(super) struct ConsumerHandle {
+    name: CString,
+    topic: *mut c::rd_kafka_topic_t,
+    /// The partitions that are being fetched, if there is no group.
+    started: Option<Mutex<Vec<i32>>>,
+    queue: Queue,
+    client: Client<Context>,
+}
+
+// SAFETY: librdkafka's handles may be used from any thread.
+unsafe impl Send for ConsumerHandle {}
+// SAFETY: they take their own locks.
+unsafe impl Sync for ConsumerHandle {}
+
+impl ConsumerHandle {
+    pub(super) fn open(config: &ClientConfig, topic: &str) -> KafkaResult<Self> {
+        let (name, has_group) = (CString::new(topic)?, config.get("group.id").is_some());
+        let client =
+            signals::open(config, RDKafkaType::RD_KAFKA_CONSUMER, c::RD_KAFKA_EVENT_REBALANCE, Signals::default())?;
+        // SAFETY: the client is alive, and the topic and the queue are given back before it goes.
+        unsafe {
+            let topic = c::rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut());
+            if topic.is_null() {
+                return Err(KafkaError::ClientCreation(Code::from(c::rd_kafka_last_error()).to_string()));
+            }
+            let queue = Queue(if has_group {
+                c::rd_kafka_poll_set_consumer(client.native_ptr());
+                c::rd_kafka_queue_get_consumer(client.native_ptr())
+            } else {
+                c::rd_kafka_queue_get_main(client.native_ptr())
+            });
+            Ok(Self { name, topic, started: (!has_group).then(Mutex::default), queue, client })
+        }
+    }
+
+    pub(super) fn client(&self) -> &Client<Context> {
+        &self.client
+    }
+
+    pub(super) fn signals(&self) -> &Signals {
+        &self.client.context().0
+    }
+
+    pub(super) fn has_group(&self) -> bool {
+        self.started.is_none()
+    }
+
+    pub(super) fn subscribe(&self) -> Result<(), Code> {
+        let mut topics = TopicPartitionList::new();
+        topics.add_topic_unassigned(&self.name.to_string_lossy());
+        // SAFETY: the client and the list are alive.
+        checked(unsafe { c::rd_kafka_subscribe(self.client.native_ptr(), topics.ptr()) })
+    }
+
+    /// From now on, reads these partitions from their offsets, and no others. `None` is a group's word that it has
+    /// taken all away.
+    pub(super) fn read(&self, list: Option<&TopicPartitionList>) -> Result<(), Code> {
+        let Some(mut started) = self.started.as_ref().map(Mutex::lock) else {
+            let list = list.map_or(ptr::null_mut(), TopicPartitionList::ptr);
+            // SAFETY: the client and the list are alive.
+            return checked(unsafe { c::rd_kafka_assign(self.client.native_ptr(), list) });
+        };
+        // SAFETY: the topic and the queue are alive, and `drop` stops what is started.
+        unsafe {
+            for partition in started.drain(..) {
+                c::rd_kafka_consume_stop(self.topic, partition);
+            }
+            for element in list.iter().flat_map(|list| elements_of(list.ptr())) {
+                if c::rd_kafka_consume_start_queue(self.topic, element.partition, element.offset, self.queue.0) < 0 {
+                    return Err(c::rd_kafka_last_error().into());
+                }
+                started.push(element.partition);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_paused(&self, list: &TopicPartitionList, is_paused: bool) {
+        let call = if is_paused { c::rd_kafka_pause_partitions } else { c::rd_kafka_resume_partitions };
+        // SAFETY: the client and the list are alive.
+        unsafe { call(self.client.native_ptr(), list.ptr()) };
+    }
+
+    /// It does not wait.
+    pub(super) fn seek(&self, partition: i32, offset: i64) {
+        // SAFETY: the topic is alive.
+        unsafe { c::rd_kafka_seek(self.topic, partition, offset, 0) };
+    }
+
+    /// For the next commit.
+    pub(super) fn store(&self, list: &TopicPartitionList) {
+        // SAFETY: the client and the list are alive.
+        unsafe { c::rd_kafka_offsets_store(self.client.native_ptr(), list.ptr()) };
+    }
+
+    /// Fills in the list's offsets.
+    pub(super) fn committed(&self, list: &mut TopicPartitionList, patience: Duration) -> Result<(), Code> {
+        // SAFETY: the client and the list are alive.
+        checked(unsafe { c::rd_kafka_committed(self.client.native_ptr(), list.ptr(), millis(patience)) })
+    }
+
+    /// Replaces the list's times with offsets.
+    pub(super) fn offsets_for_times(&self, list: &mut TopicPartitionList, patience: Duration) -> Result<(), Code> {
+        // SAFETY: the client and the list are alive.
+        checked(unsafe { c::rd_kafka_offsets_for_times(self.client.native_ptr(), list.ptr(), millis(patience)) })
+    }
+
+    /// As of the last fetch, and negative before the first.
+    pub(super) fn high_watermark(&self, partition: i32) -> i64 {
+        let (mut low, mut high) = (-1, -1);
+        // SAFETY: the client and the name are alive.
+        unsafe {
+            c::rd_kafka_get_watermark_offsets(
+                self.client.native_ptr(),
+                self.name.as_ptr(),
+                partition,
+                &raw mut low,
+                &raw mut high,
+            )
+        };
+        high
+    }
+
+    pub(super) fn poll(&self, patience: Duration) -> Option<Polled<'_>> {
+        let event = self.queue.poll(patience)?;
+        // SAFETY: the event is alive, and is of the kind that each call is for.
+        Some(unsafe {
+            match event.kind() {
+                c::RD_KAFKA_EVENT_FETCH => match c::rd_kafka_event_message_next(event.0).as_ref() {
+                    Some(raw) if raw.err == OK => Polled::Message(Message { raw, _event: event }),
+                    Some(raw) => Polled::Error(raw.err.into(), Some((raw.partition, raw.offset))),
+                    None => Polled::Other,
+                },
+                c::RD_KAFKA_EVENT_ERROR => {
+                    if event.code() != Code::PartitionEOF {
+                        tracing::debug!("librdkafka: {}", event.reason());
+                    }
+                    let place = c::rd_kafka_event_topic_partition(event.0).as_mut().map(|place| {
+                        let found = (place.partition, place.offset);
+                        c::rd_kafka_topic_partition_destroy(place);
+                        found
+                    });
+                    Polled::Error(event.code(), place)
+                }
+                c::RD_KAFKA_EVENT_REBALANCE => {
+                    let given = elements_of(c::rd_kafka_event_topic_partition_list(event.0)).iter();
+                    let is_given = c::rd_kafka_event_error(event.0) == RawCode::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+                    Polled::Rebalance(is_given.then(|| given.map(|element| element.partition).collect()))
+                }
+                _ => {
+                    if let Some([facility, text]) = event.logged() {
+                        tracing::debug!("librdkafka {facility}: {text}");
+                    }
+                    Polled::Other
+                }
+            }
+        })
+    }
+
+    /// Commits, and leaves the group.
+    fn close(&self) {
+        // SAFETY: the client and the queue are alive, and an error is ours to destroy.
+        unsafe {
+            let error = c::rd_kafka_consumer_close_queue(self.client.native_ptr(), self.queue.0);
+            if !error.is_null() {
+                return c::rd_kafka_error_destroy(error);
+            }
+        }
+        let mut idle_polls = 0;
+        // SAFETY: the client is alive.
+        while idle_polls < MOST_CLOSE_POLLS && unsafe { c::rd_kafka_consumer_closed(self.client.native_ptr()) } == 0 {
+            match self.poll(CLOSE_POLL) {
+                Some(Polled::Rebalance(_)) => drop(self.read(None)),
+                Some(_) => {}
+                None => idle_polls += 1,
+            }
+        }
+    }
+}
+
+impl Drop for ConsumerHandle {
+    fn drop(&mut self) {
+        if self.has_group() {
+            self.close();
+        } else {
+            let _ = self.read(None);
+            // Records that were fetched hold on to the topic.
+            while self.queue.poll(Duration::ZERO).is_some() {}
+        }
+        // SAFETY: the topic is ours, and is not used again.
+        unsafe { c::rd_kafka_topic_destroy(self.topic) };
+    }
+}

@@ -1,0 +1,56 @@
+//! What the client settings of both drivers have in common. Their names are librdkafka's.
+
+use std::collections::BTreeMap;
+
+use chronik_results::{Like, Mode, Workload};
+
+pub(crate) type Settings = BTreeMap<String, String>;
+
+pub(crate) const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+pub(crate) const FETCH_WAIT_MS: &str = "fetch.wait.max.ms";
+pub(crate) const ISOLATION: &str = "isolation.level";
+pub(crate) const READ_COMMITTED: &str = "read_committed";
+pub(super) const READ_UNCOMMITTED: &str = "read_uncommitted";
+/// Kafka serves a connection's requests one at a time. With more in flight, each carries less, and they queue.
+pub(crate) const DEFAULT_IN_FLIGHT: u64 = 5;
+/// Each back-off, and the most that it grows to.
+pub(super) const RETRY_BACKOFF: [&str; 2] = ["retry.backoff.ms", "retry.backoff.max.ms"];
+pub(super) const RECONNECT_BACKOFF: [&str; 2] = ["reconnect.backoff.ms", "reconnect.backoff.max.ms"];
+/// Room for a key, and for the headers of a record, a batch and a request.
+const FRAMING_BYTES: u64 = 1024;
+const DEFAULT_BATCH_LIMIT_BYTES: u64 = 1_000_000;
+
+pub(crate) fn number(settings: &Settings, name: &str) -> Option<u64> {
+    settings.get(name)?.parse().ok()
+}
+
+pub(super) fn is_like_java(workload: &Workload) -> bool {
+    workload.like == Some(Like::Java)
+}
+
+/// The largest batch that a client may make, and so that a broker has to take.
+pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
+    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+}
+
+/// How long a broker holds a fetch for which it has nothing.
+pub(super) fn fetch_wait_ms(workload: &Workload) -> u64 {
+    match () {
+        // A consumer that goes round a local topic again must not wait out a fetch at the old place.
+        () if workload.mode == Mode::Consume && workload.local_cluster.is_some() => 1,
+        () if is_like_java(workload) => 500,
+        () => 100,
+    }
+}
+
+/// Keeps each back-off within its maximum. As in the Java client, a maximum that was given wins.
+pub(super) fn order_backoffs(settings: &mut Settings, given: &Settings) {
+    for [first, most] in [RETRY_BACKOFF, RECONNECT_BACKOFF] {
+        if let Some((first_ms, most_ms)) = number(settings, first).zip(number(settings, most))
+            && first_ms > most_ms
+        {
+            let (name, ms) = if given.contains_key(most) { (first, most_ms) } else { (most, first_ms) };
+            settings.insert(name.to_owned(), ms.to_string());
+        }
+    }
+}

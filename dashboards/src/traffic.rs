@@ -1,0 +1,28 @@
+//! What crossed the wire, in words for the terminal report and the page.
+
+use chronik_results::Traffic;
+
+use crate::number::{grouped, trimmed};
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        0..1024 => format!("{bytes} B"),
+        1024..1_048_576 => format!("{} KiB", trimmed(bytes as f64 / 1024.0, 1)),
+        _ => format!("{} MiB", trimmed(bytes as f64 / 1_048_576.0, 2)),
+    }
+}
+
+pub(crate) fn requests(traffic: &Traffic) -> Option<String> {
+    let each = traffic.records_per_request.map(|records| format!(", with {} records in each", trimmed(records, 1)));
+    Some(grouped(traffic.requests?) + &each.unwrap_or_default())
+}
+
+pub(crate) fn wire_bytes(traffic: &Traffic) -> Option<String> {
+    let ways = [(traffic.wire_bytes_sent, "sent"), (traffic.wire_bytes_received, "received")];
+    let ways: Vec<_> = ways.into_iter().filter_map(|(bytes, way)| Some(format!("{} {way}", size(bytes?)))).collect();
+    (!ways.is_empty()).then(|| ways.join(", "))
+}
+
+pub(crate) fn compression_ratio(traffic: &Traffic) -> Option<String> {
+    Some(format!("{} to 1", trimmed(traffic.compression_ratio?, 2)))
+}
