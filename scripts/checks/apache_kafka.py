@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import certificates
@@ -16,6 +17,7 @@ from bench import ROOT, eventually, free_port, output_of
 
 VERSION = os.environ.get("KAFKA_VERSION", "4.4.0")
 HOME = ROOT / f"target/kafka-{VERSION}"
+CLASSES = ROOT / "target/java"
 CLUSTER_ID = "Y2hyb25pay1iZW5jaC1rYQ"
 STARTED = "Kafka Server started"
 LOGIN = ("bench", "login-hunter2")
@@ -24,8 +26,8 @@ SECURE = {"SSL": "SSL", "MUTUAL": "SSL", "SASL_PLAINTEXT": "SASL_PLAINTEXT", "SA
 SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 
-def java(main_class: str, *options: str) -> list[str]:
-    """The command for one of Kafka's programs. The first call downloads them."""
+def libraries() -> str:
+    """Kafka's jars, as a class path. The first call downloads them."""
     if not (HOME / "ready").exists():
         artifacts = [("org.apache.kafka", name, VERSION) for name in ["kafka_2.13", "kafka-tools"]]
         artifacts.append(("org.slf4j", "slf4j-simple", "1.7.36"))
@@ -38,7 +40,19 @@ def java(main_class: str, *options: str) -> list[str]:
         fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
         subprocess.run(fetch, cwd=HOME, check=True, timeout=900)
         (HOME / "ready").touch()
-    return ["java", "-Xmx512m", *options, "-cp", f"{HOME}/lib/*", main_class]
+    return f"{HOME}/lib/*"
+
+
+def java(main_class: str, *options: str) -> list[str]:
+    """The command for one of Kafka's programs, or for one that `compiled` has named."""
+    return ["java", "-Xmx512m", *options, "-cp", f"{libraries()}:{CLASSES}", main_class]
+
+
+@cache
+def compiled(source: Path) -> str:
+    """Gives the class of a program of ours."""
+    output_of("javac", "-Xlint:all", "-Werror", "-proc:none", "-cp", libraries(), "-d", CLASSES, source)
+    return source.stem
 
 
 def tool(main_class: str) -> list[str]:
@@ -52,6 +66,8 @@ class Kafka:
     processes: list[subprocess.Popen[bytes]]
     # The first node's address on each secure listener.
     listeners: dict[str, str]
+    # Where `jmx` reads each node's counters.
+    counters: list[str]
 
 
 def security(folder: Path) -> dict[str, str]:
@@ -80,12 +96,16 @@ def apache_kafka(
     jvm_options: Sequence[str] = (),
     more_settings: Mapping[str, object] | None = None,
     before_start: Callable[[list[str]], None] | None = None,
+    has_counters: bool = False,
+    has_racks: bool = False,
 ) -> Iterator[Kafka]:
-    """`before_start` gets the addresses once the storage is formatted."""
+    """`before_start` gets the addresses once the storage is formatted. With racks, node 1 is in `rack-1`, and so on."""
     ids = range(1, nodes + 1)
     clients, controllers = ({node: f"127.0.0.1:{free_port()}" for node in ids} for _ in range(2))
     secure = {node: {name: f"127.0.0.1:{free_port()}" for name in SECURE if is_secure} for node in ids}
-    kafka = Kafka(list(clients.values()), [], secure[1])
+    counter_ports = {node: free_port() for node in ids if has_counters}
+    kafka = Kafka(list(clients.values()), [], secure[1], [f"127.0.0.1:{port}" for port in counter_ports.values()])
+    main_class = compiled(Path(__file__).with_name("KafkaWithCounters.java")) if has_counters else "kafka.Kafka"
     users = [f"--add-scram={name}=[name={LOGIN[0]},password={LOGIN[1]}]" for name in SCRAM if is_secure]
     if is_secure:
         certificates.make(folder)
@@ -103,6 +123,7 @@ def apache_kafka(
                 "offsets.topic.num.partitions": 6,
                 "group.initial.rebalance.delay.ms": 0,
                 "log.cleaner.dedupe.buffer.size": 16 << 20,
+                **({"broker.rack": f"rack-{node}"} if has_racks else {}),
                 **(security(folder) if is_secure else {}),
                 **(more_settings or {}),
             }
@@ -113,7 +134,8 @@ def apache_kafka(
             before_start(kafka.addresses)
         for node in ids:
             log = stack.enter_context((folder / f"{node}.log").open("w"))
-            command = [*java("kafka.Kafka", *jvm_options), str(folder / f"{node}.properties")]
+            counters = [f"-Dcounters.port={counter_ports[node]}"] if has_counters else []
+            command = [*java(main_class, *jvm_options, *counters), str(folder / f"{node}.properties")]
             kafka.processes.append(stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log)))
             stack.callback(kafka.processes[-1].kill)
         eventually("Kafka", lambda: all(STARTED in (folder / f"{node}.log").read_text() for node in ids))

@@ -1,9 +1,10 @@
 """Results against other people's readers, and other people's results against ours."""
 
 import json
+import subprocess
 
 import pytest
-from bench import BINARY, ROOT, cluster, eventually, measure, output_of
+from bench import BINARY, DEADLINE_S, ROOT, cluster, eventually, measure, output_of
 from hdrh.histogram import HdrHistogram
 
 SAMPLES = ROOT.parent / "shared/samples"
@@ -82,7 +83,15 @@ def test_openmessagings_workloads_and_drivers_run(tmp_path):
                 continue
             planned = json.loads(output_of(BINARY, "--dry-run", *files))
             smaller = "--backlog 10MiB" if planned["backlog_bytes"] else ""
-            result = measure(f"-b {nodes['bootstrap_servers']} -t t{ran} -d 2 -c 2000 {smaller}", *files)
+            flags = f"-b {nodes['bootstrap_servers']} -t t{ran} -w 0 -d 2 -c 2000 --json-output - {smaller}"
+            command = [BINARY, *flags.split(), *files]
+            done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=DEADLINE_S)
+            assert done.stdout, done.stderr
+            result = json.loads(done.stdout)
+            search = result["capacity"]
+            assert bool(search and search["steps"]) == ("producerRate: 0" in workload.read_text()), workload
+            # Whether a search confirms a rate depends on the machine's noise.
+            assert done.returncode == (1 if search and search["rate_msg_per_sec"] is None else 0), done.stderr
             ran += 1
             assert result["total_messages"] > 0 and result["failed_messages"] == 0, workload
             assert [result["workload"][key] for key in ["topics", "partitions"]] == [
