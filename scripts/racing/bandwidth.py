@@ -16,7 +16,8 @@ from rounds import Race, Sample
 from sink import sink
 
 MIB = 1 << 20
-LOAD = "-s 1MiB -c 32 --key-pattern none"
+# Each message is a request, so the default bound on those would leave only 5 in flight.
+LOAD = f"-s 1MiB -c 32 --key-pattern none {generator.UNBOUNDED_REQUESTS}"
 SPEED = "bytes_per_s"
 LOOPBACK, DISK = "Raw loopback", "Raw disk"
 

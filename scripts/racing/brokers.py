@@ -1,4 +1,4 @@
-"""Three nodes of our broker against three of Apache Kafka, under the same rdkafka driver."""
+"""Three nodes of our broker against three of Apache Kafka, under a client that sends as the Java client does."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -24,18 +24,19 @@ class Load:
     # Ends a run early. Without a bound, the fastest loads would measure the disk's write-back.
     most_messages: int = 0
     is_flushed: bool = False
+    client: str = generator.LIKE_JAVA
 
 
 DEFINING = "-c 128 -s 256"
-ONE_REQUEST = "-X max.in.flight.requests.per.connection=1"
+# The defining run has no linger, where Java's default is 5 ms.
+NO_LINGER = f"{DEFINING} --linger-ms 0"
 FULL_RATE = Load("-c 20000 -s 1024 --acks 1 --batch-size 1000000 --linger-ms 5", 16, most_messages=1 << 20)
 LOADS = {
-    "The defining run, acks=1": Load(f"{DEFINING} --acks 1", 3),
-    "The defining run, acks=all": Load(f"{DEFINING} --acks all", 3),
-    # With no linger, a broker that answers slowly is sent one request for each message or two. This makes batches.
-    "The defining run, acks=1, one request at a time": Load(f"{DEFINING} --acks 1 {ONE_REQUEST}", 3),
+    "The defining run, acks=1": Load(f"{NO_LINGER} --acks 1", 3),
+    "The defining run, acks=all": Load(f"{NO_LINGER} --acks all", 3),
     "1 KiB at full rate, 16 partitions": FULL_RATE,
-    "The defining run, acks=all, flushed": Load(f"{DEFINING} --acks all", 3, is_flushed=True),
+    "The defining run, acks=all, flushed": Load(f"{NO_LINGER} --acks all", 3, is_flushed=True),
+    "The defining run, plain defaults (rdkafka)": Load(DEFINING, 3, client="rdkafka"),
 }
 BACKLOG = "Reading a backlog, 16 partitions"
 MEMORY = "Peak memory"
@@ -56,7 +57,7 @@ def figures(result: Any) -> Sample:
 def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") -> Sample:
     most = race.scaled(load.most_messages, load.most_messages // 32)
     with cluster.topic(load.partitions, topic_settings) as topic:
-        run = partial(generator.measure, "rdkafka", cluster.servers, topic)
+        run = partial(generator.measure, load.client, cluster.servers, topic)
         earlier = run(f"{load.flags} -d {race.scaled('1s', '100ms')} -n {most // 8}")["total_messages"]
         cluster.confirm(topic, earlier)
         compiled_s = compiler_cpu_s(cluster.pids)
@@ -69,7 +70,7 @@ def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") ->
 
 
 def read(cluster: Cluster, topic: str, count: int) -> Sample:
-    result = generator.measure("rdkafka", cluster.servers, topic, f"-m consume -c 1 -n {count}")
+    result = generator.measure(generator.LIKE_JAVA, cluster.servers, topic, f"-m consume -c 1 -n {count}")
     require(result["total_messages"] == count, f"{result['total_messages']} of {count} messages were read")
     return figures(result)
 
@@ -79,7 +80,7 @@ def backlog(race: Race, cluster: Cluster) -> Iterator[Callable[[], Sample]]:
     """Fills a topic, and gives the run that reads it."""
     count = race.scaled(1 << 20, 1 << 14)
     with cluster.topic(FULL_RATE.partitions) as topic:
-        generator.measure("rdkafka", cluster.servers, topic, f"{FULL_RATE.flags} -n {count}")
+        generator.measure(FULL_RATE.client, cluster.servers, topic, f"{FULL_RATE.flags} -n {count}")
         cluster.confirm(topic, count)
         yield partial(read, cluster, topic, count)
 
@@ -117,7 +118,7 @@ def section(race: Race) -> str:
         with backlog(race, kafka) as read_kafka:
             warm_up(race, kafka, read_kafka)
             with backlog(race, ours) as read_ours:
-                # Kafka's warm-up has made its topic of group offsets, and this makes ours.
+                # Kafka's warm-up has read its backlog before, so ours is read once too.
                 read_ours()
                 reads = race.run(BACKLOG, {OURS: read_ours, KAFKA: read_kafka})
         for case, load in LOADS.items():
@@ -140,4 +141,5 @@ def section(race: Race) -> str:
         ["Time to ready, s", *compared(starts, "ready_s", 2)],
     ]
     parts = {"Messages a second": rates, "p99, ms": tails, "Messages in a batch": batches, "Three nodes": costs}
-    return "\n\n".join(table([title, *sides], rows) for title, rows in parts.items())
+    tables = [table([title, *sides], rows) for title, rows in parts.items()]
+    return "\n\n".join([*tables, "The client is `--like java`, except where a row names another."])

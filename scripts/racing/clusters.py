@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.client import HTTPConnection
@@ -49,11 +49,16 @@ class Cluster:
     log_folders: list[Path]
     metrics_addresses: list[str] = field(default_factory=list)
 
-    @contextmanager
-    def topic(self, partitions: int, settings: str = "") -> Iterator[str]:
-        """It has a replica on each node. After a failure it is left to go with the cluster's folder."""
+    def create_topic(self, partitions: int, settings: str = "") -> str:
+        """It has a replica on each node."""
         name = f"race{next(TOPIC_NUMBERS)}"
         marshal("create", self.servers, name, partitions, len(self.pids), settings)
+        return name
+
+    @contextmanager
+    def topic(self, partitions: int, settings: str = "") -> Iterator[str]:
+        """After a failure it is left to go with the cluster's folder."""
+        name = self.create_topic(partitions, settings)
         yield name
         marshal("delete", self.servers, name)
         wait_for("a topic's files to go", lambda: not any(any(logs.glob(f"{name}-*")) for logs in self.log_folders))
@@ -97,9 +102,19 @@ def ours(folder: Path, nodes: int, flushes: bool) -> Iterator[Cluster]:
 
 
 @contextmanager
-def kafka(folder: Path, before_start: Callable[[list[str]], None] | None = None) -> Iterator[Cluster]:
+def kafka(
+    folder: Path,
+    before_start: Callable[[list[str]], None] | None = None,
+    more_settings: Mapping[str, object] | None = None,
+    has_counters: bool = False,
+) -> Iterator[Cluster]:
     folder.mkdir(exist_ok=True)
     with apache_kafka(
-        folder, jvm_options=KAFKA_JVM_FLAGS, more_settings=KAFKA_SETTINGS, before_start=before_start
+        folder,
+        jvm_options=KAFKA_JVM_FLAGS,
+        more_settings={**KAFKA_SETTINGS, **(more_settings or {})},
+        before_start=before_start,
+        has_counters=has_counters,
     ) as nodes:
-        yield Cluster(",".join(nodes.addresses), [node.pid for node in nodes.processes], list(folder.glob("data-*")))
+        pids = [node.pid for node in nodes.processes]
+        yield Cluster(",".join(nodes.addresses), pids, list(folder.glob("data-*")), nodes.counters)

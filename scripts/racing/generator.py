@@ -1,4 +1,4 @@
-"""Our generator as a contestant. It gets no warm-up of its own, so that a receiver can confirm its whole count."""
+"""Our generator as a contestant. By default it gets no warm-up, so that a receiver can confirm its whole count."""
 
 import json
 import signal
@@ -12,11 +12,17 @@ from rounds import Sample, require
 
 NATIVE, RDKAFKA = "Ours, native", "Ours, rdkafka"
 DRIVERS = {NATIVE: "native", RDKAFKA: "rdkafka"}
+LIKE_JAVA = "java"
+CLIENTS = {"native": "--driver native", "rdkafka": "--driver rdkafka", LIKE_JAVA: "--like java"}
+# Leaves `--concurrency` as the only bound on what is in flight.
+UNBOUNDED_REQUESTS = "-X max.in.flight.requests.per.connection=1000000"
 
 
-def command(driver: str, servers: str, topic: str, flags: str, output: str | Path) -> list[str | Path]:
-    target = ["--driver", driver, "-b", servers, "-t", topic]
-    return [BINARY, *target, "-w", "0", "--report-interval-secs", "0", "--json-output", output, *flags.split()]
+def command(
+    client: str, servers: str, topic: str, flags: str, output: str | Path, warm_up_s: float = 0
+) -> list[str | Path]:
+    target = [*CLIENTS[client].split(), "-b", servers, "-t", topic, "-w", f"{warm_up_s * 1000:.0f}ms"]
+    return [BINARY, *target, "--report-interval-secs", "0", "--json-output", output, *flags.split()]
 
 
 def checked(text: str) -> Any:
@@ -27,8 +33,8 @@ def checked(text: str) -> Any:
     return result
 
 
-def measure(driver: str, servers: str, topic: str, flags: str) -> Any:
-    return checked(output_of(*command(driver, servers, topic, flags, "-")))
+def measure(client: str, servers: str, topic: str, flags: str) -> Any:
+    return checked(output_of(*command(client, servers, topic, flags, "-")))
 
 
 def observe(

@@ -9,11 +9,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import bandwidth
 import brokers
+import capacity
 import consume
+import defaults
+import like_java
 import lineup
 import pacing
 import peers
@@ -21,6 +25,7 @@ import produce
 import scaling
 from bench import BINARY
 from rounds import Race, progress
+from testbed import SharedTestbed, Testbed
 
 SECTIONS: dict[str, Callable[[Race], str]] = {
     "produce": produce.section,
@@ -30,20 +35,37 @@ SECTIONS: dict[str, Callable[[Race], str]] = {
     "scaling": scaling.section,
     "bandwidth": bandwidth.section,
 }
+# Those that follow one another share one warm Kafka.
+TESTBED_SECTIONS: dict[str, Callable[[Race, Testbed], str]] = {
+    "java": like_java.section,
+    "defaults": defaults.section,
+    "capacity": capacity.section,
+}
+NAMES = [*SECTIONS, *TESTBED_SECTIONS]
 ENDINGS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 FAILURES = (RuntimeError, OSError, subprocess.SubprocessError)
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/race", description=__doc__)
-    parser.add_argument("--only", metavar="SECTION[,…]", default=",".join(SECTIONS), help="of %(default)s")
+    parser.add_argument("--only", metavar="SECTION[,…]", default=",".join(NAMES), help="of %(default)s")
     parser.add_argument("--rounds", metavar="N", type=int, help="runs of each contestant: 5, or 1 with --quick")
     parser.add_argument("--quick", action="store_true", help="only proves that all works; its figures mean nothing")
     parser.add_argument("--json-output", metavar="FILE", type=Path, help="every sample, rewritten after each section")
+    parser.add_argument(
+        "--cells", metavar="N", type=int, nargs="+", choices=like_java.CELLS, default=[], help="of the section java"
+    )
+    parser.add_argument(
+        "--warm-up",
+        metavar="SECONDS",
+        type=float,
+        default=300,
+        help=f"the most for the Kafka of {', '.join(TESTBED_SECTIONS)}: %(default)s",
+    )
     arguments = parser.parse_args()
     arguments.only = list(dict.fromkeys(arguments.only.split(",")))
-    if unknown := [name for name in arguments.only if name not in SECTIONS]:
-        parser.error(f"there is no section {unknown[0]!r}: choose from {', '.join(SECTIONS)}")
+    if unknown := [name for name in arguments.only if name not in NAMES]:
+        parser.error(f"there is no section {unknown[0]!r}: choose from {', '.join(NAMES)}")
     if arguments.rounds is None:
         arguments.rounds = 1 if arguments.quick else 5
     if arguments.rounds < 1:
@@ -62,8 +84,15 @@ def interrupt(*_: object) -> None:
     raise KeyboardInterrupt
 
 
-def run(arguments: argparse.Namespace, data: Path) -> bool:
-    """A section that fails prints no table, and the others still run."""
+def tables(race: Race, shared: SharedTestbed) -> str:
+    if race.section in TESTBED_SECTIONS:
+        return TESTBED_SECTIONS[race.section](race, shared.get(race))
+    shared.close()
+    return SECTIONS[race.section](race)
+
+
+def run(arguments: argparse.Namespace, data: Path, shared: SharedTestbed) -> bool:
+    """A section that fails prints no table, and the others still run. One that misses a bound prints its table."""
     facts = lineup.facts(data)
     print(lineup.describe(facts, arguments.rounds, arguments.quick), flush=True)
     samples: dict[str, object] = {}
@@ -71,12 +100,16 @@ def run(arguments: argparse.Namespace, data: Path) -> bool:
     for name in arguments.only:
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=data) as folder:
-            race = Race(name, arguments.rounds, arguments.quick, Path(folder))
+            race = Race(name, arguments.rounds, arguments.quick, Path(folder), arguments.cells)
             try:
-                print(f"\n## {name.capitalize()}\n\n{SECTIONS[name](race)}", flush=True)
+                print(f"\n## {name.capitalize()}\n\n{tables(race, shared)}", flush=True)
             except FAILURES as error:
+                shared.close()
                 errors[name] = "\n  ".join([str(error), *getattr(error, "__notes__", [])])
-                progress(f"error: {name}: {errors[name]}")
+        if race.misses:
+            errors.setdefault(name, "\n  ".join(["these bounds were missed:", *race.misses]))
+        if name in errors:
+            progress(f"error: {name}: {errors[name]}")
         samples[name] = race.samples
         progress(f"{name} took {time.monotonic() - began:.0f} s")
         if arguments.json_output:
@@ -92,9 +125,12 @@ def main() -> int:
     for ending in ENDINGS:
         signal.signal(ending, interrupt)
     try:
-        peers.install()
-        with tempfile.TemporaryDirectory(prefix="data-", dir=peers.HOME) as data:
-            return 0 if run(arguments, Path(data)) else 1
+        peers.install(needs_performance=bool({"produce", "consume"} & set(arguments.only)))
+        with (
+            tempfile.TemporaryDirectory(prefix="data-", dir=peers.HOME) as data,
+            closing(SharedTestbed(Path(data), arguments.warm_up)) as shared,
+        ):
+            return 0 if run(arguments, Path(data), shared) else 1
     except FAILURES as error:
         progress(f"error: {error}")
         return 1

@@ -22,6 +22,10 @@ def ratio(samples: list[Sample], base: list[Sample], key: str, form: str = ".2f"
     return format(median(samples, key) / divisor, form) if divisor else "n/a"
 
 
+def how_often(samples: list[Sample], key: str) -> str:
+    return f"{sum(bool(sample[key]) for sample in samples)} of {len(samples)}"
+
+
 def table(header: list[str], rows: Iterable[list[str]]) -> str:
     first, *rest = (f"| {' | '.join(cells)} |" for cells in [header, *rows])
     return "\n".join([first, "|" + "---|" * len(header), *rest])

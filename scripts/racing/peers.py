@@ -62,13 +62,13 @@ def build_rdkafka_performance() -> None:
         (source / "built").rename(rdkafka_performance())
 
 
-def install() -> None:
-    missing = [name for name in ["cargo", "cc", "make", "go", "java", "mvn"] if not shutil.which(name)]
+def install(needs_performance: bool) -> None:
+    missing = [name for name in ["cargo", "cc", "make", "go", "java", "javac", "mvn"] if not shutil.which(name)]
     require(not missing, f"the race needs these on the path: {', '.join(missing)}")
     HOME.mkdir(parents=True, exist_ok=True)
     build(MARSHAL_SOURCE, "go", "vet")
     build(MARSHAL_SOURCE, "go", "build", "-o", MARSHAL)
-    if not rdkafka_performance().exists():
+    if needs_performance and not rdkafka_performance().exists():
         build_rdkafka_performance()
     java("kafka.Kafka")
 

@@ -1,9 +1,12 @@
 """Starts and stops processes, and measures them from outside."""
 
 import json
+import os
 import resource
 import select
+import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -35,6 +38,27 @@ def conversing(*command: str | Path) -> Iterator[Process]:
             yield process
         finally:
             process.kill()
+
+
+@contextmanager
+def starved(pids: list[int], frozen_s: float, running_s: float) -> Iterator[None]:
+    """Freezes and thaws the processes by turns, as a CPU limit does."""
+    is_over = threading.Event()
+
+    def starve() -> None:
+        while not is_over.is_set():
+            for sent, pause_s in [(signal.SIGSTOP, frozen_s), (signal.SIGCONT, running_s)]:
+                for pid in pids:
+                    os.kill(pid, sent)
+                is_over.wait(pause_s)
+
+    thread = threading.Thread(target=starve)
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 def next_answer(process: Process) -> Any:

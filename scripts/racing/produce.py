@@ -33,7 +33,8 @@ class Producers:
 
     def ours(self, driver: str, endpoint: Sink) -> Sample:
         flags = f"-s {self.size} -c {IN_FLIGHT[self.size]} --acks 1 --key-pattern none"
-        flags += f" --batch-size {BATCH_BYTES} --linger-ms {LINGER_MS}"
+        # As with the peers, the messages in flight are the bound, and not the requests.
+        flags += f" --batch-size {BATCH_BYTES} --linger-ms {LINGER_MS} {generator.UNBOUNDED_REQUESTS}"
         window, claimed = generator.observe(
             driver, endpoint.address, TOPIC, flags, endpoint.counters, self.times_s(), self.race.folder
         )

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -29,10 +29,27 @@ class Race:
     rounds: int
     is_quick: bool
     folder: Path
+    # The cells that were asked for, in a section that numbers them. Empty is all.
+    cells: list[int] = field(default_factory=list)
     samples: dict[str, Results] = field(default_factory=dict)
+    # The bounds that were not met.
+    misses: list[str] = field(default_factory=list)
 
     def scaled(self, full: T, quick: T) -> T:
         return quick if self.is_quick else full
+
+    def with_rounds(self, rounds: int) -> "Race":
+        """At least one. Its samples and misses are kept with those of this race."""
+        return replace(self, rounds=max(1, rounds))
+
+    def verdict(self, case: str, bounds: Mapping[str, bool]) -> str:
+        """`bounds` tells of each whether it was met."""
+        if self.is_quick:
+            return "not judged"
+        missed = ", ".join(name for name, is_met in bounds.items() if not is_met)
+        if missed:
+            self.misses.append(f"{case}: {missed}")
+        return f"misses {missed}" if missed else "passes"
 
     def run(self, case: str, contestants: Mapping[str, Callable[[], Sample]]) -> Results:
         """The order rotates, so that a machine that drifts favours nobody."""

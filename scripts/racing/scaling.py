@@ -35,7 +35,8 @@ def cost(race: Race, cluster: clusters.Cluster, driver: str, shape: Shape) -> Sa
 
     times_s = race.scaled((0.7, 2), (0.1, 0.7))
     with cluster.topic(shape.partitions) as topic:
-        flags = f"-s 256 {shape.flags}"
+        # Otherwise most of the messages in flight would wait in the client, and the nodes would not feel them.
+        flags = f"-s 256 {shape.flags} {generator.UNBOUNDED_REQUESTS}"
         window, claimed = generator.observe(driver, cluster.servers, topic, flags, counters, times_s, race.folder)
         cluster.confirm(topic, claimed)
         stored = marshal("batches", cluster.servers, topic)

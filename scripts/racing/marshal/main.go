@@ -31,6 +31,7 @@ var jobs = map[string]struct {
 	"delete":   {"SERVERS TOPIC", remove},
 	"describe": {"SERVERS TOPIC", describe},
 	"batches":  {"SERVERS TOPIC", sampleBatches},
+	"keys":     {"SERVERS TOPIC COUNT", locateKeys},
 	"ready":    {"SERVERS", ready},
 }
 
