@@ -32,16 +32,31 @@ pub(super) fn text_of(value: &Value) -> Result<String, String> {
     }
 }
 
+/// For a text that is no YAML table. What a copy from a web page or a chat brings along is named, as it is easy to miss.
+fn remedy(text: &str) -> String {
+    let pasted = text.lines().zip(1..).find_map(|(line, number)| {
+        if line.trim_start().starts_with("```") {
+            Some(format!("Line {number} is a Markdown code fence: remove the fences, and any text outside them."))
+        } else if line.contains('\u{a0}') {
+            Some(format!("Line {number} has a no-break space (U+00A0): replace each with an ordinary space."))
+        } else {
+            None
+        }
+    });
+    let usual = "Give `key: value` on each line, each key once, with spaces to indent.";
+    pasted.map_or_else(|| usual.to_owned(), |pasted| format!("{pasted} {usual}"))
+}
+
 impl<'a> Document<'a> {
     pub(super) fn parse(path: &'a Path, text: String) -> Outcome<Self> {
-        let remedy = "Give `key: value` on each line, each key once, with spaces to indent.";
         match serde_saphyr::from_str(&text) {
             Ok(Value::Object(entries)) => Ok(Self { path, text, entries }),
-            Ok(_) => Err(Failure::bad_input(format!("{} holds no keys and values", path.display()), remedy)),
+            Ok(_) => Err(Failure::bad_input(format!("{} holds no keys and values", path.display()), remedy(&text))),
             // The parser's own message quotes the file, which may hold a password.
             Err(error) => {
                 let line = error.location().map_or_else(String::new, |at| format!(", line {}", at.line()));
-                Err(Failure::bad_input(format!("{}{line}: this is not YAML that can be read", path.display()), remedy))
+                let cause = format!("{}{line}: this is not YAML that can be read", path.display());
+                Err(Failure::bad_input(cause, remedy(&text)))
             }
         }
     }
