@@ -15,6 +15,7 @@ from testbed import Testbed
 JAVA_NO_LINGER = "Java, linger 0"
 P50 = "p50_us"
 MOST_TIMES_JAVA = 3
+MOST_DOUBLINGS = 4
 FROZEN_S, RUNNING_S = 0.09, 0.01
 
 
@@ -56,14 +57,21 @@ def high_rate(race: Race, testbed: Testbed, load: Load) -> list[str]:
     return [row, *figures(samples), "", race.verdict(row, bounds)]
 
 
-def unbounded(race: Race, testbed: Testbed, load: Load) -> list[list[str]]:
-    case = f"{load.rate:,} a second, requests unbounded"
-    runs = {name: partial(testbed.ours, driver, load, UNBOUNDED_REQUESTS) for name, driver in DRIVERS.items()}
-    rows = []
-    for name, samples in race.run(case, runs).items():
-        row = f"{name}, {case}"
-        rows.append([row, *figures(samples), "", race.verdict(row, {"the warning": always(samples, "client_bound")})])
-    return rows
+def collapse(race: Race, testbed: Testbed, name: str, load: Load) -> tuple[Load, list[Sample]]:
+    """Doubles the rate until it is not held, because a fast machine keeps up with a request for each message."""
+    for doublings in range(race.scaled(MOST_DOUBLINGS, 0) + 1):
+        tried = replace(load, rate=load.rate << doublings)
+        run = partial(testbed.ours, DRIVERS[name], tried, UNBOUNDED_REQUESTS)
+        samples = race.run(f"{tried.rate:,} a second, requests unbounded, {name}", {name: run})[name]
+        if not always(samples, "held"):
+            break
+    return tried, samples
+
+
+def unbounded(race: Race, name: str, load: Load, samples: list[Sample]) -> list[str]:
+    row = f"{name}, {load.rate:,} a second, requests unbounded"
+    bounds = {"a collapse": not always(samples, "held"), "the warning": always(samples, "client_bound")}
+    return [row, *figures(samples), "", race.verdict(row, bounds)]
 
 
 def slow_cluster(race: Race, testbed: Testbed, load: Load) -> list[list[str]]:
@@ -78,7 +86,8 @@ def slow_cluster(race: Race, testbed: Testbed, load: Load) -> list[list[str]]:
 
 
 def unbounded_search(race: Race, testbed: Testbed, load: Load) -> str:
-    flags = f"{UNBOUNDED_REQUESTS} --step-duration 2 -d 2 --max-rate {race.scaled(8000, capacity.QUICK_RATE)}"
+    """`load` is one that collapsed."""
+    flags = f"{UNBOUNDED_REQUESTS} --step-duration 2 -d 2 --max-rate {race.scaled(4 * load.rate, capacity.QUICK_RATE)}"
     found = capacity.our_search(race, testbed, generator.DRIVERS[RDKAFKA], load, flags)
     verdict = race.verdict("`capacity`, requests unbounded", {"`limited_by: client`": found["limited_by"] == "client"})
     rate = found["rate_msg_per_sec"] or 0
@@ -89,13 +98,12 @@ def unbounded_search(race: Race, testbed: Testbed, load: Load) -> str:
 
 def section(race: Race, testbed: Testbed) -> str:
     moderate, high = map(Load, race.scaled((2000, 10_000), (100, 200)))
+    rows = [*moderate_rate(race, testbed, moderate), high_rate(race, testbed, high)]
     # A run that collapses takes long to drain, so those are not repeated.
-    rows = [
-        *moderate_rate(race, testbed, moderate),
-        high_rate(race, testbed, high),
-        *unbounded(race.with_rounds(1), testbed, moderate),
-        *slow_cluster(race.with_rounds(1), testbed, moderate),
-    ]
+    once = race.with_rounds(1)
+    collapses = {name: collapse(once, testbed, name, moderate) for name in DRIVERS}
+    rows += [unbounded(once, name, load, samples) for name, (load, samples) in collapses.items()]
+    rows += slow_cluster(once, testbed, moderate)
     header = ["1 KiB, 6 partitions, acks=all", "Held", "p50, ms", "Records a request", "`client_bound`"]
     header += ["p50 to the two of Java", "Verdict"]
-    return f"{table(header, rows)}\n\n{unbounded_search(race, testbed, moderate)}"
+    return f"{table(header, rows)}\n\n{unbounded_search(race, testbed, collapses[RDKAFKA][0])}"
