@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::file_format::{at, damaged, write_durably};
 use crate::ids::NodeId;
-use crate::sealed::{at, damaged, write_durably};
 
 const FORMAT_VERSION: u32 = 1;
 const IDENTITY_FILE: &str = "node.json";

@@ -40,8 +40,8 @@ id! {
     Version(u64)
 }
 id! {
-    /// Names one life of a node's process: the version at which it registered.
-    NodeEpoch(u64)
+    /// Names one start of a node's process, on a dedicated controller too: the version at which it registered.
+    BrokerEpoch(u64)
 }
 id! {
     /// Tells a topic from an earlier one of the same name.

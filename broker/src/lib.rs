@@ -1,9 +1,11 @@
 //! A replicated Kafka-protocol broker that follows Kafka's KRaft design: a Raft quorum keeps the
 //! metadata, and each partition has a leader that its followers fetch from.
 
+mod accept;
 mod api;
 pub mod config;
 mod data_dir;
+mod file_format;
 mod group;
 mod ids;
 mod log;
@@ -15,7 +17,6 @@ mod replica;
 #[cfg(feature = "rigs")]
 #[doc(hidden)]
 pub mod rigs;
-mod sealed;
 mod server;
 
 pub use metadata::check_topic_name;

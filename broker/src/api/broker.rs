@@ -10,13 +10,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
-use super::spares::Spares;
+use super::buffer_pool::BufferPool;
 use crate::config::Config;
 use crate::group::Coordinator;
-use crate::ids::{NodeEpoch, NodeId, TopicId, Version};
+use crate::ids::{BrokerEpoch, NodeId, TopicId, Version};
 use crate::metadata::controller::{Command, NewTopic, Placement};
 use crate::metadata::{Image, OFFSETS_TOPIC, Refusal, Topic};
-use crate::quorum::{NOT_YET, Quorum, Wish};
+use crate::quorum::{NOT_YET, Quorum, VoterChange};
 use crate::replica::Replicas;
 
 /// For work on the side of a request that has no timeout of its own. The client then asks again.
@@ -31,8 +31,8 @@ pub(crate) struct Broker {
     pub(crate) quorum: Quorum,
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) groups: Coordinator,
-    pub(crate) life: NodeEpoch,
-    pub(crate) spares: Spares,
+    pub(crate) broker_epoch: BrokerEpoch,
+    pub(crate) buffer_pool: BufferPool,
     /// How many more files responses may keep open.
     pub(super) open_files: Arc<Semaphore>,
     pub(crate) producers_started: AtomicU32,
@@ -46,7 +46,7 @@ impl Broker {
         config: Arc<Config>,
         quorum: Quorum,
         replicas: Arc<Replicas>,
-        life: NodeEpoch,
+        broker_epoch: BrokerEpoch,
         open_files: usize,
     ) -> Self {
         Self {
@@ -54,8 +54,8 @@ impl Broker {
             config,
             quorum,
             replicas,
-            life,
-            spares: Spares::default(),
+            broker_epoch,
+            buffer_pool: BufferPool::default(),
             open_files: Arc::new(Semaphore::new(open_files)),
             producers_started: AtomicU32::new(0),
             produced_messages: AtomicU64::new(0),
@@ -83,12 +83,12 @@ impl Broker {
         Ok(())
     }
 
-    /// Waits up to `patience` for a node that is still starting or catching up.
-    pub(super) async fn change_voters(&self, wish: Wish, patience: Duration) -> Result<(), Refusal> {
+    /// Waits up to `timeout` for a node that is still starting or catching up.
+    pub(super) async fn change_voters(&self, change: VoterChange, timeout: Duration) -> Result<(), Refusal> {
         let (began, limit) = (Instant::now(), CONTROLLER_TIMEOUT + 4 * self.config.election_timeout);
         loop {
-            match self.quorum.change_voters(wish, limit).await {
-                Err(refusal) if refusal.is(NOT_YET) && began.elapsed() < patience => sleep(VOTER_PAUSE).await,
+            match self.quorum.change_voters(change, limit).await {
+                Err(refusal) if refusal.is(NOT_YET) && began.elapsed() < timeout => sleep(VOTER_PAUSE).await,
                 outcome => return outcome,
             }
         }

@@ -19,17 +19,17 @@ const HIGH_WATERMARK: i64 = -1;
 async fn delete(broker: &Broker, name: &str, index: i32, offset: i64, limit: Duration) -> Result<Offset, Refusal> {
     let topic = broker.users_topic(name).await?;
     let partition = broker.replicas.find(name, index)?;
-    let extent = partition.extent(Partition::ANY_EPOCH)?;
-    let offset = if offset == HIGH_WATERMARK { extent.high_watermark } else { Offset(offset) };
+    let readable = partition.readable(Partition::ANY_EPOCH)?;
+    let offset = if offset == HIGH_WATERMARK { readable.high_watermark } else { Offset(offset) };
     if !partition.settings().deletes {
         return Err(ResponseError::PolicyViolation.into());
-    } else if !extent.is_settled {
+    } else if !readable.is_settled {
         return Err(ResponseError::LeaderNotAvailable.into());
-    } else if !(Offset(0)..=extent.high_watermark).contains(&offset) {
+    } else if !(Offset(0)..=readable.high_watermark).contains(&offset) {
         return Err(ResponseError::OffsetOutOfRange.into());
     }
     broker.change(Command::DeleteRecords(PartitionId { topic: topic.id, index: index as u32 }, offset), limit).await?;
-    Ok(offset.max(extent.start))
+    Ok(offset.max(readable.start))
 }
 
 impl Serve for DeleteRecordsRequest {

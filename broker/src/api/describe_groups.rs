@@ -25,7 +25,7 @@ impl Serve for DescribeGroupsRequest {
                             .with_member_metadata(metadata)
                             .with_member_assignment(assignment)
                     });
-                    let described = DescribedGroup::default().with_group_state(group.state.into()).with_members(members.collect());
+                    let described = DescribedGroup::default().with_group_state(group.state.as_str().into()).with_members(members.collect());
                     described.with_protocol_type(text(group.protocol_type)).with_protocol_data(text(group.protocol))
                 }
             };

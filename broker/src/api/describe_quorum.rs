@@ -11,19 +11,19 @@ use super::broker::CONTROLLER_TIMEOUT;
 use super::{Broker, Call, Serve, text};
 use crate::ids::{NodeId, wall_clock_ms};
 use crate::metadata::Refusal;
-use crate::quorum::{Verb, Wish};
+use crate::quorum::{VoterAction, VoterChange};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 /// A directory id is this and a Raft id. Kafka reserves ids that start with zeros.
 const DIRECTORY_PREFIX: u64 = u64::from_be_bytes(*b"chronik\0");
 
 /// The member that a request names as DescribeQuorum does. Without a directory id, the node is enough.
-pub(super) fn wish(broker: &Broker, verb: Verb, cluster: Option<&str>, node: i32, directory: Uuid) -> Result<Wish, Refusal> {
+pub(super) fn voter_change(broker: &Broker, action: VoterAction, cluster: Option<&str>, node: i32, directory: Uuid) -> Result<VoterChange, Refusal> {
     let own = broker.replicas.image().cluster_id.map(|id| id.simple().to_string());
     if cluster.is_some_and(|cluster| !cluster.is_empty() && Some(cluster) != own.as_deref()) {
         return Err(Refusal::new(ResponseError::InconsistentClusterId, "the request is for another cluster"));
     }
-    Ok(Wish { verb, node: NodeId(node), raft_id: (!directory.is_nil()).then(|| directory.as_u64_pair().1) })
+    Ok(VoterChange { action, node: NodeId(node), raft_id: (!directory.is_nil()).then(|| directory.as_u64_pair().1) })
 }
 
 impl Serve for DescribeQuorumRequest {

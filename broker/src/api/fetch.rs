@@ -18,12 +18,12 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::response::Insert;
-use super::{Broker, Later, Response, millis};
+use super::{Broker, PendingResponse, Response, millis};
 use crate::ids::{LeaderEpoch, Offset};
 
 pub(super) const SERVED: RangeInclusive<i16> = 4..=12;
 
-pub(super) fn begin(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<Later, Malformed> {
+pub(super) fn begin(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<PendingResponse, Malformed> {
     let (request, broker) = (decode(&mut Bytes::copy_from_slice(body), header.version)?, Arc::clone(broker));
     Ok(async move { Ok(serve(&broker, header, request).await) }.boxed())
 }
@@ -38,8 +38,8 @@ async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Respon
     let (deadline, reader) = (Instant::now() + millis(request.max_wait_ms), Arc::new(Notify::new()));
     let mut is_late = request.max_wait_ms <= 0;
     loop {
-        let mut out = Response::from(broker.spares.take());
-        let mut pass = Pass { broker, reader: &reader, max_bytes, size_bytes: 0, is_urgent: false };
+        let mut out = Response::from(broker.buffer_pool.take());
+        let mut pass = FetchPass { broker, reader: &reader, max_bytes, size_bytes: 0, is_urgent: false };
         fetch::respond(&mut out.bytes, header, 0, request.topics.len(), |writer| {
             for topic in &request.topics {
                 writer.topic(&topic.topic, topic.partitions.len(), |writer| {
@@ -59,14 +59,14 @@ async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Respon
             broker.fetched_bytes.fetch_add(pass.size_bytes as u64, Ordering::Relaxed);
             return out;
         }
-        broker.spares.keep(out.bytes);
+        broker.buffer_pool.keep(out.bytes);
         drop(out.inserts);
         is_late = timeout_at(deadline, reader.notified()).await.is_err();
     }
 }
 
 /// One look at each partition of a request.
-struct Pass<'a> {
+struct FetchPass<'a> {
     broker: &'a Broker,
     reader: &'a Arc<Notify>,
     max_bytes: usize,
@@ -76,7 +76,7 @@ struct Pass<'a> {
     is_urgent: bool,
 }
 
-impl Pass<'_> {
+impl FetchPass<'_> {
     /// The records are appended to `out`, or given apart, still to be placed.
     fn read(&mut self, topic: &str, wanted: &FetchPartition, out: &mut Vec<u8>) -> (Outcome, Option<Insert>) {
         let room = self.max_bytes.saturating_sub(self.size_bytes).min(wanted.partition_max_bytes.max(0) as usize);
@@ -87,15 +87,15 @@ impl Pass<'_> {
         let read =
             partition.and_then(|found| found.consume(epoch, offset, limit, Some(self.reader), open_file.is_ok(), out));
         match read {
-            Ok((extent, span)) => {
+            Ok((readable, span)) => {
                 let last = batch::split(&out[start..]).flatten().last();
                 let end = last.map(|last| Offset(last.header.next_offset())).or(span.as_ref().map(|span| span.end));
-                self.is_urgent |= end.is_some_and(|end| end < extent.high_watermark);
+                self.is_urgent |= end.is_some_and(|end| end < readable.high_watermark);
                 self.size_bytes += out.len() - start + span.as_ref().map_or(0, |span| span.size_bytes);
                 let outcome = Outcome {
                     error_code: 0,
-                    high_watermark: extent.high_watermark.0,
-                    log_start_offset: extent.start.0,
+                    high_watermark: readable.high_watermark.0,
+                    log_start_offset: readable.start.0,
                 };
                 (outcome, span.zip(open_file.ok()).map(|(span, _open_file)| Insert { at: start, span, _open_file }))
             }

@@ -13,7 +13,7 @@ use super::broker::CONTROLLER_TIMEOUT;
 use super::describe_configs::{BROKER, TOPIC};
 use crate::ids::NodeId;
 use crate::metrics::LEADER_SETTING;
-use crate::quorum::{Verb, Wish};
+use crate::quorum::{VoterAction, VoterChange};
 use super::{Broker, Call, Serve, verdict};
 use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
@@ -31,8 +31,8 @@ async fn alter(broker: &Broker, resource: &AlterConfigsResource, validate_only: 
     {
         let node = config.value.as_deref().and_then(|id| id.trim().parse().ok()).map(NodeId);
         let node = node.ok_or_else(|| Refusal::new(ResponseError::InvalidConfig, "give the id of a voter"))?;
-        let wish = Wish { verb: Verb::Lead, node, raft_id: None };
-        return if validate_only { Ok(()) } else { broker.change_voters(wish, CONTROLLER_TIMEOUT).await };
+        let change = VoterChange { action: VoterAction::Lead, node, raft_id: None };
+        return if validate_only { Ok(()) } else { broker.change_voters(change, CONTROLLER_TIMEOUT).await };
     }
     if resource.resource_type != TOPIC {
         return Err(Refusal::new(ResponseError::InvalidRequest, "only a topic's settings can change while the broker runs"));

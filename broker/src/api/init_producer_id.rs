@@ -16,8 +16,8 @@ impl Serve for InitProducerIdRequest {
             let error = ResponseError::TransactionalIdAuthorizationFailed;
             return InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1);
         }
-        // No two lives of any nodes have the same epoch, so an id needs no word from the controller.
-        let id = (broker.life.0 << u32::BITS) | u64::from(broker.producers_started.fetch_add(1, Ordering::Relaxed));
+        // No two starts of any nodes have the same epoch, so an id needs no word from the controller.
+        let id = (broker.broker_epoch.0 << u32::BITS) | u64::from(broker.producers_started.fetch_add(1, Ordering::Relaxed));
         InitProducerIdResponse::default().with_producer_id(ProducerId(id as i64 & i64::MAX))
     }
 }

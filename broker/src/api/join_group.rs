@@ -8,7 +8,7 @@ use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
 use super::{Broker, Call, Serve, millis, text};
-use crate::group::{Answer, Join};
+use crate::group::{GroupResponse, Join};
 
 impl Serve for JoinGroupRequest {
     const SERVED: RangeInclusive<i16> = 0..=6;
@@ -28,7 +28,7 @@ impl Serve for JoinGroupRequest {
             protocols: self.protocols.into_iter().map(|protocol| (protocol.name.to_string(), protocol.metadata)).collect(),
         };
         match broker.groups.join(&self.group_id, join).await {
-            Ok(Answer::Joined { generation, protocol, leader, members }) => {
+            Ok(GroupResponse::Joined { generation, protocol, leader, members }) => {
                 let members = members.into_iter().map(|(id, instance_id, metadata)| {
                     let member = JoinGroupResponseMember::default().with_member_id(text(id)).with_metadata(metadata);
  member.with_group_instance_id(instance_id.filter(|_| call.version >= 5).map(text))

@@ -7,13 +7,13 @@ use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{LeaveGroupRequest, LeaveGroupResponse};
 
 use super::{Broker, Call, Serve, code};
-use crate::group::Who;
+use crate::group::MemberIdentity;
 
 impl Serve for LeaveGroupRequest {
     const SERVED: RangeInclusive<i16> = 0..=5;
 
     async fn serve(self, broker: &Broker, call: &Call) -> LeaveGroupResponse {
-        let leave = |member_id: &str, instance_id: Option<&str>| broker.groups.leave(&self.group_id, Who { member_id, instance_id, generation: -1 });
+        let leave = |member_id: &str, instance_id: Option<&str>| broker.groups.leave(&self.group_id, MemberIdentity { member_id, instance_id, generation: -1 });
         if call.version < 3 {
             return LeaveGroupResponse::default().with_error_code(code(&leave(&self.member_id, None)));
         }

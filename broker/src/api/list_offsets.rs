@@ -38,13 +38,13 @@ impl Serve for ListOffsetsRequest {
 
 fn look_up(broker: &Broker, topic: &str, wanted: &ListOffsetsPartition, version: i16) -> Result<Option<(Offset, i64)>, ResponseError> {
     let partition = broker.replicas.find(topic, wanted.partition_index)?;
-    let extent = partition.extent(LeaderEpoch(wanted.current_leader_epoch))?;
+    let readable = partition.readable(LeaderEpoch(wanted.current_leader_epoch))?;
     match wanted.timestamp {
-        EARLIEST => Ok(Some((extent.start, -1))),
+        EARLIEST => Ok(Some((readable.start, -1))),
         // A new leader's answer could be lower than one that the client has already had.
-        _ if !extent.is_settled && version >= 5 => Err(ResponseError::OffsetNotAvailable),
-        _ if !extent.is_settled => Err(ResponseError::LeaderNotAvailable),
-        LATEST => Ok(Some((extent.high_watermark, -1))),
+        _ if !readable.is_settled && version >= 5 => Err(ResponseError::OffsetNotAvailable),
+        _ if !readable.is_settled => Err(ResponseError::LeaderNotAvailable),
+        LATEST => Ok(Some((readable.high_watermark, -1))),
         ..0 => Err(ResponseError::UnsupportedVersion),
         timestamp => partition.find_time(timestamp),
     }

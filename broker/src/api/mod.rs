@@ -2,10 +2,10 @@
 //! is derived from the same list that dispatches.
 
 mod broker;
+mod buffer_pool;
 mod fetch;
 mod produce;
 mod response;
-mod spares;
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -25,7 +25,7 @@ pub(crate) use response::Response;
 use crate::metadata::Refusal;
 
 /// A response frame that is not ready yet.
-pub(crate) type Later = BoxFuture<'static, Result<Response, Malformed>>;
+pub(crate) type PendingResponse = BoxFuture<'static, Result<Response, Malformed>>;
 
 /// Who asks, and in which version.
 struct Call {
@@ -42,7 +42,12 @@ trait Serve: Request + Send + 'static {
     fn serve(self, broker: &Broker, call: &Call) -> impl Future<Output = Self::Response> + Send;
 }
 
-fn begin<R: Serve>(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Result<Later, Malformed> {
+fn begin<R: Serve>(
+    broker: &Arc<Broker>,
+    header: Header,
+    call: Call,
+    body: &[u8],
+) -> Result<PendingResponse, Malformed> {
     // A copy, so that a request that waits does not pin the connection's read buffer.
     let request: R = decode(&mut Bytes::copy_from_slice(body), header.version)?;
     let broker = Arc::clone(broker);
@@ -68,7 +73,7 @@ macro_rules! apis {
             $(($request::KEY, <$request as Serve>::SERVED)),*
         ];
 
-        fn dispatch(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Option<Result<Later, Malformed>> {
+        fn dispatch(broker: &Arc<Broker>, header: Header, call: Call, body: &[u8]) -> Option<Result<PendingResponse, Malformed>> {
             match header.api as i16 {
                 $($request::KEY => Some(begin::<$request>(broker, header, call, body)),)*
                 _ => None,
@@ -113,7 +118,7 @@ pub(crate) async fn handle(
     peer: IpAddr,
     mut frame: BytesMut,
     out: &mut Vec<u8>,
-) -> Result<Option<Later>, Malformed> {
+) -> Result<Option<PendingResponse>, Malformed> {
     let client_id = if is_produce(&frame) { String::new() } else { Header::client_id(&frame) };
     let header = Header::read(&mut frame)?;
     let is_served =

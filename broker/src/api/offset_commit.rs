@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponseParti
 use kafka_protocol::messages::{OffsetCommitRequest, OffsetCommitResponse};
 
 use super::{Broker, Call, Serve, code};
-use crate::group::{Committed, Who};
+use crate::group::{Committed, MemberIdentity};
 use crate::ids::{LeaderEpoch, Offset};
 
 /// Kafka's default for `offset.metadata.max.bytes`.
@@ -37,7 +37,7 @@ impl Serve for OffsetCommitRequest {
             OffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
         });
         let mut topics: Vec<_> = topics.collect();
-        let who = Who { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref(), generation: self.generation_id_or_member_epoch };
+        let who = MemberIdentity { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref(), generation: self.generation_id_or_member_epoch };
         let outcome = broker.groups.commit(&self.group_id, who, &offsets).await;
         let accepted = topics.iter_mut().flat_map(|topic| &mut topic.partitions).filter(|answer| answer.error_code == 0);
         accepted.for_each(|answer| answer.error_code = code(&outcome));

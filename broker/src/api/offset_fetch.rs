@@ -6,7 +6,7 @@ use kafka_protocol::messages::offset_fetch_response::{OffsetFetchResponsePartiti
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse, TopicName};
 
 use super::{Broker, Call, Serve, code, text};
-use crate::group::Place;
+use crate::group::TopicPartition;
 
 impl Serve for OffsetFetchRequest {
     const SERVED: RangeInclusive<i16> = 1..=7;
@@ -14,7 +14,7 @@ impl Serve for OffsetFetchRequest {
     async fn serve(self, broker: &Broker, _: &Call) -> OffsetFetchResponse {
         let outcome = broker.groups.offsets(&self.group_id);
         let (error_code, offsets) = (code(&outcome), outcome.unwrap_or_default());
-        let wanted: Vec<Place> = match &self.topics {
+        let wanted: Vec<TopicPartition> = match &self.topics {
             None => offsets.keys().cloned().collect(),
             Some(topics) => {
                 topics.iter().flat_map(|topic| topic.partition_indexes.iter().map(|index| (topic.name.to_string(), *index))).collect()

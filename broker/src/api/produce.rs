@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use tokio::time::Instant;
 
-use super::{Broker, Later, millis};
+use super::{Broker, PendingResponse, millis};
 use crate::metadata::OFFSETS_TOPIC;
 use crate::replica::{Commit, as_refusal};
 
@@ -29,7 +29,7 @@ pub(super) async fn handle(
     header: Header,
     body: BytesMut,
     out: &mut Vec<u8>,
-) -> Result<Option<Later>, Malformed> {
+) -> Result<Option<PendingResponse>, Malformed> {
     let request = Request::read(body, header.version)?;
     let refusal = match request.acks {
         _ if request.is_transactional => Some(ResponseError::InvalidTxnState),

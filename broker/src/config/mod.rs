@@ -3,6 +3,8 @@
 mod address;
 mod properties;
 mod settings;
+mod snapshots;
+mod topic;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -11,10 +13,10 @@ use std::time::Duration;
 pub(crate) use address::{Address, Listeners};
 pub use properties::{parse_properties, properties_text, read_properties};
 use settings::Settings;
+pub(crate) use snapshots::{CatchUp, SnapshotThresholds};
+pub(crate) use topic::{MAX_PARTITIONS, TopicSettings};
 
 use crate::ids::NodeId;
-use crate::metadata::{MAX_PARTITIONS, TopicSettings};
-use crate::quorum::{CatchUp, SnapshotThresholds};
 
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{cause}")]

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use chronik_wire::batch::{self, Builder, Producer};
 use kafka_protocol::ResponseError;
 use membership::Membership;
-pub(crate) use membership::{Answer, Description, Join, Who};
-pub(crate) use offsets::{Committed, Place};
+pub(crate) use membership::{GroupDescription, GroupResponse, Join, MemberIdentity};
+pub(crate) use offsets::{Committed, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -31,13 +31,13 @@ const REPLAY_BYTES: usize = 512 << 10;
 const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
 
 #[derive(Default)]
-struct Group {
+struct ConsumerGroup {
     membership: Membership,
-    waiting: HashMap<String, oneshot::Sender<Result<Answer, ResponseError>>>,
-    offsets: BTreeMap<Place, Committed>,
+    waiting: HashMap<String, oneshot::Sender<Result<GroupResponse, ResponseError>>>,
+    offsets: BTreeMap<TopicPartition, Committed>,
 }
 
-impl Group {
+impl ConsumerGroup {
     fn deliver(&mut self) {
         for (member_id, answer) in self.membership.outbox.drain(..) {
             let _ = self.waiting.remove(&member_id).map(|waiter| waiter.send(answer));
@@ -50,19 +50,19 @@ impl Group {
 }
 
 /// The groups of one partition, during one leadership of it.
-struct Shard {
+struct CoordinatorShard {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
     replayed: Offset,
-    groups: HashMap<String, Group>,
+    groups: HashMap<String, ConsumerGroup>,
 }
 
-impl Shard {
+impl CoordinatorShard {
     fn replay(&mut self) -> Result<(), ResponseError> {
         for _ in 0..REPLAY_READS {
             let mut bytes = Vec::new();
             let read = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, false, &mut bytes);
-            let (extent, _) = read.map_err(|_| ResponseError::NotCoordinator)?;
+            let (readable, _) = read.map_err(|_| ResponseError::NotCoordinator)?;
             for batch in batch::split(&bytes).flatten() {
                 for record in batch.open(usize::MAX).iter().flat_map(batch::Opened::records) {
                     let Some((group, place)) = record.key.and_then(offsets::decode_key) else { continue };
@@ -74,7 +74,7 @@ impl Shard {
                 }
                 self.replayed = Offset(batch.header.next_offset());
             }
-            if extent.is_settled && self.replayed >= extent.high_watermark {
+            if readable.is_settled && self.replayed >= readable.high_watermark {
                 return Ok(());
             }
         }
@@ -91,7 +91,7 @@ pub(crate) fn partition_of(group_id: &str, partitions: usize) -> usize {
 fn write<'a>(
     partition: &Arc<Partition>,
     group_id: &str,
-    changes: impl Iterator<Item = (&'a Place, Option<&'a Committed>)>,
+    changes: impl Iterator<Item = (&'a TopicPartition, Option<&'a Committed>)>,
 ) -> Result<Option<Commit>, ResponseError> {
     let (mut builder, now, mut changes) = (Builder::default(), wall_clock_ms(), changes.peekable());
     if changes.peek().is_none() {
@@ -106,7 +106,7 @@ fn write<'a>(
 
 /// Whether the topic of a commit has been deleted, and perhaps made anew. A node that has only just
 /// become the coordinator has an image at least as new as any commit.
-fn is_replaced(image: &Image, (name, _): &Place, committed: &Committed) -> bool {
+fn is_replaced(image: &Image, (name, _): &TopicPartition, committed: &Committed) -> bool {
     image.topic_named(name).is_none_or(|topic| topic.id != committed.topic)
 }
 
@@ -127,7 +127,7 @@ fn as_coordinator(error: ResponseError) -> ResponseError {
 pub(crate) struct Coordinator {
     config: Arc<Config>,
     replicas: Arc<Replicas>,
-    shards: Mutex<HashMap<usize, Shard>>,
+    shards: Mutex<HashMap<usize, CoordinatorShard>>,
 }
 
 impl Coordinator {
@@ -138,7 +138,7 @@ impl Coordinator {
     fn with_group<T>(
         &self,
         group_id: &str,
-        work: impl FnOnce(&mut Group, &Arc<Partition>) -> Result<T, ResponseError>,
+        work: impl FnOnce(&mut ConsumerGroup, &Arc<Partition>) -> Result<T, ResponseError>,
     ) -> Result<T, ResponseError> {
         if group_id.is_empty() || group_id.len() > MAX_GROUP_ID_BYTES {
             return Err(ResponseError::InvalidGroupId);
@@ -152,13 +152,18 @@ impl Coordinator {
         })?
     }
 
-    fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut Shard) -> T) -> Result<T, ResponseError> {
+    fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut CoordinatorShard) -> T) -> Result<T, ResponseError> {
         let partition = self.replicas.find(OFFSETS_TOPIC, index as i32).map_err(|_| ResponseError::NotCoordinator)?;
-        let extent = partition.extent(Partition::ANY_EPOCH).map_err(|_| ResponseError::NotCoordinator)?;
+        let readable = partition.readable(Partition::ANY_EPOCH).map_err(|_| ResponseError::NotCoordinator)?;
 
         let mut shards = self.shards.lock();
-        shards.retain(|other, shard| *other != index || shard.epoch == extent.leader_epoch);
-        let new = || Shard { partition, epoch: extent.leader_epoch, replayed: extent.start, groups: HashMap::new() };
+        shards.retain(|other, shard| *other != index || shard.epoch == readable.leader_epoch);
+        let new = || CoordinatorShard {
+            partition,
+            epoch: readable.leader_epoch,
+            replayed: readable.start,
+            groups: HashMap::new(),
+        };
         let shard = shards.entry(index).or_insert_with(new);
         shard.replay()?;
         Ok(work(shard))
@@ -170,7 +175,7 @@ impl Coordinator {
         group_id: &str,
         member_id: &str,
         request: impl FnOnce(&mut Membership) -> Result<(), ResponseError>,
-    ) -> Result<Answer, ResponseError> {
+    ) -> Result<GroupResponse, ResponseError> {
         let (waiter, answer) = oneshot::channel();
         self.with_group(group_id, |group, _| {
             request(&mut group.membership)?;
@@ -180,7 +185,7 @@ impl Coordinator {
         answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
     }
 
-    pub(crate) async fn join(&self, group_id: &str, join: Join) -> Result<Answer, ResponseError> {
+    pub(crate) async fn join(&self, group_id: &str, join: Join) -> Result<GroupResponse, ResponseError> {
         if !self.config.group_session.contains(&join.session_timeout) {
             return Err(ResponseError::InvalidSessionTimeout);
         }
@@ -191,25 +196,25 @@ impl Coordinator {
     pub(crate) async fn sync(
         &self,
         group_id: &str,
-        who: Who<'_>,
+        who: MemberIdentity<'_>,
         assignments: Vec<(String, Bytes)>,
-    ) -> Result<Answer, ResponseError> {
+    ) -> Result<GroupResponse, ResponseError> {
         self.wait_as(group_id, who.member_id, |group| group.sync(who, assignments, Instant::now())).await
     }
 
-    pub(crate) fn heartbeat(&self, group_id: &str, who: Who<'_>) -> Result<(), ResponseError> {
+    pub(crate) fn heartbeat(&self, group_id: &str, who: MemberIdentity<'_>) -> Result<(), ResponseError> {
         self.with_group(group_id, |group, _| group.membership.heartbeat(who, Instant::now()))
     }
 
-    pub(crate) fn leave(&self, group_id: &str, who: Who<'_>) -> Result<(), ResponseError> {
+    pub(crate) fn leave(&self, group_id: &str, who: MemberIdentity<'_>) -> Result<(), ResponseError> {
         self.with_group(group_id, |group, _| group.membership.leave(who, Instant::now()))
     }
 
     pub(crate) async fn commit(
         &self,
         group_id: &str,
-        who: Who<'_>,
-        offsets: &[(Place, Committed)],
+        who: MemberIdentity<'_>,
+        offsets: &[(TopicPartition, Committed)],
     ) -> Result<(), ResponseError> {
         let commit = self.with_group(group_id, |group, partition| {
             group.membership.may_commit(who, Instant::now())?;
@@ -218,14 +223,14 @@ impl Coordinator {
         settle(commit?).await
     }
 
-    pub(crate) fn offsets(&self, group_id: &str) -> Result<BTreeMap<Place, Committed>, ResponseError> {
+    pub(crate) fn offsets(&self, group_id: &str) -> Result<BTreeMap<TopicPartition, Committed>, ResponseError> {
         let (mut offsets, image) =
             (self.with_group(group_id, |group, _| Ok(group.offsets.clone()))?, self.replicas.image());
         offsets.retain(|place, committed| !is_replaced(&image, place, committed));
         Ok(offsets)
     }
 
-    pub(crate) async fn forget(&self, group_id: &str, places: &[Place]) -> Result<(), ResponseError> {
+    pub(crate) async fn forget(&self, group_id: &str, places: &[TopicPartition]) -> Result<(), ResponseError> {
         settle(self.with_group(group_id, |_, partition| {
             write(partition, group_id, places.iter().map(|place| (place, None)))
         })?)
@@ -233,12 +238,12 @@ impl Coordinator {
     }
 
     /// `None` if there is no such group.
-    pub(crate) fn describe(&self, group_id: &str) -> Result<Option<Description>, ResponseError> {
+    pub(crate) fn describe(&self, group_id: &str) -> Result<Option<GroupDescription>, ResponseError> {
         self.with_group(group_id, |group, _| Ok((!group.is_unused()).then(|| group.membership.describe())))
     }
 
     /// The groups that this node coordinates.
-    pub(crate) fn list(&self) -> Result<Vec<(String, Description)>, ResponseError> {
+    pub(crate) fn list(&self) -> Result<Vec<(String, GroupDescription)>, ResponseError> {
         let mut all = Vec::new();
         for index in 0..self.replicas.image().topic_named(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
             let listed = self.with_shard(index, |shard| {
@@ -266,7 +271,7 @@ impl Coordinator {
         loop {
             tokio::time::sleep(TICK).await;
             let (mut shards, now) = (self.shards.lock(), Instant::now());
-            shards.retain(|_, shard| shard.partition.extent(shard.epoch).is_ok());
+            shards.retain(|_, shard| shard.partition.readable(shard.epoch).is_ok());
             let image = self.replicas.image();
             let has_changed = swept.replace(image.version) != Some(image.version);
             for shard in shards.values_mut() {

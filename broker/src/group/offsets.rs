@@ -9,7 +9,7 @@ const KEY_VERSION: i16 = 1;
 const VALUE_VERSION: i16 = 3;
 
 /// A topic's name and a partition's index.
-pub(crate) type Place = (String, i32);
+pub(crate) type TopicPartition = (String, i32);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Committed {
@@ -30,7 +30,7 @@ fn get_text(bytes: &mut &[u8]) -> Option<String> {
     Some(str::from_utf8(bytes.split_off(..length)?).ok()?.to_owned())
 }
 
-pub(super) fn encode_key(group: &str, (topic, index): &Place) -> Vec<u8> {
+pub(super) fn encode_key(group: &str, (topic, index): &TopicPartition) -> Vec<u8> {
     let mut out = KEY_VERSION.to_be_bytes().to_vec();
     put_text(&mut out, group);
     put_text(&mut out, topic);
@@ -38,7 +38,7 @@ pub(super) fn encode_key(group: &str, (topic, index): &Place) -> Vec<u8> {
     out
 }
 
-pub(super) fn decode_key(bytes: &[u8]) -> Option<(String, Place)> {
+pub(super) fn decode_key(bytes: &[u8]) -> Option<(String, TopicPartition)> {
     let mut bytes = bytes.strip_prefix(&KEY_VERSION.to_be_bytes())?;
     Some((get_text(&mut bytes)?, (get_text(&mut bytes)?, bytes.try_get_i32().ok()?)))
 }
@@ -76,7 +76,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(9), ..Default::default() })]
 
         #[test]
-        fn a_commit_reads_back(group: String, place: Place, offset: i64, epoch: i32, metadata: String) {
+        fn a_commit_reads_back(group: String, place: TopicPartition, offset: i64, epoch: i32, metadata: String) {
             let committed = Committed { topic: TopicId(uuid::Uuid::from_u128(offset as u128)), offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), metadata };
             prop_assert_eq!(decode_key(&encode_key(&group, &place)), Some((group, place)));
             prop_assert_eq!(decode_value(&encode_value(&committed, 1)), Some(committed));

@@ -12,17 +12,17 @@ use chronik_wire::batch::{self, Batch, Header};
 
 use super::segment::Segment;
 use super::{Log, ReadLimit, Storage, Summary};
+use crate::config::TopicSettings;
+use crate::file_format::damaged;
 use crate::ids::Offset;
-use crate::metadata::TopicSettings;
-use crate::sealed::damaged;
 
 const READ_BYTES: usize = 1 << 20;
 /// Bounds a pass's memory. What does not fit is left to the next one.
 const MAX_KEYS: usize = 1 << 19;
 
-/// Lends the log for one step, or fails with `Interrupted` once it has been closed.
-pub(crate) trait Lender {
-    fn lend<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T>;
+/// Locks the log for one step, or fails with `Interrupted` once it has been closed.
+pub(crate) trait LogAccess {
+    fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T>;
 }
 
 /// The closed segments that may be compacted, if enough of them is new since the last time.
@@ -37,8 +37,8 @@ pub(crate) fn due(log: &Log, settings: &TopicSettings, high_watermark: Offset, n
     (dirty_bytes > 0 && dirty_bytes as f64 >= settings.dirty_ratio * bytes_after(Offset(-1)) as f64).then_some(closed)
 }
 
-struct Pass<'a, L> {
-    lender: &'a L,
+struct CompactionPass<'a, L> {
+    access: &'a L,
     /// A log that was cut back meanwhile is another log.
     cuts: u64,
     hashers: [RandomState; 2],
@@ -46,9 +46,10 @@ struct Pass<'a, L> {
     newest: HashMap<[u64; 2], i64>,
 }
 
-impl<L: Lender> Pass<'_, L> {
+impl<L: LogAccess> CompactionPass<'_, L> {
     fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
-        self.lender.lend(|log| if log.cuts == self.cuts { step(log) } else { Err(io::ErrorKind::Interrupted.into()) })
+        self.access
+            .with_log(|log| if log.cuts == self.cuts { step(log) } else { Err(io::ErrorKind::Interrupted.into()) })
     }
 
     /// Visits the batches of `offsets` until `visit` says false, and gives where it stopped.
@@ -131,16 +132,16 @@ impl<L: Lender> Pass<'_, L> {
 
 /// Compacts the segments that [`due`] gave. `Interrupted` means that the log changed under it.
 pub(crate) fn compact(
-    lender: &impl Lender,
+    access: &impl LogAccess,
     segments: &[Summary],
     settings: &TopicSettings,
     now_ms: i64,
 ) -> io::Result<()> {
     let (Some(first), Some(last)) = (segments.first(), segments.last()) else { return Ok(()) };
-    let (cuts, clean_end, storage, dir) =
-        lender.lend(|log| Ok((log.cuts, log.compacted_to.max(first.base), log.storage.clone(), log.dir.clone())))?;
+    let (cuts, clean_end, storage, dir) = access
+        .with_log(|log| Ok((log.cuts, log.compacted_to.max(first.base), log.storage.clone(), log.dir.clone())))?;
     let (mut pass, mut newest) =
-        (Pass { lender, cuts, hashers: Default::default(), newest: HashMap::new() }, HashMap::new());
+        (CompactionPass { access, cuts, hashers: Default::default(), newest: HashMap::new() }, HashMap::new());
     let mapped_end = pass.each_batch(clean_end..last.end, |batch| {
         let opened = batch.open(usize::MAX).map_err(damaged)?;
         newest.extend(opened.records().filter_map(|record| Some((pass.hash(record.key?), record.offset))));

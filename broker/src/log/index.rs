@@ -6,8 +6,8 @@ use std::io;
 use bytes::{Buf, BufMut};
 
 use super::disk::{Disk, Handle};
+use crate::file_format::Signature;
 use crate::ids::Offset;
-use crate::sealed::Signature;
 
 const SIGNATURE: &Signature = b"\x01CHRONIX";
 const ENTRY_BYTES: usize = 24;

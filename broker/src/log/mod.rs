@@ -30,8 +30,8 @@ use segment::Segment;
 pub(crate) use segment::{ReadLimit, Summary};
 pub(crate) use span::Span;
 
+use crate::file_format::damaged;
 use crate::ids::{LeaderEpoch, Offset};
-use crate::sealed::damaged;
 
 /// The disk that a node's logs share, and how much of it they use.
 #[derive(Clone)]

@@ -16,7 +16,7 @@ const BATCHES_KEPT: usize = 5;
 const PRODUCERS_KEPT: usize = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-struct Written {
+struct BatchMetadata {
     epoch: i16,
     base_sequence: i32,
     /// Empty in a bookmark, which only says what sequence comes next.
@@ -24,7 +24,7 @@ struct Written {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Producers(BTreeMap<i64, VecDeque<Written>>);
+pub(super) struct Producers(BTreeMap<i64, VecDeque<BatchMetadata>>);
 
 impl Producers {
     /// Whether a batch may be written: `Some` gives the offsets where it already is. `is_log_whole`
@@ -45,7 +45,7 @@ impl Producers {
         if producer.epoch < last.epoch {
             return Err(ResponseError::InvalidProducerEpoch);
         }
-        let count = |written: &Written| (written.offsets.end.0 - written.offsets.start.0) as i32;
+        let count = |written: &BatchMetadata| (written.offsets.end.0 - written.offsets.start.0) as i32;
         let sent = (producer.epoch, producer.base_sequence, header.last_offset_delta.wrapping_add(1));
         if let Some(same) = batches.iter().find(|batch| (batch.epoch, batch.base_sequence, count(batch)) == sent) {
             return Ok(Some(same.offsets.clone()));
@@ -72,7 +72,7 @@ impl Producers {
             batches.pop_front();
         }
         let offsets = Offset(header.base_offset)..Offset(header.next_offset());
-        batches.push_back(Written { epoch: producer.epoch, base_sequence: producer.base_sequence, offsets });
+        batches.push_back(BatchMetadata { epoch: producer.epoch, base_sequence: producer.base_sequence, offsets });
         if self.0.len() > PRODUCERS_KEPT {
             let oldest = self.0.iter().min_by_key(|(_, batches)| batches.back().map(|last| last.offsets.end));
             let id = oldest.map_or(producer.id, |(id, _)| *id);
@@ -94,7 +94,7 @@ impl Producers {
             let next = next.or(bookmark.map(|bookmark| (bookmark.epoch, bookmark.base_sequence)));
             batches.retain(|batch| batch.offsets.end <= end);
             if let Some((epoch, base_sequence)) = next.filter(|(_, sequence)| batches.is_empty() && *sequence != 0) {
-                batches.push_back(Written { epoch, base_sequence, offsets: end..end });
+                batches.push_back(BatchMetadata { epoch, base_sequence, offsets: end..end });
             }
             !batches.is_empty()
         });

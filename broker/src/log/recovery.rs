@@ -11,8 +11,8 @@ use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::{self, FIRST_POSITION, Segment};
 use super::{Log, Storage, Summary};
+use crate::file_format::{self, Signature, at};
 use crate::ids::{Offset, wall_clock_ms};
-use crate::sealed::{self, Signature, at};
 
 pub(super) const CHECKPOINT_FILE: &str = "checkpoint";
 const SIGNATURE: &Signature = b"\x01CHRONCP";
@@ -29,7 +29,7 @@ struct Checkpoint {
 }
 
 /// Why a scan ended before the end of its file.
-enum Fault {
+enum ScanError {
     /// The last write did not finish.
     Torn,
     Damaged(String),
@@ -80,7 +80,7 @@ impl Log {
         let file = disk.open(&path, false)?;
         let mut bytes = vec![0; file.size()? as usize];
         file.read(&mut bytes, 0)?;
-        let checkpoint: Checkpoint = match sealed::unseal(SIGNATURE, &bytes) {
+        let checkpoint: Checkpoint = match file_format::unseal(SIGNATURE, &bytes) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(false),
             other => other.map_err(at(&path))?,
         };
@@ -110,7 +110,7 @@ impl Log {
         let size = file.size()?;
         let mut signature = [0; FIRST_POSITION as usize];
         file.read(&mut signature[..size.min(FIRST_POSITION) as usize], 0)?;
-        match sealed::check_signature(&signature, segment::SIGNATURE) {
+        match file_format::check_signature(&signature, segment::SIGNATURE) {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(at(&path)(error)),
             // Whether the batches behind a bad signature are whole, their own checksums tell.
             Err(_) => file.write(segment::SIGNATURE, 0)?,
@@ -119,7 +119,7 @@ impl Log {
 
         let (mut position, mut wanted) = (segment.summary.size_bytes, SCAN_BYTES);
         let mut buffer = Vec::new();
-        let fault = 'scan: loop {
+        let scan_error = 'scan: loop {
             if position >= size {
                 return Ok(());
             }
@@ -129,16 +129,16 @@ impl Log {
             while !rest.is_empty() {
                 let batch = match Batch::read(rest).and_then(|batch| batch.check_crc().map(|()| batch)) {
                     Ok(batch) if batch.header.base_offset == self.end.0 => batch,
-                    Ok(_) => break 'scan Fault::Damaged("a batch has the wrong offset".to_owned()),
+                    Ok(_) => break 'scan ScanError::Damaged("a batch has the wrong offset".to_owned()),
                     Err(BatchError::Truncated) => {
                         let needed = Header::read(rest).map_or(rest.len() + 1, |header| header.size_bytes) as u64;
                         if position + needed > size {
-                            break 'scan Fault::Torn;
+                            break 'scan ScanError::Torn;
                         }
                         wanted = needed.max(SCAN_BYTES);
                         continue 'scan;
                     }
-                    Err(error) => break 'scan Fault::Damaged(error.to_string()),
+                    Err(error) => break 'scan ScanError::Damaged(error.to_string()),
                 };
                 self.note(&batch.header);
                 position += batch.header.size_bytes as u64;
@@ -152,10 +152,10 @@ impl Log {
         file.truncate(position)?;
         file.sync()?;
         let (path, kept, end) = (path.display(), kept.display(), self.end);
-        match &fault {
-            Fault::Torn if is_final => tracing::warn!("{path}: cut off an unfinished write at offset {end}"),
-            Fault::Torn => tracing::error!("{path} breaks off at offset {end}; the rest is kept in {kept}"),
-            Fault::Damaged(cause) => {
+        match &scan_error {
+            ScanError::Torn if is_final => tracing::warn!("{path}: cut off an unfinished write at offset {end}"),
+            ScanError::Torn => tracing::error!("{path} breaks off at offset {end}; the rest is kept in {kept}"),
+            ScanError::Damaged(cause) => {
                 tracing::error!("{path} is damaged at offset {end}: {cause}; the rest is kept in {kept}")
             }
         }
@@ -188,7 +188,7 @@ impl Log {
         // It needs no sync of its own: without a whole checkpoint, the log is read again.
         let file = disk.open(&self.dir.join(CHECKPOINT_FILE), true)?;
         file.truncate(0)?;
-        file.write(&sealed::seal(SIGNATURE, &checkpoint)?, 0)
+        file.write(&file_format::seal(SIGNATURE, &checkpoint)?, 0)
     }
 
     pub(super) fn remove_checkpoint(&self) -> io::Result<()> {

@@ -1,8 +1,8 @@
 //! Which segments have outlived a topic's retention settings.
 
 use super::Summary;
+use crate::config::TopicSettings;
 use crate::ids::Offset;
-use crate::metadata::TopicSettings;
 
 /// The offset below which whole segments may go. As in Kafka, a log stays at or above its size
 /// limit, and a segment is as old as its newest record.

@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::disk::{Disk, DiskFile, Handle};
 use super::index::{Entry, Index};
 use super::span::Span;
+use crate::file_format::{Signature, at, damaged};
 use crate::ids::Offset;
-use crate::sealed::{Signature, at, damaged};
 
 pub(super) const SIGNATURE: &Signature = b"\x01CHRONLG";
 pub(super) const STAGED_SUFFIX: &str = ".compacting";

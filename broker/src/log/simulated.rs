@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use super::{Disk, DiskFile};
 
 #[derive(Default)]
-pub(crate) struct Faults {
+pub(crate) struct DiskFaults {
     pub(crate) is_full: AtomicBool,
     pub(crate) fails_sync: AtomicBool,
 }
 
 #[derive(Default)]
 pub(crate) struct SimulatedDisk {
-    pub(crate) faults: Arc<Faults>,
+    pub(crate) faults: Arc<DiskFaults>,
     files: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
     /// The directory entries that have been synced.
     durable: Mutex<BTreeMap<PathBuf, Arc<SimulatedFile>>>,
@@ -27,7 +27,7 @@ pub(crate) struct SimulatedDisk {
 }
 
 struct SimulatedFile {
-    faults: Arc<Faults>,
+    faults: Arc<DiskFaults>,
     bytes: Mutex<Vec<u8>>,
     synced: Mutex<Vec<u8>>,
 }

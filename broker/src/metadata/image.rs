@@ -7,12 +7,12 @@ use imbl::ordmap::DiffItem;
 use uuid::Uuid;
 
 use super::{History, PartitionState, Record, Registration, Topic};
-use crate::ids::{NodeEpoch, NodeId, PartitionId, TopicId, Version};
+use crate::ids::{BrokerEpoch, NodeId, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Node {
     pub(crate) registration: Registration,
-    pub(crate) epoch: NodeEpoch,
+    pub(crate) epoch: BrokerEpoch,
     pub(crate) is_active: bool,
     pub(crate) history: History,
 }
@@ -116,8 +116,8 @@ impl Image {
         self.node(id).is_some_and(|node| node.is_active)
     }
 
-    /// Whether this life of the node is the one that is active.
-    pub(crate) fn is_active_as(&self, id: NodeId, epoch: NodeEpoch) -> bool {
+    /// Whether the node is active in this broker epoch.
+    pub(crate) fn is_active_as(&self, id: NodeId, epoch: BrokerEpoch) -> bool {
         self.node(id).is_some_and(|node| node.is_active && node.epoch == epoch)
     }
 

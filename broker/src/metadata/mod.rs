@@ -4,14 +4,14 @@
 pub(crate) mod controller;
 mod image;
 mod record;
-mod topic;
+mod topic_name;
 
 pub(crate) use image::Image;
 use kafka_protocol::ResponseError;
 pub(crate) use record::{History, PartitionState, Record, Registration, Topic};
 use serde::{Deserialize, Serialize};
-pub use topic::check_topic_name;
-pub(crate) use topic::{MAX_PARTITIONS, OFFSETS_TOPIC, TopicSettings};
+pub(crate) use topic_name::OFFSETS_TOPIC;
+pub use topic_name::check_topic_name;
 
 /// Why a request was not carried out, in Kafka's terms.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -10,13 +10,13 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::config::Address;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId, Version};
+use crate::ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Record {
     ClusterId(Uuid),
     /// A node's process has started. It is not active yet.
-    Node(Registration, NodeEpoch),
+    Node(Registration, BrokerEpoch),
     /// Only an active broker leads, joins an in-sync set or is shown to clients.
     NodeActive(NodeId, bool),
     /// A new topic, or one with other settings or more partitions.

@@ -14,7 +14,7 @@ use prometheus::core::Collector;
 use prometheus::{Counter, Gauge, TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
 
-use crate::server::accept;
+use crate::accept::accept;
 
 /// One metric's value now. A name that ends in `_total` is a counter, and any other a gauge.
 #[derive(Debug, Clone, Copy)]

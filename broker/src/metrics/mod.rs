@@ -1,7 +1,6 @@
 //! Prometheus metrics: a small HTTP endpoint, and the names under which a node reports.
 
 mod endpoint;
-pub(crate) mod node;
 
 pub use endpoint::{Sample, serve};
 

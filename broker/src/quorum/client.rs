@@ -7,11 +7,11 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::{sleep, timeout};
 
 use super::Quorum;
-use super::control::{Answer, Ask};
-use super::roster::Description;
+use super::control::{ControllerRequest, ControllerResponse};
+use super::membership::QuorumDescription;
 use super::transport::{Peer, Purpose, Request, Response};
 use super::types::Member;
-use super::voters::Wish;
+use super::voters::VoterChange;
 use crate::ids::Version;
 use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
@@ -22,34 +22,34 @@ const MAX_IDLE_CONNECTIONS: usize = 128;
 
 impl Quorum {
     pub(crate) async fn change(&self, command: Command, limit: Duration) -> Result<Version, Refusal> {
-        self.ask_version(Ask::Change(command), limit).await
+        self.ask_version(ControllerRequest::Change(command), limit).await
     }
 
-    pub(crate) async fn change_voters(&self, wish: Wish, limit: Duration) -> Result<(), Refusal> {
-        self.ask_version(Ask::Voters(wish), limit).await.map(drop)
+    pub(crate) async fn change_voters(&self, change: VoterChange, limit: Duration) -> Result<(), Refusal> {
+        self.ask_version(ControllerRequest::Voters(change), limit).await.map(drop)
     }
 
     /// The version that the controller has reached.
     pub(crate) async fn latest_version(&self, limit: Duration) -> Result<Version, Refusal> {
-        self.ask_version(Ask::Version, limit).await
+        self.ask_version(ControllerRequest::Version, limit).await
     }
 
-    pub(crate) async fn describe(&self, limit: Duration) -> Result<Description, Refusal> {
-        match self.ask(Ask::Describe, limit).await? {
-            Answer::Description(description) => Ok(description),
-            Answer::Version(_) => Err(wrong_answer()),
+    pub(crate) async fn describe(&self, limit: Duration) -> Result<QuorumDescription, Refusal> {
+        match self.ask(ControllerRequest::Describe, limit).await? {
+            ControllerResponse::QuorumDescription(description) => Ok(description),
+            ControllerResponse::Version(_) => Err(wrong_answer()),
         }
     }
 
-    pub(super) async fn ask_version(&self, ask: Ask, limit: Duration) -> Result<Version, Refusal> {
+    pub(super) async fn ask_version(&self, ask: ControllerRequest, limit: Duration) -> Result<Version, Refusal> {
         match self.ask(ask, limit).await? {
-            Answer::Version(version) => Ok(version),
-            Answer::Description(_) => Err(wrong_answer()),
+            ControllerResponse::Version(version) => Ok(version),
+            ControllerResponse::QuorumDescription(_) => Err(wrong_answer()),
         }
     }
 
     /// Tries until a controller answers.
-    async fn ask(&self, ask: Ask, limit: Duration) -> Result<Answer, Refusal> {
+    async fn ask(&self, ask: ControllerRequest, limit: Duration) -> Result<ControllerResponse, Refusal> {
         let attempts = async {
             let (mut instead, mut failures) = (None, 0u32);
             loop {
@@ -66,7 +66,7 @@ impl Quorum {
                 };
                 failures += u32::from(is_known_leader);
                 instead = match response {
-                    Some(Response::Answer(outcome)) => return outcome,
+                    Some(Response::Controller(outcome)) => return outcome,
                     Some(Response::Elsewhere(Some(named))) => Some(named),
                     // A node that the quorum has forgotten hears of no new leader by itself.
                     _ if is_known_leader && failures.is_multiple_of(FAILURES_PER_GUESS) => self.any_voter(),
@@ -92,18 +92,18 @@ impl Quorum {
         fastrand::choice(logged.chain(set).collect::<Vec<_>>())
     }
 
-    async fn ask_node(&self, target: Member, ask: &Ask, limit: Duration) -> Option<Response> {
+    async fn ask_node(&self, target: Member, ask: &ControllerRequest, limit: Duration) -> Option<Response> {
         let own = &self.0;
         if target.node == own.dialer.config.node_id {
             let outcome = own.controller.ask(ask.clone()).await;
             let is_elsewhere = outcome.as_ref().is_err_and(|refusal| refusal.is(ResponseError::NotController));
-            return (!is_elsewhere).then_some(Response::Answer(outcome));
+            return (!is_elsewhere).then_some(Response::Controller(outcome));
         }
         let is_target = |peer: &Peer| (peer.node, &peer.address) == (target.node, &target.address);
         let idle = std::iter::from_fn(|| own.idle_peers.lock().pop()).find(is_target);
         let mut peer =
             idle.unwrap_or_else(|| Peer::new(own.dialer.clone(), target.node, target.address, Purpose::Control));
-        let response = peer.call(&Request::Ask(ask.clone()), limit).await.ok()?;
+        let response = peer.call(&Request::Controller(ask.clone()), limit).await.ok()?;
         let mut idle_peers = own.idle_peers.lock();
         if idle_peers.len() < MAX_IDLE_CONNECTIONS {
             idle_peers.push(peer);

@@ -33,7 +33,7 @@ pub(super) async fn run(quorum: &Inner) -> Result<(), Fatal<Types>> {
         if let Some(index) = saved.filter(|_| saved <= applied).map(|id| id.index) {
             if wanted.0 != saved {
                 let tail = |sizes: &mut dyn Iterator<Item = u64>| {
-                    config.catch_up.entries_to_keep(machine.counters().snapshot_bytes, sizes)
+                    policy::entries_to_keep(config.catch_up, machine.counters().snapshot_bytes, sizes)
                 };
                 wanted = (saved, index.saturating_sub(store.with_sizes_back_from(index, tail)));
             }

@@ -18,41 +18,41 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::machine::Machine;
-use super::roster::{Description, Roster};
+use super::membership::{QuorumDescription, QuorumMembership};
+use super::state_machine::StateMachine;
 use super::timer::ElectionTimer;
 use super::types::{Change, Member};
-use super::voters::Wish;
-use crate::ids::{NodeEpoch, NodeId, Version};
+use super::voters::VoterChange;
+use crate::ids::{BrokerEpoch, NodeId, Version};
 use crate::metadata::controller::{self, Command, Policy, Sessions};
 use crate::metadata::{Image, Refusal, Registration};
 
 const MAX_IN_FLIGHT: usize = 4096;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) enum Ask {
+pub(super) enum ControllerRequest {
     /// Makes the node a learner if it is no member yet, and registers it.
     Join {
         raft_id: u64,
         registration: Registration,
     },
-    Heartbeat(NodeId, NodeEpoch),
+    Heartbeat(NodeId, BrokerEpoch),
     Change(Command),
     /// The version that the leader has applied.
     Version,
     Describe,
-    Voters(Wish),
+    Voters(VoterChange),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Answer {
+pub(super) enum ControllerResponse {
     /// An image of this version shows the outcome.
     Version(Version),
-    Description(Description),
+    QuorumDescription(QuorumDescription),
 }
 
-type Outcome = Result<Answer, Refusal>;
-type Asker = oneshot::Sender<Outcome>;
+type Outcome = Result<ControllerResponse, Refusal>;
+type Responder = oneshot::Sender<Outcome>;
 
 pub(super) fn not_controller() -> Refusal {
     Refusal::new(ResponseError::NotController, "no controller is active")
@@ -60,53 +60,53 @@ pub(super) fn not_controller() -> Refusal {
 
 /// Reaches this node's controller, from any thread.
 #[derive(Debug, Clone)]
-pub(super) struct Controller(mpsc::Sender<(Ask, Asker)>);
+pub(super) struct Controller(mpsc::Sender<(ControllerRequest, Responder)>);
 
 impl Controller {
-    pub(super) fn start(roster: Roster, machine: Machine, timer: Arc<Mutex<ElectionTimer>>) -> Self {
+    pub(super) fn start(membership: QuorumMembership, machine: StateMachine, timer: Arc<Mutex<ElectionTimer>>) -> Self {
         let (asks, queue) = mpsc::channel(MAX_IN_FLIGHT);
-        let task = Task { roster, machine, timer, sessions: None, ahead: None, in_flight: FuturesOrdered::new() };
+        let task = Task { membership, machine, timer, sessions: None, ahead: None, in_flight: FuturesOrdered::new() };
         tokio::spawn(task.run(queue));
         Self(asks)
     }
 
-    pub(super) async fn ask(&self, ask: Ask) -> Outcome {
-        let (asker, answer) = oneshot::channel();
-        self.0.send((ask, asker)).await.map_err(|_| not_controller())?;
+    pub(super) async fn ask(&self, ask: ControllerRequest) -> Outcome {
+        let (responder, answer) = oneshot::channel();
+        self.0.send((ask, responder)).await.map_err(|_| not_controller())?;
         answer.await.unwrap_or_else(|_| Err(not_controller()))
     }
 }
 
 struct Task {
-    roster: Roster,
-    machine: Machine,
+    membership: QuorumMembership,
+    machine: StateMachine,
     timer: Arc<Mutex<ElectionTimer>>,
     /// The term that this node leads, and its brokers' sessions.
     sessions: Option<(u64, Sessions)>,
     /// The image with every change in flight. `None` from when one fails until all have ended.
     ahead: Option<Image>,
     /// Each yields whether its change, if it has one, took effect.
-    in_flight: FuturesOrdered<BoxFuture<'static, (bool, Option<Asker>, Outcome)>>,
+    in_flight: FuturesOrdered<BoxFuture<'static, (bool, Option<Responder>, Outcome)>>,
 }
 
 impl Task {
-    async fn run(mut self, mut queue: mpsc::Receiver<(Ask, Asker)>) {
-        let mut tick = interval((self.roster.config.broker_session / 8).min(Duration::from_millis(100)));
+    async fn run(mut self, mut queue: mpsc::Receiver<(ControllerRequest, Responder)>) {
+        let mut tick = interval((self.membership.config.broker_session / 8).min(Duration::from_millis(100)));
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 biased;
-                Some((took_effect, asker, outcome)) = self.in_flight.next() => {
+                Some((took_effect, responder, outcome)) = self.in_flight.next() => {
                     // A refusal that rests on an earlier change is void if that change was.
                     let outcome = if took_effect && self.ahead.is_some() { outcome } else { Err(not_controller()) };
                     self.ahead.take_if(|_| !took_effect);
-                    let _ = asker.map(|asker| asker.send(outcome));
+                    let _ = responder.map(|responder| responder.send(outcome));
                 }
                 _ = tick.tick() => self.expire_sessions(),
                 ask = queue.recv() => match ask {
-                    Some((ask, asker)) => {
+                    Some((ask, responder)) => {
                         let was_active = self.sessions.is_some();
-                        self.handle(ask, asker);
+                        self.handle(ask, responder);
                         if !was_active {
                             self.expire_sessions();
                         }
@@ -121,9 +121,9 @@ impl Task {
     /// because only then does its image hold all that was ever committed.
     /// False while no majority answers: another node may lead by now.
     fn refresh(&mut self) -> bool {
-        let config = &self.roster.config;
+        let config = &self.membership.config;
         let (term, has_majority) = {
-            let metrics = self.roster.raft.metrics();
+            let metrics = self.membership.raft.metrics();
             let metrics = metrics.borrow_watched();
             let applied_term = metrics.last_applied.map(|id| id.leader_id.term);
             let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
@@ -159,29 +159,37 @@ impl Task {
     }
 
     /// An asker that is dropped learns that this is not the controller.
-    fn handle(&mut self, ask: Ask, asker: Asker) {
+    fn handle(&mut self, ask: ControllerRequest, responder: Responder) {
         let has_majority = self.refresh();
         let Some((_, sessions)) = &mut self.sessions else { return };
         let committed = self.machine.image.borrow().clone();
         match ask {
-            Ask::Version | Ask::Describe | Ask::Voters(_) if !has_majority => {}
-            Ask::Voters(wish) => {
-                let (roster, version) = (self.roster.clone(), committed.version);
-                tokio::spawn(async move { asker.send(roster.grant(wish).await.map(|()| Answer::Version(version))) });
+            ControllerRequest::Version | ControllerRequest::Describe | ControllerRequest::Voters(_)
+                if !has_majority => {}
+            ControllerRequest::Voters(change) => {
+                let (membership, version) = (self.membership.clone(), committed.version);
+                tokio::spawn(async move {
+                    responder
+                        .send(membership.change_voters(change).await.map(|()| ControllerResponse::Version(version)))
+                });
             }
-            Ask::Version => drop(asker.send(Ok(Answer::Version(committed.version)))),
-            Ask::Describe => drop(asker.send(Ok(Answer::Description(self.roster.describe())))),
-            Ask::Change(command) => self.submit(&command, Some(asker)),
-            Ask::Join { raft_id, registration } => {
-                if self.roster.admit(raft_id, Member { node: registration.id, address: registration.internal.clone() })
+            ControllerRequest::Version => drop(responder.send(Ok(ControllerResponse::Version(committed.version)))),
+            ControllerRequest::Describe => {
+                drop(responder.send(Ok(ControllerResponse::QuorumDescription(self.membership.describe()))))
+            }
+            ControllerRequest::Change(command) => self.submit(&command, Some(responder)),
+            ControllerRequest::Join { raft_id, registration } => {
+                if self
+                    .membership
+                    .admit(raft_id, Member { node: registration.id, address: registration.internal.clone() })
                 {
-                    self.submit(&Command::RegisterOn(registration, raft_id), Some(asker));
+                    self.submit(&Command::RegisterOn(registration, raft_id), Some(responder));
                 }
             }
-            // A leader that has been deposed without knowing it cannot judge a newer life.
-            Ask::Heartbeat(_, epoch) if epoch.0 > committed.version.0 => {}
+            // A leader that has been deposed without knowing it cannot judge a newer broker epoch.
+            ControllerRequest::Heartbeat(_, epoch) if epoch.0 > committed.version.0 => {}
             // Answered at once, so that a broker's heartbeats never wait for a disk.
-            Ask::Heartbeat(node, epoch) => {
+            ControllerRequest::Heartbeat(node, epoch) => {
                 let outcome = controller::check_epoch(&committed, node, epoch);
                 if outcome.is_ok() {
                     sessions.heard(node, Instant::now());
@@ -189,27 +197,28 @@ impl Task {
                         self.submit(&Command::SetActive(node, epoch, true), None);
                     }
                 }
-                let _ = asker.send(outcome.map(|()| Answer::Version(committed.version)));
+                let _ = responder.send(outcome.map(|()| ControllerResponse::Version(committed.version)));
             }
         }
     }
 
-    fn submit(&mut self, command: &Command, asker: Option<Asker>) {
+    fn submit(&mut self, command: &Command, responder: Option<Responder>) {
         let (Some((term, _)), Some(image)) = (&self.sessions, &mut self.ahead) else { return };
         if self.in_flight.len() >= MAX_IN_FLIGHT {
             return;
         }
-        let policy = Policy { restore_preferred_leaders: self.roster.config.restore_preferred_leaders };
+        let policy = Policy { restore_preferred_leaders: self.membership.config.restore_preferred_leaders };
         let decision = controller::decide(image, command, policy);
         let change = decision.as_ref().ok().filter(|records| !records.is_empty()).map(|records| {
             let change = Change { term: *term, base: image.version, records: records.as_slice().into() };
             image.apply(records);
             change
         });
-        let (raft, outcome) = (self.roster.raft.clone(), decision.map(|_| Answer::Version(image.version)));
+        let (raft, outcome) =
+            (self.membership.raft.clone(), decision.map(|_| ControllerResponse::Version(image.version)));
         let write = async move {
-            let Some(change) = change else { return (true, asker, outcome) };
-            (raft.client_write(change).await.is_ok_and(|written| written.data), asker, outcome)
+            let Some(change) = change else { return (true, responder, outcome) };
+            (raft.client_write(change).await.is_ok_and(|written| written.data), responder, outcome)
         };
         self.in_flight.push_back(write.boxed());
     }

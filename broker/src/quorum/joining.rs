@@ -10,18 +10,18 @@ use kafka_protocol::ResponseError;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::Quorum;
-use super::control::Ask;
+use super::control::ControllerRequest;
 use super::transport::{Dialer, Peer, Purpose, Request, Response};
 use super::types::{Member, Raft};
 use crate::config::{Address, Config};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::controller::Command;
 use crate::metadata::{Refusal, Registration};
 
 const ASK_PAUSE: Duration = Duration::from_millis(10);
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often a node that is still waiting for the others says so.
-const PATIENCE: Duration = Duration::from_secs(5);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Founding voters must know each other's Raft ids before they meet.
 pub(super) fn founding_id(node: NodeId) -> u64 {
@@ -40,7 +40,7 @@ pub(super) async fn choose_raft_id(dialer: &Dialer) -> u64 {
     let mut answers: FuturesUnordered<_> = others.map(|(node, address)| may_found(dialer, *node, address)).collect();
     let mut missing = voters.len() / 2;
     while missing > 0 {
-        match timeout(PATIENCE, answers.next()).await {
+        match timeout(JOIN_TIMEOUT, answers.next()).await {
             Ok(Some(false)) => {
                 tracing::warn!(
                     "this data directory is new to the quorum, so the node has no vote until `quorum add {me}`"
@@ -81,19 +81,19 @@ pub(super) async fn found(raft: &Raft, raft_id: u64, config: &Config, own_addres
 }
 
 impl Quorum {
-    /// Registers this life of the node, and waits until its own image shows that.
-    pub(crate) async fn register(&self, registration: Registration) -> NodeEpoch {
-        let join = Ask::Join { raft_id: self.0.raft_id, registration: registration.clone() };
+    /// Registers this start of the node, and waits until its own image shows that.
+    pub(crate) async fn register(&self, registration: Registration) -> BrokerEpoch {
+        let join = ControllerRequest::Join { raft_id: self.0.raft_id, registration: registration.clone() };
         let mut images = self.images();
         loop {
-            if let Err(refusal) = self.ask_version(join.clone(), PATIENCE).await {
+            if let Err(refusal) = self.ask_version(join.clone(), JOIN_TIMEOUT).await {
                 tracing::warn!("cannot register yet: {refusal}");
                 continue;
             }
             let epoch_in = |image: &crate::metadata::Image| {
                 image.node(registration.id).filter(|node| node.registration == registration).map(|node| node.epoch)
             };
-            if let Ok(Ok(image)) = timeout(PATIENCE, images.wait_for(|image| epoch_in(image).is_some())).await
+            if let Ok(Ok(image)) = timeout(JOIN_TIMEOUT, images.wait_for(|image| epoch_in(image).is_some())).await
                 && let Some(epoch) = epoch_in(&image)
             {
                 return epoch;
@@ -103,7 +103,7 @@ impl Quorum {
 
     /// Sends heartbeats from the consensus thread, where load cannot delay them. Returns only if
     /// another process has taken this node's id. Dropping the future stops them.
-    pub(crate) async fn keep_session(&self, life: NodeEpoch) -> Refusal {
+    pub(crate) async fn send_heartbeats(&self, broker_epoch: BrokerEpoch) -> Refusal {
         let quorum = self.clone();
         let beats = async move {
             let config = &quorum.0.dialer.config;
@@ -111,7 +111,10 @@ impl Quorum {
             tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
                 tick.tick().await;
-                match quorum.ask_version(Ask::Heartbeat(config.node_id, life), config.broker_session / 2).await {
+                match quorum
+                    .ask_version(ControllerRequest::Heartbeat(config.node_id, broker_epoch), config.broker_session / 2)
+                    .await
+                {
                     Err(refusal) if refusal.is(ResponseError::StaleBrokerEpoch) => return refusal,
                     _ => {}
                 }
@@ -127,7 +130,7 @@ impl Quorum {
     pub(crate) async fn stay_registered(&self, registration: Registration) -> std::convert::Infallible {
         loop {
             sleep(ASK_TIMEOUT).await;
-            let is_heard = self.0.timer.lock().leader.is_some_and(|(_, at)| at.elapsed() < PATIENCE);
+            let is_heard = self.0.timer.lock().leader.is_some_and(|(_, at)| at.elapsed() < JOIN_TIMEOUT);
             let is_known = self.images().borrow().node(registration.id).is_some();
             if !(self.0.raft.is_leader() || (is_heard && is_known)) {
                 self.register(registration.clone()).await;
@@ -136,14 +139,14 @@ impl Quorum {
     }
 
     /// Has a broker's partitions and the quorum led by others, without waiting for a timeout.
-    pub(crate) async fn leave(&self, broker_life: Option<NodeEpoch>) {
+    pub(crate) async fn leave(&self, broker_epoch: Option<BrokerEpoch>) {
         let config = &self.0.dialer.config;
         let limit = ASK_TIMEOUT.max(config.election_timeout);
-        if let Some(life) = broker_life
-            && let Err(refusal) = self.change(Command::SetActive(config.node_id, life, false), limit).await
+        if let Some(broker_epoch) = broker_epoch
+            && let Err(refusal) = self.change(Command::SetActive(config.node_id, broker_epoch, false), limit).await
         {
             tracing::info!("stopping without handing over: {refusal}");
         }
-        self.0.roster.step_down().await;
+        self.0.membership.step_down().await;
     }
 }

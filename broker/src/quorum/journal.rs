@@ -11,7 +11,7 @@ use chronik_wire::crc32c;
 use serde::{Deserialize, Serialize};
 
 use super::types::{StoredLogId, StoredPayload, StoredVote};
-use crate::sealed::{self, Signature, at, damaged};
+use crate::file_format::{self, Signature, at, damaged};
 
 const SIGNATURE: &Signature = b"\x01CHRONRL";
 
@@ -27,12 +27,12 @@ pub(super) enum Step {
     Commit(Option<StoredLogId>),
 }
 
-struct Part {
+struct JournalFile {
     number: u64,
     last_index: Option<u64>,
 }
 
-impl Part {
+impl JournalFile {
     fn note(&mut self, step: &Step) {
         if let Step::Append(id, _) = step {
             self.last_index = self.last_index.max(Some(id.index));
@@ -42,8 +42,8 @@ impl Part {
 
 pub(super) struct Journal {
     dir: PathBuf,
-    closed: VecDeque<Part>,
-    active: Part,
+    closed: VecDeque<JournalFile>,
+    active: JournalFile,
     file: File,
     unwritten: Vec<u8>,
 }
@@ -76,7 +76,7 @@ fn split_step(mut bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 /// Replays one file, and gives the length of its valid part.
 fn read_part(path: &Path, is_last: bool, replay: &mut impl FnMut(Step) -> io::Result<()>) -> io::Result<u64> {
     let bytes = fs::read(path)?;
-    sealed::check_signature(&bytes, SIGNATURE)?;
+    file_format::check_signature(&bytes, SIGNATURE)?;
     let mut rest = &bytes[SIGNATURE.len()..];
     while let Some((content, following)) = split_step(rest) {
         replay(postcard::from_bytes(content).map_err(damaged)?)?;
@@ -96,10 +96,11 @@ impl Journal {
         let mut numbers: Vec<u64> =
             names.iter().filter_map(|name| name.to_str()?.strip_suffix(".log")?.parse().ok()).collect();
         numbers.sort_unstable();
-        let last = numbers.pop().map_or_else(|| sealed::write_durably(&path_of(dir, 0), SIGNATURE).map(|()| 0), Ok)?;
+        let last =
+            numbers.pop().map_or_else(|| file_format::write_durably(&path_of(dir, 0), SIGNATURE).map(|()| 0), Ok)?;
 
         let mut read = |number| {
-            let (mut part, path) = (Part { number, last_index: None }, path_of(dir, number));
+            let (mut part, path) = (JournalFile { number, last_index: None }, path_of(dir, number));
             let mut each = |step| {
                 part.note(&step);
                 replay(step)
@@ -130,10 +131,10 @@ impl Journal {
     /// those that hold no entry after `purged_index`.
     pub(super) fn roll(&mut self, carried: &[Step], purged_index: u64) -> io::Result<()> {
         self.write(true)?;
-        let next = Part { number: self.active.number + 1, last_index: None };
+        let next = JournalFile { number: self.active.number + 1, last_index: None };
         let (path, mut bytes) = (path_of(&self.dir, next.number), SIGNATURE.to_vec());
         carried.iter().try_for_each(|step| encode(step, &mut bytes))?;
-        sealed::write_durably(&path, &bytes)?;
+        file_format::write_durably(&path, &bytes)?;
         self.file = File::options().append(true).open(path)?;
         self.closed.push_back(std::mem::replace(&mut self.active, next));
         while let Some(part) = self.closed.pop_front_if(|part| part.last_index <= Some(purged_index)) {

@@ -14,22 +14,22 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::joining::founding_id;
-use super::machine::Machine;
 use super::snapshot::Replayed;
-use super::transport::{Dialer, Greeting, MAX_FRAME_BYTES, Purpose, Request, Response, Wire};
+use super::state_machine::StateMachine;
+use super::transport::{Dialer, FramedStream, Handshake, MAX_FRAME_BYTES, Purpose, Request, Response};
 use super::types::Types;
 use super::{FollowerConnection, Quorum};
+use crate::accept::accept;
+use crate::file_format::damaged;
 use crate::ids::NodeId;
-use crate::sealed::damaged;
-use crate::server::accept;
 
-const GREETING_TIMEOUT: Duration = Duration::from_secs(5);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Callers reconnect when they need to, so a connection that lost its peer does not stay.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) struct Listener {
     pub(super) own: Dialer,
-    pub(super) machine: Machine,
+    pub(super) machine: StateMachine,
     /// Set once Raft runs. The listener starts sooner, because new nodes ask each other first.
     pub(super) quorum: SetOnce<Quorum>,
     pub(super) followers: mpsc::Sender<FollowerConnection>,
@@ -65,35 +65,39 @@ impl Listener {
     }
 
     async fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
-        let greeting = timeout(GREETING_TIMEOUT, Greeting::read(&mut stream)).await??;
-        if greeting.to != self.own.config.node_id {
-            return Err(damaged(format!("node {} takes this address for that of node {}", greeting.from, greeting.to)));
+        let handshake = timeout(HANDSHAKE_TIMEOUT, Handshake::read(&mut stream)).await??;
+        if handshake.to != self.own.config.node_id {
+            return Err(damaged(format!(
+                "node {} takes this address for that of node {}",
+                handshake.from, handshake.to
+            )));
         }
-        if greeting.cluster_id.zip(self.own.cluster_id.get()).is_some_and(|(theirs, ours)| theirs != *ours) {
-            return Err(damaged(format!("node {} belongs to another cluster", greeting.from)));
+        if handshake.cluster_id.zip(self.own.cluster_id.get()).is_some_and(|(theirs, ours)| theirs != *ours) {
+            return Err(damaged(format!("node {} belongs to another cluster", handshake.from)));
         }
-        match greeting.purpose {
-            Purpose::Replication(life) => {
-                let connection = FollowerConnection { stream: stream.into_std()?, follower: greeting.from, life };
+        match handshake.purpose {
+            Purpose::Replication(broker_epoch) => {
+                let connection =
+                    FollowerConnection { stream: stream.into_std()?, follower: handshake.from, broker_epoch };
                 return self.followers.try_send(connection).map_err(io::Error::other);
             }
             // The member that had this address lost its disk, and this one must not speak for it.
             Purpose::Raft(raft_id) if raft_id != self.quorum.wait().await.0.raft_id => return Ok(()),
             Purpose::Raft(_) | Purpose::Control => {}
         }
-        let (mut wire, mut snapshot) = (Wire::new(stream), Vec::new());
+        let (mut framed, mut snapshot) = (FramedStream::new(stream), Vec::new());
         loop {
-            let response = match timeout(IDLE_TIMEOUT, wire.receive()).await?? {
+            let response = match timeout(IDLE_TIMEOUT, framed.receive()).await?? {
                 Request::MayFound => {
-                    Response::MayFound(self.machine.awaits_founder(greeting.from, founding_id(greeting.from)))
+                    Response::MayFound(self.machine.awaits_founder(handshake.from, founding_id(handshake.from)))
                 }
                 request => {
                     let quorum = self.quorum.wait().await;
-                    note(quorum, greeting.from, &request, wire.received_bytes);
+                    note(quorum, handshake.from, &request, framed.received_bytes);
                     self.answer(quorum, request, &mut snapshot).await?
                 }
             };
-            wire.send(&response).await?;
+            framed.send(&response).await?;
         }
     }
 
@@ -129,11 +133,11 @@ impl Listener {
                 let installed = raft.install_full_snapshot(vote, replayed.into_snapshot()).await;
                 Response::Snapshot(installed.map_err(io::Error::other)?)
             }
-            Request::Ask(ask) => match quorum.0.controller.ask(ask).await {
+            Request::Controller(ask) => match quorum.0.controller.ask(ask).await {
                 Err(refusal) if refusal.is(ResponseError::NotController) => {
                     Response::Elsewhere(quorum.leader().filter(|leader| leader.node != self.own.config.node_id))
                 }
-                outcome => Response::Answer(outcome),
+                outcome => Response::Controller(outcome),
             },
             Request::SnapshotChunk(_) | Request::MayFound => return Err(damaged("the request is out of place")),
         })

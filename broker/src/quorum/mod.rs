@@ -7,13 +7,13 @@ mod control;
 mod joining;
 mod journal;
 mod listener;
-mod machine;
+mod membership;
 mod network;
 mod policy;
-mod pulse;
-mod roster;
 mod snapshot;
+mod state_machine;
 mod store;
+mod ticker;
 mod timer;
 mod transport;
 mod types;
@@ -26,16 +26,15 @@ use std::time::{Duration, Instant};
 
 use control::Controller;
 use listener::Listener;
-pub(crate) use machine::Counters;
-use machine::Machine;
+use membership::QuorumMembership;
 use openraft::SnapshotPolicy;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use policy::Purger;
-pub(crate) use policy::{CatchUp, SnapshotThresholds};
-use roster::Roster;
 #[cfg(feature = "rigs")]
 pub(crate) use snapshot::{load_image, save_image};
+pub(crate) use state_machine::Counters;
+use state_machine::StateMachine;
 use store::Store;
 use timer::ElectionTimer;
 use tokio::net::{TcpListener, TcpStream};
@@ -44,11 +43,11 @@ use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 pub(crate) use transport::Purpose;
 use transport::{Dialer, Peer};
 use types::Raft;
-pub(crate) use voters::{NOT_YET, Verb, Wish};
+pub(crate) use voters::{NOT_YET, VoterAction, VoterChange};
 
 use crate::config::{Address, Config};
 use crate::data_dir::{DataDir, Identity};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Image;
 
 /// A follower that has come to fetch partitions.
@@ -56,7 +55,7 @@ use crate::metadata::Image;
 pub(crate) struct FollowerConnection {
     pub(crate) stream: std::net::TcpStream,
     pub(crate) follower: NodeId,
-    pub(crate) life: NodeEpoch,
+    pub(crate) broker_epoch: BrokerEpoch,
 }
 
 /// This node's part in the quorum, usable from any thread.
@@ -66,9 +65,9 @@ pub(crate) struct Quorum(Arc<Inner>);
 struct Inner {
     raft: Raft,
     raft_id: u64,
-    machine: Machine,
+    machine: StateMachine,
     store: Store,
-    roster: Roster,
+    membership: QuorumMembership,
     timer: Arc<Mutex<ElectionTimer>>,
     /// Of entries and snapshots.
     received_bytes: AtomicU64,
@@ -79,7 +78,7 @@ struct Inner {
 }
 
 /// What a node reports of the quorum, besides its machine's counters.
-pub(crate) struct Standing {
+pub(crate) struct QuorumStats {
     pub(crate) voters: u64,
     pub(crate) purged_index: u64,
     pub(crate) received_bytes: u64,
@@ -116,8 +115,8 @@ impl Quorum {
         self.0.machine.counters()
     }
 
-    pub(crate) fn standing(&self) -> Standing {
-        Standing {
+    pub(crate) fn stats(&self) -> QuorumStats {
+        QuorumStats {
             voters: self.0.raft.voter_ids().count() as u64,
             purged_index: self.0.store.purged_index().unwrap_or(0),
             received_bytes: self.0.received_bytes.load(Relaxed),
@@ -169,7 +168,7 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let purger = Arc::new(Mutex::new(Purger::new(config.catch_up, config.purge_timeout)));
     let dialer = Dialer { config: Arc::clone(&config), cluster_id: Arc::new(cluster_id), purger };
     let store = dir.identity.map(|_| Store::open(&dir.quorum())).transpose()?;
-    let machine = Machine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
+    let machine = StateMachine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
     let listener =
         Arc::new(Listener { own: dialer.clone(), machine: machine.clone(), quorum: SetOnce::new(), followers });
     tokio::spawn(Arc::clone(&listener).run(TcpListener::from_std(socket)?));
@@ -186,15 +185,15 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let raft = Raft::new(raft_id, Arc::new(raft_config(&config)?), dialer.clone(), store.clone(), machine.clone());
     let raft = raft.await.map_err(io::Error::other)?;
     tracing::info!("node {} has Raft id {raft_id}", config.node_id);
-    let roster = Roster { raft: raft.clone(), config: Arc::clone(&config) };
+    let membership = QuorumMembership { raft: raft.clone(), config: Arc::clone(&config) };
     let timer = Arc::new(Mutex::new(ElectionTimer::new(config.election_timeout, Instant::now())));
     let quorum = Quorum(Arc::new(Inner {
         raft: raft.clone(),
         raft_id,
         machine: machine.clone(),
-        controller: Controller::start(roster.clone(), machine, Arc::clone(&timer)),
+        controller: Controller::start(membership.clone(), machine, Arc::clone(&timer)),
         store,
-        roster,
+        membership,
         timer,
         received_bytes: AtomicU64::new(0),
         dialer,
@@ -204,13 +203,16 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let _ = listener.quorum.set(quorum.clone());
     let _ = started.send(quorum.clone());
 
-    let membership = async {
-        tokio::join!(joining::found(&raft, raft_id, &config, &advertised), roster::forget_the_departed(&quorum));
+    let joining = async {
+        tokio::join!(
+            joining::found(&raft, raft_id, &config, &advertised),
+            membership::remove_departed_members(&quorum)
+        );
         Ok(())
     };
-    let upkeep =
-        async { tokio::try_join!(pulse::run(&quorum.0), compaction::run(&quorum.0)).map_err(io::Error::other) };
-    tokio::try_join!(membership, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), upkeep)?;
+    let timers =
+        async { tokio::try_join!(ticker::run(&quorum.0), compaction::run(&quorum.0)).map_err(io::Error::other) };
+    tokio::try_join!(joining, remember_cluster(&quorum, dir, identity), log_leaders(&quorum), timers)?;
     Err(io::Error::other("Raft has stopped"))
 }
 

@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 use super::snapshot::{Replayed, Snapshot};
 use super::transport::{Dialer, Peer, Purpose, Request, Response};
 use super::types::{Member, Types, Vote};
-use crate::sealed::damaged;
+use crate::file_format::damaged;
 
 const SNAPSHOT_CHUNK_BYTES: usize = 1 << 20;
 /// For calls that wait for the other node's disk. openraft would allow one heartbeat interval,

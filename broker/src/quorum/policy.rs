@@ -3,12 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct SnapshotThresholds {
-    pub(crate) entries: u64,
-    pub(crate) bytes: u64,
-    pub(crate) interval: Option<Duration>,
-}
+use crate::config::{CatchUp, SnapshotThresholds};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SinceSnapshot {
@@ -23,28 +18,15 @@ pub(super) fn is_snapshot_due(since: SinceSnapshot, thresholds: SnapshotThreshol
     since.entries > 0 && (since.entries >= thresholds.entries || since.bytes >= thresholds.bytes || is_old)
 }
 
-/// How much of the log stays behind a snapshot. A follower that is no further back gets entries, and any
-/// other the snapshot: in openraft the purge point alone makes that choice.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum CatchUp {
-    Count(u64),
-    /// As many entries as are smaller than the snapshot.
-    Bytes,
-    /// None, and no follower is waited for.
-    Snapshot,
-}
-
-impl CatchUp {
-    /// `sizes` are those of the entries in the snapshot, newest first.
-    pub(super) fn entries_to_keep(self, snapshot_bytes: u64, sizes: impl Iterator<Item = u64>) -> u64 {
-        match self {
-            Self::Count(entries) => entries,
-            Self::Bytes => {
-                let room = sizes.scan(snapshot_bytes, |left, size| left.checked_sub(size).map(|rest| *left = rest));
-                room.count() as u64
-            }
-            Self::Snapshot => 0,
+/// `sizes` are those of the entries in the snapshot, newest first.
+pub(super) fn entries_to_keep(catch_up: CatchUp, snapshot_bytes: u64, sizes: impl Iterator<Item = u64>) -> u64 {
+    match catch_up {
+        CatchUp::Count(entries) => entries,
+        CatchUp::Bytes => {
+            let room = sizes.scan(snapshot_bytes, |left, size| left.checked_sub(size).map(|rest| *left = rest));
+            room.count() as u64
         }
+        CatchUp::Snapshot => 0,
     }
 }
 
@@ -115,7 +97,7 @@ mod tests {
         for (choice, snapshot_bytes, kept) in
             [(CatchUp::Count(7), 0, 7), (CatchUp::Bytes, 59, 2), (CatchUp::Bytes, 60, 3), (CatchUp::Snapshot, 99, 0)]
         {
-            assert_eq!(choice.entries_to_keep(snapshot_bytes, [10, 20, 30, 40, 0].into_iter()), kept, "{choice:?}");
+            assert_eq!(entries_to_keep(choice, snapshot_bytes, [10, 20, 30, 40, 0].into_iter()), kept, "{choice:?}");
         }
     }
 

@@ -8,9 +8,9 @@ use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use serde::{Deserialize, Serialize};
 
 use super::types::{LogId, Members, StoredLogId, StoredMembers, Types};
+use crate::file_format::{self, Signature, at};
 use crate::ids::Version;
 use crate::metadata::{Image, Record};
-use crate::sealed::{self, Signature, at};
 
 const SIGNATURE: &Signature = b"\x01CHRONSN";
 const KEPT: usize = 2;
@@ -45,11 +45,11 @@ impl Replayed {
             version: self.image.version,
             records: self.image.records(),
         };
-        sealed::seal(SIGNATURE, &stored)
+        file_format::seal(SIGNATURE, &stored)
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let stored: Stored = sealed::unseal(SIGNATURE, bytes)?;
+        let stored: Stored = file_format::unseal(SIGNATURE, bytes)?;
         Ok(Self {
             last: stored.last.map(Into::into),
             members: Members::new(stored.members_since.map(Into::into), stored.members.load()?),
@@ -83,7 +83,7 @@ pub(super) fn list(dir: &Path) -> io::Result<Vec<StoredLogId>> {
 
 /// Saves a snapshot durably, and then removes all but the newest two.
 pub(super) fn save(dir: &Path, id: StoredLogId, bytes: &[u8]) -> io::Result<()> {
-    sealed::write_durably(&path_of(dir, id), bytes)?;
+    file_format::write_durably(&path_of(dir, id), bytes)?;
     let mut ids = list(dir)?;
     ids.drain(..ids.len().saturating_sub(KEPT)).try_for_each(|old| fs::remove_file(path_of(dir, old)))
 }
@@ -101,7 +101,7 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
                 fs::rename(&path, path.with_added_extension("damaged"))?;
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return Err(sealed::damaged(format!(
+                return Err(file_format::damaged(format!(
                     "{error}, and the log does not reach back to an older snapshot. {REJOIN}"
                 )));
             }
@@ -111,9 +111,9 @@ pub(super) fn load(dir: &Path, purged_index: Option<u64>) -> io::Result<Replayed
     }
     match purged_index {
         None => Ok(Replayed::default()),
-        Some(index) => {
-            Err(at(dir)(sealed::damaged(format!("no snapshot covers the metadata log up to index {index}. {REJOIN}"))))
-        }
+        Some(index) => Err(at(dir)(file_format::damaged(format!(
+            "no snapshot covers the metadata log up to index {index}. {REJOIN}"
+        )))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The internal protocol between nodes: a greeting that says what a connection is for, then
+//! The internal protocol between nodes: a handshake that says what a connection is for, then
 //! requests and responses in frames, one at a time.
 
 use std::io;
@@ -19,17 +19,17 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::control::{Answer, Ask};
+use super::control::{ControllerRequest, ControllerResponse};
 use super::policy::Purger;
 use super::types::{Member, Types, Vote};
 use crate::config::{Address, Config};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::file_format::{self, Signature, damaged};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Refusal;
-use crate::sealed::{self, Signature, damaged};
 
 /// Its first byte is the version of the whole internal protocol.
 const SIGNATURE: &Signature = b"\x01CHRONIP";
-const MAX_GREETING_BYTES: u32 = 1024;
+const MAX_HANDSHAKE_BYTES: u32 = 1024;
 pub(super) const MAX_FRAME_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -37,24 +37,24 @@ pub(crate) enum Purpose {
     /// Raft messages for the member with this id, and for no other that has its address.
     Raft(u64),
     Control,
-    /// The sender, in this life, follows partitions that the receiver leads.
-    Replication(NodeEpoch),
+    /// The sender, in this broker epoch, follows partitions that the receiver leads.
+    Replication(BrokerEpoch),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Greeting {
+pub(super) struct Handshake {
     pub(super) from: NodeId,
     pub(super) to: NodeId,
     pub(super) cluster_id: Option<Uuid>,
     pub(super) purpose: Purpose,
 }
 
-impl Greeting {
+impl Handshake {
     /// Reads not a byte more, so that the connection can be handed on.
     pub(super) async fn read(stream: &mut TcpStream) -> io::Result<Self> {
-        let mut bytes = vec![0; stream.read_u32().await?.min(MAX_GREETING_BYTES) as usize];
+        let mut bytes = vec![0; stream.read_u32().await?.min(MAX_HANDSHAKE_BYTES) as usize];
         stream.read_exact(&mut bytes).await?;
-        sealed::unseal(SIGNATURE, &bytes)
+        file_format::unseal(SIGNATURE, &bytes)
     }
 }
 
@@ -71,7 +71,7 @@ pub(super) enum Request {
     /// May the sender, whose directory is new, take its founding Raft id? Any node answers.
     MayFound,
     /// For the active controller.
-    Ask(Ask),
+    Controller(ControllerRequest),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -82,7 +82,7 @@ pub(super) enum Response {
     SnapshotChunk,
     Snapshot(SnapshotResponse<Types>),
     MayFound(bool),
-    Answer(Result<Answer, Refusal>),
+    Controller(Result<ControllerResponse, Refusal>),
     /// This is not the active controller. The leader is named, if it is another node.
     Elsewhere(Option<Member>),
 }
@@ -101,22 +101,23 @@ impl Dialer {
         let Address { host, port } = self.config.route_to(to, advertised);
         let mut stream = TcpStream::connect((host, port)).await?;
         stream.set_nodelay(true)?;
-        let greeting = Greeting { from: self.config.node_id, to, cluster_id: self.cluster_id.get().copied(), purpose };
-        let (sealed, mut out) = (sealed::seal(SIGNATURE, &greeting)?, Vec::new());
+        let handshake =
+            Handshake { from: self.config.node_id, to, cluster_id: self.cluster_id.get().copied(), purpose };
+        let (sealed, mut out) = (file_format::seal(SIGNATURE, &handshake)?, Vec::new());
         frame::write(&mut out, |out| out.extend_from_slice(&sealed));
         stream.write_all(&out).await?;
         Ok(stream)
     }
 }
 
-pub(super) struct Wire {
+pub(super) struct FramedStream {
     stream: TcpStream,
     frames: Frames,
     /// The size of the last message.
     pub(super) received_bytes: usize,
 }
 
-impl Wire {
+impl FramedStream {
     pub(super) fn new(stream: TcpStream) -> Self {
         Self { stream, frames: Frames::new(MAX_FRAME_BYTES), received_bytes: 0 }
     }
@@ -140,24 +141,24 @@ pub(super) struct Peer {
     pub(super) node: NodeId,
     pub(super) address: Address,
     pub(super) purpose: Purpose,
-    wire: Option<Wire>,
+    framed: Option<FramedStream>,
 }
 
 impl Peer {
     pub(super) fn new(dialer: Dialer, node: NodeId, address: Address, purpose: Purpose) -> Self {
-        Self { dialer, node, address, purpose, wire: None }
+        Self { dialer, node, address, purpose, framed: None }
     }
 
     /// Safe to cancel: a connection is kept only after a whole exchange.
     pub(super) async fn call(&mut self, request: &Request, limit: Duration) -> io::Result<Response> {
         let exchange = async {
-            let mut wire = match self.wire.take() {
-                Some(wire) => wire,
-                None => Wire::new(self.dialer.dial(self.node, &self.address, self.purpose).await?),
+            let mut framed = match self.framed.take() {
+                Some(framed) => framed,
+                None => FramedStream::new(self.dialer.dial(self.node, &self.address, self.purpose).await?),
             };
-            wire.send(request).await?;
-            let response = wire.receive().await?;
-            self.wire = Some(wire);
+            framed.send(request).await?;
+            let response = framed.receive().await?;
+            self.framed = Some(framed);
             Ok(response)
         };
         timeout(limit, exchange).await?

@@ -12,9 +12,9 @@ use openraft::{EntryPayload, Membership};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Address;
+use crate::file_format::damaged;
 use crate::ids::{NodeId, Version};
 use crate::metadata::Record;
-use crate::sealed::damaged;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -24,7 +24,7 @@ openraft::declare_raft_types!(
         LeaderId = leader_id_std::LeaderId<u64, u64>,
 );
 
-pub(super) type Raft = openraft::Raft<Types, super::machine::Machine>;
+pub(super) type Raft = openraft::Raft<Types, super::state_machine::StateMachine>;
 pub(super) type Entry = EntryOf<Types>;
 pub(super) type LogId = LogIdOf<Types>;
 pub(super) type Vote = VoteOf<Types>;

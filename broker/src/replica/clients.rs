@@ -9,11 +9,11 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::partition::{Leading, Partition, Role, State};
+use crate::config::TopicSettings;
 use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
 use crate::log::{ReadLimit, Span};
-use crate::metadata::TopicSettings;
 
-pub(crate) struct Written {
+pub(crate) struct Appended {
     pub(crate) base: Offset,
     pub(crate) log_start: Offset,
     pub(crate) append_time_ms: Option<i64>,
@@ -32,7 +32,7 @@ impl Commit {
 
 /// The readable part of a partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub(crate) struct ReadableRange {
     pub(crate) start: Offset,
     pub(crate) high_watermark: Offset,
     pub(crate) leader_epoch: LeaderEpoch,
@@ -58,9 +58,9 @@ fn leading(role: &mut Role, known: LeaderEpoch) -> Result<&mut Leading, Response
     }
 }
 
-fn extent(state: &mut State, known: LeaderEpoch) -> Result<Extent, ResponseError> {
+fn readable(state: &mut State, known: LeaderEpoch) -> Result<ReadableRange, ResponseError> {
     let (start, leadership) = (state.start(), &leading(&mut state.role, known)?.leadership);
-    Ok(Extent {
+    Ok(ReadableRange {
         start,
         high_watermark: state.high_watermark,
         leader_epoch: leadership.epoch(),
@@ -104,7 +104,11 @@ impl Partition {
     }
 
     /// Checks one batch, gives it its offsets in place, and appends it.
-    pub(crate) fn produce(self: &Arc<Self>, records: &mut [u8], waits_for_all: bool) -> Result<Written, ResponseError> {
+    pub(crate) fn produce(
+        self: &Arc<Self>,
+        records: &mut [u8],
+        waits_for_all: bool,
+    ) -> Result<Appended, ResponseError> {
         let settings = self.settings();
         let header = self.check(records, &settings)?;
         let mut guard = self.state.lock();
@@ -136,7 +140,7 @@ impl Partition {
             self.flush_if_wanted(state);
         }
         self.commit(state);
-        Ok(Written {
+        Ok(Appended {
             base: offsets.start,
             log_start: state.start(),
             append_time_ms: settings.is_append_time.then_some(header.max_timestamp),
@@ -154,13 +158,13 @@ impl Partition {
         reader: Option<&Arc<Notify>>,
         takes_span: bool,
         out: &mut Vec<u8>,
-    ) -> Result<(Extent, Option<Span>), ResponseError> {
+    ) -> Result<(ReadableRange, Option<Span>), ResponseError> {
         let mut state = self.state.lock();
-        let extent = extent(&mut state, known)?;
-        if offset < extent.start || offset > state.log.end() {
+        let readable = readable(&mut state, known)?;
+        if offset < readable.start || offset > state.log.end() {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        let limit = ReadLimit { end: extent.high_watermark, max_bytes, at_least_one };
+        let limit = ReadLimit { end: readable.high_watermark, max_bytes, at_least_one };
         let span = takes_span.then(|| state.log.span(offset, limit)).flatten();
         if span.is_none() {
             state.log.read(offset, limit, out).map_err(|error| self.storage_error(&error))?;
@@ -169,11 +173,11 @@ impl Partition {
             state.readers.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(reader));
             state.readers.push(Arc::downgrade(reader));
         }
-        Ok((extent, span))
+        Ok((readable, span))
     }
 
-    pub(crate) fn extent(&self, known: LeaderEpoch) -> Result<Extent, ResponseError> {
-        extent(&mut self.state.lock(), known)
+    pub(crate) fn readable(&self, known: LeaderEpoch) -> Result<ReadableRange, ResponseError> {
+        readable(&mut self.state.lock(), known)
     }
 
     /// The first committed record stamped `timestamp` or later, and its stamp.
@@ -191,11 +195,11 @@ impl Partition {
         epoch: LeaderEpoch,
     ) -> Result<(LeaderEpoch, Offset), ResponseError> {
         let mut state = self.state.lock();
-        let extent = extent(&mut state, known)?;
-        Ok(match epoch.cmp(&extent.leader_epoch) {
+        let readable = readable(&mut state, known)?;
+        Ok(match epoch.cmp(&readable.leader_epoch) {
             std::cmp::Ordering::Greater => (LeaderEpoch(-1), Offset(-1)),
             std::cmp::Ordering::Equal => (epoch, state.log.end()),
-            std::cmp::Ordering::Less => state.log.end_of_epoch(epoch).unwrap_or((epoch, extent.start)),
+            std::cmp::Ordering::Less => state.log.end_of_epoch(epoch).unwrap_or((epoch, readable.start)),
         })
     }
 }

@@ -12,11 +12,11 @@ use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::Replicas;
-use super::feed::SILENCE_LIMIT;
+use super::follower_session::SILENCE_LIMIT;
 use super::messages::{self, Action, Changed, Fetch};
-use crate::ids::{NodeEpoch, NodeId, PartitionId};
+use crate::file_format::damaged;
+use crate::ids::{BrokerEpoch, NodeId, PartitionId};
 use crate::quorum::{Purpose, Quorum};
-use crate::sealed::damaged;
 
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 pub(super) const TICK: Duration = Duration::from_secs(1);
@@ -24,7 +24,7 @@ pub(super) const TICK: Duration = Duration::from_secs(1);
 pub(super) struct Fetcher {
     pub(super) replicas: Arc<Replicas>,
     pub(super) quorum: Quorum,
-    pub(super) life: NodeEpoch,
+    pub(super) broker_epoch: BrokerEpoch,
     pub(super) leader: NodeId,
     pub(super) changed: Arc<Changed>,
 }
@@ -61,7 +61,7 @@ impl Fetcher {
     async fn connect(&self) -> io::Result<TcpStream> {
         let address = self.replicas.image().node(self.leader).map(|node| node.registration.internal.clone());
         let address = address.ok_or(io::ErrorKind::NotFound)?;
-        timeout(SILENCE_LIMIT, self.quorum.dial(self.leader, &address, Purpose::Replication(self.life))).await?
+        timeout(SILENCE_LIMIT, self.quorum.dial(self.leader, &address, Purpose::Replication(self.broker_epoch))).await?
     }
 
     async fn follow(&self, following: &mut Following) -> io::Result<std::convert::Infallible> {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionId};
+use crate::ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use crate::metadata::PartitionState;
 use crate::metadata::controller::InSyncChange;
 
@@ -24,7 +24,7 @@ impl Progress {
 struct Follower {
     id: NodeId,
     /// `None` until it reports to this leader.
-    report: Option<(NodeEpoch, Progress)>,
+    report: Option<(BrokerEpoch, Progress)>,
     /// It has all that the leader asked for at this time.
     caught_up_at: Instant,
     /// What the leader asked for at a later time.
@@ -77,16 +77,18 @@ impl Leadership {
     pub(super) fn report(
         &mut self,
         id: NodeId,
-        life: NodeEpoch,
+        broker_epoch: BrokerEpoch,
         progress: Progress,
         asked: Progress,
         now: Instant,
     ) -> bool {
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.id == id) else { return false };
-        // An abandoned connection may deliver a report late. Within a life, a log that matches only grows.
+        // An abandoned connection may deliver a report late. Within a broker epoch, a log that matches only grows.
         follower.report = Some(match follower.report {
-            Some((known, before)) if known > life || (known == life && before.covers(progress)) => (known, before),
-            _ => (life, progress),
+            Some((known, before)) if known > broker_epoch || (known == broker_epoch && before.covers(progress)) => {
+                (known, before)
+            }
+            _ => (broker_epoch, progress),
         });
         follower.measure(asked, now);
         !self.counts(id)
@@ -119,11 +121,11 @@ impl Leadership {
                 follower.measure(review.asked, review.now);
                 match (self.state.in_sync.contains(&follower.id), follower.report) {
                     (true, _) if review.now - follower.caught_up_at > review.max_lag => change.remove.push(follower.id),
-                    (false, Some((life, progress)))
-                        if progress.covers(needed) && (review.is_active)(follower.id, life) =>
+                    (false, Some((broker_epoch, progress)))
+                        if progress.covers(needed) && (review.is_active)(follower.id, broker_epoch) =>
                     {
                         (follower.caught_up_at, follower.goal) = (review.now, (review.asked, review.now));
-                        change.add.push((follower.id, life));
+                        change.add.push((follower.id, broker_epoch));
                     }
                     _ => {}
                 }
@@ -140,7 +142,7 @@ pub(super) struct Review<'a> {
     pub(super) promised: Progress,
     pub(super) max_lag: Duration,
     pub(super) now: Instant,
-    pub(super) is_active: &'a dyn Fn(NodeId, NodeEpoch) -> bool,
+    pub(super) is_active: &'a dyn Fn(NodeId, BrokerEpoch) -> bool,
 }
 
 #[cfg(test)]
@@ -148,7 +150,7 @@ mod tests {
     use super::*;
     use crate::ids::{PartitionEpoch, TopicId};
 
-    const LIFE: NodeEpoch = NodeEpoch(5);
+    const BROKER_EPOCH: BrokerEpoch = BrokerEpoch(5);
 
     fn at(written: i64, flushed: i64) -> Progress {
         Progress { written: Offset(written), flushed: Offset(flushed) }
@@ -166,8 +168,13 @@ mod tests {
     }
 
     fn review(leader: &mut Leadership, asked: Progress, promised: Progress, now: Instant) -> Option<InSyncChange> {
-        let review =
-            Review { asked, promised, max_lag: Duration::from_secs(10), now, is_active: &|_, life| life == LIFE };
+        let review = Review {
+            asked,
+            promised,
+            max_lag: Duration::from_secs(10),
+            now,
+            is_active: &|_, broker_epoch| broker_epoch == BROKER_EPOCH,
+        };
         leader.review(PartitionId { topic: TopicId::default(), index: 0 }, review)
     }
 
@@ -175,9 +182,9 @@ mod tests {
     fn nothing_is_committed_until_every_in_sync_replica_has_it() {
         let now = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1, 2, 3], 0), at(0, 0), now);
-        leader.report(NodeId(2), LIFE, at(9, 2), at(10, 10), now);
+        leader.report(NodeId(2), BROKER_EPOCH, at(9, 2), at(10, 10), now);
         assert_eq!(leader.committed(at(10, 10)), None);
-        leader.report(NodeId(3), LIFE, at(7, 7), at(10, 10), now);
+        leader.report(NodeId(3), BROKER_EPOCH, at(7, 7), at(10, 10), now);
         assert_eq!(leader.committed(at(10, 10)), Some(at(7, 2)));
     }
 
@@ -185,8 +192,9 @@ mod tests {
     fn a_late_report_changes_nothing() {
         let now = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1, 2], 0), at(0, 0), now);
-        for (life, progress) in [(LIFE, at(7, 7)), (LIFE, at(7, 2)), (NodeEpoch(4), at(9, 9))] {
-            leader.report(NodeId(2), life, progress, at(10, 10), now);
+        for (broker_epoch, progress) in [(BROKER_EPOCH, at(7, 7)), (BROKER_EPOCH, at(7, 2)), (BrokerEpoch(4), at(9, 9))]
+        {
+            leader.report(NodeId(2), broker_epoch, progress, at(10, 10), now);
             assert_eq!(leader.committed(at(10, 10)), Some(at(7, 7)));
         }
     }
@@ -196,7 +204,7 @@ mod tests {
         let now = Instant::now();
         for progress in [at(7, 7), at(9, 3)] {
             let mut leader = Leadership::new(NodeId(1), state(&[1], 0), at(8, 0), now);
-            leader.report(NodeId(2), LIFE, progress, at(10, 4), now);
+            leader.report(NodeId(2), BROKER_EPOCH, progress, at(10, 4), now);
             assert_eq!(review(&mut leader, at(10, 4), at(6, 4), now), None);
         }
     }
@@ -205,12 +213,12 @@ mod tests {
     fn a_stuck_follower_is_put_out_but_counts_until_the_controller_agrees() {
         let start = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1, 2, 3], 0), at(0, 0), start);
-        leader.report(NodeId(3), LIFE, at(0, 0), at(1, 0), start);
+        leader.report(NodeId(3), BROKER_EPOCH, at(0, 0), at(1, 0), start);
         let mut change = None;
         for second in 1..=11 {
             // Always behind a busy leader, but never by more than a second.
             let now = start + Duration::from_secs(second as u64);
-            leader.report(NodeId(2), LIFE, at(second - 1, 0), at(second, 0), now);
+            leader.report(NodeId(2), BROKER_EPOCH, at(second - 1, 0), at(second, 0), now);
             assert_eq!(change, None);
             change = review(&mut leader, at(second, 0), at(0, 0), now);
         }
@@ -224,11 +232,14 @@ mod tests {
     fn a_follower_joins_with_all_that_was_promised_and_counts_from_the_proposal() {
         let now = Instant::now();
         let mut leader = Leadership::new(NodeId(1), state(&[1], 0), at(8, 0), now);
-        for (life, progress, joins) in
-            [(NodeEpoch(4), at(9, 9), false), (LIFE, at(7, 3), false), (LIFE, at(8, 3), false), (LIFE, at(8, 4), true)]
-        {
+        for (broker_epoch, progress, joins) in [
+            (BrokerEpoch(4), at(9, 9), false),
+            (BROKER_EPOCH, at(7, 3), false),
+            (BROKER_EPOCH, at(8, 3), false),
+            (BROKER_EPOCH, at(8, 4), true),
+        ] {
             assert_eq!(leader.committed(at(10, 10)), Some(at(10, 10)));
-            leader.report(NodeId(2), life, progress, at(10, 4), now);
+            leader.report(NodeId(2), broker_epoch, progress, at(10, 4), now);
             assert_eq!(review(&mut leader, at(10, 4), at(6, 4), now).is_some(), joins);
         }
         assert_eq!(leader.committed(at(10, 10)), Some(at(8, 4)));

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::file_format::damaged;
 use crate::ids::{LeaderEpoch, Offset, PartitionId};
-use crate::sealed::damaged;
 
 /// From the follower.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -43,7 +43,7 @@ pub(super) struct Update {
 pub(super) enum Action {
     Append {
         records_bytes: usize,
-        marks: Marks,
+        watermarks: Watermarks,
     },
     /// The logs part: the leader's `epoch` ends at `end`.
     Truncate {
@@ -55,7 +55,7 @@ pub(super) enum Action {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Marks {
+pub(super) struct Watermarks {
     pub(super) high_watermark: Offset,
     /// Writers wait for records below this to be on disk.
     pub(super) flush_to: Offset,

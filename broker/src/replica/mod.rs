@@ -2,18 +2,18 @@
 //! watermark.
 
 mod clients;
-mod feed;
 mod fetcher;
-mod janitor;
+mod follower_session;
 mod leadership;
+mod log_cleaner;
 mod messages;
 mod partition;
+mod reconcile;
 mod replication;
 #[cfg(test)]
 mod simulation;
 #[cfg(test)]
 mod tests;
-mod upkeep;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -23,19 +23,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub(crate) use clients::{Commit, as_refusal};
-pub(crate) use feed::feed;
+pub(crate) use follower_session::serve_follower;
 use kafka_protocol::ResponseError;
 use messages::Changed;
 use parking_lot::{Mutex, RwLock};
 pub(crate) use partition::Partition;
-use partition::Surroundings;
+use partition::PartitionContext;
+pub(crate) use reconcile::{follow_metadata, maintain_in_sync_sets};
 use tokio::sync::watch;
-pub(crate) use upkeep::{follow_metadata, keep_in_sync_sets};
 
-use crate::config::Config;
+use crate::config::{Config, TopicSettings};
 use crate::ids::{NodeId, PartitionId, TopicId};
 use crate::log::{Disk, Log, Storage};
-use crate::metadata::{Image, OFFSETS_TOPIC, Topic, TopicSettings};
+use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
 
 /// A budget is kept by removing whole segments, so each is a small part of it.
 const SEGMENTS_IN_BUDGET: u64 = 32;
@@ -46,7 +46,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(10);
 pub(crate) struct Replicas {
     dir: PathBuf,
     defaults: TopicSettings,
-    around: Arc<Surroundings>,
+    around: Arc<PartitionContext>,
     held: RwLock<HashMap<TopicId, HashMap<u32, Arc<Partition>>>>,
     /// Logs found on disk, until the first image says which are still wanted.
     recovered: Mutex<HashMap<PartitionId, Log>>,
@@ -58,7 +58,7 @@ pub(crate) struct Replicas {
 }
 
 /// The slow work that partitions leave to other threads.
-struct Chores {
+struct BackgroundWork {
     flushes: mpsc::Receiver<Arc<Partition>>,
     /// The logs are over their budget.
     alarms: mpsc::Receiver<()>,
@@ -75,7 +75,7 @@ fn parse_dir_name(name: &str) -> Option<PartitionId> {
 }
 
 impl Replicas {
-    fn recover(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<(Arc<Self>, Chores)> {
+    fn recover(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<(Arc<Self>, BackgroundWork)> {
         let storage = Storage::new(disk);
         let mut recovered = HashMap::new();
         for name in storage.disk.list(&dir)? {
@@ -85,7 +85,7 @@ impl Replicas {
         }
         let (to_flush, flushes) = mpsc::channel::<Arc<Partition>>();
         let (over_budget, alarms) = mpsc::sync_channel(1);
-        let around = Surroundings {
+        let around = PartitionContext {
             me: config.node_id,
             storage,
             flush_before_ack: config.flush_before_ack,
@@ -104,12 +104,12 @@ impl Replicas {
             deleted_names: Mutex::default(),
             image: watch::Sender::default(),
         });
-        Ok((replicas, Chores { flushes, alarms }))
+        Ok((replicas, BackgroundWork { flushes, alarms }))
     }
 
     /// Recovers the logs in `dir`, and starts the threads that flush and trim them.
     pub(crate) fn open(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<Arc<Self>> {
-        let (replicas, Chores { flushes, alarms }) = Self::recover(config, disk, dir)?;
+        let (replicas, BackgroundWork { flushes, alarms }) = Self::recover(config, disk, dir)?;
         let flushes = Arc::new(Mutex::new(flushes));
         for _ in 0..config.flush_threads {
             let flushes = Arc::clone(&flushes);
@@ -120,9 +120,11 @@ impl Replicas {
         let (own, interval) = (Arc::clone(&replicas), config.retention_check_interval);
         thread::Builder::new()
             .name("retention".to_owned())
-            .spawn(move || janitor::keep_retention(&own, &alarms, interval))?;
+            .spawn(move || log_cleaner::run_retention(&own, &alarms, interval))?;
         let (own, interval) = (Arc::clone(&replicas), config.compaction_check_interval);
-        thread::Builder::new().name("compaction".to_owned()).spawn(move || janitor::keep_compacting(&own, interval))?;
+        thread::Builder::new()
+            .name("compaction".to_owned())
+            .spawn(move || log_cleaner::run_compaction(&own, interval))?;
         Ok(replicas)
     }
 

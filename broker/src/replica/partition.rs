@@ -11,19 +11,20 @@ use tokio::sync::{Notify, oneshot};
 
 use super::leadership::{Leadership, Progress};
 use super::messages::Changed;
+use crate::config::TopicSettings;
 use crate::ids::{LeaderEpoch, NodeId, Offset, PartitionId};
 use crate::log::{Flush, Log, Storage};
-use crate::metadata::{PartitionState, TopicSettings};
+use crate::metadata::PartitionState;
 
 /// What all of a node's partitions share.
-pub(super) struct Surroundings {
+pub(super) struct PartitionContext {
     pub(super) me: NodeId,
     pub(super) storage: Storage,
     pub(super) flush_before_ack: bool,
     pub(super) max_inflated_bytes: usize,
     pub(super) disk_budget_bytes: Option<u64>,
     pub(super) to_flush: mpsc::Sender<Arc<Partition>>,
-    /// Wakes the janitor.
+    /// Wakes the log cleaner.
     pub(super) over_budget: mpsc::SyncSender<()>,
     /// Partitions where a follower outside the in-sync set may be ready to join.
     pub(super) to_review: Changed,
@@ -35,7 +36,7 @@ pub(crate) struct Partition {
     pub(super) name: String,
     /// Kept whatever the disk budget says.
     pub(super) is_internal: bool,
-    pub(super) around: Arc<Surroundings>,
+    pub(super) around: Arc<PartitionContext>,
     pub(super) state: Mutex<State>,
 }
 
@@ -106,7 +107,7 @@ impl Partition {
         settings: TopicSettings,
         is_internal: bool,
         log: Log,
-        around: Arc<Surroundings>,
+        around: Arc<PartitionContext>,
     ) -> Self {
         // Which recovered records were promised to be on disk is not known, so all of them are.
         let flush_to = if around.flush_before_ack { log.end() } else { Offset(0) };

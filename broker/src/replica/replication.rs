@@ -1,5 +1,5 @@
 //! One partition's steps of replication, on the leader and on a follower. They take and return
-//! messages; `feed` and `fetcher` carry those over the network.
+//! messages; `follower_session` and `fetcher` carry those over the network.
 
 use std::io;
 use std::sync::Arc;
@@ -8,13 +8,13 @@ use std::time::{Duration, Instant};
 use chronik_wire::batch;
 
 use super::leadership::{Progress, Review};
-use super::messages::{Action, Marks, Position, Update};
+use super::messages::{Action, Position, Update, Watermarks};
 use super::partition::{Link, Partition, Role};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::file_format::damaged;
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::log::{Log, ReadLimit};
 use crate::metadata::Image;
 use crate::metadata::controller::InSyncChange;
-use crate::sealed::damaged;
 
 /// What a follower must do before it can go on from its position, if anything. The logs agree up
 /// to the follower's end if the leader has its last epoch, at least that far.
@@ -31,7 +31,13 @@ fn repair(log: &Log, position: Position) -> Option<Action> {
 impl Partition {
     /// On the leader: a follower says where it is. False if this node does not lead that epoch,
     /// which it may do a moment later.
-    pub(super) fn hear(&self, link: &Link, life: NodeEpoch, position: Position, now: Instant) -> bool {
+    pub(super) fn record_position(
+        &self,
+        link: &Link,
+        broker_epoch: BrokerEpoch,
+        position: Position,
+        now: Instant,
+    ) -> bool {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let asked = state.asked();
@@ -45,7 +51,7 @@ impl Partition {
         }
         if repair(&state.log, position).is_none() {
             let progress = Progress { written: position.end, flushed: position.flushed };
-            let is_outside = leading.leadership.report(link.follower, life, progress, asked, now);
+            let is_outside = leading.leadership.report(link.follower, broker_epoch, progress, asked, now);
             if is_outside && position.end >= state.high_watermark {
                 self.around.to_review.mark(self.id);
             }
@@ -73,8 +79,8 @@ impl Partition {
                     out[before..before + first.size_bytes]
                         .copy_from_slice(&batch::filler(position.end.0..first.next_offset(), &first));
                 }
-                let marks = Marks { high_watermark: state.high_watermark, flush_to: state.flush_to };
-                Action::Append { records_bytes: out.len() - before, marks }
+                let watermarks = Watermarks { high_watermark: state.high_watermark, flush_to: state.flush_to };
+                Action::Append { records_bytes: out.len() - before, watermarks }
             }
         };
         Ok(Some(Update { leader_epoch: position.leader_epoch, action }))
@@ -88,7 +94,7 @@ impl Partition {
         let Role::Leader(leading) = &mut state.role else { return None };
         leading.writers.retain(|(_, writer)| !writer.is_closed());
         let promised = Progress { written: state.high_watermark, flushed: leading.promised_flushed };
-        let is_active = |id, life| image.is_active_as(id, life);
+        let is_active = |id, broker_epoch| image.is_active_as(id, broker_epoch);
         leading.leadership.review(self.id, Review { asked, promised, max_lag, now, is_active: &is_active })
     }
 
@@ -117,12 +123,12 @@ impl Partition {
         }
         let end_before = state.log.end();
         match update.action {
-            Action::Append { marks, .. } => {
+            Action::Append { watermarks, .. } => {
                 if !records.is_empty() {
                     self.append(state, records)?;
                 }
-                state.high_watermark = state.high_watermark.max(marks.high_watermark);
-                state.flush_to = state.flush_to.max(marks.flush_to);
+                state.high_watermark = state.high_watermark.max(watermarks.high_watermark);
+                state.flush_to = state.flush_to.max(watermarks.flush_to);
                 self.flush_if_wanted(state);
             }
             Action::Truncate { epoch, end } => {

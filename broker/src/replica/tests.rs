@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Commit;
-use super::partition::{Link, Partition, Surroundings};
+use super::partition::{Link, Partition, PartitionContext};
 use crate::ids::*;
 use crate::log::simulated::SimulatedDisk;
 use crate::log::tests::{batch_of, values_from};
@@ -29,7 +29,7 @@ impl Replica {
         let (to_flush, flushes) = mpsc::channel();
         let storage = Storage::new(disk.clone());
         let log = Log::recover(storage.clone(), "/logs/t-0".into()).unwrap();
-        let around = Surroundings {
+        let around = PartitionContext {
             max_inflated_bytes: 1 << 20,
             me: NodeId(id as i32),
             storage,
@@ -57,14 +57,14 @@ impl Replica {
     }
 }
 
-struct Trio {
+struct ThreeReplicas {
     replicas: Vec<Replica>,
     leader: usize,
     epoch: i32,
     has_faults: bool,
 }
 
-impl Trio {
+impl ThreeReplicas {
     fn new() -> Self {
         let mut trio = Self {
             replicas: (0..3).map(|id| Replica::on(Arc::default(), id)).collect(),
@@ -104,7 +104,7 @@ impl Trio {
         let (leader, own) = (&self.replicas[self.leader].partition, &self.replicas[follower].partition);
         let Some(position) = own.position_under(NodeId(self.leader as i32)) else { return };
         let link = Link { follower: NodeId(follower as i32), changed: Arc::default() };
-        assert!(leader.hear(&link, NodeEpoch(1), position, Instant::now()));
+        assert!(leader.record_position(&link, BrokerEpoch(1), position, Instant::now()));
         let mut records = Vec::new();
         let update = leader.answer(position, 400, &mut records).unwrap().unwrap();
         if own.obey(update, &records).is_err() {
@@ -129,7 +129,7 @@ impl Trio {
 
 #[test]
 fn a_write_is_acknowledged_only_when_every_in_sync_disk_has_it() {
-    let trio = Trio::new();
+    let trio = ThreeReplicas::new();
     let mut commit = trio.produce(b"one", Producer::NONE);
     for id in 0..3 {
         for follower in [1, 2, 1, 2] {
@@ -144,24 +144,25 @@ fn a_write_is_acknowledged_only_when_every_in_sync_disk_has_it() {
 
 #[test]
 fn a_new_leader_reports_no_offsets_until_its_high_watermark_has_caught_up() {
-    let mut trio = Trio::new();
+    let mut trio = ThreeReplicas::new();
     trio.produce(b"one", Producer::NONE);
     trio.fetch(1);
     trio.fetch(2);
     trio.elect(1);
-    let extent = |id: usize| trio.replicas[id].partition.extent(Partition::ANY_EPOCH).map(|extent| extent.is_settled);
-    assert_eq!((extent(0), extent(1)), (Err(ResponseError::NotLeaderOrFollower), Ok(false)));
+    let readable =
+        |id: usize| trio.replicas[id].partition.readable(Partition::ANY_EPOCH).map(|readable| readable.is_settled);
+    assert_eq!((readable(0), readable(1)), (Err(ResponseError::NotLeaderOrFollower), Ok(false)));
     trio.settle(1);
-    assert_eq!(extent(1), Ok(true));
+    assert_eq!(readable(1), Ok(true));
 }
 
 #[test]
 fn a_connection_that_is_accepted_late_does_not_silence_the_one_in_use() {
-    let trio = Trio::new();
+    let trio = ThreeReplicas::new();
     let position = trio.replicas[1].partition.position_under(NodeId(0)).unwrap();
     let [in_use, abandoned] = [(); 2].map(|()| Link { follower: NodeId(1), changed: Arc::default() });
     for link in [&in_use, &abandoned] {
-        assert!(trio.replicas[0].partition.hear(link, NodeEpoch(1), position, Instant::now()));
+        assert!(trio.replicas[0].partition.record_position(link, BrokerEpoch(1), position, Instant::now()));
     }
     trio.produce(b"one", Producer::NONE);
     assert!(!in_use.changed.is_empty());
@@ -169,7 +170,7 @@ fn a_connection_that_is_accepted_late_does_not_silence_the_one_in_use() {
 
 #[test]
 fn a_retry_after_a_leader_change_is_not_written_twice() {
-    let mut trio = Trio::new();
+    let mut trio = ThreeReplicas::new();
     let producer = Producer { id: 1, epoch: 0, base_sequence: 0 };
     trio.produce(b"once", producer);
     trio.fetch(1);
@@ -185,7 +186,7 @@ proptest! {
 
     #[test]
     fn acknowledged_writes_survive_elections_power_cuts_and_failing_disks(steps in vec((0..40u8, 0..3usize), 1..150)) {
-        let mut trio = Trio::new();
+        let mut trio = ThreeReplicas::new();
         let mut writes = Vec::new();
         for (number, (kind, id)) in steps.iter().copied().enumerate() {
             match kind {

@@ -16,7 +16,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::api::{self, Broker, Later, Response};
+use crate::api::{self, Broker, PendingResponse, Response};
 
 const MAX_WAITING: usize = 1024;
 /// Small responses are gathered up to this size, and go out in one write.
@@ -26,7 +26,7 @@ const MAX_WAITING_BYTES: usize = 8 << 20;
 /// A request larger than this takes its size out of the room that all connections share.
 const LARGE_BYTES: usize = 2 << 20;
 /// How long it may keep that room while it arrives.
-const LARGE_PATIENCE: Duration = Duration::from_secs(30);
+const LARGE_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Reads the rest of a large request, once there is room for it.
 async fn read_large(
@@ -37,7 +37,7 @@ async fn read_large(
 ) -> Result<BytesMut, Malformed> {
     let _taken = room.acquire_many(size as u32).await.map_err(Malformed::because)?;
     let late = |_| Malformed(format!("a request of {size} bytes did not arrive within 30 s"));
-    let frame = timeout(LARGE_PATIENCE, frames.next(stream)).await.map_err(late)?.map_err(Malformed::because)?;
+    let frame = timeout(LARGE_REQUEST_TIMEOUT, frames.next(stream)).await.map_err(late)?.map_err(Malformed::because)?;
     frames.shrink();
     Ok(frame)
 }
@@ -52,7 +52,7 @@ pub(super) async fn serve(
     let (max_idle, mut active_at) = (broker.config.max_idle, Instant::now());
     let mut idle = std::pin::pin!(sleep_until(active_at + max_idle));
     let mut frames = Frames::new(broker.config.request_max_bytes);
-    let mut waiting: VecDeque<(Later, usize)> = VecDeque::new();
+    let mut waiting: VecDeque<(PendingResponse, usize)> = VecDeque::new();
     let (mut out, mut waiting_bytes) = (Response::default(), 0);
     let has_room = |count: usize, bytes: usize| count < MAX_WAITING && bytes < MAX_WAITING_BYTES;
     let mut is_open = true;
@@ -87,7 +87,7 @@ pub(super) async fn serve(
             }
             active_at = Instant::now();
             if out.bytes.capacity() > GATHERED_BYTES {
-                broker.spares.keep(std::mem::take(&mut out.bytes));
+                broker.buffer_pool.keep(std::mem::take(&mut out.bytes));
             }
         }
         let has_room = has_room(waiting.len(), waiting_bytes);

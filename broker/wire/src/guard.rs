@@ -14,17 +14,17 @@ use crate::{Malformed, varint};
 
 /// Decodes a message from the front of `bytes`.
 pub fn decode<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, Malformed> {
-    let mut trial = Trial { bytes: bytes.clone(), inside_varint: false };
-    M::decode(&mut trial, version).map_err(Malformed::because)?;
+    let mut dry_run = DryRun { bytes: bytes.clone(), inside_varint: false };
+    M::decode(&mut dry_run, version).map_err(Malformed::because)?;
     M::decode(bytes, version).map_err(Malformed::because)
 }
 
-struct Trial {
+struct DryRun {
     bytes: Bytes,
     inside_varint: bool,
 }
 
-impl Buf for Trial {
+impl Buf for DryRun {
     fn remaining(&self) -> usize {
         self.bytes.len()
     }
@@ -62,7 +62,7 @@ impl Buf for Trial {
     }
 }
 
-impl ByteBuf for Trial {
+impl ByteBuf for DryRun {
     fn peek_bytes(&mut self, range: Range<usize>) -> Bytes {
         self.bytes.slice(range)
     }

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::batches::{batch_of, payloads};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const FETCHED_BATCHES: usize = 256;
 
 /// The node listens at once, and answers when it has founded its cluster.
@@ -50,13 +50,14 @@ pub(crate) fn bench(criterion: &mut Criterion) {
     let (runtime, topic) =
         (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), TopicName("t".into()));
     let mut connection =
-        runtime.block_on(async { timeout(PATIENCE, connect_and_create(&address, &topic)).await }).unwrap();
+        runtime.block_on(async { timeout(REQUEST_TIMEOUT, connect_and_create(&address, &topic)).await }).unwrap();
     let payloads = payloads(256);
     let batch = batch_of(&payloads, Codec::None);
     let (batch_bytes, partition) = (batch.len(), PartitionProduceData::default().with_records(Some(batch.into())));
     let data = TopicProduceData::default().with_name(topic.clone()).with_partition_data(vec![partition]);
     let mut call = |request: &ProduceRequest| {
-        let response = runtime.block_on(async { timeout(PATIENCE, connection.call(request)).await }).unwrap().unwrap();
+        let response =
+            runtime.block_on(async { timeout(REQUEST_TIMEOUT, connection.call(request)).await }).unwrap().unwrap();
         assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
     };
     let request = ProduceRequest::default().with_acks(1).with_timeout_ms(30_000).with_topic_data(vec![data]);
@@ -70,7 +71,8 @@ pub(crate) fn bench(criterion: &mut Criterion) {
     group.throughput(Throughput::Bytes((FETCHED_BATCHES * batch_bytes) as u64));
     group.bench_function("fetch", |b| {
         b.iter(|| {
-            let response = runtime.block_on(async { timeout(PATIENCE, reader.call(&fetch)).await }).unwrap().unwrap();
+            let response =
+                runtime.block_on(async { timeout(REQUEST_TIMEOUT, reader.call(&fetch)).await }).unwrap().unwrap();
             let records = response.responses[0].partitions[0].records.as_ref().unwrap();
             assert_eq!(records.len(), FETCHED_BATCHES * batch_bytes);
         })

@@ -24,16 +24,35 @@ pub(crate) struct Join {
 
 /// Who a request says that it is from.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Who<'a> {
+pub(crate) struct MemberIdentity<'a> {
     pub(crate) member_id: &'a str,
     pub(crate) instance_id: Option<&'a str>,
     pub(crate) generation: i32,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum GroupState {
+    Empty,
+    Stable,
+    PreparingRebalance,
+    CompletingRebalance,
+}
+
+impl GroupState {
+    /// As Kafka's responses and filters spell it.
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Stable => "Stable",
+            Self::PreparingRebalance => "PreparingRebalance",
+            Self::CompletingRebalance => "CompletingRebalance",
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
-pub(crate) struct Description {
-    /// Kafka's name for the phase.
-    pub(crate) state: &'static str,
+pub(crate) struct GroupDescription {
+    pub(crate) state: GroupState,
     pub(crate) protocol_type: String,
     pub(crate) protocol: String,
     /// Each with its metadata and its assignment.
@@ -41,7 +60,7 @@ pub(crate) struct Description {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Answer {
+pub(crate) enum GroupResponse {
     /// Only the leader is told the members: each one's id, instance and metadata.
     Joined {
         generation: i32,
@@ -52,7 +71,7 @@ pub(crate) enum Answer {
     Assigned(Bytes),
 }
 
-pub(super) type Outbox = Vec<(String, Result<Answer, ResponseError>)>;
+pub(super) type Outbox = Vec<(String, Result<GroupResponse, ResponseError>)>;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
@@ -121,8 +140,10 @@ impl Membership {
             if self.phase == Phase::Stable && member.metadata(&self.protocol).is_some() {
                 // It is told the leader's old id, so that it assigns nothing even if that was its own.
                 let (generation, protocol, leader) = (self.generation, self.protocol.clone(), self.leader.clone());
-                self.outbox
-                    .push((id.clone(), Ok(Answer::Joined { generation, protocol, leader, members: Vec::new() })));
+                self.outbox.push((
+                    id.clone(),
+                    Ok(GroupResponse::Joined { generation, protocol, leader, members: Vec::new() }),
+                ));
                 member.assignment = earlier.assignment;
                 self.members.insert(id, member);
                 return Ok(());
@@ -137,7 +158,7 @@ impl Membership {
 
     pub(super) fn sync(
         &mut self,
-        who: Who<'_>,
+        who: MemberIdentity<'_>,
         assignments: Vec<(String, Bytes)>,
         now: Instant,
     ) -> Result<(), ResponseError> {
@@ -151,7 +172,7 @@ impl Membership {
             }
         }
         if self.phase == Phase::Stable {
-            self.answer_waiting(now, |member| Ok(Answer::Assigned(member.assignment.clone())));
+            self.answer_waiting(now, |member| Ok(GroupResponse::Assigned(member.assignment.clone())));
         }
         Ok(())
     }
@@ -169,7 +190,7 @@ impl Membership {
         }
     }
 
-    fn hear(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+    fn hear(&mut self, who: MemberIdentity<'_>, now: Instant) -> Result<(), ResponseError> {
         let id = self.identify(who.member_id, who.instance_id)?;
         if who.generation != self.generation {
             return Err(ResponseError::IllegalGeneration);
@@ -178,13 +199,13 @@ impl Membership {
         Ok(())
     }
 
-    pub(super) fn heartbeat(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+    pub(super) fn heartbeat(&mut self, who: MemberIdentity<'_>, now: Instant) -> Result<(), ResponseError> {
         self.hear(who, now)?;
         if matches!(self.phase, Phase::Joining { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
     /// A client outside any generation may commit for a group that has no members.
-    pub(super) fn may_commit(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+    pub(super) fn may_commit(&mut self, who: MemberIdentity<'_>, now: Instant) -> Result<(), ResponseError> {
         if who.generation < 0 && self.is_empty() {
             return Ok(());
         }
@@ -192,24 +213,24 @@ impl Membership {
         if matches!(self.phase, Phase::Syncing { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    pub(super) fn describe(&self) -> Description {
+    pub(super) fn describe(&self) -> GroupDescription {
         let state = match self.phase {
-            _ if self.is_empty() => "Empty",
-            Phase::Stable => "Stable",
-            Phase::Joining { .. } => "PreparingRebalance",
-            Phase::Syncing { .. } => "CompletingRebalance",
+            _ if self.is_empty() => GroupState::Empty,
+            Phase::Stable => GroupState::Stable,
+            Phase::Joining { .. } => GroupState::PreparingRebalance,
+            Phase::Syncing { .. } => GroupState::CompletingRebalance,
         };
-        let protocol = if state == "Stable" { self.protocol.clone() } else { String::new() };
+        let protocol = if state == GroupState::Stable { self.protocol.clone() } else { String::new() };
         let member = |member: &Member| match member.metadata(&protocol) {
             Some(metadata) => (member.join.clone(), metadata.clone(), member.assignment.clone()),
             None => (member.join.clone(), Bytes::new(), Bytes::new()),
         };
         let members = self.members.values().map(member).collect();
-        Description { state, protocol_type: self.protocol_type.clone(), protocol, members }
+        GroupDescription { state, protocol_type: self.protocol_type.clone(), protocol, members }
     }
 
     /// An operator may name a static member by its instance alone.
-    pub(super) fn leave(&mut self, who: Who<'_>, now: Instant) -> Result<(), ResponseError> {
+    pub(super) fn leave(&mut self, who: MemberIdentity<'_>, now: Instant) -> Result<(), ResponseError> {
         let named = self.holder_of(who.instance_id).filter(|_| who.member_id.is_empty());
         let id = named.map_or_else(|| self.identify(who.member_id, who.instance_id), Ok)?;
         self.members.remove(&id);
@@ -267,12 +288,12 @@ impl Membership {
         let (generation, leader) = (self.generation, leader.join.member_id.clone());
         self.answer_waiting(now, |member| {
             let members = if member.join.member_id == leader { members.clone() } else { Vec::new() };
-            Ok(Answer::Joined { generation, protocol: protocol.clone(), leader: leader.clone(), members })
+            Ok(GroupResponse::Joined { generation, protocol: protocol.clone(), leader: leader.clone(), members })
         });
         (self.leader, self.protocol, self.phase) = (leader, protocol, Phase::Syncing { deadline: self.deadline(now) });
     }
 
-    fn answer_waiting(&mut self, now: Instant, answer: impl Fn(&Member) -> Result<Answer, ResponseError>) {
+    fn answer_waiting(&mut self, now: Instant, answer: impl Fn(&Member) -> Result<GroupResponse, ResponseError>) {
         for (id, member) in self.members.iter_mut().filter(|(_, member)| member.is_waiting) {
             (member.is_waiting, member.heard_at) = (false, now);
             self.outbox.push((id.clone(), answer(member)));

@@ -1,8 +1,8 @@
 use super::*;
 
-/// An id that ends in a digit is one life of a static member.
-fn who(member_id: &str, generation: i32) -> Who<'_> {
-    Who { member_id, instance_id: member_id.strip_suffix(char::is_numeric), generation }
+/// An id that ends in a digit is one start of a static member.
+fn who(member_id: &str, generation: i32) -> MemberIdentity<'_> {
+    MemberIdentity { member_id, instance_id: member_id.strip_suffix(char::is_numeric), generation }
 }
 
 fn join(group: &mut Membership, id: &str, protocol: &str, now: Instant) -> Result<(), ResponseError> {
@@ -23,7 +23,7 @@ fn join(group: &mut Membership, id: &str, protocol: &str, now: Instant) -> Resul
 /// Who was told that they joined, with the generation and how many members they were shown.
 fn joined(group: &mut Membership) -> Vec<(String, i32, usize)> {
     let answers = group.outbox.drain(..).filter_map(|(id, answer)| match answer {
-        Ok(Answer::Joined { generation, members, .. }) => Some((id, generation, members.len())),
+        Ok(GroupResponse::Joined { generation, members, .. }) => Some((id, generation, members.len())),
         _ => None,
     });
     answers.collect()
@@ -48,7 +48,7 @@ fn each_member_gets_what_the_leader_assigned() {
     group.sync(who("b", 2), Vec::new(), now).unwrap();
     assert_eq!(group.outbox, []);
     group.sync(who("a", 2), vec![("a".into(), "0".into()), ("b".into(), "1".into())], now).unwrap();
-    let assigned = |id: &str, what: &'static str| (id.to_owned(), Ok(Answer::Assigned(what.into())));
+    let assigned = |id: &str, what: &'static str| (id.to_owned(), Ok(GroupResponse::Assigned(what.into())));
     assert_eq!(group.outbox, [assigned("a", "0"), assigned("b", "1")]);
 }
 
@@ -70,10 +70,10 @@ fn a_static_member_comes_back_without_a_rebalance_and_fences_its_old_self() {
     join(&mut group, "s2", "range", now).unwrap();
     assert_eq!(joined(&mut group), [("s2".into(), 1, 0)]);
     group.sync(who("s2", 1), Vec::new(), now).unwrap();
-    assert_eq!(group.outbox, [("s2".to_owned(), Ok(Answer::Assigned("all".into())))]);
+    assert_eq!(group.outbox, [("s2".to_owned(), Ok(GroupResponse::Assigned("all".into())))]);
     assert_eq!(group.heartbeat(who("s1", 1), now), Err(ResponseError::FencedInstanceId));
-    group.leave(Who { member_id: "", ..who("s2", 1) }, now).unwrap();
-    assert_eq!(group.describe().state, "Empty");
+    group.leave(MemberIdentity { member_id: "", ..who("s2", 1) }, now).unwrap();
+    assert_eq!(group.describe().state, GroupState::Empty);
 }
 
 #[test]

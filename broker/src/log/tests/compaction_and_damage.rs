@@ -1,7 +1,7 @@
 use super::*;
 
-impl compaction::Lender for std::cell::RefCell<Log> {
-    fn lend<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
+impl compaction::LogAccess for std::cell::RefCell<Log> {
+    fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
         step(&mut self.borrow_mut())
     }
 }

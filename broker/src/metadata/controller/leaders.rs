@@ -3,18 +3,18 @@
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
-use crate::ids::{LeaderEpoch, NodeEpoch, NodeId, Offset, PartitionEpoch, PartitionId, Version};
+use crate::ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, Version};
 use crate::metadata::{Image, PartitionState, Record};
 
-/// A leader's wish for its partition's in-sync set.
+/// A leader's request to change its partition's in-sync set.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct InSyncChange {
     pub(crate) partition: PartitionId,
     /// The state that the leader decided on.
     pub(crate) epoch: PartitionEpoch,
     pub(crate) remove: Vec<NodeId>,
-    /// Each with the life in which it caught up: a later one may have lost records.
-    pub(crate) add: Vec<(NodeId, NodeEpoch)>,
+    /// Each with the broker epoch in which it caught up: a later one may have lost records.
+    pub(crate) add: Vec<(NodeId, BrokerEpoch)>,
 }
 
 fn next(state: &PartitionState, in_sync: Vec<NodeId>, leader: Option<NodeId>) -> PartitionState {

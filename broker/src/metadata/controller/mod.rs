@@ -15,14 +15,14 @@ pub(crate) use sessions::Sessions;
 pub(crate) use topics::{Growth, NewTopic, Placement, TopicRef};
 
 use super::{History, Image, Record, Refusal, Registration};
-use crate::ids::{NodeEpoch, NodeId, Offset, PartitionId, TopicId};
+use crate::ids::{BrokerEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// A request to change the metadata. Each is safe to repeat when its answer was lost.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) enum Command {
     Register(Registration),
     /// Makes a broker active, or takes it out of leadership and of the in-sync sets.
-    SetActive(NodeId, NodeEpoch, bool),
+    SetActive(NodeId, BrokerEpoch, bool),
     CreateTopic(NewTopic),
     DeleteTopic(TopicRef),
     ChangeInSync {
@@ -68,7 +68,7 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
     }
 }
 
-pub(crate) fn check_epoch(image: &Image, id: NodeId, epoch: NodeEpoch) -> Result<(), Refusal> {
+pub(crate) fn check_epoch(image: &Image, id: NodeId, epoch: BrokerEpoch) -> Result<(), Refusal> {
     match image.node(id) {
         Some(node) if node.epoch == epoch => Ok(()),
         _ => Err(Refusal::new(ResponseError::StaleBrokerEpoch, format!("another process has registered as node {id}"))),
@@ -101,6 +101,6 @@ fn register(image: &Image, registration: &Registration) -> Vec<Record> {
     if image.cluster_id.is_none() {
         records.push(Record::ClusterId(registration.incarnation));
     }
-    records.push(Record::Node(registration.clone(), NodeEpoch(image.version.0 + 1)));
+    records.push(Record::Node(registration.clone(), BrokerEpoch(image.version.0 + 1)));
     records
 }

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Image;
 
 #[derive(Debug)]
@@ -35,7 +35,7 @@ impl Sessions {
 
     /// The active brokers that have been silent too long. Call it several times per timeout: a
     /// long gap between calls means that the controller itself stood still.
-    pub(crate) fn expired(&mut self, image: &Image, now: Instant) -> Vec<(NodeId, NodeEpoch)> {
+    pub(crate) fn expired(&mut self, image: &Image, now: Instant) -> Vec<(NodeId, BrokerEpoch)> {
         if now - std::mem::replace(&mut self.checked_at, now) > self.timeout / 2 {
             (self.listening_since, self.missed) = (now, None);
         }

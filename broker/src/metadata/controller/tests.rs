@@ -18,7 +18,7 @@ fn run(image: &mut Image, command: Command) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn epoch(image: &Image, id: i32) -> NodeEpoch {
+fn epoch(image: &Image, id: i32) -> BrokerEpoch {
     image.node(NodeId(id)).unwrap().epoch
 }
 
@@ -62,9 +62,9 @@ fn first(image: &Image) -> (Option<i32>, Vec<i32>) {
     (state.leader.map(|id| id.0), state.in_sync.iter().map(|id| id.0).collect())
 }
 
-fn add(image: &Image, partition: PartitionId, id: i32, life: NodeEpoch) -> Command {
+fn add(image: &Image, partition: PartitionId, id: i32, broker_epoch: BrokerEpoch) -> Command {
     let state = image.partition(partition).unwrap();
-    let change = InSyncChange { partition, epoch: state.epoch, remove: vec![], add: vec![(NodeId(id), life)] };
+    let change = InSyncChange { partition, epoch: state.epoch, remove: vec![], add: vec![(NodeId(id), broker_epoch)] };
     Command::ChangeInSync { leader: state.leader.unwrap_or_default(), changes: vec![change] }
 }
 
@@ -104,13 +104,13 @@ fn the_last_in_sync_replica_is_waited_for() {
 }
 
 #[test]
-fn a_restarted_replica_joins_only_in_its_new_life_and_then_leads_again() {
+fn a_restarted_replica_joins_only_in_its_new_broker_epoch_and_then_leads_again() {
     let mut image = cluster();
-    let old_life = epoch(&image, 1);
+    let old_epoch = epoch(&image, 1);
     start(&mut image, 1);
     let stale = add(&image, FIRST, 1, epoch(&image, 1));
-    let from_old_life = add(&image, FIRST, 1, old_life);
-    run(&mut image, from_old_life).unwrap();
+    let from_old_epoch = add(&image, FIRST, 1, old_epoch);
+    run(&mut image, from_old_epoch).unwrap();
     run(&mut image, stale).unwrap();
     assert_eq!(first(&image), (Some(2), vec![2, 3]));
 

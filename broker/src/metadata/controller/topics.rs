@@ -6,8 +6,9 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
+use crate::config::MAX_PARTITIONS;
 use crate::ids::{NodeId, TopicId};
-use crate::metadata::{Image, MAX_PARTITIONS, OFFSETS_TOPIC, PartitionState, Record, Refusal, Topic, check_topic_name};
+use crate::metadata::{Image, OFFSETS_TOPIC, PartitionState, Record, Refusal, Topic, check_topic_name};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct NewTopic {

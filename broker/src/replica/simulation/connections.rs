@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use super::agenda::ms;
-use super::rules::{Checked, OrBroken};
+use super::event_queue::ms;
+use super::rules::{Checked, OrViolation};
 use super::trace::Count;
 use super::world::{Event, MAX_NODES, Task, World, node_id};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::replica::Replicas;
-use crate::replica::feed::{Feed, KEEP_ALIVE};
 use crate::replica::fetcher::{Following, RECONNECT_PAUSE, TICK};
+use crate::replica::follower_session::{FollowerSession, KEEP_ALIVE};
 use crate::replica::messages::{self, Changed, Fetch};
 use crate::replica::partition::Link;
 
@@ -29,7 +29,7 @@ impl End {
 }
 
 enum Packet {
-    Greeting(NodeEpoch),
+    Handshake(BrokerEpoch),
     Frame(Vec<u8>),
     Closed,
 }
@@ -46,7 +46,7 @@ pub(super) struct Connection {
     /// By end.
     sockets: [Socket; 2],
     /// From when the leader has accepted it.
-    feed: Option<(Feed, Arc<Changed>)>,
+    session: Option<(FollowerSession, Arc<Changed>)>,
 }
 
 /// A follower's work for one leader, over one connection after another.
@@ -93,7 +93,7 @@ impl World {
         let Socket { node, run, is_open: true, ref mut incoming } = *self.socket(connection, end) else { return };
         incoming.push_back(packet);
         let arrival = self.arrival(sender, node);
-        self.agenda.at(arrival, Event::On { node, run, task: Task::Receive { connection, end } });
+        self.events.at(arrival, Event::On { node, run, task: Task::Receive { connection, end } });
     }
 
     pub(super) fn connect(&mut self, node: usize, leader: usize) {
@@ -103,15 +103,16 @@ impl World {
             fetcher.state = Dialing::Idle;
             return;
         }
-        let (Some(life), Some(_)) = (self.nodes[node].running().life, &self.nodes[leader].process) else {
+        let (Some(broker_epoch), Some(_)) = (self.nodes[node].running().broker_epoch, &self.nodes[leader].process)
+        else {
             let pause = RECONNECT_PAUSE + self.up_to(ms(300));
             return self.on_after(node, pause, Task::Connect { leader });
         };
         let socket = |node: usize| Socket { node, run: self.nodes[node].run, is_open: true, incoming: VecDeque::new() };
         let connection = self.connections.len();
-        self.connections.push(Connection { sockets: [socket(leader), socket(node)], feed: None });
+        self.connections.push(Connection { sockets: [socket(leader), socket(node)], session: None });
         self.fetcher(node, leader).state = Dialing::Open(connection);
-        self.send(connection, End::Follower, Packet::Greeting(life));
+        self.send(connection, End::Follower, Packet::Handshake(broker_epoch));
         self.on_after(node, ms(0), Task::Tick { connection, end: End::Follower });
     }
 
@@ -123,26 +124,26 @@ impl World {
                 self.close(connection, end, false);
                 return Ok(());
             }
-            (Some(Packet::Greeting(life)), _) => {
+            (Some(Packet::Handshake(broker_epoch)), _) => {
                 let follower = node_id(self.socket(connection, End::Follower).node);
                 let process = self.nodes[node].running();
                 let link = Link { follower, changed: Arc::default() };
                 let changed = Arc::clone(&link.changed);
-                self.connections[connection].feed =
-                    Some((Feed::new(Arc::clone(&process.replicas), link, life), changed));
-                process.feeds.push(connection);
+                self.connections[connection].session =
+                    Some((FollowerSession::new(Arc::clone(&process.replicas), link, broker_epoch), changed));
+                process.follower_sessions.push(connection);
                 return self.tick(connection, end);
             }
             (Some(Packet::Frame(frame)), End::Leader) => {
                 let frame = &frame[LENGTH_BYTES..];
                 self.trace.note(|| format!("  {:?}", postcard::from_bytes::<Fetch>(frame)));
-                let Some((feed, _)) = &mut self.connections[connection].feed else { return Ok(()) };
-                feed.receive(frame, self.agenda.instant()).or_broken()?;
+                let Some((session, _)) = &mut self.connections[connection].session else { return Ok(()) };
+                session.receive(frame, self.events.instant()).or_violation()?;
             }
             (Some(Packet::Frame(frame)), End::Follower) => {
                 let frame = &frame[LENGTH_BYTES..];
                 self.trace.note(|| format!("  {:?}", messages::read_answer(frame).map(|(_, updates)| updates)));
-                self.fetcher_of(connection).following.receive(frame).or_broken()?;
+                self.fetcher_of(connection).following.receive(frame).or_violation()?;
             }
         }
         self.speak(connection, end)
@@ -150,8 +151,8 @@ impl World {
 
     pub(super) fn tick(&mut self, connection: usize, end: End) -> Checked {
         let Socket { node, is_open: true, .. } = *self.socket(connection, end) else { return Ok(()) };
-        let (outcome, interval) = match (&mut self.connections[connection].feed, end) {
-            (Some((feed, _)), End::Leader) => (feed.tick(), KEEP_ALIVE),
+        let (outcome, interval) = match (&mut self.connections[connection].session, end) {
+            (Some((session, _)), End::Leader) => (session.tick(), KEEP_ALIVE),
             _ => (self.fetcher_of(connection).following.tick(), TICK),
         };
         if outcome.is_err() {
@@ -165,28 +166,31 @@ impl World {
     /// Sends what that end has to say, if anything.
     fn speak(&mut self, connection: usize, end: End) -> Checked {
         let mut out = Vec::new();
-        let has_frame = match (&mut self.connections[connection].feed, end) {
-            (Some((feed, _)), End::Leader) => feed.next_answer(&mut out),
+        let has_frame = match (&mut self.connections[connection].session, end) {
+            (Some((session, _)), End::Leader) => session.next_answer(&mut out),
             _ => self.fetcher_of(connection).following.next_fetch(&mut out),
         };
-        if has_frame.or_broken()? {
+        if has_frame.or_violation()? {
             self.send(connection, end, Packet::Frame(out));
         }
         Ok(())
     }
 
-    pub(super) fn hear_early(&mut self, node: usize) -> Checked {
-        self.nodes[node].running().feeds.clone().into_iter().try_for_each(|connection| {
-            self.connections[connection].feed.iter_mut().for_each(|(feed, _)| feed.hear_early(self.agenda.instant()));
+    pub(super) fn retry_early_positions(&mut self, node: usize) -> Checked {
+        self.nodes[node].running().follower_sessions.clone().into_iter().try_for_each(|connection| {
+            self.connections[connection]
+                .session
+                .iter_mut()
+                .for_each(|(session, _)| session.retry_early_positions(self.events.instant()));
             self.speak(connection, End::Leader)
         })
     }
 
     /// Wakes the ends whose partitions have marked them, and no others, so that a missing mark shows.
     pub(super) fn send_marked(&mut self, node: usize) -> Checked {
-        for place in 0..self.nodes[node].running().feeds.len() {
-            let connection = self.nodes[node].running().feeds[place];
-            if self.connections[connection].feed.as_ref().is_some_and(|(_, changed)| !changed.is_empty()) {
+        for place in 0..self.nodes[node].running().follower_sessions.len() {
+            let connection = self.nodes[node].running().follower_sessions[place];
+            if self.connections[connection].session.as_ref().is_some_and(|(_, changed)| !changed.is_empty()) {
                 self.speak(connection, End::Leader)?;
             }
         }
@@ -213,8 +217,8 @@ impl World {
         socket.is_open = false;
         socket.incoming.clear();
         if end == End::Leader {
-            self.connections[connection].feed = None;
-            self.nodes[node].running().feeds.retain(|open| *open != connection);
+            self.connections[connection].session = None;
+            self.nodes[node].running().follower_sessions.retain(|open| *open != connection);
         } else {
             self.fetcher(node, leader).state = Dialing::Planned;
             self.on_after(node, RECONNECT_PAUSE, Task::Connect { leader });

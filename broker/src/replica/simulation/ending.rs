@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::agenda::ms;
+use super::event_queue::ms;
 use super::mirror::{Records, content_of};
 use super::rules::{Checked, Rule};
 use super::world::{CALM_AT, Event, World, node_id};
@@ -13,9 +13,9 @@ const TIME_TO_CONVERGE: Duration = ms(20_000);
 impl World {
     pub(super) fn inspect(&mut self) -> Checked {
         match self.what_is_amiss() {
-            Some(detail) if self.agenda.now() > CALM_AT + TIME_TO_CONVERGE => Err(Rule::Converges.broken(detail)),
+            Some(detail) if self.events.now() > CALM_AT + TIME_TO_CONVERGE => Err(Rule::Converges.broken(detail)),
             Some(_) => {
-                self.agenda.after(ms(250), Event::Inspect);
+                self.events.after(ms(250), Event::Inspect);
                 Ok(())
             }
             None => {
@@ -29,7 +29,10 @@ impl World {
         let image = self.quorum.committed();
         for (node, own) in self.nodes.iter().enumerate() {
             let process = own.process.as_ref().filter(|process| process.image.version == image.version);
-            if !process.and_then(|process| process.life).is_some_and(|life| image.is_active_as(node_id(node), life)) {
+            if !process
+                .and_then(|process| process.broker_epoch)
+                .is_some_and(|broker_epoch| image.is_active_as(node_id(node), broker_epoch))
+            {
                 return Some(format!("node {node} is not active, or is behind the metadata log"));
             }
         }

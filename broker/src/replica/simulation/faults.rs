@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::agenda::ms;
+use super::event_queue::ms;
 use super::network::CONTROLLER;
-use super::quorum::Ask;
+use super::quorum::ControllerRequest;
 use super::trace::Count;
 use super::world::{CALM_AT, Event, Task, World, node_id};
 use crate::metadata::controller::Command;
@@ -41,7 +41,7 @@ impl World {
     /// Some faults are over before anyone notices, and some outlast every timeout.
     pub(super) fn fault_end(&mut self) -> Duration {
         let longest = [ms(50), ms(500), ms(2500), ms(2500), ms(7000)][self.below(5)];
-        (self.agenda.now() + self.up_to(longest)).min(CALM_AT)
+        (self.events.now() + self.up_to(longest)).min(CALM_AT)
     }
 
     pub(super) fn inject_fault(&mut self) {
@@ -58,7 +58,7 @@ impl World {
         // Faults come in clusters, because a recovery is the likeliest thing to go wrong.
         let longest = if self.one_in(3) { ms(100) } else { self.plan.longest_lull };
         let lull = self.up_to(longest);
-        self.agenda.after(lull, Event::Fault);
+        self.events.after(lull, Event::Fault);
     }
 
     fn strike(&mut self, node: usize, fault: Fault) {
@@ -80,8 +80,8 @@ impl World {
             }
             (Fault::CleanStop, Some(process)) => {
                 process.is_leaving = true;
-                if let Some(life) = process.life {
-                    self.ask(node, Ask::Change(Command::SetActive(node_id(node), life, false)));
+                if let Some(broker_epoch) = process.broker_epoch {
+                    self.ask(node, ControllerRequest::Change(Command::SetActive(node_id(node), broker_epoch, false)));
                 }
                 let handover = self.up_to(ms(100));
                 self.on_after(node, handover, Task::Stop(Stop::Clean));

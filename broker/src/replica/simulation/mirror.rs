@@ -4,7 +4,7 @@
 use chronik_wire::batch::{self, HEADER_BYTES};
 use chronik_wire::crc32c;
 
-use super::rules::{Checked, OrBroken, Rule};
+use super::rules::{Checked, OrViolation, Rule};
 use super::trace::Count;
 use super::world::{World, node_id, partition_id};
 use crate::ids::{LeaderEpoch, Offset};
@@ -48,7 +48,7 @@ impl Records {
         while self.end() < log.end() {
             let (mut bytes, from) = (Vec::new(), self.end());
             log.read(from, ReadLimit { end: log.end(), max_bytes: 1 << 20, at_least_one: true }, &mut bytes)
-                .or_broken()?;
+                .or_violation()?;
             let mut rest = &bytes[..];
             while let Ok(header) = batch::Header::read(rest) {
                 Rule::NothingFails
@@ -138,8 +138,8 @@ impl World {
             if let Some(epoch) = view.epoch.filter(|_| view.high_watermark > before.high_watermark) {
                 mirror.marked_under = epoch;
             }
-            if let Ok(extent) = partition.extent(Partition::ANY_EPOCH) {
-                self.observe_leader(node, number, extent)?;
+            if let Ok(readable) = partition.readable(Partition::ANY_EPOCH) {
+                self.observe_leader(node, number, readable)?;
             }
             self.check_replicas(number)?;
         }

@@ -1,9 +1,9 @@
 //! A cluster in one thread and in virtual time, under faults that a seed chooses. It runs the broker's own
 //! partitions, logs, replication protocol and controller; `docs/simulation.md` has the rules.
 
-mod agenda;
 mod connections;
 mod ending;
+mod event_queue;
 mod faults;
 mod mirror;
 mod network;
@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use rules::{Broken, Rule};
+use rules::{Rule, Violation};
 use trace::{Count, Totals, Trace};
 use world::World;
 
@@ -36,16 +36,16 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
     (!seeds.is_empty()).then_some(seeds)
 }
 
-fn run(seed: u64, trace: Trace) -> (Trace, Result<(), Broken>) {
+fn run(seed: u64, trace: Trace) -> (Trace, Result<(), Violation>) {
     let mut world = World::new(seed, trace);
     let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
     (world.trace, outcome.unwrap_or_else(|_| Err(Rule::NothingFails.broken("a panic, printed above"))))
 }
 
 /// Runs a seed that failed once more, this time keeping its trace.
-fn explain(seed: u64, first_time: &Broken, lines: usize) -> String {
+fn explain(seed: u64, first_time: &Violation, lines: usize) -> String {
     let (trace, outcome) = run(seed, Trace::kept());
-    let Broken { rule, detail } = first_time;
+    let Violation { rule, detail } = first_time;
     let doubt = if outcome.as_ref().err() == Some(first_time) { "" } else { " (it did not replay the same way)" };
     format!(
         "{}\nseed {seed}, step {}: {rule:?} is broken: {detail}{doubt}\n\

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::agenda::ms;
+use super::event_queue::ms;
 use super::world::{MAX_NODES, World};
 
 /// The controller's place among the nodes' numbers.
@@ -32,7 +32,7 @@ impl World {
     }
 
     pub(super) fn arrival(&mut self, from: usize, to: usize) -> Duration {
-        let (now, healed_at) = (self.agenda.now(), self.network.cut_until[from][to]);
+        let (now, healed_at) = (self.events.now(), self.network.cut_until[from][to]);
         // Each connection finds out by its own retransmission that the link is back.
         let sent_at = if healed_at > now { healed_at + self.up_to(ms(300)) } else { now };
         sent_at + self.delay()

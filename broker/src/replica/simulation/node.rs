@@ -6,23 +6,23 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::agenda::ms;
 use super::connections::Fetcher;
+use super::event_queue::ms;
 use super::faults::Stop;
 use super::mirror::Mirror;
 use super::producers::Writer;
-use super::quorum::{Ask, Snapshot};
-use super::rules::{Checked, OrBroken};
+use super::quorum::{ControllerRequest, Snapshot};
+use super::rules::{Checked, OrViolation};
 use super::trace::Count;
 use super::world::{Event, MAX_NODES, Task, World, node_id, partition_id};
 use crate::config::Address;
-use crate::ids::NodeEpoch;
+use crate::ids::BrokerEpoch;
 use crate::log::Flush;
 use crate::log::simulated::SimulatedDisk;
 use crate::metadata::controller::Command;
 use crate::metadata::{Image, Registration};
-use crate::replica::upkeep::REVIEW_INTERVAL;
-use crate::replica::{Chores, Partition, Replicas};
+use crate::replica::reconcile::REVIEW_INTERVAL;
+use crate::replica::{BackgroundWork, Partition, Replicas};
 
 /// What outlasts a process.
 pub(super) struct Node {
@@ -43,16 +43,16 @@ pub(super) struct Process {
     pub(super) held: Vec<(usize, Arc<Partition>)>,
     /// As far as it has replayed the metadata log.
     pub(super) image: Image,
-    pub(super) life: Option<NodeEpoch>,
+    pub(super) broker_epoch: Option<BrokerEpoch>,
     pub(super) paused_until: Duration,
     pub(super) is_leaving: bool,
     /// By leader.
     pub(super) fetchers: [Option<Fetcher>; MAX_NODES],
     /// The connections that it has accepted from followers.
-    pub(super) feeds: Vec<usize>,
+    pub(super) follower_sessions: Vec<usize>,
     pub(super) writers: Vec<Writer>,
     registration: Registration,
-    chores: Chores,
+    background: BackgroundWork,
     flushes: Vec<Option<(Arc<Partition>, Stage)>>,
     is_review_planned: bool,
 }
@@ -87,7 +87,8 @@ impl World {
         self.config.node_id = node_id(node);
         let own = &mut self.nodes[node];
         own.run += 1;
-        let (replicas, chores) = Replicas::recover(&self.config, own.disk.clone(), "/logs".into()).or_broken()?;
+        let (replicas, background) =
+            Replicas::recover(&self.config, own.disk.clone(), "/logs".into()).or_violation()?;
         let address = Address::default();
         let registration = Registration {
             id: node_id(node),
@@ -100,14 +101,14 @@ impl World {
             replicas,
             held: Vec::new(),
             image: own.snapshot.as_ref().map_or_else(Image::default, |snapshot| snapshot.restore(&mut self.trace)),
-            life: None,
+            broker_epoch: None,
             paused_until: Duration::ZERO,
             is_leaving: false,
             fetchers: Default::default(),
-            feeds: Vec::new(),
+            follower_sessions: Vec::new(),
             writers: Vec::new(),
             registration,
-            chores,
+            background,
             flushes: Vec::new(),
             is_review_planned: false,
         });
@@ -125,21 +126,21 @@ impl World {
             Stop::PowerCut => self.cut_power(node),
             Stop::Clean => {
                 self.trace.count(Count::CleanStops, 1);
-                process.replicas.close().or_broken()?;
+                process.replicas.close().or_violation()?;
             }
         }
         let back_at = self.fault_end();
-        self.agenda.at(back_at, Event::Start { node });
+        self.events.at(back_at, Event::Start { node });
         Ok(())
     }
 
     /// Registers, and then keeps the session.
     pub(super) fn heartbeat(&mut self, node: usize) {
         let process = self.nodes[node].running();
-        let ask = match process.life {
+        let ask = match process.broker_epoch {
             _ if process.is_leaving => return,
-            Some(life) => Ask::Heartbeat(node, life),
-            None => Ask::Change(Command::Register(process.registration.clone())),
+            Some(broker_epoch) => ControllerRequest::Heartbeat(node, broker_epoch),
+            None => ControllerRequest::Change(Command::Register(process.registration.clone())),
         };
         self.ask(node, ask);
         self.on_after(node, self.config.broker_heartbeat, Task::Heartbeat);
@@ -147,19 +148,21 @@ impl World {
 
     /// Takes the roles in the node's image, once that holds its registration.
     pub(super) fn adopt(&mut self, node: usize) {
-        let now = self.agenda.instant();
+        let now = self.events.instant();
         let process = self.nodes[node].running();
         let registered = process.image.node(node_id(node)).filter(|known| known.registration == process.registration);
         let registered = registered.map(|known| known.epoch);
-        if let (None, Some(life)) = (process.life, registered) {
-            process.life = registered;
+        if let (None, Some(broker_epoch)) = (process.broker_epoch, registered) {
+            process.broker_epoch = registered;
             self.on_after(node, ms(0), Task::Review { is_round: true });
-            self.ask(node, Ask::Heartbeat(node, life));
-        } else if process.life != registered {
+            self.ask(node, ControllerRequest::Heartbeat(node, broker_epoch));
+        } else if process.broker_epoch != registered {
             // An earlier run's registration came late. The next heartbeat is refused, which ends the process.
             self.on_after(node, self.config.broker_heartbeat, Task::Stop(Stop::Superseded));
         }
-        let Process { replicas, held, image, fetchers, life: Some(_), .. } = self.nodes[node].running() else { return };
+        let Process { replicas, held, image, fetchers, broker_epoch: Some(_), .. } = self.nodes[node].running() else {
+            return;
+        };
         replicas.adopt(Arc::new(image.clone()), now, &mut |leader| {
             fetchers[leader.0 as usize].get_or_insert_with(|| Fetcher::new(replicas, leader)).changed.clone()
         });
@@ -176,9 +179,9 @@ impl World {
             false => process.replicas.take_to_review(),
         };
         process.is_review_planned &= is_round;
-        if let Some(command) = process.replicas.review(&partitions, self.config.replica_max_lag, self.agenda.instant())
+        if let Some(command) = process.replicas.review(&partitions, self.config.replica_max_lag, self.events.instant())
         {
-            self.ask(node, Ask::Change(command));
+            self.ask(node, ControllerRequest::Change(command));
         }
         if is_round {
             self.on_after(node, REVIEW_INTERVAL, Task::Review { is_round });
@@ -187,7 +190,7 @@ impl World {
 
     /// Plans what the last task left to other threads.
     pub(super) fn start_chores(&mut self, node: usize) {
-        while let Ok(partition) = self.nodes[node].running().chores.flushes.try_recv() {
+        while let Ok(partition) = self.nodes[node].running().background.flushes.try_recv() {
             let flushes = &mut self.nodes[node].running().flushes;
             flushes.push(Some((partition, Stage::Queued)));
             let (job, delay) = (flushes.len() - 1, self.up_to(ms(1)));
@@ -211,7 +214,7 @@ impl World {
             Stage::Ran(ran) => return partition.finish_flush(ran),
         };
         self.nodes[node].running().flushes[job] = Some((partition, stage));
-        let is_slow = self.nodes[node].slow_until > self.agenda.now();
+        let is_slow = self.nodes[node].slow_until > self.events.now();
         let delay = self.up_to(if is_slow { ms(1500) } else { self.plan.usual_flush });
         self.on_after(node, delay, Task::Flush { job });
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use chronik_wire::batch;
 use tokio::sync::oneshot::error::TryRecvError;
 
-use super::agenda::ms;
+use super::event_queue::ms;
 use super::mirror::content_of;
 use super::quorum::TOPIC;
 use super::rules::Checked;
@@ -19,7 +19,7 @@ use crate::replica::Commit;
 
 const MAX_IN_FLIGHT: usize = 5;
 const MAX_WAITING: usize = 8;
-const PATIENCE: Duration = ms(1200);
+const REQUEST_TIMEOUT: Duration = ms(1200);
 
 pub(super) struct Producer {
     pub(super) partition: usize,
@@ -83,7 +83,7 @@ impl World {
         }
         self.send_batches(producer);
         let pause = self.up_to(ms(if self.producers[producer].is_idempotent { 900 } else { 1500 }));
-        self.agenda.after(pause, Event::Write { producer });
+        self.events.after(pause, Event::Write { producer });
     }
 
     /// Any node may be asked, and its image may be old.
@@ -112,8 +112,8 @@ impl World {
         } else if acknowledged < batches.end {
             // A node that is down refuses the connection at once.
             let is_down = self.nodes[node].process.is_none();
-            let (wait, acknowledged) = if is_down { (ms(200), None) } else { (PATIENCE, Some(acknowledged)) };
-            self.agenda.after(wait, Event::Retry { producer, attempt, acknowledged });
+            let (wait, acknowledged) = if is_down { (ms(200), None) } else { (REQUEST_TIMEOUT, Some(acknowledged)) };
+            self.events.after(wait, Event::Retry { producer, attempt, acknowledged });
         }
         for _ in batches {
             let delay = self.delay();
@@ -168,7 +168,7 @@ impl World {
     fn answer(&mut self, answer: Event) {
         if self.is_calm() || !self.one_in(30) {
             let delay = self.delay();
-            self.agenda.after(delay, answer);
+            self.events.after(delay, answer);
         }
     }
 
@@ -180,7 +180,7 @@ impl World {
         if !is_ok {
             own.is_backing_off = true;
             let pause = self.up_to(ms(500));
-            self.agenda.after(pause, Event::Retry { producer, attempt, acknowledged: None });
+            self.events.after(pause, Event::Retry { producer, attempt, acknowledged: None });
         } else if batch >= own.acknowledged {
             // Answers overtake each other here, but a batch is only ever written after the one before.
             self.trace.count(Count::AcknowledgedWrites, batch + 1 - own.acknowledged);

@@ -3,20 +3,20 @@
 
 use std::collections::VecDeque;
 
-use super::agenda::ms;
+use super::event_queue::ms;
 use super::network::CONTROLLER;
 use super::rules::{Checked, Rule};
 use super::trace::{Count, Trace};
 use super::world::{Event, Task, World, node_id, partition_id};
-use crate::ids::{NodeEpoch, Version};
+use crate::ids::{BrokerEpoch, Version};
 use crate::metadata::controller::{self, Command, NewTopic, Placement, Policy, Sessions};
 use crate::metadata::{Image, Record};
 
 pub(super) const TOPIC: &str = "t";
 
 #[derive(Debug, Clone)]
-pub(super) enum Ask {
-    Heartbeat(usize, NodeEpoch),
+pub(super) enum ControllerRequest {
+    Heartbeat(usize, BrokerEpoch),
     Change(Command),
 }
 
@@ -68,39 +68,39 @@ impl Quorum {
 
 impl World {
     /// A message to the controller may be lost, late, or sent again because its answer was lost.
-    pub(super) fn ask(&mut self, node: usize, ask: Ask) {
+    pub(super) fn ask(&mut self, node: usize, ask: ControllerRequest) {
         let mut arrival = self.arrival(node, CONTROLLER);
-        if !self.is_calm() && matches!(ask, Ask::Change(_)) && self.one_in(8) {
+        if !self.is_calm() && matches!(ask, ControllerRequest::Change(_)) && self.one_in(8) {
             self.trace.count(Count::CommandsRepeated, 1);
             let again = arrival + self.up_to(ms(1500));
-            self.agenda.at(again, Event::Ask(ask.clone()));
+            self.events.at(again, Event::ControllerRequest(ask.clone()));
             arrival += self.up_to(ms(300));
         }
         if self.is_calm() || !self.one_in(20) {
-            self.agenda.at(arrival, Event::Ask(ask));
+            self.events.at(arrival, Event::ControllerRequest(ask));
         }
     }
 
-    pub(super) fn hear_ask(&mut self, ask: Ask) {
+    pub(super) fn hear_ask(&mut self, ask: ControllerRequest) {
         match ask {
-            Ask::Change(command) => self.submit(&command),
-            Ask::Heartbeat(node, life) => {
-                let is_current = controller::check_epoch(self.quorum.committed(), node_id(node), life).is_ok();
+            ControllerRequest::Change(command) => self.submit(&command),
+            ControllerRequest::Heartbeat(node, broker_epoch) => {
+                let is_current = controller::check_epoch(self.quorum.committed(), node_id(node), broker_epoch).is_ok();
                 let Some(controller) = self.quorum.controller.as_mut().filter(|_| is_current) else { return };
-                controller.sessions.heard(node_id(node), self.agenda.instant());
+                controller.sessions.heard(node_id(node), self.events.instant());
                 if !controller.ahead.is_active(node_id(node)) {
-                    self.submit(&Command::SetActive(node_id(node), life, true));
+                    self.submit(&Command::SetActive(node_id(node), broker_epoch, true));
                 }
             }
         }
     }
 
     pub(super) fn tick_controller(&mut self) {
-        self.agenda.after(self.config.broker_session / 4, Event::ControllerTick);
+        self.events.after(self.config.broker_session / 4, Event::ControllerTick);
         let Some(Controller { sessions, ahead }) = &mut self.quorum.controller else { return };
         let wants_topic = ahead.partition_count() == 0 && ahead.brokers().count() == self.plan.nodes;
-        for (node, life) in sessions.expired(ahead, self.agenda.instant()) {
-            self.submit(&Command::SetActive(node, life, false));
+        for (node, broker_epoch) in sessions.expired(ahead, self.events.instant()) {
+            self.submit(&Command::SetActive(node, broker_epoch, false));
         }
         if wants_topic {
             let plan = &self.plan;
@@ -123,7 +123,7 @@ impl World {
             ahead.apply(&records);
             self.quorum.in_flight.push_back(records);
             let delay = self.delay();
-            self.agenda.after(delay, Event::Commit { term: self.quorum.term });
+            self.events.after(delay, Event::Commit { term: self.quorum.term });
         }
     }
 
@@ -151,14 +151,14 @@ impl World {
         self.quorum.in_flight.truncate(kept);
         self.quorum.term += 1;
         let elected_at = self.fault_end();
-        (0..kept).for_each(|_| self.agenda.at(elected_at, Event::Commit { term: self.quorum.term }));
-        self.agenda.at(elected_at, Event::Elect);
+        (0..kept).for_each(|_| self.events.at(elected_at, Event::Commit { term: self.quorum.term }));
+        self.events.at(elected_at, Event::Elect);
     }
 
     /// The new controller decides on an image that came through a snapshot.
     pub(super) fn elect(&mut self) {
         let ahead = Snapshot::of(self.quorum.committed()).restore(&mut self.trace);
-        let sessions = Sessions::new(self.config.broker_session, self.agenda.instant());
+        let sessions = Sessions::new(self.config.broker_session, self.events.instant());
         self.quorum.controller = Some(Controller { sessions, ahead });
     }
 
@@ -172,7 +172,7 @@ impl World {
         let (has, committed) = (self.nodes[node].running().image.version.0 as usize, self.quorum.log.len());
         if has == committed {
             return Ok(());
-        } else if self.network.cut_until[CONTROLLER][node] > self.agenda.now() {
+        } else if self.network.cut_until[CONTROLLER][node] > self.events.now() {
             self.plan_replay(node);
             return Ok(());
         }
@@ -195,6 +195,6 @@ impl World {
             self.plan_replay(node);
         }
         self.adopt(node);
-        self.hear_early(node)
+        self.retry_early_positions(node)
     }
 }

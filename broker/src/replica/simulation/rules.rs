@@ -7,7 +7,7 @@ use super::mirror::{Mirror, Records};
 use super::trace::Count;
 use super::world::{World, node_id, partition_id};
 use crate::ids::{LeaderEpoch, Offset};
-use crate::replica::clients::Extent;
+use crate::replica::clients::ReadableRange;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Rule {
@@ -31,16 +31,16 @@ pub(super) enum Rule {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Broken {
+pub(super) struct Violation {
     pub(super) rule: Rule,
     pub(super) detail: String,
 }
 
-pub(super) type Checked = Result<(), Broken>;
+pub(super) type Checked = Result<(), Violation>;
 
 impl Rule {
-    pub(super) fn broken(self, detail: impl Into<String>) -> Broken {
-        Broken { rule: self, detail: detail.into() }
+    pub(super) fn broken(self, detail: impl Into<String>) -> Violation {
+        Violation { rule: self, detail: detail.into() }
     }
 
     pub(super) fn require(self, holds: bool, detail: impl FnOnce() -> String) -> Checked {
@@ -48,18 +48,18 @@ impl Rule {
     }
 }
 
-pub(super) trait OrBroken<T> {
-    fn or_broken(self) -> Result<T, Broken>;
+pub(super) trait OrViolation<T> {
+    fn or_violation(self) -> Result<T, Violation>;
 }
 
-impl<T> OrBroken<T> for io::Result<T> {
-    fn or_broken(self) -> Result<T, Broken> {
+impl<T> OrViolation<T> for io::Result<T> {
+    fn or_violation(self) -> Result<T, Violation> {
         self.map_err(|error| Rule::NothingFails.broken(error.to_string()))
     }
 }
 
 /// One leadership. A deposed leader may act long after its successors, so "later" goes by epoch, not by time.
-struct Reign {
+struct LeaderTenure {
     /// The node and its run.
     leader: (usize, u32),
     records: Records,
@@ -74,75 +74,75 @@ struct Reign {
 
 pub(super) struct History {
     partition: usize,
-    reigns: BTreeMap<LeaderEpoch, Reign>,
+    tenures: BTreeMap<LeaderEpoch, LeaderTenure>,
     /// The epoch that acknowledged the furthest write.
     furthest: Option<(Offset, LeaderEpoch)>,
 }
 
 impl History {
     pub(super) fn new(partition: usize) -> Self {
-        Self { partition, reigns: BTreeMap::new(), furthest: None }
+        Self { partition, tenures: BTreeMap::new(), furthest: None }
     }
 
     /// Each leader owes what the one before it promised or owed.
     fn check_succession(&self) -> Checked {
         let (mut acknowledged, mut visible, mut before) = (Offset(0), Offset(0), &Records::default());
-        for (epoch, reign) in &self.reigns {
-            let who = || format!("node {}, leading partition {} in epoch {epoch},", reign.leader.0, self.partition);
-            visible = visible.min(reign.lost_from.unwrap_or(visible));
-            Rule::AcknowledgedWritesSurvive.require(reign.records.agree_below(before, acknowledged), || {
+        for (epoch, tenure) in &self.tenures {
+            let who = || format!("node {}, leading partition {} in epoch {epoch},", tenure.leader.0, self.partition);
+            visible = visible.min(tenure.lost_from.unwrap_or(visible));
+            Rule::AcknowledgedWritesSurvive.require(tenure.records.agree_below(before, acknowledged), || {
                 format!("{} lacks writes that were acknowledged below offset {acknowledged}", who())
             })?;
-            Rule::HighWatermarkNeverGoesBack.require(reign.records.agree_below(before, visible), || {
+            Rule::HighWatermarkNeverGoesBack.require(tenure.records.agree_below(before, visible), || {
                 format!("{} lacks records that were readable below offset {visible}", who())
             })?;
-            Rule::HighWatermarkNeverGoesBack.require(reign.settled_at.is_none_or(|first| first >= visible), || {
-                format!("{} settled at {:?}, below the earlier {visible}", who(), reign.settled_at)
+            Rule::HighWatermarkNeverGoesBack.require(tenure.settled_at.is_none_or(|first| first >= visible), || {
+                format!("{} settled at {:?}, below the earlier {visible}", who(), tenure.settled_at)
             })?;
-            (acknowledged, visible) = (acknowledged.max(reign.acknowledged), visible.max(reign.high_watermark));
-            before = &reign.records;
+            (acknowledged, visible) = (acknowledged.max(tenure.acknowledged), visible.max(tenure.high_watermark));
+            before = &tenure.records;
         }
         Ok(())
     }
 
     /// A replica's high watermark, less what has been excused since it learned that.
     fn vouched_for(&self, mirror: &Mirror) -> Offset {
-        let later = self.reigns.range(LeaderEpoch(mirror.marked_under.0 + 1)..);
-        later.filter_map(|(_, reign)| reign.lost_from).fold(mirror.view.high_watermark, Offset::min)
+        let later = self.tenures.range(LeaderEpoch(mirror.marked_under.0 + 1)..);
+        later.filter_map(|(_, tenure)| tenure.lost_from).fold(mirror.view.high_watermark, Offset::min)
     }
 }
 
 impl World {
-    /// `extent` is what the leader tells clients.
-    pub(super) fn observe_leader(&mut self, node: usize, partition: usize, extent: Extent) -> Checked {
-        let (own, history, epoch) = (&mut self.nodes[node], &mut self.histories[partition], extent.leader_epoch);
+    /// `readable` is what the leader tells clients.
+    pub(super) fn observe_leader(&mut self, node: usize, partition: usize, readable: ReadableRange) -> Checked {
+        let (own, history, epoch) = (&mut self.nodes[node], &mut self.histories[partition], readable.leader_epoch);
         let given = own.running().image.partition(partition_id(partition));
         let is_alone = given.is_some_and(|given| given.in_sync == [node_id(node)]);
         let (leader, mirror) = ((node, own.run), &mut own.mirrors[partition]);
         let lost_from = mirror.lost_from.take().filter(|_| is_alone);
-        if let Some((end, (_, last))) = lost_from.zip(history.reigns.range(..epoch).next_back()) {
+        if let Some((end, (_, last))) = lost_from.zip(history.tenures.range(..epoch).next_back()) {
             self.trace.count(Count::VisibleRecordsLost, (last.high_watermark.0 - end.0).max(0) as usize);
         }
-        let reign = history.reigns.entry(epoch).or_insert_with(|| Reign {
+        let tenure = history.tenures.entry(epoch).or_insert_with(|| LeaderTenure {
             leader,
             records: Records::default(),
-            high_watermark: extent.high_watermark,
+            high_watermark: readable.high_watermark,
             settled_at: None,
             acknowledged: Offset(0),
             lost_from,
         });
         let which = || format!("partition {partition} in epoch {epoch}");
-        Rule::OneLeaderPerEpoch.require(reign.leader == leader, || {
-            format!("{} is led by (node, run) {:?} and by {leader:?}", which(), reign.leader)
+        Rule::OneLeaderPerEpoch.require(tenure.leader == leader, || {
+            format!("{} is led by (node, run) {:?} and by {leader:?}", which(), tenure.leader)
         })?;
-        let has_kept_all = mirror.records.agree_below(&reign.records, reign.records.end());
+        let has_kept_all = mirror.records.agree_below(&tenure.records, tenure.records.end());
         Rule::HighWatermarkNeverGoesBack
-            .require(has_kept_all && extent.high_watermark >= reign.high_watermark, || {
-                format!("the leader of {} cut its log, or went from {} to {extent:?}", which(), reign.high_watermark)
+            .require(has_kept_all && readable.high_watermark >= tenure.high_watermark, || {
+                format!("the leader of {} cut its log, or went from {} to {readable:?}", which(), tenure.high_watermark)
             })?;
-        reign.records.0.extend_from_slice(&mirror.records.0[reign.records.0.len()..]);
-        reign.high_watermark = extent.high_watermark;
-        reign.settled_at = reign.settled_at.or(extent.is_settled.then_some(extent.high_watermark));
+        tenure.records.0.extend_from_slice(&mirror.records.0[tenure.records.0.len()..]);
+        tenure.high_watermark = readable.high_watermark;
+        tenure.settled_at = tenure.settled_at.or(readable.is_settled.then_some(readable.high_watermark));
         history.check_succession()
     }
 
@@ -154,17 +154,18 @@ impl World {
         content: u32,
     ) -> Checked {
         let history = &mut self.histories[partition];
-        let reign = history.reigns.iter_mut().rfind(|(_, reign)| reign.leader.0 == node);
-        let is_there =
-            |reign: &Reign| reign.records.0.get(base.0 as usize).is_some_and(|first| first.content == Some(content));
-        let (epoch, reign) = reign.filter(|(_, reign)| is_there(reign)).ok_or_else(|| {
+        let tenure = history.tenures.iter_mut().rfind(|(_, tenure)| tenure.leader.0 == node);
+        let is_there = |tenure: &LeaderTenure| {
+            tenure.records.0.get(base.0 as usize).is_some_and(|first| first.content == Some(content))
+        };
+        let (epoch, tenure) = tenure.filter(|(_, tenure)| is_there(tenure)).ok_or_else(|| {
             Rule::AcknowledgedWritesSurvive.broken(format!(
                 "node {node} acknowledged offset {base} of partition {partition}, which is another write"
             ))
         })?;
-        let rest = reign.records.0[base.0 as usize + 1..].iter().take_while(|entry| entry.content.is_none());
+        let rest = tenure.records.0[base.0 as usize + 1..].iter().take_while(|entry| entry.content.is_none());
         let end = Offset(base.0 + 1 + rest.count() as i64);
-        reign.acknowledged = reign.acknowledged.max(end);
+        tenure.acknowledged = tenure.acknowledged.max(end);
         history.furthest = history.furthest.max(Some((end, *epoch)));
         history.check_succession()?;
         self.check_replicas(partition)
@@ -176,7 +177,7 @@ impl World {
         let history = &self.histories[partition];
         let mirror = |node: i32| &self.nodes[node as usize].mirrors[partition];
         if let Some((end, epoch)) = history.furthest {
-            let promised = &history.reigns[&epoch].records;
+            let promised = &history.tenures[&epoch].records;
             for node in &given.in_sync {
                 Rule::AcknowledgedWritesSurvive.require(mirror(node.0).records.agree_below(promised, end), || {
                     format!("node {node} is in sync for partition {partition}, and lacks writes acknowledged below offset {end}")

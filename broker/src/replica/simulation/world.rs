@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::agenda::{Agenda, ms};
 use super::connections::{Connection, End};
+use super::event_queue::{EventQueue, ms};
 use super::faults::Stop;
 use super::network::Network;
 use super::node::Node;
 use super::producers::Producer;
-use super::quorum::{Ask, Quorum};
+use super::quorum::{ControllerRequest, Quorum};
 use super::rules::{Checked, History, Rule};
 use super::trace::Trace;
 use crate::config::Config;
@@ -32,7 +32,7 @@ pub(super) enum Event {
     Start {
         node: usize,
     },
-    Ask(Ask),
+    ControllerRequest(ControllerRequest),
     ControllerTick,
     Commit {
         term: u32,
@@ -88,7 +88,7 @@ pub(super) struct World {
     pub(super) random: Rng,
     pub(super) plan: Plan,
     pub(super) config: Config,
-    pub(super) agenda: Agenda<Event>,
+    pub(super) events: EventQueue<Event>,
     pub(super) network: Network,
     pub(super) quorum: Quorum,
     pub(super) nodes: Vec<Node>,
@@ -136,7 +136,7 @@ impl World {
             nodes: (0..plan.nodes).map(|_| Node::new(plan.partitions)).collect(),
             producers: (0..plan.partitions).flat_map(Producer::all_of).collect(),
             histories: (0..plan.partitions).map(History::new).collect(),
-            agenda: Agenda::new(),
+            events: EventQueue::new(),
             network: Network::default(),
             quorum: Quorum::new(),
             connections: Vec::new(),
@@ -149,7 +149,7 @@ impl World {
     }
 
     pub(super) fn is_calm(&self) -> bool {
-        self.agenda.now() >= CALM_AT
+        self.events.now() >= CALM_AT
     }
 
     pub(super) fn one_in(&mut self, count: u32) -> bool {
@@ -162,35 +162,35 @@ impl World {
 
     /// Plans a task for the node's present run.
     pub(super) fn on(&mut self, node: usize, time: Duration, task: Task) {
-        self.agenda.at(time, Event::On { node, run: self.nodes[node].run, task });
+        self.events.at(time, Event::On { node, run: self.nodes[node].run, task });
     }
 
     pub(super) fn on_after(&mut self, node: usize, delay: Duration, task: Task) {
-        self.on(node, self.agenda.now() + delay, task);
+        self.on(node, self.events.now() + delay, task);
     }
 
     pub(super) fn run(&mut self) -> Checked {
         self.trace.note(|| format!("{:?}", self.plan));
-        self.agenda.at(ms(0), Event::Elect);
-        self.agenda.at(ms(0), Event::ControllerTick);
-        (0..self.nodes.len()).for_each(|node| self.agenda.at(ms(0), Event::Start { node }));
-        (0..self.producers.len()).for_each(|producer| self.agenda.at(ms(500), Event::Write { producer }));
-        self.agenda.at(ms(1000), Event::Fault);
-        self.agenda.at(CALM_AT, Event::Inspect);
+        self.events.at(ms(0), Event::Elect);
+        self.events.at(ms(0), Event::ControllerTick);
+        (0..self.nodes.len()).for_each(|node| self.events.at(ms(0), Event::Start { node }));
+        (0..self.producers.len()).for_each(|producer| self.events.at(ms(500), Event::Write { producer }));
+        self.events.at(ms(1000), Event::Fault);
+        self.events.at(CALM_AT, Event::Inspect);
         while !self.has_ended {
-            let event = self.agenda.advance().ok_or_else(|| Rule::Converges.broken("nothing is left to happen"))?;
+            let event = self.events.advance().ok_or_else(|| Rule::Converges.broken("nothing is left to happen"))?;
             if let Event::On { node, run, .. } = event {
                 let Some(process) = self.nodes[node].process.as_ref().filter(|_| self.nodes[node].run == run) else {
                     continue;
                 };
-                if process.paused_until > self.agenda.now() {
+                if process.paused_until > self.events.now() {
                     // What piled up is taken in any order.
                     let time = process.paused_until + self.up_to(ms(5));
-                    self.agenda.at(time, event);
+                    self.events.at(time, event);
                     continue;
                 }
             }
-            self.trace.step(self.agenda.now());
+            self.trace.step(self.events.now());
             self.trace.note(|| format!("{event:?}"));
             self.step(event)?;
         }
@@ -203,7 +203,7 @@ impl World {
             Event::Start { node } => return self.start(node),
             Event::Commit { term } => return self.commit(term),
             Event::Inspect => return self.inspect(),
-            Event::Ask(ask) => self.hear_ask(ask),
+            Event::ControllerRequest(ask) => self.hear_ask(ask),
             Event::ControllerTick => self.tick_controller(),
             Event::Elect => self.elect(),
             Event::Write { producer } => self.write(producer),

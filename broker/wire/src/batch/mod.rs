@@ -212,9 +212,24 @@ impl Opened<'_> {
     }
 
     #[inline]
-    pub fn records(&self) -> impl Iterator<Item = Record<'_>> {
-        let mut rest = &self.body[..];
-        std::iter::from_fn(move || read_record(&self.header, &mut rest))
+    pub fn records(&self) -> impl Iterator<Item = Record<'_>> + Clone {
+        Records { header: &self.header, rest: &self.body }
+    }
+}
+
+/// A type of its own, so that a reader's loop never calls a function for a record.
+#[derive(Clone)]
+struct Records<'a> {
+    header: &'a Header,
+    rest: &'a [u8],
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Record<'a>> {
+        read_record(self.header, &mut self.rest)
     }
 }
 

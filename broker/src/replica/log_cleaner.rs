@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use super::Replicas;
 use super::partition::{Partition, Role, State};
 use crate::ids::{Offset, wall_clock_ms};
-use crate::log::compaction::{self, Lender};
+use crate::log::compaction::{self, LogAccess};
 use crate::log::{Log, retention};
 
 /// Between passes while over budget, so that a stuck high watermark does not make this spin.
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// Removes old segments: by each topic's settings, below what was deleted, and by the node's disk budget.
-pub(super) fn keep_retention(replicas: &Replicas, over_budget: &mpsc::Receiver<()>, check_interval: Duration) {
+pub(super) fn run_retention(replicas: &Replicas, over_budget: &mpsc::Receiver<()>, check_interval: Duration) {
     let mut checked_at = Instant::now();
     while over_budget.recv_timeout(replicas.round_interval(check_interval).saturating_sub(checked_at.elapsed()))
         != Err(mpsc::RecvTimeoutError::Disconnected)
@@ -44,7 +44,7 @@ pub(super) fn keep_retention(replicas: &Replicas, over_budget: &mpsc::Receiver<(
 }
 
 /// Closes segments that are old enough, and compacts the logs that want it.
-pub(super) fn keep_compacting(replicas: &Replicas, check_interval: Duration) {
+pub(super) fn run_compaction(replicas: &Replicas, check_interval: Duration) {
     loop {
         std::thread::sleep(replicas.round_interval(check_interval));
         for partition in replicas.all() {
@@ -73,8 +73,8 @@ fn shrink(partitions: &[Arc<Partition>], used_bytes: impl Fn() -> u64, budget: u
     }
 }
 
-impl Lender for Partition {
-    fn lend<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
+impl LogAccess for Partition {
+    fn with_log<T>(&self, step: impl FnOnce(&mut Log) -> io::Result<T>) -> io::Result<T> {
         let mut state = self.state.lock();
         if matches!(state.role, Role::Closed) { Err(io::ErrorKind::Interrupted.into()) } else { step(&mut state.log) }
     }

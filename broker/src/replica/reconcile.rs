@@ -10,7 +10,7 @@ use tokio::time::{sleep, sleep_until};
 use super::fetcher::Fetcher;
 use super::messages::Changed;
 use super::{Partition, Replicas};
-use crate::ids::{NodeEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::controller::Command;
 use crate::quorum::Quorum;
 
@@ -18,15 +18,15 @@ pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const REVIEW_PAUSE: Duration = Duration::from_millis(10);
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Call this only once the quorum's image holds the node's registration as `life`. An older image
+/// Call this only once the quorum's image holds the node's registration as `broker_epoch`. An older image
 /// could still name the node as a leader, with records that it has lost.
-pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, life: NodeEpoch) {
+pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, broker_epoch: BrokerEpoch) {
     let mut fetchers: HashMap<NodeId, Arc<Changed>> = HashMap::new();
     let mut fetcher_for = |leader| {
         let start = || {
             let changed = Arc::default();
             let (replicas, quorum) = (Arc::clone(&replicas), quorum.clone());
-            tokio::spawn(Fetcher { replicas, quorum, life, leader, changed: Arc::clone(&changed) }.run());
+            tokio::spawn(Fetcher { replicas, quorum, broker_epoch, leader, changed: Arc::clone(&changed) }.run());
             changed
         };
         Arc::clone(fetchers.entry(leader).or_insert_with(start))
@@ -48,7 +48,7 @@ pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, lif
     }
 }
 
-pub(crate) async fn keep_in_sync_sets(replicas: Arc<Replicas>, quorum: Quorum, max_lag: Duration) {
+pub(crate) async fn maintain_in_sync_sets(replicas: Arc<Replicas>, quorum: Quorum, max_lag: Duration) {
     let mut round_at = tokio::time::Instant::now();
     loop {
         let partitions = tokio::select! {

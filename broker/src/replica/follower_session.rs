@@ -12,10 +12,10 @@ use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Replicas;
-use super::messages::{self, Action, Fetch, Marks, Position, Updates};
+use super::messages::{self, Action, Fetch, Position, Updates, Watermarks};
 use super::partition::{Link, Partition};
-use crate::ids::{NodeEpoch, NodeId, PartitionId};
-use crate::sealed::damaged;
+use crate::file_format::damaged;
+use crate::ids::{BrokerEpoch, NodeId, PartitionId};
 
 /// A new high watermark is not worth a message of its own: it waits for records, or for this.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -29,15 +29,15 @@ struct Followed {
     partition: Arc<Partition>,
     position: Position,
     /// What the follower was last told.
-    marks: Marks,
+    watermarks: Watermarks,
     is_queued: bool,
 }
 
 /// The connection's state. It takes frames and time, and gives frames.
-pub(super) struct Feed {
+pub(super) struct FollowerSession {
     replicas: Arc<Replicas>,
     link: Link,
-    life: NodeEpoch,
+    broker_epoch: BrokerEpoch,
     followed: HashMap<PartitionId, Followed>,
     /// Positions under a leadership that this node has not heard of yet.
     early: BTreeMap<PartitionId, Position>,
@@ -55,38 +55,38 @@ pub(super) struct Feed {
 }
 
 /// Serves a follower until its connection ends.
-pub(crate) async fn feed(
+pub(crate) async fn serve_follower(
     replicas: Arc<Replicas>,
     mut stream: TcpStream,
     follower: NodeId,
-    life: NodeEpoch,
+    broker_epoch: BrokerEpoch,
 ) -> io::Result<()> {
     let link = Link { follower, changed: Arc::default() };
     let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
-    let mut feed = Feed::new(replicas, link, life);
+    let mut session = FollowerSession::new(replicas, link, broker_epoch);
     let mut keep_alive = interval(KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut frames, mut out) = (Frames::new(MAX_FETCH_BYTES), Vec::new());
     loop {
         tokio::select! {
             biased;
-            _ = keep_alive.tick() => feed.tick()?,
-            Ok(()) = images.changed(), if !feed.early.is_empty() => feed.hear_early(Instant::now()),
-            frame = frames.next(&mut stream) => feed.receive(&frame?, Instant::now())?,
-            () = changed.wait(), if feed.is_ready => {}
+            _ = keep_alive.tick() => session.tick()?,
+            Ok(()) = images.changed(), if !session.early.is_empty() => session.retry_early_positions(Instant::now()),
+            frame = frames.next(&mut stream) => session.receive(&frame?, Instant::now())?,
+            () = changed.wait(), if session.is_ready => {}
         }
-        if feed.next_answer(&mut out)? {
+        if session.next_answer(&mut out)? {
             timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
         }
     }
 }
 
-impl Feed {
-    pub(super) fn new(replicas: Arc<Replicas>, link: Link, life: NodeEpoch) -> Self {
+impl FollowerSession {
+    pub(super) fn new(replicas: Arc<Replicas>, link: Link, broker_epoch: BrokerEpoch) -> Self {
         Self {
             replicas,
             link,
-            life,
+            broker_epoch,
             followed: HashMap::new(),
             early: BTreeMap::new(),
             queue: VecDeque::new(),
@@ -107,14 +107,14 @@ impl Feed {
     pub(super) fn receive(&mut self, frame: &[u8], now: Instant) -> io::Result<()> {
         let fetch: Fetch = postcard::from_bytes(frame).map_err(damaged)?;
         (self.is_ready, self.silent_ticks) = (self.is_ready || fetch.is_ready, 0);
-        self.hear(fetch.positions, now);
+        self.record_position(fetch.positions, now);
         Ok(())
     }
 
     /// Call this when the node has taken the roles of a new image.
-    pub(super) fn hear_early(&mut self, now: Instant) {
+    pub(super) fn retry_early_positions(&mut self, now: Instant) {
         let early = std::mem::take(&mut self.early);
-        self.hear(early.into_iter().map(|(id, position)| (id, Some(position))), now);
+        self.record_position(early.into_iter().map(|(id, position)| (id, Some(position))), now);
     }
 
     /// True if there is a frame to send, which `out` then holds.
@@ -136,7 +136,7 @@ impl Feed {
         Ok(is_sent)
     }
 
-    fn hear(&mut self, positions: impl IntoIterator<Item = (PartitionId, Option<Position>)>, now: Instant) {
+    fn record_position(&mut self, positions: impl IntoIterator<Item = (PartitionId, Option<Position>)>, now: Instant) {
         for (id, position) in positions {
             let known = self.followed.remove(&id);
             self.early.remove(&id);
@@ -145,11 +145,13 @@ impl Feed {
                 Some(Followed {
                     partition: self.replicas.get(id)?,
                     position,
-                    marks: Marks::default(),
+                    watermarks: Watermarks::default(),
                     is_queued: false,
                 })
             });
-            match followed.filter(|followed| followed.partition.hear(&self.link, self.life, position, now)) {
+            match followed
+                .filter(|followed| followed.partition.record_position(&self.link, self.broker_epoch, position, now))
+            {
                 Some(followed) => {
                     self.followed.insert(id, Followed { position, ..followed });
                     self.enqueue(id);
@@ -180,15 +182,15 @@ impl Feed {
                 None
             });
             let Some(update) = update else { continue };
-            if let Action::Append { records_bytes, marks } = update.action {
-                let is_urgent = records_bytes > 0 || marks.flush_to != followed.marks.flush_to;
-                if !with_marks || marks.high_watermark < position.end {
+            if let Action::Append { records_bytes, watermarks } = update.action {
+                let is_urgent = records_bytes > 0 || watermarks.flush_to != followed.watermarks.flush_to;
+                if !with_marks || watermarks.high_watermark < position.end {
                     self.unsettled.insert(id);
                 }
-                if !is_urgent && (!with_marks || marks == followed.marks) {
+                if !is_urgent && (!with_marks || watermarks == followed.watermarks) {
                     continue;
                 }
-                followed.marks = marks;
+                followed.watermarks = watermarks;
             }
             updates.push((id, update));
             if out.len() >= ANSWER_BYTES {

@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::Quorum;
 use super::control::not_controller;
 use super::types::{Member, Members, Raft, Types};
-use super::voters::{self, Move, Seat, Wish};
+use super::voters::{self, Decision, MemberHealth, VoterChange};
 use crate::config::{Address, Config};
 use crate::ids::NodeId;
 use crate::metadata::Refusal;
@@ -25,7 +25,7 @@ const FORGET_AFTER: Duration = Duration::from_secs(5);
 
 /// The quorum, as its leader sees it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Description {
+pub(crate) struct QuorumDescription {
     pub(crate) leader: NodeId,
     pub(crate) term: u64,
     /// How many entries are committed.
@@ -61,16 +61,16 @@ fn states(metrics: &RaftMetrics<Types>) -> impl Iterator<Item = MemberState> {
 }
 
 #[derive(Clone)]
-pub(super) struct Roster {
+pub(super) struct QuorumMembership {
     pub(super) raft: Raft,
     pub(super) config: Arc<Config>,
 }
 
-impl Roster {
-    pub(super) fn describe(&self) -> Description {
+impl QuorumMembership {
+    pub(super) fn describe(&self) -> QuorumDescription {
         let metrics = self.raft.metrics();
         let metrics = metrics.borrow_watched();
-        Description {
+        QuorumDescription {
             leader: self.config.node_id,
             term: metrics.current_term,
             committed: metrics.last_applied.map_or(0, |id| id.index + 1),
@@ -99,7 +99,7 @@ impl Roster {
 
     /// Whether the node is a member. If not, this begins to make it one, and the node asks again.
     pub(super) fn admit(&self, raft_id: u64, member: Member) -> bool {
-        let (roster, seen) = (self.clone(), self.members());
+        let (membership, seen) = (self.clone(), self.members());
         if seen.get_node(&raft_id) == Some(&member) || seen.voter_ids().any(|voter| voter == raft_id) {
             return true;
         }
@@ -112,20 +112,20 @@ impl Roster {
                     nodes.insert(raft_id, member);
                 }
             };
-            roster.rewrite(&seen, edit).await.is_ok()
+            membership.rewrite(&seen, edit).await.is_ok()
         });
         false
     }
 
-    /// Calls the roll, because a voter that died a moment ago still looks alive. It ends early once the
-    /// answers are `enough`.
-    async fn seats(&self, enough: impl Fn(&[Seat]) -> bool) -> (Arc<Members>, Vec<Seat>) {
+    /// Sends heartbeats and waits for the answers, because a voter that died a moment ago still looks alive.
+    /// It ends early once the answers are `enough`.
+    async fn health(&self, enough: impl Fn(&[MemberHealth]) -> bool) -> (Arc<Members>, Vec<MemberHealth>) {
         let (called, mut metrics) = (Instant::now(), self.raft.metrics());
         let _ = self.raft.trigger().heartbeat().await;
         loop {
-            let (members, seats) = {
+            let (members, health) = {
                 let metrics = metrics.borrow_watched();
-                let seats = states(&metrics).map(|state| Seat {
+                let health = states(&metrics).map(|state| MemberHealth {
                     raft_id: state.raft_id,
                     node: state.node,
                     is_voter: state.is_voter,
@@ -133,30 +133,30 @@ impl Roster {
                     is_answering: state.silence.is_some_and(|silence| silence <= called.elapsed()),
                     is_caught_up: state.entries > metrics.last_applied.map(|id| id.index),
                 });
-                (metrics.membership_config.clone(), seats.collect::<Vec<_>>())
+                (metrics.membership_config.clone(), health.collect::<Vec<_>>())
             };
             let left = self.config.election_timeout.saturating_sub(called.elapsed());
-            if enough(&seats) || left.is_zero() || matches!(timeout(left, metrics.changed()).await, Ok(Err(_))) {
-                return (members, seats);
+            if enough(&health) || left.is_zero() || matches!(timeout(left, metrics.changed()).await, Ok(Err(_))) {
+                return (members, health);
             }
         }
     }
 
-    pub(super) async fn grant(&self, wish: Wish) -> Result<(), Refusal> {
-        let (seen, seats) = self.seats(|seats| voters::decide(seats, wish).is_ok()).await;
-        let node = wish.node;
-        match voters::decide(&seats, wish)? {
-            Move::Stay => Ok(()),
-            Move::HandOver(to) => {
+    pub(super) async fn change_voters(&self, change: VoterChange) -> Result<(), Refusal> {
+        let (seen, health) = self.health(|health| voters::decide(health, change).is_ok()).await;
+        let node = change.node;
+        match voters::decide(&health, change)? {
+            Decision::Stay => Ok(()),
+            Decision::HandOver(to) => {
                 self.transfer(to).await;
                 Err(not_controller())
             }
-            Move::Promote(id) => {
+            Decision::Promote(id) => {
                 let written = self.rewrite(&seen, |voters, _| voters.extend([id])).await;
                 written.inspect(|()| tracing::info!("node {node} is a voter now"))
             }
-            Move::Demote(id) => {
-                let is_replaced = seats.iter().any(|seat| seat.node == node && seat.raft_id != id);
+            Decision::Demote(id) => {
+                let is_replaced = health.iter().any(|member| member.node == node && member.raft_id != id);
                 let written = self.rewrite(&seen, |voters, nodes| {
                     voters.remove(&id);
                     nodes.retain(|other, _| *other != id || !is_replaced);
@@ -178,7 +178,7 @@ impl Roster {
     pub(super) async fn step_down(&self) {
         if self.raft.is_leader()
             && self.members().voter_ids().count() > 1
-            && let Some(to) = voters::successor(&self.seats(|seats| voters::successor(seats).is_some()).await.1)
+            && let Some(to) = voters::successor(&self.health(|health| voters::successor(health).is_some()).await.1)
         {
             self.transfer(to).await;
         }
@@ -186,11 +186,11 @@ impl Roster {
 }
 
 /// A broker stays a member while it is away, because partitions still name it.
-pub(super) async fn forget_the_departed(quorum: &Quorum) {
-    let (roster, mut led_for) = (&quorum.0.roster, Duration::ZERO);
+pub(super) async fn remove_departed_members(quorum: &Quorum) {
+    let (membership, mut led_for) = (&quorum.0.membership, Duration::ZERO);
     loop {
         sleep(FORGET_AFTER / 5).await;
-        led_for = if roster.raft.is_leader() { led_for + FORGET_AFTER / 5 } else { Duration::ZERO };
+        led_for = if membership.raft.is_leader() { led_for + FORGET_AFTER / 5 } else { Duration::ZERO };
         if led_for <= FORGET_AFTER {
             continue;
         }
@@ -200,11 +200,11 @@ pub(super) async fn forget_the_departed(quorum: &Quorum) {
             let is_silent = state.silence.is_none_or(|silence| silence > FORGET_AFTER);
             !state.is_voter && is_controller && is_silent
         };
-        for state in roster.describe().members.into_iter().filter(has_left) {
-            let seen = roster.members();
+        for state in membership.describe().members.into_iter().filter(has_left) {
+            let seen = membership.members();
             if seen.voter_ids().all(|voter| voter != state.raft_id)
                 && quorum.change(Command::Unregister(state.node), FORGET_AFTER).await.is_ok()
-                && roster.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
+                && membership.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
             {
                 tracing::info!("controller {} has left the cluster", state.node);
             }

@@ -7,9 +7,9 @@ const MOST_BUFFERS: usize = 4;
 const MOST_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Default)]
-pub(crate) struct Spares(Mutex<Vec<Vec<u8>>>);
+pub(crate) struct BufferPool(Mutex<Vec<Vec<u8>>>);
 
-impl Spares {
+impl BufferPool {
     pub(crate) fn take(&self) -> Vec<u8> {
         self.0.lock().pop().unwrap_or_default()
     }
@@ -31,12 +31,12 @@ mod tests {
 
     #[test]
     fn the_newest_memory_comes_back_empty_within_the_bounds() {
-        let (spares, drain) = (Spares::default(), |spares: &Spares| [(); 5].map(|()| spares.take().capacity()));
-        (1..=6).for_each(|size| spares.keep(vec![0; size]));
-        assert_eq!(drain(&spares), [6, 5, 4, 3, 0]);
-        [100, 2 * MOST_BYTES].into_iter().for_each(|size| spares.keep(Vec::with_capacity(size)));
-        assert_eq!(drain(&spares), [MOST_BYTES, 0, 0, 0, 0]);
-        spares.keep(vec![1, 2, 3]);
-        assert!(spares.take().is_empty());
+        let (pool, drain) = (BufferPool::default(), |pool: &BufferPool| [(); 5].map(|()| pool.take().capacity()));
+        (1..=6).for_each(|size| pool.keep(vec![0; size]));
+        assert_eq!(drain(&pool), [6, 5, 4, 3, 0]);
+        [100, 2 * MOST_BYTES].into_iter().for_each(|size| pool.keep(Vec::with_capacity(size)));
+        assert_eq!(drain(&pool), [MOST_BYTES, 0, 0, 0, 0]);
+        pool.keep(vec![1, 2, 3]);
+        assert!(pool.take().is_empty());
     }
 }

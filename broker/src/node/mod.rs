@@ -1,9 +1,12 @@
-//! One node's life: take the directory and the ports, join the quorum, serve, and stop.
+//! Runs one node: takes the directory and the ports, joins the quorum, serves, and stops.
+
+mod metrics;
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use metrics::NodeMetrics;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
@@ -12,13 +15,12 @@ use uuid::Uuid;
 use crate::api::Broker;
 use crate::config::{Address, Config};
 use crate::data_dir::DataDir;
-use crate::ids::{NodeEpoch, wall_clock_ms};
+use crate::ids::{BrokerEpoch, wall_clock_ms};
 use crate::log::RealDisk;
 use crate::metadata::Registration;
-use crate::metrics::node::NodeMetrics;
 use crate::quorum::{FollowerConnection, Quorum, Setup};
 use crate::replica::{self, Replicas};
-use crate::{metrics, server};
+use crate::server;
 
 const DEFAULT_KAFKA_PORT: u16 = 9092;
 
@@ -40,7 +42,7 @@ pub fn run(config: Config, stop: oneshot::Receiver<()>) -> Result<(), NodeError>
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.worker_threads(config.network_threads).thread_name("data").enable_all().build()?;
-    let outcome = runtime.block_on(live(Arc::new(config), stop));
+    let outcome = runtime.block_on(run_node(Arc::new(config), stop));
     runtime.shutdown_background();
     outcome
 }
@@ -73,7 +75,7 @@ fn file_allowance() -> usize {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).clamp(64, 65_536) as usize
 }
 
-async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), NodeError> {
+async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), NodeError> {
     let start_time_ms = wall_clock_ms();
     let (listeners, advertised) = (&config.listeners, &config.advertised);
     let kafka_address = listeners.kafka.clone().unwrap_or(Address::loopback(DEFAULT_KAFKA_PORT));
@@ -99,16 +101,22 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
         let _ = member.set(quorum.clone());
         let node_metrics = Arc::new(NodeMetrics { start_time_ms, quorum: quorum.clone(), serving: OnceLock::new() });
         let scraped = Arc::clone(&node_metrics);
-        tokio::spawn(metrics::serve(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
+        tokio::spawn(crate::metrics::serve(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
 
-        let life = quorum.register(registration.clone()).await;
+        let broker_epoch = quorum.register(registration.clone()).await;
         let Some((socket, address)) = kafka_socket.zip(registration.kafka.clone()) else {
             let _ = node_metrics.serving.set(None);
             tracing::info!("controller {} is up; metrics at http://{}/metrics", config.node_id, registration.metrics);
             return Ok(quorum.stay_registered(registration).await);
         };
         let broker = broker.get_or_init(|| {
-            Arc::new(Broker::new(Arc::clone(&config), quorum, Arc::clone(&replicas), life, file_allowance() / 8))
+            Arc::new(Broker::new(
+                Arc::clone(&config),
+                quorum,
+                Arc::clone(&replicas),
+                broker_epoch,
+                file_allowance() / 8,
+            ))
         });
         let on_ready = || {
             let _ = node_metrics.serving.set(Some(Arc::clone(broker)));
@@ -118,7 +126,7 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
                 registration.metrics
             );
         };
-        serve_partitions(broker, life, TcpListener::from_std(socket)?, arriving, on_ready).await
+        serve_partitions(broker, broker_epoch, TcpListener::from_std(socket)?, arriving, on_ready).await
     };
     tokio::select! {
         Err(error) = serve => return Err(NodeError::Stopped(error)),
@@ -126,7 +134,7 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
         _ = stop => {}
     }
     if let Some(quorum) = member.get() {
-        quorum.leave(broker.get().map(|broker| broker.life)).await;
+        quorum.leave(broker.get().map(|broker| broker.broker_epoch)).await;
     }
     replicas.close()?;
     tracing::info!("node {} has stopped", config.node_id);
@@ -136,29 +144,29 @@ async fn live(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), No
 /// The data plane. Dropping it stops the heartbeats; open connections go on until the node ends.
 async fn serve_partitions(
     broker: &Arc<Broker>,
-    life: NodeEpoch,
+    broker_epoch: BrokerEpoch,
     socket: TcpListener,
     mut arriving: mpsc::Receiver<FollowerConnection>,
     on_ready: impl FnOnce(),
 ) -> io::Result<Infallible> {
     let (replicas, quorum, config) = (&broker.replicas, &broker.quorum, &broker.config);
-    tokio::spawn(replica::follow_metadata(Arc::clone(replicas), quorum.clone(), life));
-    tokio::spawn(replica::keep_in_sync_sets(Arc::clone(replicas), quorum.clone(), config.replica_max_lag));
+    tokio::spawn(replica::follow_metadata(Arc::clone(replicas), quorum.clone(), broker_epoch));
+    tokio::spawn(replica::maintain_in_sync_sets(Arc::clone(replicas), quorum.clone(), config.replica_max_lag));
     let followers = async {
-        while let Some(FollowerConnection { stream, follower, life }) = arriving.recv().await {
+        while let Some(FollowerConnection { stream, follower, broker_epoch }) = arriving.recv().await {
             if let Ok(stream) = TcpStream::from_std(stream) {
-                tokio::spawn(replica::feed(Arc::clone(replicas), stream, follower, life));
+                tokio::spawn(replica::serve_follower(Arc::clone(replicas), stream, follower, broker_epoch));
             }
         }
     };
     let clients = async {
-        let _ = replicas.watch().wait_for(|image| image.is_active_as(config.node_id, life)).await;
+        let _ = replicas.watch().wait_for(|image| image.is_active_as(config.node_id, broker_epoch)).await;
         on_ready();
         server::serve(socket, Arc::clone(broker), file_allowance() / 2).await;
     };
     let serving = async { tokio::join!(followers, clients, broker.groups.keep_time()) };
     tokio::select! {
-        refusal = quorum.keep_session(life) => Err(io::Error::other(refusal)),
+        refusal = quorum.send_heartbeats(broker_epoch) => Err(io::Error::other(refusal)),
         _ = serving => Err(io::Error::other("the listeners have closed")),
     }
 }

@@ -44,7 +44,7 @@ struct Shared {
 }
 
 #[derive(Clone)]
-pub(super) struct Machine {
+pub(super) struct StateMachine {
     dir: PathBuf,
     shared: Arc<Mutex<Shared>>,
     /// Held while snapshot files are replaced.
@@ -52,7 +52,7 @@ pub(super) struct Machine {
     pub(super) image: watch::Sender<Arc<Image>>,
 }
 
-impl Machine {
+impl StateMachine {
     pub(super) fn open(dir: PathBuf, purged_index: Option<u64>) -> io::Result<Self> {
         let replayed = snapshot::load(&dir, purged_index)?;
         let index = replayed.last.map_or(0, |id| id.index);
@@ -123,7 +123,7 @@ impl Machine {
     }
 }
 
-impl RaftStateMachine<Types> for Machine {
+impl RaftStateMachine<Types> for StateMachine {
     type SnapshotData = Replayed;
     type SnapshotBuilder = Builder;
 
@@ -192,7 +192,7 @@ impl RaftStateMachine<Types> for Machine {
 }
 
 pub(super) struct Builder {
-    machine: Machine,
+    machine: StateMachine,
     replayed: Replayed,
 }
 
@@ -217,10 +217,11 @@ mod tests {
 
     struct OnDisk;
 
-    impl StoreBuilder<Types, Store, Machine, TempDir> for OnDisk {
-        async fn build(&self) -> Result<(TempDir, Store, Machine), StorageError<Types>> {
+    impl StoreBuilder<Types, Store, StateMachine, TempDir> for OnDisk {
+        async fn build(&self) -> Result<(TempDir, Store, StateMachine), StorageError<Types>> {
             let dir = tempfile::tempdir().unwrap();
-            let (store, machine) = (Store::open(dir.path()).unwrap(), Machine::open(dir.path().into(), None).unwrap());
+            let (store, machine) =
+                (Store::open(dir.path()).unwrap(), StateMachine::open(dir.path().into(), None).unwrap());
             Ok((dir, store, machine))
         }
     }

@@ -1,25 +1,10 @@
-//! What a topic may be called, and the settings that it may have.
+//! The settings that a topic may have.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// Holds the consumer groups' offsets.
-pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// In the whole cluster.
 pub(crate) const MAX_PARTITIONS: usize = 200_000;
-
-/// Applies Kafka's rule for topic names; the error says which part is broken.
-pub fn check_topic_name(name: &str) -> Result<(), &'static str> {
-    if name.is_empty() || name.len() > 249 {
-        Err("a topic's name has 1 to 249 characters")
-    } else if name == "." || name == ".." {
-        Err("a topic cannot be called `.` or `..`")
-    } else if !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
-        Err("a topic's name has only ASCII letters, digits, `.`, `_` and `-`")
-    } else {
-        Ok(())
-    }
-}
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct TopicSettings {

@@ -8,7 +8,7 @@ pub(super) const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-pub(super) struct Agenda<E> {
+pub(super) struct EventQueue<E> {
     /// Only differences from it matter.
     base: Instant,
     now: Duration,
@@ -20,7 +20,7 @@ pub(super) struct Agenda<E> {
 /// One integer for both makes the heap several times cheaper in a debug build.
 const PLACE_BITS: u32 = 28;
 
-impl<E> Agenda<E> {
+impl<E> EventQueue<E> {
     pub(super) fn new() -> Self {
         Self { base: Instant::now(), now: Duration::ZERO, due: BinaryHeap::new(), events: Vec::new() }
     }
