@@ -7,23 +7,41 @@ use crate::tables::aligned;
 
 pub(crate) const HEADINGS: [&str; 8] = ["Settings", "msg/s", "MiB/s", "p50", "p99", "p99.9", "Failed", "Warnings"];
 
-type Dimension = (&'static str, fn(&RunResult) -> String);
+/// A setting that a sweep can vary.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dimension {
+    Concurrency,
+    MessageSize,
+    Acks,
+    Compression,
+    Partitions,
+    RateLimit,
+}
 
-const DIMENSIONS: [Dimension; 6] = [
-    ("-c", |run| run.workload.concurrency.to_string()),
-    ("-s", |run| run.workload.message_size.to_string()),
-    ("--acks", |run| run.workload.acks.as_str().to_owned()),
-    ("--compression", |run| format!("{:?}", run.workload.compression).to_lowercase()),
-    ("-p", |run| run.workload.partitions.map_or("-".to_owned(), |count| count.to_string())),
-    ("--rate-limit", |run| run.workload.rate_limit.to_string()),
-];
+impl Dimension {
+    const ALL: [Self; 6] =
+        [Self::Concurrency, Self::MessageSize, Self::Acks, Self::Compression, Self::Partitions, Self::RateLimit];
+
+    /// The flag and the value that `run` had, as on a command line.
+    fn argument(self, run: &RunResult) -> String {
+        let workload = &run.workload;
+        match self {
+            Self::Concurrency => format!("-c {}", workload.concurrency),
+            Self::MessageSize => format!("-s {}", workload.message_size),
+            Self::Acks => format!("--acks {}", workload.acks.as_str()),
+            Self::Compression => format!("--compression {:?}", workload.compression).to_lowercase(),
+            Self::Partitions => format!("-p {}", workload.partitions.map_or("-".to_owned(), |count| count.to_string())),
+            Self::RateLimit => format!("--rate-limit {}", workload.rate_limit),
+        }
+    }
+}
 
 pub(crate) fn results(records: &[Record]) -> Vec<&RunResult> {
     records.iter().filter_map(|record| record.whole.as_deref()).collect()
 }
 
 /// The settings in which `all` differ, as `run` has them, but for those `left_out`.
-pub(crate) fn name(run: &RunResult, all: &[&RunResult], left_out: &[&str]) -> String {
+pub(crate) fn name(run: &RunResult, all: &[&RunResult], left_out: &[Dimension]) -> String {
     // A default concurrency follows from the size or the partitions, and a consumer finds its size.
     let shape = |one: &RunResult| {
         (
@@ -32,17 +50,19 @@ pub(crate) fn name(run: &RunResult, all: &[&RunResult], left_out: &[&str]) -> St
             one.workload.rate_limit,
         )
     };
-    let is_swept = |flag| match flag {
-        "-c" => {
+    let is_swept = |dimension| match dimension {
+        Dimension::Concurrency => {
             all.iter().any(|other| shape(other) == shape(run) && other.workload.concurrency != run.workload.concurrency)
         }
-        "-s" => run.mode != Mode::Consume,
+        Dimension::MessageSize => run.mode != Mode::Consume,
         _ => true,
     };
-    let varies = |(flag, value): &&Dimension| {
-        !left_out.contains(flag) && is_swept(*flag) && all.iter().any(|other| value(other) != value(run))
+    let varies = |dimension: &Dimension| {
+        !left_out.contains(dimension)
+            && is_swept(*dimension)
+            && all.iter().any(|other| dimension.argument(other) != dimension.argument(run))
     };
-    DIMENSIONS.iter().filter(varies).map(|(flag, value)| format!("{flag} {}", value(run))).collect::<Vec<_>>().join(" ")
+    Dimension::ALL.into_iter().filter(varies).map(|dimension| dimension.argument(run)).collect::<Vec<_>>().join(" ")
 }
 
 pub(crate) fn rows(all: &[&RunResult]) -> impl Iterator<Item = [String; 8]> {

@@ -14,9 +14,9 @@ const BAR_WIDTH: f64 = 32.0;
 const MAX_BARS: usize = 10;
 const NOT_OBSERVED: &str = "not observed";
 
-struct Sheet(String);
+struct ReportText(String);
 
-impl Sheet {
+impl ReportText {
     fn rule(&mut self, corner: char) {
         self.0.extend([corner].into_iter().chain(std::iter::repeat_n('═', WIDTH + 1)).chain(['\n']));
     }
@@ -40,47 +40,49 @@ impl Sheet {
 }
 
 pub fn terminal_report(result: &RunResult) -> String {
-    let mut sheet = Sheet(String::new());
-    sheet.rule('╔');
-    sheet.line("Chronik Benchmark Results");
-    setting(&mut sheet, result);
-    wire(&mut sheet, result);
-    details(&mut sheet, result);
-    distribution(&mut sheet, result);
-    scenario(&mut sheet, result);
+    let mut report = ReportText(String::new());
+    report.rule('╔');
+    report.line("Chronik Benchmark Results");
+    setting(&mut report, result);
+    wire(&mut report, result);
+    details(&mut report, result);
+    distribution(&mut report, result);
+    scenario(&mut report, result);
     if !result.warnings.is_empty() {
-        sheet.section("WARNINGS");
+        report.section("WARNINGS");
         for warning in &result.warnings {
-            wrapped(&format!("[{}] {}", warning.code, warning.message), WIDTH).iter().for_each(|line| sheet.line(line));
+            wrapped(&format!("[{}] {}", warning.code, warning.message), WIDTH)
+                .iter()
+                .for_each(|line| report.line(line));
         }
     }
-    headline(&mut sheet, result);
-    sheet.rule('╚');
-    sheet.0
+    headline(&mut report, result);
+    report.rule('╚');
+    report.0
 }
 
-fn setting(sheet: &mut Sheet, result: &RunResult) {
+fn setting(report: &mut ReportText, result: &RunResult) {
     let (target, workload) = (&result.target, &result.workload);
-    sheet.rule('╠');
+    report.rule('╠');
     if let Some(label) = &result.label {
-        sheet.field("Label", label);
+        report.field("Label", label);
     }
     if let Some(scenario) = &workload.scenario {
-        sheet.field("Scenario", scenario);
+        report.field("Scenario", scenario);
     }
     if let Some(name) = &workload.name {
-        sheet.field("Workload", name);
+        report.field("Workload", name);
     }
     if let Some(shards) = workload.shards {
-        sheet.field(
+        report.field(
             "Shards",
             workload.shard.map_or(format!("all {shards}"), |shard| format!("number {shard} of {shards}")),
         );
     }
     let nodes = format!("{} broker{}", target.nodes, if target.nodes == 1 { "" } else { "s" });
     match target.kind {
-        TargetKind::Local => sheet.field("Target", format!("local cluster, {nodes}")),
-        TargetKind::External => sheet.field("Target", format!("{} ({nodes})", target.bootstrap_servers)),
+        TargetKind::Local => report.field("Target", format!("local cluster, {nodes}")),
+        TargetKind::External => report.field("Target", format!("{} ({nodes})", target.bootstrap_servers)),
     }
     let shape = [
         ("topics", Some(workload.topics).filter(|count| *count > 1)),
@@ -88,7 +90,7 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
         ("replication", workload.replication_factor.map(u32::from)),
     ];
     let shape: String = shape.iter().filter_map(|(name, count)| Some(format!(", {name} {}", (*count)?))).collect();
-    sheet.field(
+    report.field(
         "Topic",
         format!(
             "{}{}{shape}",
@@ -106,10 +108,10 @@ fn setting(sheet: &mut Sheet, result: &RunResult) {
         Mode::Consume => format!("{pace}, {size} bytes on average"),
         Mode::Metadata => format!("{pace}; a message is one create or delete"),
     };
-    sheet.field("Load", load);
-    sheet.field("Driver", driver_text(&workload.driver, workload.like.map(Like::as_str)));
+    report.field("Load", load);
+    report.field("Driver", driver_text(&workload.driver, workload.like.map(Like::as_str)));
     if let Some(level) = workload.consumer_settings.get("isolation.level") {
-        sheet.field("Isolation level", level);
+        report.field("Isolation level", level);
     }
 }
 
@@ -117,19 +119,19 @@ pub(crate) fn driver_text(driver: &str, like: Option<&str>) -> String {
     like.map_or(driver.to_owned(), |like| format!("{driver}, like {like}"))
 }
 
-fn wire(sheet: &mut Sheet, result: &RunResult) {
+fn wire(report: &mut ReportText, result: &RunResult) {
     if result.mode == Mode::Metadata {
         return;
     }
-    sheet.field("Requests", traffic::requests(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
-    sheet.field("Wire bytes", traffic::wire_bytes(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
+    report.field("Requests", traffic::requests(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
+    report.field("Wire bytes", traffic::wire_bytes(&result.traffic).unwrap_or(NOT_OBSERVED.into()));
     // Scripts grep for `Compression`.
     if let Some(ratio) = traffic::compression_ratio(&result.traffic) {
-        sheet.field("Codec ratio", ratio);
+        report.field("Codec ratio", ratio);
     }
 }
 
-fn details(sheet: &mut Sheet, result: &RunResult) {
+fn details(report: &mut ReportText, result: &RunResult) {
     let latency = &result.latency;
     let others = [
         ("Ack", latency.ack.as_ref().filter(|_| result.mode != Mode::Produce)),
@@ -140,47 +142,47 @@ fn details(sheet: &mut Sheet, result: &RunResult) {
     for (label, latency) in others {
         if let Some(latency) = latency {
             let [median, tail] = [latency.p50_us, latency.p99_us].map(latency_text);
-            sheet.field(label, format!("median {median}, 99th percentile {tail}"));
+            report.field(label, format!("median {median}, 99th percentile {tail}"));
         }
     }
     if let Some(lag) = result.intervals.iter().filter_map(|interval| interval.consumer_lag).max() {
-        sheet.field("Consumer lag", format!("{} at most", grouped(lag)));
+        report.field("Consumer lag", format!("{} at most", grouped(lag)));
     }
     if let Some(backlog) = result.backlog {
         let [built, drained] =
             [backlog.built_s, backlog.drained_s].map(|at| at.map_or("never".to_owned(), |s| format!("at {s:.1} s")));
-        sheet.field(
+        report.field(
             "Backlog",
             format!("{:.1} MB, built {built}, drained {drained}", backlog.bytes as f64 / f64::from(1 << 20)),
         );
     }
     if result.unsent_messages > 0 {
-        sheet.field("Unsent", grouped(result.unsent_messages));
+        report.field("Unsent", grouped(result.unsent_messages));
     }
     if let Some(outage_ms) = result.longest_outage_ms {
-        sheet.field("Longest outage", latency_text((outage_ms * 1000.0) as u64));
+        report.field("Longest outage", latency_text((outage_ms * 1000.0) as u64));
     }
     if let Some(found) = result.integrity {
         let [acknowledged, lost, corrupt] = [found.acknowledged, found.lost, found.corrupt].map(grouped);
-        sheet.field("Integrity", format!("{acknowledged} acknowledged, {lost} lost, {corrupt} corrupt,"));
+        report.field("Integrity", format!("{acknowledged} acknowledged, {lost} lost, {corrupt} corrupt,"));
         let [duplicated, reordered, unverified] = [found.duplicated, found.reordered, found.unverified].map(grouped);
-        sheet.line(&format!("{:18}{duplicated} duplicated, {reordered} reordered, {unverified} unverified", ""));
+        report.line(&format!("{:18}{duplicated} duplicated, {reordered} reordered, {unverified} unverified", ""));
     }
     let control = &result.control_plane;
-    sheet.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
-    sheet.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+    report.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
+    report.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
 }
 
-fn scenario(sheet: &mut Sheet, result: &RunResult) {
+fn scenario(report: &mut ReportText, result: &RunResult) {
     let Some(scenario) = &result.scenario else { return };
-    let hanging = |sheet: &mut Sheet, margin: &str, text: &str| {
+    let hanging = |report: &mut ReportText, margin: &str, text: &str| {
         for (number, line) in wrapped(text, WIDTH - 10).iter().enumerate() {
-            sheet.line(&format!("{:<10}{line}", if number == 0 { margin } else { "" }));
+            report.line(&format!("{:<10}{line}", if number == 0 { margin } else { "" }));
         }
     };
-    sheet.section("STEPS");
+    report.section("STEPS");
     for step in &scenario.steps {
-        hanging(sheet, &format!("{:>6.2} s", step.at_s), &step.title());
+        hanging(report, &format!("{:>6.2} s", step.at_s), &step.title());
         let mut lines: Vec<String> = Vec::new();
         for figure in crate::steps::figures(step) {
             match lines.last_mut().filter(|line| line.len() + figure.len() < WIDTH - 14) {
@@ -188,28 +190,32 @@ fn scenario(sheet: &mut Sheet, result: &RunResult) {
                 None => lines.push(figure),
             }
         }
-        lines.iter().for_each(|line| sheet.line(&format!("{:12}{line}", "")));
+        lines.iter().for_each(|line| report.line(&format!("{:12}{line}", "")));
     }
     if !scenario.expectations.is_empty() {
-        sheet.section("EXPECTATIONS");
+        report.section("EXPECTATIONS");
     }
     for expectation in &scenario.expectations {
         let verdict = if expectation.met { "met" } else { "MISSED" };
-        hanging(sheet, verdict, &format!("{} ({})", expectation.expected, expectation.found));
+        hanging(report, verdict, &format!("{} ({})", expectation.expected, expectation.found));
     }
 }
 
-fn distribution(sheet: &mut Sheet, result: &RunResult) {
+fn distribution(report: &mut ReportText, result: &RunResult) {
     let Some(histogram) = headline_histogram(result) else { return };
     let widths = [3, 2, 1].into_iter().map(|per_decade| log_bins(&histogram, per_decade));
     let bins = widths.reduce(|fine, coarse| if fine.len() <= MAX_BARS { fine } else { coarse }).unwrap_or_default();
     let tallest = bins.iter().map(|bin| bin.share).fold(0.0, f64::max);
-    sheet.section("DISTRIBUTION");
+    report.section("DISTRIBUTION");
     for bin in bins {
         // A sliver marks a bin that is not empty: the tail is what matters most.
         let blocks = (bin.share / tallest * BAR_WIDTH).round() as usize;
         let bar = if blocks == 0 && bin.share > 0.0 { "▏".to_owned() } else { "█".repeat(blocks) };
-        sheet.line(&format!("up to {:>9} {:>8.3}% {bar}", latency_text(bin.high_us.round() as u64), bin.share * 100.0));
+        report.line(&format!(
+            "up to {:>9} {:>8.3}% {bar}",
+            latency_text(bin.high_us.round() as u64),
+            bin.share * 100.0
+        ));
     }
 }
 
@@ -228,29 +234,29 @@ pub(crate) fn capacity_text(capacity: &Capacity) -> String {
         .map_or("no rate held".to_owned(), |rate| format!("{} a second, limited by {limit}", grouped(rate)))
 }
 
-fn headline(sheet: &mut Sheet, result: &RunResult) {
-    sheet.rule('╠');
+fn headline(report: &mut ReportText, result: &RunResult) {
+    report.rule('╠');
     if let Some(capacity) = &result.capacity {
-        sheet.field("Capacity", capacity_text(capacity));
+        report.field("Capacity", capacity_text(capacity));
     }
-    sheet.field("Mode", format!("{:?}", result.mode));
+    report.field("Mode", format!("{:?}", result.mode));
     let partial = if result.complete { "" } else { " (incomplete)" };
-    sheet.field("Duration", format!("{:.2}s{partial}", result.duration.as_secs_f64()));
-    sheet.field("Concurrency", result.concurrency.to_string());
-    sheet.field("Compression", format!("{:?}", result.compression));
+    report.field("Duration", format!("{:.2}s{partial}", result.duration.as_secs_f64()));
+    report.field("Concurrency", result.concurrency.to_string());
+    report.field("Compression", format!("{:?}", result.compression));
     let control = &result.control_plane;
-    sheet.field("Elections", control.elections.map_or(NOT_OBSERVED.into(), grouped));
+    report.field("Elections", control.elections.map_or(NOT_OBSERVED.into(), grouped));
     let snapshots = control.snapshots_created.zip(control.snapshots_installed);
     let snapshots = snapshots.map(|(made, got)| format!("{} created, {} installed", grouped(made), grouped(got)));
-    sheet.field("Snapshots", snapshots.as_deref().unwrap_or(NOT_OBSERVED));
+    report.field("Snapshots", snapshots.as_deref().unwrap_or(NOT_OBSERVED));
 
-    sheet.section("THROUGHPUT");
-    sheet.figure("Messages", grouped(result.total_messages), "total");
+    report.section("THROUGHPUT");
+    report.figure("Messages", grouped(result.total_messages), "total");
     let failed_pct = result.success_pct().map_or(0.0, |success| 100.0 - success);
-    sheet.figure("Failed", grouped(result.failed_messages), &format!("({failed_pct:.2}%)"));
-    sheet.figure("Data transferred", format!("{:.2}", result.total_mib()), "MB");
-    sheet.figure("Message rate", grouped(result.throughput_msg_per_sec.round() as u64), "msg/s");
-    sheet.figure("Bandwidth", format!("{:.2}", result.mib_per_sec()), "MB/s");
+    report.figure("Failed", grouped(result.failed_messages), &format!("({failed_pct:.2}%)"));
+    report.figure("Data transferred", format!("{:.2}", result.total_mib()), "MB");
+    report.figure("Message rate", grouped(result.throughput_msg_per_sec.round() as u64), "msg/s");
+    report.figure("Bandwidth", format!("{:.2}", result.mib_per_sec()), "MB/s");
 
     let meaning = match result.mode {
         Mode::Produce if result.workload.acks == Acks::None => "until written to the socket; acks=0 gets no answer",
@@ -260,11 +266,11 @@ fn headline(sheet: &mut Sheet, result: &RunResult) {
         Mode::Metadata => "per create or delete",
     };
     let bound = if result.unsent_messages > 0 { ", lower bounds" } else { "" };
-    sheet.section(&format!("LATENCY ({meaning}{bound})"));
+    report.section(&format!("LATENCY ({meaning}{bound})"));
     for (label, micros) in result.percentiles_us() {
         match micros {
-            Some(micros) => sheet.figure(label, grouped(micros), &format!("μs  ({:>8.2} ms)", micros as f64 / 1e3)),
-            None => sheet.field(label, NOT_OBSERVED),
+            Some(micros) => report.figure(label, grouped(micros), &format!("μs  ({:>8.2} ms)", micros as f64 / 1e3)),
+            None => report.field(label, NOT_OBSERVED),
         }
     }
 }

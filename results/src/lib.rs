@@ -12,6 +12,7 @@ mod run;
 mod scenario;
 mod secret;
 mod traffic;
+mod warning;
 mod workload;
 
 pub use capacity::{Capacity, Limit, Trial};
@@ -24,9 +25,10 @@ pub use read::{Loaded, ReadError};
 pub use record::{Origin, PERCENTILES, Percentiles, Record, Stretch, settings_of};
 pub use run::{
     Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target,
-    TargetKind, Tool, Usage, Warning,
+    TargetKind, Tool, Usage,
 };
 pub use scenario::{Expectation, Scenario, Step};
 pub use secret::{HIDDEN, holds_secret};
 pub use traffic::Traffic;
+pub use warning::{Warning, WarningCode};
 pub use workload::{Acks, Compression, KeyPattern, Like, LocalCluster, Mode, PayloadPattern, Workload};

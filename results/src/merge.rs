@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::latency::added;
-use crate::{Backlog, Interval, Latency, Mode, RunResult, Traffic, Warning, settings_of};
+use crate::{Backlog, Interval, Latency, Mode, RunResult, Traffic, Warning, WarningCode, settings_of};
 
 const SLOWEST_SECONDS: usize = 20;
 const MAX_INTERVALS: f64 = 10_000.0;
@@ -159,7 +159,7 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
         for warning in &result.warnings {
             let is_said = all.warnings.iter().any(|said| said.message.ends_with(&warning.message));
             // The whole has more samples than any shard.
-            if !is_said && warning.code != "few_samples" {
+            if !is_said && !warning.is(WarningCode::FewSamples) {
                 all.warnings.push(Warning::new(&warning.code, format!("Shard {index}: {}", warning.message)));
             }
         }
@@ -170,7 +170,7 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
             "The shards' windows opened up to {apart_s:.1} s apart. The duration spans them all, so the rate is too low. \
              Give them one --start-at, far enough ahead."
         );
-        all.warnings.push(Warning::new("shards_apart", message));
+        all.warnings.push(Warning::of(WarningCode::ShardsApart, message));
     }
     all.derive_headline();
     Ok(all)

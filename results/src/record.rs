@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Latency, Mode, RunResult, Traffic, Warning};
+use crate::{Latency, Mode, RunResult, Traffic, Warning, WarningCode};
 
 /// The tool that wrote a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -147,6 +147,11 @@ impl Record {
     /// Whether the run, or the reading of its file, gave the warning with this code.
     pub fn warns_of(&self, code: &str) -> bool {
         self.warning_codes.iter().chain(self.warnings.iter().map(|warning| &warning.code)).any(|own| own == code)
+    }
+
+    /// [`Self::warns_of`], for a code that this build knows.
+    pub fn has_warning(&self, code: WarningCode) -> bool {
+        self.warns_of(code.as_str())
     }
 
     /// Secrets that an earlier release stored are hidden.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::latency::added;
 use crate::{
-    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Traffic, Workload,
+    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Traffic, Warning, Workload,
     encode_histogram, percentile,
 };
 
@@ -67,6 +67,10 @@ pub struct RunResult {
 }
 
 impl RunResult {
+    pub fn has_warning(&self, code: crate::WarningCode) -> bool {
+        self.warnings.iter().any(|warning| warning.is(code))
+    }
+
     /// The name and figures of the latency that the mode is about.
     pub fn headline(&self) -> (&'static str, Option<&Latency>) {
         match self.mode {
@@ -127,19 +131,6 @@ impl RunResult {
 
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("every key is a string") + "\n"
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Warning {
-    pub code: String,
-    /// What was seen, and the remedy.
-    pub message: String,
-}
-
-impl Warning {
-    pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { code: code.to_owned(), message: message.into() }
     }
 }
 

@@ -31,9 +31,9 @@ pub(super) type Point = (f64, f64);
 
 /// The `n`-th way to draw a line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Ink(pub(super) usize);
+pub(super) struct LineStyle(pub(super) usize);
 
-impl Ink {
+impl LineStyle {
     fn colour(self) -> RGBColor {
         COLOURS[self.0 % COLOURS.len()]
     }
@@ -45,26 +45,26 @@ impl Ink {
 }
 
 pub(super) enum Mark {
-    Line(Ink, Vec<Point>),
-    Dots(Ink, Vec<Point>),
+    Line(LineStyle, Vec<Point>),
+    Dots(LineStyle, Vec<Point>),
     /// Two opposite corners, and how opaque it is.
-    Block(Ink, [Point; 2], f64),
-    /// An unbroken line, whatever the ink.
-    Whisker(Ink, [Point; 2]),
+    Block(LineStyle, [Point; 2], f64),
+    /// An unbroken line, whatever the style.
+    Whisker(LineStyle, [Point; 2]),
 }
 
 /// Moments on the x axis, in a row of their own above the plot.
-pub(super) struct Pins {
+pub(super) struct Markers {
     pub(super) name: &'static str,
-    pub(super) ink: Ink,
-    pub(super) shape: Shape,
+    pub(super) line_style: LineStyle,
+    pub(super) shape: MarkerShape,
     pub(super) places: Vec<f64>,
     /// Each also gets a line down through the plot.
     pub(super) is_ruled: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum MarkerShape {
     Triangle,
     Diamond,
     Square,
@@ -72,7 +72,7 @@ pub(super) enum Shape {
     Arrow,
 }
 
-impl Shape {
+impl MarkerShape {
     fn glyph_and_corners(self) -> (&'static str, &'static [(i32, i32)]) {
         match self {
             Self::Triangle => ("▼", &[(-5, -5), (5, -5), (0, 5)]),
@@ -89,19 +89,19 @@ pub(super) struct Chart {
     pub(super) x: Axis,
     pub(super) y: Axis,
     pub(super) marks: Vec<Mark>,
-    pub(super) pins: Vec<Pins>,
-    pub(super) legend: Vec<(Ink, String)>,
+    pub(super) markers: Vec<Markers>,
+    pub(super) legend: Vec<(LineStyle, String)>,
 }
 
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 impl Chart {
     pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis, marks: Vec<Mark>) -> Self {
-        Self { title: title.into(), x, y, marks, pins: Vec::new(), legend: Vec::new() }
+        Self { title: title.into(), x, y, marks, markers: Vec::new(), legend: Vec::new() }
     }
 
     fn top_px(&self) -> u32 {
-        10 + PIN_ROW_PX * self.pins.len() as u32
+        10 + PIN_ROW_PX * self.markers.len() as u32
     }
 
     fn draw(&self, root: &DrawingArea<SVGBackend<'_>, Shift>) -> Drawn {
@@ -120,34 +120,39 @@ impl Chart {
         }
         mesh.x_desc(&x.title).draw()?;
 
-        for (pins, row) in self.pins.iter().zip(0..) {
+        for (markers, row) in self.markers.iter().zip(0..) {
             let mut places: Vec<_> =
-                pins.places.iter().map(|place| chart.backend_coord(&(*place, y.range.start))).collect();
+                markers.places.iter().map(|place| chart.backend_coord(&(*place, y.range.start))).collect();
             places.dedup();
             for (x_px, bottom_px) in places {
-                let (y_px, colour) = (8 + PIN_ROW_PX as i32 * row, pins.ink.colour());
-                if pins.is_ruled {
+                let (y_px, colour) = (8 + PIN_ROW_PX as i32 * row, markers.line_style.colour());
+                if markers.is_ruled {
                     root.draw(&PathElement::new([(x_px, y_px), (x_px, bottom_px)], colour.mix(0.45)))?;
                 }
-                let corners = pins.shape.glyph_and_corners().1.iter().map(|(right, down)| (x_px + right, y_px + down));
+                let corners =
+                    markers.shape.glyph_and_corners().1.iter().map(|(right, down)| (x_px + right, y_px + down));
                 root.draw(&Polygon::new(corners.collect::<Vec<_>>(), colour))?;
             }
         }
         for mark in &self.marks {
             match mark {
-                Mark::Line(ink, points) => match (DASHES[ink.0 % DASHES.len()].1, ink.colour().stroke_width(2)) {
-                    (None, style) => chart.draw_series(LineSeries::new(points.clone(), style)),
-                    (Some((dash, gap)), style) => {
-                        chart.draw_series(DashedLineSeries::new(points.clone(), dash, gap, style))
+                Mark::Line(line_style, points) => {
+                    match (DASHES[line_style.0 % DASHES.len()].1, line_style.colour().stroke_width(2)) {
+                        (None, style) => chart.draw_series(LineSeries::new(points.clone(), style)),
+                        (Some((dash, gap)), style) => {
+                            chart.draw_series(DashedLineSeries::new(points.clone(), dash, gap, style))
+                        }
                     }
-                },
-                Mark::Dots(ink, points) => {
-                    chart.draw_series(points.iter().map(|point| Circle::new(*point, 3, ink.colour().filled())))
                 }
-                Mark::Block(ink, corners, opacity) => {
-                    chart.draw_series([Rectangle::new(*corners, ink.colour().mix(*opacity).filled())])
+                Mark::Dots(line_style, points) => {
+                    chart.draw_series(points.iter().map(|point| Circle::new(*point, 3, line_style.colour().filled())))
                 }
-                Mark::Whisker(ink, ends) => chart.draw_series([PathElement::new(*ends, ink.colour().stroke_width(2))]),
+                Mark::Block(line_style, corners, opacity) => {
+                    chart.draw_series([Rectangle::new(*corners, line_style.colour().mix(*opacity).filled())])
+                }
+                Mark::Whisker(line_style, ends) => {
+                    chart.draw_series([PathElement::new(*ends, line_style.colour().stroke_width(2))])
+                }
             }?;
         }
         root.present()
@@ -165,13 +170,13 @@ impl Chart {
         html! {
             figure {
                 figcaption { (self.title) }
-                @if self.legend.len() + self.pins.len() > 0 {
+                @if self.legend.len() + self.markers.len() > 0 {
                     ul .legend {
-                        @for (ink, name) in &self.legend {
-                            li { i style={ "border-top: 3px " (DASHES[ink.0 % DASHES.len()].0) " " (ink.css()) } {} (name) }
+                        @for (line_style, name) in &self.legend {
+                            li { i style={ "border-top: 3px " (DASHES[line_style.0 % DASHES.len()].0) " " (line_style.css()) } {} (name) }
                         }
-                        @for pins in &self.pins {
-                            li { b style={ "color: " (pins.ink.css()) } { (pins.shape.glyph_and_corners().0) } (pins.name) }
+                        @for markers in &self.markers {
+                            li { b style={ "color: " (markers.line_style.css()) } { (markers.shape.glyph_and_corners().0) } (markers.name) }
                         }
                     }
                 }

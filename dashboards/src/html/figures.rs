@@ -4,7 +4,7 @@ use chronik_results::compare::{METRICS, Pair, Unit};
 use chronik_results::{EventKind, PERCENTILES, Record, RunResult, Stretch};
 
 use super::axis::Axis;
-use super::chart::{COLOURS, Chart, Ink, Mark, Pins, Point, Shape};
+use super::chart::{COLOURS, Chart, LineStyle, Mark, MarkerShape, Markers, Point};
 use crate::bins::{headline_histogram, log_bins};
 use crate::series::Series;
 
@@ -23,18 +23,25 @@ fn heights(marks: &[Mark]) -> Vec<f64> {
     points.map(|(_, y)| *y).collect()
 }
 
-pub(super) fn on_log_latency(title: &str, x: Axis, marks: Vec<Mark>, legend: Vec<(Ink, String)>) -> Option<Chart> {
+pub(super) fn on_log_latency(
+    title: &str,
+    x: Axis,
+    marks: Vec<Mark>,
+    legend: Vec<(LineStyle, String)>,
+) -> Option<Chart> {
     (!heights(&marks).is_empty())
         .then(|| Chart { legend, ..Chart::new(title, x, Axis::log(LATENCY_TITLE, heights(&marks)), marks) })
 }
 
 /// A gap in the data is a gap in the line, and a point that stands alone is a dot.
-fn broken_line(ink: Ink, points: &[Option<Point>]) -> Vec<Mark> {
+fn broken_line(line_style: LineStyle, points: &[Option<Point>]) -> Vec<Mark> {
     let parts = points
         .split(Option::is_none)
         .filter(|part| !part.is_empty())
         .map(|part| part.iter().flatten().copied().collect());
-    parts.map(|part: Vec<_>| if part.len() == 1 { Mark::Dots(ink, part) } else { Mark::Line(ink, part) }).collect()
+    parts
+        .map(|part: Vec<_>| if part.len() == 1 { Mark::Dots(line_style, part) } else { Mark::Line(line_style, part) })
+        .collect()
 }
 
 /// A logarithmic axis has no place for 0.
@@ -42,18 +49,23 @@ fn millis(micros: Option<f64>) -> Option<f64> {
     micros.filter(|micros| *micros > 0.0).map(|micros| micros / 1e3)
 }
 
-fn pins(record: &Record) -> Vec<Pins> {
+fn markers(record: &Record) -> Vec<Markers> {
     let kinds: [(_, &[EventKind], _, _); 5] = [
-        ("step", &[EventKind::Step], Ink(2), Shape::Arrow),
-        ("election", &[EventKind::Election], Ink(1), Shape::Triangle),
-        ("leader change", &[EventKind::PartitionLeaderChange], Ink(4), Shape::Diamond),
-        ("snapshot", &[EventKind::SnapshotCreated, EventKind::SnapshotInstalled], Ink(6), Shape::Square),
-        ("node lost or back", &[EventKind::NodeUnreachable, EventKind::NodeRestarted], Ink(3), Shape::Wedge),
+        ("step", &[EventKind::Step], LineStyle(2), MarkerShape::Arrow),
+        ("election", &[EventKind::Election], LineStyle(1), MarkerShape::Triangle),
+        ("leader change", &[EventKind::PartitionLeaderChange], LineStyle(4), MarkerShape::Diamond),
+        ("snapshot", &[EventKind::SnapshotCreated, EventKind::SnapshotInstalled], LineStyle(6), MarkerShape::Square),
+        (
+            "node lost or back",
+            &[EventKind::NodeUnreachable, EventKind::NodeRestarted],
+            LineStyle(3),
+            MarkerShape::Wedge,
+        ),
     ];
-    let rows = kinds.into_iter().map(|(name, kinds, ink, shape)| {
+    let rows = kinds.into_iter().map(|(name, kinds, line_style, shape)| {
         let events = record.whole.iter().flat_map(|whole| &whole.control_plane.events);
         let places: Vec<_> = events.filter(|event| kinds.contains(&event.kind)).map(|event| event.at_s).collect();
-        Pins { name, ink, shape, is_ruled: places.len() <= MOST_RULES, places }
+        Markers { name, line_style, shape, is_ruled: places.len() <= MOST_RULES, places }
     });
     rows.filter(|row| !row.places.is_empty()).collect()
 }
@@ -70,24 +82,24 @@ pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
     record.timeline.first()?;
     let steps =
         record.timeline.iter().flat_map(|s| [(s.start_s, s.msg_per_sec), (s.start_s + s.length_s, s.msg_per_sec)]);
-    let marks = vec![Mark::Line(Ink(0), steps.collect())];
+    let marks = vec![Mark::Line(LineStyle(0), steps.collect())];
     let y = Axis::linear(RATE_TITLE, heights(&marks)).padded();
-    Some(Chart { pins: pins(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) })
+    Some(Chart { markers: markers(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) })
 }
 
 pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
     let (mut marks, mut legend) = (Vec::new(), Vec::new());
-    for (index, ink) in [(0, Ink(0)), (3, Ink(9)), (4, Ink(19)), (5, Ink(17))] {
+    for (index, line_style) in [(0, LineStyle(0)), (3, LineStyle(9)), (4, LineStyle(19)), (5, LineStyle(17))] {
         let points: Vec<_> = record
             .timeline
             .iter()
             .map(|stretch| Some((middle_s(stretch), millis(stretch.latency_us[index])?)))
             .collect();
-        let line = broken_line(ink, &points);
-        legend.extend((!line.is_empty()).then(|| (ink, PERCENTILES[index].0.to_owned())));
+        let line = broken_line(line_style, &points);
+        legend.extend((!line.is_empty()).then(|| (line_style, PERCENTILES[index].0.to_owned())));
         marks.extend(line);
     }
-    Some(Chart { pins: pins(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
+    Some(Chart { markers: markers(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
 }
 
 pub(super) fn lag_over_time(record: &Record) -> Option<Chart> {
@@ -95,30 +107,30 @@ pub(super) fn lag_over_time(record: &Record) -> Option<Chart> {
     let points: Vec<_> =
         intervals.filter_map(|one| Some((one.start_s + one.length_s, one.consumer_lag? as f64))).collect();
     points.first()?;
-    let marks = vec![Mark::Line(Ink(0), [(0.0, 0.0)].into_iter().chain(points).collect())];
+    let marks = vec![Mark::Line(LineStyle(0), [(0.0, 0.0)].into_iter().chain(points).collect())];
     let y = Axis::linear("Messages not yet read", heights(&marks)).padded();
-    Some(Chart { pins: pins(record), ..Chart::new("Consumer lag over time", time_axis(record), y, marks) })
+    Some(Chart { markers: markers(record), ..Chart::new("Consumer lag over time", time_axis(record), y, marks) })
 }
 
 /// Each rate that a search tried.
 pub(super) fn search(result: &RunResult) -> Option<Chart> {
     let (capacity, mut marks) = (result.capacity.as_ref()?, Vec::new());
-    let kinds = [(Ink(0), true, "held"), (Ink(1), false, "did not hold")];
-    for (ink, passed, _) in kinds {
+    let kinds = [(LineStyle(0), true, "held"), (LineStyle(1), false, "did not hold")];
+    for (line_style, passed, _) in kinds {
         let steps = capacity.steps.iter().filter(|step| step.passed == passed);
         marks.push(Mark::Dots(
-            ink,
+            line_style,
             steps.filter_map(|step| Some((step.rate_msg_per_sec as f64, step.p99_us? as f64 / 1e3))).collect(),
         ));
     }
     let x = Axis::linear(RATE_TITLE, capacity.steps.iter().map(|step| step.rate_msg_per_sec as f64)).padded();
     marks.extend(
-        capacity.p99_us.map(|us| Mark::Whisker(Ink(3), [(0.0, us as f64 / 1e3), (x.range.end, us as f64 / 1e3)])),
+        capacity.p99_us.map(|us| Mark::Whisker(LineStyle(3), [(0.0, us as f64 / 1e3), (x.range.end, us as f64 / 1e3)])),
     );
     let legend = kinds
-        .map(|(ink, _, name)| (ink, name.to_owned()))
+        .map(|(line_style, _, name)| (line_style, name.to_owned()))
         .into_iter()
-        .chain(capacity.p99_us.map(|_| (Ink(3), "objective".to_owned())));
+        .chain(capacity.p99_us.map(|_| (LineStyle(3), "objective".to_owned())));
     on_log_latency("p99 at each rate that was tried", x, marks, legend.collect())
 }
 
@@ -132,7 +144,7 @@ pub(super) fn histogram(result: &RunResult) -> Option<Chart> {
         .map(|bin| [(bin.low_us / 1e3, 0.0), (bin.high_us / 1e3, (bin.share * 100.0).max(tallest / 100.0))]);
     let x = Axis::log(LATENCY_TITLE, bins.iter().flat_map(|bin| [bin.low_us / 1e3, bin.high_us / 1e3]));
     let y = Axis::linear("Share of samples (%)", [tallest]).padded();
-    Some(Chart::new("Latency histogram", x, y, bars.map(|corners| Mark::Block(Ink(0), corners, 0.85)).collect()))
+    Some(Chart::new("Latency histogram", x, y, bars.map(|corners| Mark::Block(LineStyle(0), corners, 0.85)).collect()))
 }
 
 /// One curve for each run. There are inks for the last few series only.
@@ -141,7 +153,7 @@ pub(super) fn curves(all: &[Series<'_>]) -> Option<Chart> {
     let with_latency: Vec<_> = all.iter().filter(has_latency).collect();
     let shown = &with_latency[with_latency.len().saturating_sub(COLOURS.len())..];
     let (mut marks, x) = (Vec::new(), Axis::tail());
-    for (series, ink) in shown.iter().zip((0..).map(Ink)) {
+    for (series, line_style) in shown.iter().zip((0..).map(LineStyle)) {
         for run in &series.runs {
             let stated =
                 PERCENTILES.iter().zip(run.latency_us).filter_map(|((_, percent), micros)| Some((*percent, micros?)));
@@ -149,39 +161,39 @@ pub(super) fn curves(all: &[Series<'_>]) -> Option<Chart> {
             let points = points.into_iter().filter(|(percent, _)| *percent <= x.range.end + 1e-9);
             let points: Vec<_> =
                 points.filter_map(|(percent, micros)| Some((percent, millis(Some(micros))?))).collect();
-            marks.extend((run.curve.len() < 2).then(|| Mark::Dots(ink, points.clone())));
-            marks.push(Mark::Line(ink, points));
+            marks.extend((run.curve.len() < 2).then(|| Mark::Dots(line_style, points.clone())));
+            marks.push(Mark::Line(line_style, points));
         }
     }
     let legend = shown
         .iter()
         .zip(0..)
         .filter(|_| all.len() > 1)
-        .map(|(series, index)| (Ink(index), series.name.clone()))
+        .map(|(series, index)| (LineStyle(index), series.name.clone()))
         .collect();
     let part = if shown.len() < with_latency.len() { format!(", for the last {}", shown.len()) } else { String::new() };
     on_log_latency(&format!("Latency by percentile{part}"), x, marks, legend)
 }
 
 /// A dot for each run, and a line through the typical value of each series.
-fn trend(all: &[Series<'_>], title: &str, ink: Ink, scale: fn(Option<f64>) -> Option<f64>) -> Vec<Mark> {
+fn trend(all: &[Series<'_>], title: &str, line_style: LineStyle, scale: fn(Option<f64>) -> Option<f64>) -> Vec<Mark> {
     let Some(metric) = METRICS.iter().find(|metric| metric.title == title) else { return Vec::new() };
     let places = || all.iter().zip((0..).map(f64::from));
     let dots =
         places().flat_map(|(series, x)| series.runs.iter().filter_map(move |run| Some((x, scale(metric.value(run))?))));
     let line: Vec<_> = places().map(|(series, x)| Some((x, scale(metric.typical(&series.runs))?))).collect();
-    broken_line(ink, &line).into_iter().chain([Mark::Dots(ink, dots.collect())]).collect()
+    broken_line(line_style, &line).into_iter().chain([Mark::Dots(line_style, dots.collect())]).collect()
 }
 
 pub(super) fn trends(all: &[Series<'_>], kind: &str) -> Vec<Chart> {
     let x = Axis::names(kind, all.iter().map(|series| series.name.clone()).collect());
-    let rates = trend(all, "throughput", Ink(0), |rate| rate);
+    let rates = trend(all, "throughput", LineStyle(0), |rate| rate);
     let rates = Chart::new("Trend of throughput", x.clone(), Axis::linear(RATE_TITLE, heights(&rates)).padded(), rates);
-    let legend = [(Ink(0), "p50"), (Ink(9), "p99"), (Ink(19), "p99.9")];
+    let legend = [(LineStyle(0), "p50"), (LineStyle(9), "p99"), (LineStyle(19), "p99.9")];
     let (mut marks, mut shown) = (Vec::new(), Vec::new());
-    for (ink, title) in legend {
-        let line = trend(all, title, ink, millis);
-        shown.extend((!heights(&line).is_empty()).then(|| (ink, title.to_owned())));
+    for (line_style, title) in legend {
+        let line = trend(all, title, line_style, millis);
+        shown.extend((!heights(&line).is_empty()).then(|| (line_style, title.to_owned())));
         marks.extend(line);
     }
     [rates].into_iter().chain(on_log_latency("Trend of latency", x, marks, shown)).collect()
@@ -193,12 +205,16 @@ pub(super) fn changes(pair: &Pair<'_>, threshold_pct: f64) -> Option<Chart> {
     let rows: Vec<_> = measured.filter_map(|change| Some((change, change.change_pct?))).collect();
     rows.first()?;
     let y = Axis::names("", rows.iter().map(|(change, _)| change.metric.title.to_owned()).collect());
-    let mut marks = vec![Mark::Block(Ink(3), [(-threshold_pct, y.range.start), (threshold_pct, y.range.end)], 0.1)];
+    let mut marks =
+        vec![Mark::Block(LineStyle(3), [(-threshold_pct, y.range.start), (threshold_pct, y.range.end)], 0.1)];
     let mut reach = vec![-2.0 * threshold_pct, 2.0 * threshold_pct];
     for ((change, pct), place) in rows.into_iter().zip((0..).map(f64::from)) {
         let [low, high] = change.interval_pct.unwrap_or([pct; 2]);
         reach.extend([low, pct, high.min(WIDEST_CHANGE_PCT.max(pct * 1.2))]);
-        marks.extend([Mark::Whisker(Ink(0), [(low, place), (high, place)]), Mark::Dots(Ink(0), vec![(pct, place)])]);
+        marks.extend([
+            Mark::Whisker(LineStyle(0), [(low, place), (high, place)]),
+            Mark::Dots(LineStyle(0), vec![(pct, place)]),
+        ]);
     }
     let x = Axis::linear("Change from base (%)", reach).padded();
     Some(Chart::new("Changes with their 95% intervals; the grey band is the threshold", x, y, marks))

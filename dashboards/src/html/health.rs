@@ -1,43 +1,47 @@
 //! The worst thing that happened in some runs, which heads their page.
 
-use chronik_results::{Record, Scenario};
+use chronik_results::{Record, Scenario, WarningCode};
 
 use super::{Finding, Tone};
 use crate::number::{grouped, latency_text};
 
-type Sign = fn(&Record) -> bool;
+type Symptom = fn(&Record) -> bool;
 
 /// The worst comes first.
-const TROUBLES: &[(Tone, &str, Sign)] = &[
+const TROUBLES: &[(Tone, &str, Symptom)] = &[
     (Tone::Bad, "Data was lost or corrupt.", |run| run.lost > Some(0)),
     (Tone::Bad, "An expectation was missed.", |run| {
         run.whole.iter().flat_map(|whole| &whole.scenario).flat_map(Scenario::missed).next().is_some()
     }),
     (Tone::Bad, "Messages failed.", |run| run.failed > Some(0)),
     (Tone::Bad, "No message succeeded.", |run| run.messages == Some(0)),
-    (Tone::Bad, "A node died.", |run| run.warns_of("node_died")),
+    (Tone::Bad, "A node died.", |run| run.has_warning(WarningCode::NodeDied)),
     (Tone::Bad, "The rate was not met, so the latencies are lower bounds.", |run| {
         run.unsent > Some(0) && !run.is_incomplete
     }),
-    (Tone::Bad, "The rate was not met.", |run| run.warns_of("rate_not_met") && !run.is_incomplete),
-    (Tone::Bad, "The quorum held a storm of elections.", |run| run.warns_of("election_storm")),
-    (Tone::Bad, "A node took a storm of snapshots.", |run| run.warns_of("snapshot_storm")),
-    (Tone::Bad, "The backlog was not built and drained.", |run| run.warns_of("backlog_not_drained")),
+    (Tone::Bad, "The rate was not met.", |run| run.has_warning(WarningCode::RateNotMet) && !run.is_incomplete),
+    (Tone::Bad, "The quorum held a storm of elections.", |run| run.has_warning(WarningCode::ElectionStorm)),
+    (Tone::Bad, "A node took a storm of snapshots.", |run| run.has_warning(WarningCode::SnapshotStorm)),
+    (Tone::Bad, "The backlog was not built and drained.", |run| run.has_warning(WarningCode::BacklogNotDrained)),
     (Tone::Bad, "No rate met the objective.", |run| {
         let mut searches = run.whole.iter().flat_map(|whole| &whole.capacity);
         searches.any(|search| search.limited_by.is_some() && search.rate_msg_per_sec.is_none())
     }),
     (Tone::Doubt, "Incomplete.", |run| run.is_incomplete),
-    (Tone::Doubt, "Consumers had errors.", |run| run.warns_of("consumer_errors")),
-    (Tone::Doubt, "A quota throttled the run.", |run| run.warns_of("throttled")),
-    (Tone::Doubt, "The client's way of sending was the limit, not the target.", |run| run.warns_of("client_bound")),
-    (Tone::Doubt, "The generator was the limit, not the target.", |run| run.warns_of("generator_bound")),
-    (Tone::Doubt, "The generator stood still, which shows as latency.", |run| run.warns_of("generator_paused")),
-    (Tone::Doubt, "The tool timed out, so its rate includes idle time.", |run| run.warns_of("timed_out")),
-    (Tone::Doubt, "Some messages could not be checked.", |run| run.warns_of("unverified")),
-    (Tone::Doubt, "Messages were duplicated or reordered.", |run| run.warns_of("resent")),
-    (Tone::Doubt, "The shards did not run together.", |run| run.warns_of("shards_apart")),
-    (Tone::Doubt, "The last messages came long after the window.", |run| run.warns_of("long_drain")),
+    (Tone::Doubt, "Consumers had errors.", |run| run.has_warning(WarningCode::ConsumerErrors)),
+    (Tone::Doubt, "A quota throttled the run.", |run| run.has_warning(WarningCode::Throttled)),
+    (Tone::Doubt, "The client's way of sending was the limit, not the target.", |run| {
+        run.has_warning(WarningCode::ClientBound)
+    }),
+    (Tone::Doubt, "The generator was the limit, not the target.", |run| run.has_warning(WarningCode::GeneratorBound)),
+    (Tone::Doubt, "The generator stood still, which shows as latency.", |run| {
+        run.has_warning(WarningCode::GeneratorPaused)
+    }),
+    (Tone::Doubt, "The tool timed out, so its rate includes idle time.", |run| run.has_warning(WarningCode::TimedOut)),
+    (Tone::Doubt, "Some messages could not be checked.", |run| run.has_warning(WarningCode::Unverified)),
+    (Tone::Doubt, "Messages were duplicated or reordered.", |run| run.has_warning(WarningCode::Resent)),
+    (Tone::Doubt, "The shards did not run together.", |run| run.has_warning(WarningCode::ShardsApart)),
+    (Tone::Doubt, "The last messages came long after the window.", |run| run.has_warning(WarningCode::LongDrain)),
 ];
 
 fn worst(runs: &[&Record]) -> Option<(Tone, String)> {
@@ -51,7 +55,7 @@ fn worst(runs: &[&Record]) -> Option<(Tone, String)> {
 /// How far one run fell short of its rate.
 fn shortfall(runs: &[&Record]) -> Option<String> {
     let [run] = runs else { return None };
-    let workload = &run.whole.as_ref().filter(|_| run.warns_of("rate_not_met"))?.workload;
+    let workload = &run.whole.as_ref().filter(|_| run.has_warning(WarningCode::RateNotMet))?.workload;
     let shares = workload.shard.and(workload.shards).unwrap_or(1).max(1);
     let [reached, asked] = [run.msg_per_sec?.round() as u64, workload.rate_limit / u64::from(shares)].map(grouped);
     let p99 = latency_text(run.latency_us[3]? as u64);

@@ -1,7 +1,7 @@
 //! The page of many runs: overlaid curves, and the trend across labels.
 
 use chronik_results::compare::{METRICS, Rules, by_workload, caveats, compare, differences};
-use chronik_results::{Record, Warning};
+use chronik_results::{Record, Warning, WarningCode};
 use maud::{Markup, html};
 
 use super::comparison::finding;
@@ -52,7 +52,10 @@ pub(super) fn many_page(records: &[Record], about_reading: &[Warning]) -> String
         runs = partial;
     } else if !partial.is_empty() {
         let names: Vec<_> = partial.iter().map(|run| run.name.as_str()).collect();
-        warnings.push(Warning::new("incomplete", format!("Incomplete results are left out: {}.", names.join(", "))));
+        warnings.push(Warning::of(
+            WarningCode::Incomplete,
+            format!("Incomplete results are left out: {}.", names.join(", ")),
+        ));
     }
     let groups = by_workload(runs.iter().copied());
     warnings.extend(

@@ -6,17 +6,17 @@ use chronik_results::{Record, RunResult};
 use maud::{Markup, html};
 
 use super::axis::Axis;
-use super::chart::{Chart, Ink, Mark};
+use super::chart::{Chart, LineStyle, Mark};
 use super::figures::{RATE_TITLE, on_log_latency};
 use super::health::health;
 use super::run::settings;
 use super::{page, table};
 use crate::number::{grouped, latency_text, trimmed};
 use crate::series::own_warnings;
-use crate::sweep::{HEADINGS, name, results, rows};
+use crate::sweep::{Dimension, HEADINGS, name, results, rows};
 
 /// The runs that differ only in the settings `within`, under the name of what they share.
-fn groups<'a>(all: &[&'a RunResult], within: &[&str]) -> Vec<(String, Vec<&'a RunResult>)> {
+fn groups<'a>(all: &[&'a RunResult], within: &[Dimension]) -> Vec<(String, Vec<&'a RunResult>)> {
     let mut groups: Vec<(String, Vec<_>)> = Vec::new();
     for run in all {
         let name = name(run, all, within);
@@ -31,12 +31,14 @@ fn groups<'a>(all: &[&'a RunResult], within: &[&str]) -> Vec<(String, Vec<&'a Ru
 /// A line follows one setting as the load on it rises.
 fn latency_against_throughput(all: &[&RunResult]) -> Option<Chart> {
     let (mut marks, mut legend) = (Vec::new(), Vec::new());
-    for ((name, mut runs), ink) in groups(all, &["-c", "--rate-limit"]).into_iter().zip((0..).map(Ink)) {
+    for ((name, mut runs), line_style) in
+        groups(all, &[Dimension::Concurrency, Dimension::RateLimit]).into_iter().zip((0..).map(LineStyle))
+    {
         runs.sort_by_key(|run| (run.workload.rate_limit.wrapping_sub(1), run.workload.concurrency));
         let point = |run: &&RunResult| Some((run.throughput_msg_per_sec, run.latency_p99_us? as f64 / 1e3));
         let points: Vec<_> = runs.iter().filter_map(point).collect();
-        marks.extend([Mark::Line(ink, points.clone()), Mark::Dots(ink, points)]);
-        legend.extend((!name.is_empty()).then_some((ink, name)));
+        marks.extend([Mark::Line(line_style, points.clone()), Mark::Dots(line_style, points)]);
+        legend.extend((!name.is_empty()).then_some((line_style, name)));
     }
     let x = Axis::linear(RATE_TITLE, all.iter().map(|run| run.throughput_msg_per_sec)).padded();
     on_log_latency("p99 against throughput", x, marks, legend)
@@ -73,7 +75,7 @@ pub fn sweep_page(records: &[Record]) -> String {
     let all = results(records);
     let body = html! {
         @if let Some(chart) = latency_against_throughput(&all) { (chart.figure()) }
-        @for (shared, runs) in groups(&all, &["-c", "-s"]) {
+        @for (shared, runs) in groups(&all, &[Dimension::Concurrency, Dimension::MessageSize]) {
             @if !shared.is_empty() { h2 { (shared) } }
             (heat_map(RATE_TITLE, &runs, |run| Some(run.throughput_msg_per_sec), |rate| grouped(rate.round() as u64)))
             (heat_map("MiB a second", &runs, |run| Some(run.mib_per_sec()), |rate| trimmed(rate, 1)))

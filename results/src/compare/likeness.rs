@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::upgrade::is_now_like_java;
-use crate::{Origin, Record, Warning};
+use crate::{Origin, Record, Warning, WarningCode};
 
 /// Runs that differ in one of these are not repeats of each other.
 const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
@@ -89,11 +89,19 @@ fn listed(values: &BTreeSet<&str>) -> String {
     values.iter().copied().collect::<Vec<_>>().join(" or ")
 }
 
+/// In the order of their warnings.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Difference {
+    Durability,
+    Host,
+    Workload,
+}
+
 /// One warning for each of workload, durability and host, which names every difference in it. `sides`
 /// are one or two sets of runs.
 pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
     let names: BTreeSet<_> = sides.iter().flat_map(|runs| runs.iter()).flat_map(|run| run.settings.keys()).collect();
-    let mut found: BTreeMap<&str, Vec<String>> = BTreeMap::new();
+    let mut found: BTreeMap<Difference, Vec<String>> = BTreeMap::new();
     for name in names {
         let each: Vec<_> = sides.iter().map(|runs| values(runs, name)).filter(|values| !values.is_empty()).collect();
         // A client or a cluster that one side does not have at all is named once, not setting by setting.
@@ -103,10 +111,12 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
         let all: BTreeSet<_> = each.iter().flatten().filter(|value| !is_implied || **value != "unset").collect();
         if all.len() > 1 && !name.ends_with("local_cluster.nodes") {
             let (kind, short) = match name.split_once('.').unwrap_or(("", name)) {
-                ("durability", short) | ("workload", short @ ("acks" | "replication_factor")) => ("durability", short),
-                ("host", short) => ("host", short),
-                ("workload", short) => ("workload", short.trim_start_matches("local_cluster.")),
-                _ => ("workload", name.as_str()),
+                ("durability", short) | ("workload", short @ ("acks" | "replication_factor")) => {
+                    (Difference::Durability, short)
+                }
+                ("host", short) => (Difference::Host, short),
+                ("workload", short) => (Difference::Workload, short.trim_start_matches("local_cluster.")),
+                _ => (Difference::Workload, name.as_str()),
             };
             found
                 .entry(kind)
@@ -114,11 +124,13 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
                 .push(format!("{short} is {}", each.iter().map(listed).collect::<Vec<_>>().join(" against ")));
         }
     }
-    let warning = |(kind, list): (&str, Vec<String>)| {
-        Warning::new(
-            &format!("{kind}_differs"),
-            format!("The {kind} differs, which may explain a change: {}.", list.join("; ")),
-        )
+    let warning = |(kind, list): (Difference, Vec<String>)| {
+        let (code, subject) = match kind {
+            Difference::Durability => (WarningCode::DurabilityDiffers, "durability"),
+            Difference::Host => (WarningCode::HostDiffers, "host"),
+            Difference::Workload => (WarningCode::WorkloadDiffers, "workload"),
+        };
+        Warning::of(code, format!("The {subject} differs, which may explain a change: {}.", list.join("; ")))
     };
     found.into_iter().map(warning).collect()
 }
@@ -128,22 +140,23 @@ pub fn caveats(runs: &[&Record]) -> Vec<Warning> {
     let origins: BTreeSet<_> = runs.iter().map(|run| run.origin).collect();
     let is_mixed = origins.len() > 1;
     let caveat = |origin: &Origin| match origin {
-        Origin::Original if is_mixed => Some(Warning::new(
-            "original_duration",
+        Origin::Original if is_mixed => Some(Warning::of(
+            WarningCode::OriginalDuration,
             "chronik-bench 0.1 counts up to one report interval (5 s by default) of idle time in its duration, which \
              understates its rate. Its figures are shown as it wrote them. Measure both sides with this release.",
         )),
-        Origin::OpenMessaging if is_mixed => Some(Warning::new(
-            "other_tool",
+        Origin::OpenMessaging if is_mixed => Some(Warning::of(
+            WarningCode::OtherTool,
             "OpenMessaging's figures are its mean publish rate and its publish latency, which leaves out any wait for the schedule.",
         )),
-        Origin::ProducerPerfTest => Some(Warning::new(
-            "whole_milliseconds",
+        Origin::ProducerPerfTest => Some(Warning::of(
+            WarningCode::WholeMilliseconds,
             "kafka-producer-perf-test gives percentiles in whole milliseconds, so rounding can hide a change or make one.",
         )),
-        Origin::ConsumerPerfTest if is_mixed => {
-            Some(Warning::new("other_tool", "kafka-consumer-perf-test counts the time to join the group in its rate."))
-        }
+        Origin::ConsumerPerfTest if is_mixed => Some(Warning::of(
+            WarningCode::OtherTool,
+            "kafka-consumer-perf-test counts the time to join the group in its rate.",
+        )),
         _ => None,
     };
     origins.iter().filter_map(caveat).collect()

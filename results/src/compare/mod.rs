@@ -12,7 +12,7 @@ pub use likeness::{Group, by_workload, caveats, differences};
 pub use metric::{Change, METRICS, Metric, Unit};
 pub use upgrade::{defaults_changed_since, has_workload};
 
-use crate::{Record, Warning};
+use crate::{Record, Warning, WarningCode};
 
 /// The worst is the greatest.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -98,7 +98,7 @@ fn complete<'a>(
     }
     warnings.extend(
         (!left_out.is_empty())
-            .then(|| Warning::new("incomplete", format!("Incomplete results are left out: {names}."))),
+            .then(|| Warning::of(WarningCode::Incomplete, format!("Incomplete results are left out: {names}."))),
     );
     Ok(by_workload(kept))
 }
@@ -108,7 +108,7 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     let lossy: Vec<_> = new.iter().filter(|run| run.lost > Some(0)).map(|run| run.name.as_str()).collect();
     let mut warnings = Vec::from_iter(
         (!lossy.is_empty())
-            .then(|| Warning::new("lost_data", format!("Data was lost or corrupt in {}.", lossy.join(", ")))),
+            .then(|| Warning::of(WarningCode::LostData, format!("Data was lost or corrupt in {}.", lossy.join(", ")))),
     );
     let (base, new) = (complete("base", base, &mut warnings)?, complete("new", new, &mut warnings)?);
     let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
@@ -135,8 +135,8 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     }
     for (index, group) in all.iter().enumerate().filter(|(index, _)| !is_paired[*index]) {
         let side = if index < base.len() { "base" } else { "new" };
-        warnings.push(Warning::new(
-            "unpaired",
+        warnings.push(Warning::of(
+            WarningCode::Unpaired,
             format!("Only the {side} side has the workload {}, which is left out.", group.name(&all)),
         ));
     }
@@ -158,14 +158,17 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
 }
 
 /// A run's warnings that something held it back, and what each means for a comparison.
-const LIMITS: [(&str, &str); 4] = [
+const LIMITS: [(WarningCode, &str); 4] = [
     (
-        "rate_not_met",
+        WarningCode::RateNotMet,
         "Some runs fell behind their rate, so their latencies grow with their length. Lower --rate-limit.",
     ),
-    ("generator_bound", "The generator was the limit in some runs, which can hide a change in the target."),
-    ("client_bound", "The client's way of sending was the limit in some runs, which can hide a change in the target."),
-    ("throttled", "A quota throttled some runs, which can hide a change in the target."),
+    (WarningCode::GeneratorBound, "The generator was the limit in some runs, which can hide a change in the target."),
+    (
+        WarningCode::ClientBound,
+        "The client's way of sending was the limit in some runs, which can hide a change in the target.",
+    ),
+    (WarningCode::Throttled, "A quota throttled some runs, which can hide a change in the target."),
 ];
 
 fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
@@ -175,8 +178,8 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
     let one_sided = pair.changes.iter().filter(|change| rules.gates(change.name) && !change.decides);
     let one_sided: Vec<_> = one_sided.map(|change| change.metric.title).collect();
     if !one_sided.is_empty() {
-        warnings.push(Warning::new(
-            "one_sided",
+        warnings.push(Warning::of(
+            WarningCode::OneSided,
             format!("Only one side has these figures, so they do not decide: {}.", one_sided.join(", ")),
         ));
     }
@@ -184,8 +187,8 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
         let labels: std::collections::BTreeSet<_> = runs.iter().filter_map(|run| run.label.as_deref()).collect();
         if labels.len() > 1 {
             let labels = Vec::from_iter(labels).join(", ");
-            warnings.push(Warning::new(
-                "mixed_labels",
+            warnings.push(Warning::of(
+                WarningCode::MixedLabels,
                 format!(
                     "The {side} side pools runs with the labels {labels}. If those are versions, give each a folder."
                 ),
@@ -193,15 +196,15 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
         }
     }
     if runs.iter().any(|run| run.unsent > Some(0)) {
-        warnings.push(Warning::new(
-            "rate_not_met",
+        warnings.push(Warning::of(
+            WarningCode::RateNotMet,
             "Some runs left messages unsent, so their latencies are lower bounds. Lower --rate-limit.",
         ));
     }
     for (code, message) in LIMITS {
-        let is_new = warnings.iter().all(|said| said.code != code);
-        if is_new && runs.iter().any(|run| run.warns_of(code)) {
-            warnings.push(Warning::new(code, message));
+        let is_new = !warnings.iter().any(|said| said.is(code));
+        if is_new && runs.iter().any(|run| run.has_warning(code)) {
+            warnings.push(Warning::of(code, message));
         }
     }
     for run in runs {

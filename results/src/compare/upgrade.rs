@@ -1,6 +1,6 @@
 //! Results from before the defaults were corrected for Apache Kafka, beside later ones.
 
-use crate::{Like, Mode, Record, RunResult, Warning, Workload};
+use crate::{Like, Mode, Record, RunResult, Warning, WarningCode, Workload};
 
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
 
@@ -65,7 +65,7 @@ pub(super) fn changed_defaults(a: &Record, b: &Record) -> Option<Warning> {
     let changes = defaults_changed_since(old, &new.workload);
     let message =
         format!("Defaults changed between these results, which may explain a change: {}.", changes.join("; "));
-    (!changes.is_empty() && !is_earlier(new)).then(|| Warning::new("defaults_changed", message))
+    (!changes.is_empty() && !is_earlier(new)).then(|| Warning::of(WarningCode::DefaultsChanged, message))
 }
 
 /// Whether `result` is of the workload `planned`. The client settings that an earlier build left out, or

@@ -1,7 +1,7 @@
 //! The saved output of `kafka-consumer-perf-test` and `kafka-share-consumer-perf-test`.
 
 use super::{Found, damaged, local_number};
-use crate::{Mode, Origin, Record, Stretch, Warning};
+use crate::{Mode, Origin, Record, Stretch, Warning, WarningCode};
 
 /// MiB, MiB a second, messages, and messages a second.
 const FIGURES: [&str; 4] = ["data.consumed.in.MB", "MB.sec", "data.consumed.in.nMsg", "nMsg.sec"];
@@ -94,7 +94,7 @@ fn timed_out(notice: &str, record: &Record) -> Warning {
          for no more messages than the topic holds.",
         record.origin.name()
     );
-    Warning::new("timed_out", message)
+    Warning::of(WarningCode::TimedOut, message)
 }
 
 pub(super) fn read(text: &str) -> Found {

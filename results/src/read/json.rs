@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Deserializer, Value};
 
-use super::{Flaw, Found, damaged, open_messaging};
+use super::{Found, ParseError, damaged, open_messaging};
 use crate::{Compression, Mode, Origin, Record, RunResult, SCHEMA_VERSION, decode_histogram};
 
 /// Keys that show a broken file to be a result.
@@ -70,7 +70,7 @@ fn make_whole(value: &mut Value) {
     }
 }
 
-fn typed<T: for<'a> Deserialize<'a>>(mut value: Value) -> Result<T, Flaw> {
+fn typed<T: for<'a> Deserialize<'a>>(mut value: Value) -> Result<T, ParseError> {
     make_whole(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| match error.path().iter().next() {
         Some(_) => damaged(format_args!("its `{}` is wrong: {}", error.path(), error.inner())),
@@ -78,9 +78,9 @@ fn typed<T: for<'a> Deserialize<'a>>(mut value: Value) -> Result<T, Flaw> {
     })
 }
 
-fn ours(value: Value) -> Result<Record, Flaw> {
+fn ours(value: Value) -> Result<Record, ParseError> {
     if let Some(version) = value["schema_version"].as_f64().filter(|version| *version > SCHEMA_VERSION.into()) {
-        return Err(Flaw::Newer(version as u64));
+        return Err(ParseError::Newer(version as u64));
     }
     let result: RunResult = typed(value)?;
     if result.headline().1.is_some_and(|latency| decode_histogram(&latency.hdr).is_none()) {

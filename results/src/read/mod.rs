@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
-use crate::{Record, Warning};
+use crate::{Record, Warning, WarningCode};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const MAX_DEPTH: usize = 4;
@@ -31,20 +31,20 @@ pub struct ReadError {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Flaw {
+enum ParseError {
     Foreign,
     Damaged(String),
     Newer(u64),
 }
 
 /// Empty if the text is not of the reader's kind.
-type Found = Result<Vec<Record>, Flaw>;
+type Found = Result<Vec<Record>, ParseError>;
 
-fn damaged(cause: impl std::fmt::Display) -> Flaw {
-    Flaw::Damaged(cause.to_string())
+fn damaged(cause: impl std::fmt::Display) -> ParseError {
+    ParseError::Damaged(cause.to_string())
 }
 
-impl Flaw {
+impl ParseError {
     fn at(self, path: &Path) -> ReadError {
         let (cause, remedy) = match self {
             Self::Foreign => (
@@ -99,7 +99,7 @@ fn parse(bytes: &[u8]) -> Found {
     for (form, read) in readers.iter().enumerate() {
         all.add(read(&text)?.into_iter().map(|record| Record { form, ..record }).collect());
     }
-    if all.records.is_empty() { Err(Flaw::Foreign) } else { Ok(all.records) }
+    if all.records.is_empty() { Err(ParseError::Foreign) } else { Ok(all.records) }
 }
 
 fn read_file(path: &Path) -> Found {
@@ -163,20 +163,20 @@ impl Loaded {
         let mut loaded = Self::default();
         for path in paths {
             if !path.is_dir() {
-                loaded.add(read_file(path).map_err(|flaw| flaw.at(path))?);
+                loaded.add(read_file(path).map_err(|parse_error| parse_error.at(path))?);
                 continue;
             }
             let mut has_result = false;
             for file in files_under(path, 0)? {
                 match read_file(&file) {
-                    Err(Flaw::Foreign) if !RESULT_ENDINGS.contains(&ending(&file).as_str()) => {
-                        loaded.warnings.push(Warning::new(
-                            "not_a_result",
+                    Err(ParseError::Foreign) if !RESULT_ENDINGS.contains(&ending(&file).as_str()) => {
+                        loaded.warnings.push(Warning::of(
+                            WarningCode::NotAResult,
                             format!("{} is not a result, and is left out.", file.display()),
                         ));
                     }
                     found => {
-                        loaded.add(found.map_err(|flaw| flaw.at(&file))?);
+                        loaded.add(found.map_err(|parse_error| parse_error.at(&file))?);
                         has_result = true;
                     }
                 }
@@ -199,8 +199,8 @@ impl Loaded {
                         "{} has the same figures as {}. A copy is no further evidence: remove it.",
                         record.name, twin.name
                     );
-                    let is_first = self.warnings.iter().all(|said| said.code != "same_figures");
-                    self.warnings.extend(is_first.then(|| Warning::new("same_figures", message)));
+                    let is_first = !self.warnings.iter().any(|said| said.is(WarningCode::SameFigures));
+                    self.warnings.extend(is_first.then(|| Warning::of(WarningCode::SameFigures, message)));
                     self.records.push(record);
                 }
                 None => self.records.push(record),

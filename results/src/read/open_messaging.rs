@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::{Flaw, damaged};
-use crate::{Mode, Origin, Percentiles, Record, Stretch, Warning};
+use super::{ParseError, damaged};
+use crate::{Mode, Origin, Percentiles, Record, Stretch, Warning, WarningCode};
 
 /// The period of its samples, where the file does not tell it.
 const DEFAULT_SAMPLE_S: f64 = 10.0;
@@ -20,7 +20,7 @@ fn percentiles(at: impl Fn(&str) -> Option<f64>) -> Percentiles {
     SUFFIXES.map(|suffix| at(suffix).filter(|_| at("Max") != Some(0.0)).map(|ms| (ms * 1e6).round() / 1e3))
 }
 
-pub(super) fn read(file: &Value) -> Result<Record, Flaw> {
+pub(super) fn read(file: &Value) -> Result<Record, ParseError> {
     let series =
         |name: &str| file[name].as_array().and_then(|items| items.iter().map(figure).collect::<Option<Vec<_>>>());
     let rates = series("publishRate").filter(|rates| !rates.is_empty());
@@ -42,7 +42,7 @@ pub(super) fn read(file: &Value) -> Result<Record, Flaw> {
     if let Some(count) = total("consumeFailed").filter(|count| *count > 0.0) {
         let message =
             format!("Its consumers had {count} errors, which are not among the failures. See the workers' logs.");
-        record.warnings.push(Warning::new("consumer_errors", message));
+        record.warnings.push(Warning::of(WarningCode::ConsumerErrors, message));
     }
     record.mib_per_sec =
         figure(&file["messageSize"]).filter(|size| *size > 0.0).map(|size| rate * size / f64::from(1 << 20));

@@ -2,7 +2,7 @@
 //! begin alike.
 
 use super::{Found, damaged, local_number};
-use crate::{Mode, Origin, Percentiles, Record, Stretch, Warning};
+use crate::{Mode, Origin, Percentiles, Record, Stretch, Warning, WarningCode};
 
 /// No line of either tool has more words after its count.
 const MAX_WORDS: usize = 40;
@@ -82,8 +82,8 @@ fn continues(earlier: &Record, later: &Record) -> bool {
 
 fn sarama(line: &Line<'_>) -> Record {
     let mut record = line.record(Origin::SaramaPerformance, "MiB/sec");
-    record.warnings.push(Warning::new(
-        "request_latency",
+    record.warnings.push(Warning::of(
+        WarningCode::RequestLatency,
         "sarama's tool times requests, not messages, so its latencies leave out the wait in the client. Its lines are \
          running totals, and the last one of each run is read.",
     ));

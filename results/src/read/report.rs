@@ -1,12 +1,12 @@
 //! A saved terminal report: ours, or that of chronik-bench 0.1.
 
 use super::table::{CODECS, MODES, variant};
-use super::{Flaw, Found, damaged, number};
+use super::{Found, ParseError, damaged, number};
 use crate::{Origin, PERCENTILES, Record};
 
 const TITLE: &str = "Chronik Benchmark Results";
 
-fn record(report: &str) -> Result<Record, Flaw> {
+fn record(report: &str) -> Result<Record, ParseError> {
     let line =
         |label: &str| report.lines().rev().find_map(|line| Some(line.split_once(&format!(" {label}:"))?.1.trim()));
     let figure = |label| number(line(label)?.split_whitespace().next()?.trim_end_matches('s'), '.');

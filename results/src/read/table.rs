@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Flaw, Found, damaged, number};
+use super::{Found, ParseError, damaged, number};
 use crate::{Compression, Mode, Origin, PERCENTILES, Record, SCHEMA_VERSION, Traffic};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
@@ -127,11 +127,11 @@ impl Row<'_> {
 }
 
 /// Tries both decimal marks. The row's own arithmetic nearly always rules one out.
-fn record(header: &[String], cells: &csv::StringRecord) -> Result<Record, Flaw> {
+fn record(header: &[String], cells: &csv::StringRecord) -> Result<Record, ParseError> {
     let cells: BTreeMap<_, _> = header.iter().map(String::as_str).zip(cells).collect();
     let version = cells.get("schema_version").and_then(|cell| number(cell, '.').or(number(cell, ',')));
     if let Some(version) = version.filter(|version| *version > SCHEMA_VERSION.into()) {
-        return Err(Flaw::Newer(version as u64));
+        return Err(ParseError::Newer(version as u64));
     }
     match ['.', ','].map(|decimal| Row { cells: cells.clone(), decimal }.record()) {
         [Ok(point), Ok(comma)] if point != comma => Err(damaged(
@@ -183,8 +183,8 @@ pub(super) fn read(text: &str) -> Found {
                 "line {line} has more columns than the header; with decimal commas, separate them with semicolons"
             )));
         } else if is_result {
-            records.push(record(&header, &cells).map_err(|flaw| match flaw {
-                Flaw::Damaged(cause) => damaged(format_args!("line {line}: {cause}")),
+            records.push(record(&header, &cells).map_err(|parse_error| match parse_error {
+                ParseError::Damaged(cause) => damaged(format_args!("line {line}: {cause}")),
                 other => other,
             })?);
         }

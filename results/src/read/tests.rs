@@ -26,8 +26,8 @@ const OPEN_MESSAGING: &str = r#"{"workload": "w", "driver": "Kafka", "publishRat
     "aggregatedEndToEndLatency99pct": 0.0, "aggregatedEndToEndLatencyMax": 0.0, "publishLatency99pct": [4.0, "NaN"]}"#;
 
 fn one(text: impl AsRef<[u8]>) -> Record {
-    let mut records =
-        parse(text.as_ref()).unwrap_or_else(|flaw| panic!("{flaw:?} in {}", String::from_utf8_lossy(text.as_ref())));
+    let mut records = parse(text.as_ref())
+        .unwrap_or_else(|parse_error| panic!("{parse_error:?} in {}", String::from_utf8_lossy(text.as_ref())));
     assert_eq!(records.len(), 1);
     records.remove(0)
 }
