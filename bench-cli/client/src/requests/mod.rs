@@ -1,0 +1,23 @@
+//! What a [`Client`](crate::Client) asks of a cluster, by subject.
+
+mod configs;
+mod groups;
+mod metadata;
+mod offsets;
+mod topics;
+
+use kafka_protocol::messages::TopicName;
+
+pub use configs::Resource;
+pub use groups::{GroupMember, GroupOffset};
+pub use metadata::{Metadata, PartitionMetadata, TopicMetadata};
+pub use offsets::{Edge, EpochQuery};
+pub use topics::NewTopics;
+
+fn topic_name(topic: &str) -> TopicName {
+    TopicName(topic.to_owned().into())
+}
+
+fn address(host: &str, port: i32) -> String {
+    if host.contains(':') && !host.starts_with('[') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
