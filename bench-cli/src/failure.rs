@@ -19,13 +19,15 @@ pub(crate) struct Failure {
     pub(crate) exit: Exit,
     pub(crate) cause: String,
     pub(crate) remedy: String,
+    /// The command's own output has told it, so only the exit code is left to give.
+    pub(crate) is_reported: bool,
 }
 
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 impl Failure {
     fn new(exit: Exit, cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
-        Self { exit, cause: cause.to_string(), remedy: remedy.to_string() }
+        Self { exit, cause: cause.to_string(), remedy: remedy.to_string(), is_reported: false }
     }
 
     pub(crate) fn finding(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
@@ -34,11 +36,11 @@ impl Failure {
 
     /// A finding that the command's own output has told.
     pub(crate) fn already_reported() -> Self {
-        Self::finding("", "")
+        Self { is_reported: true, ..Self::finding("", "") }
     }
 
     pub(crate) fn tell(&self) {
-        if !self.cause.is_empty() {
+        if !self.is_reported {
             crate::console::say(self);
         }
     }
@@ -49,6 +51,11 @@ impl Failure {
 
     pub(crate) fn could_not_run(cause: impl fmt::Display, remedy: impl fmt::Display) -> Self {
         Self::new(Exit::CouldNotRun, cause, remedy)
+    }
+
+    /// Adds a line below the remedy.
+    pub(crate) fn with_note(self, note: &str) -> Self {
+        Self { remedy: format!("{}\n{note}", self.remedy).trim_start().to_owned(), ..self }
     }
 
     pub(crate) fn interrupted(cause: impl fmt::Display) -> Self {

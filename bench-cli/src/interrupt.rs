@@ -2,7 +2,7 @@
 //! ends the process at once.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -38,9 +38,27 @@ pub(crate) fn has_come() -> bool {
     HAS_COME.load(Ordering::Relaxed)
 }
 
+fn nothing_measured() -> Failure {
+    Failure::interrupted("nothing was measured")
+}
+
 /// Ends set-up if a signal has come.
 pub(crate) fn check() -> Outcome {
-    if has_come() { Err(Failure::interrupted("nothing was measured")) } else { Ok(()) }
+    if has_come() { Err(nothing_measured()) } else { Ok(()) }
+}
+
+pub(crate) async fn signalled() {
+    while !has_come() {
+        tokio::time::sleep(POLL_PERIOD).await;
+    }
+}
+
+/// Gives `work` up if a signal comes.
+pub(crate) async fn unless_signalled<T>(work: impl Future<Output = T>) -> Outcome<T> {
+    tokio::select! {
+        done = work => Ok(done),
+        () = signalled() => Err(nothing_measured()),
+    }
 }
 
 /// Waits for a value, or for a signal. `None` if the sender has gone.
@@ -53,21 +71,13 @@ pub(crate) fn receive<T>(receiver: &Receiver<T>) -> Outcome<Option<T>> {
     }
 }
 
-/// Does `work`, which may block for seconds, on a thread that is left behind if a signal comes.
-pub(crate) fn abandon_on_signal<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Outcome<T> {
-    let (sender, receiver) = mpsc::channel();
-    let thread = thread::Builder::new().name("set-up".into());
-    thread.spawn(move || drop(sender.send(work()))).map_err(crate::probe::no_thread)?;
-    Ok(receive(&receiver)?.expect("the thread sends unless it panics"))
-}
-
-/// Tries until `attempt` gives a value or fails, or a signal comes. `None` once `patience` is over.
-pub(crate) fn retry<T>(patience: Duration, mut attempt: impl FnMut() -> Outcome<Option<T>>) -> Outcome<Option<T>> {
+/// Tries until `attempt` gives a value or fails, or a signal comes. `None` once `timeout` is over.
+pub(crate) fn retry<T>(timeout: Duration, mut attempt: impl FnMut() -> Outcome<Option<T>>) -> Outcome<Option<T>> {
     let began = Instant::now();
     loop {
         check()?;
         let found = attempt()?;
-        if found.is_some() || began.elapsed() >= patience {
+        if found.is_some() || began.elapsed() >= timeout {
             return Ok(found);
         }
         thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(100)));

@@ -2,16 +2,19 @@
 
 mod cluster;
 mod command;
+mod config;
 mod console;
 mod driver;
 mod failure;
 mod interrupt;
 pub mod load;
+mod observe;
 mod output;
-mod probe;
+mod plan;
 mod quorum;
 mod run;
 mod scenario;
+mod threads;
 mod values;
 
 pub use command::main;

@@ -12,7 +12,7 @@ use crate::console;
 use crate::failure::{Failure, Outcome};
 
 /// How long a named pipe may go without a reader.
-const READER_PATIENCE: Duration = Duration::from_secs(10);
+const READER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Output {
@@ -49,7 +49,7 @@ fn open_stream(path: &Path) -> io::Result<File> {
         match File::options().append(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path) {
             Ok(file) => return rustix::fs::fcntl_setfl(&file, OFlags::APPEND).map(|()| file).map_err(Into::into),
             Err(error) if error.raw_os_error() != Some(rustix::io::Errno::NXIO.raw_os_error()) => return Err(error),
-            Err(_) if began.elapsed() >= READER_PATIENCE => return Err(io::Error::other("nothing reads from it")),
+            Err(_) if began.elapsed() >= READER_TIMEOUT => return Err(io::Error::other("nothing reads from it")),
             Err(_) => std::thread::sleep(Duration::from_millis(20)),
         }
     }

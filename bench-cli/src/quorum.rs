@@ -1,27 +1,24 @@
 //! Sees and changes a cluster's controller quorum, over the Kafka protocol.
 
-use std::io;
 use std::time::Duration;
 
 use chronik_broker::metrics::LEADER_SETTING;
-use chronik_wire::client::Connection;
-use futures_util::future::select_ok;
+use chronik_client::{Client, Error, within};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, MetadataRequest,
-    RemoveRaftVoterRequest, TopicName, add_raft_voter_request,
+    AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, RemoveRaftVoterRequest, TopicName,
+    add_raft_voter_request,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use serde::Serialize;
-use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::failure::{Failure, Outcome};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const BROKER_RESOURCE: i8 = 4;
 
 #[derive(Debug, Clone, Serialize)]
@@ -68,33 +65,27 @@ fn check(operation: &str, code: i16, message: Option<&StrBytes>) -> Outcome {
     Err(Failure::could_not_run(format!("could not {operation}: {why}"), remedy))
 }
 
-pub(crate) struct Quorum(Connection);
+pub(crate) struct Quorum(pub(crate) Client);
+
+fn unanswered(operation: &str, error: &Error) -> Failure {
+    let remedy = match error {
+        Error::Unsupported(_) => "Use that cluster's own tools.",
+        _ => "Check that the broker is up; `quorum describe` shows whether anything changed.",
+    };
+    Failure::could_not_run(format!("could not {operation}: {error}"), remedy)
+}
 
 impl Quorum {
-    /// Takes the first of `servers` that answers.
-    pub(crate) async fn reach(servers: &str) -> Outcome<Self> {
-        let opened = timeout(PATIENCE, select_ok(servers.split(',').map(|server| Box::pin(Connection::open(server)))));
-        let opened = opened.await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-        opened.map(|(connection, _)| Self(connection)).map_err(|error| {
-            let remedy = "Give -b a broker's address for clients; a dedicated controller has none.";
-            Failure::could_not_run(format!("no broker answered at {servers} ({error})"), remedy)
-        })
+    /// To the first broker that takes a connection. A change is sent at most once.
+    async fn call<R: Request>(&self, operation: &str, request: &R, timeout: Duration) -> Outcome<R::Response> {
+        let connect = |address: String| async move { self.0.connector().connect(&address).await };
+        let answer = within(timeout, async { self.0.on_any_broker(connect).await?.call(request).await });
+        answer.await.map_err(|error| unanswered(operation, &error))
     }
 
-    async fn call<R: Request>(&mut self, operation: &str, request: &R, patience: Duration) -> Outcome<R::Response> {
-        let answer = timeout(patience, self.0.call(request)).await;
-        answer.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
-            let remedy = match error.kind() {
-                io::ErrorKind::Unsupported => "Use that cluster's own tools.",
-                _ => "Check that the broker is up; `quorum describe` shows whether anything changed.",
-            };
-            Failure::could_not_run(format!("could not {operation}: {error}"), remedy)
-        })
-    }
-
-    pub(crate) async fn describe(&mut self) -> Outcome<Description> {
+    pub(crate) async fn describe(&self) -> Outcome<Description> {
         let operation = "describe the quorum";
-        let response = self.call(operation, &describe_request(), PATIENCE).await?;
+        let response = self.call(operation, &describe_request(), TIMEOUT).await?;
         check(operation, response.error_code, response.error_message.as_ref())?;
         let state = response.topics.first().and_then(|topic| topic.partitions.first());
         let state =
@@ -129,18 +120,13 @@ impl Quorum {
         })
     }
 
-    async fn cluster_id(&mut self, operation: &str) -> Outcome<Option<StrBytes>> {
-        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-        Ok(self.call(operation, &request, PATIENCE).await?.cluster_id)
+    async fn cluster_id(&self, operation: &str) -> Outcome<Option<StrBytes>> {
+        let metadata = within(TIMEOUT, self.0.metadata(Some(&[]))).await;
+        Ok(metadata.map_err(|error| unanswered(operation, &error))?.cluster_id.map(Into::into))
     }
 
-    /// Waits up to `patience` for the node to catch up. Apache Kafka needs its `listener`, as `NAME://host:port`.
-    pub(crate) async fn add(
-        &mut self,
-        id: i32,
-        listener: Option<&(String, String, u16)>,
-        patience: Duration,
-    ) -> Outcome {
+    /// Waits up to `timeout` for the node to catch up. Apache Kafka needs its `listener`, as `NAME://host:port`.
+    pub(crate) async fn add(&self, id: i32, listener: Option<&(String, String, u16)>, timeout: Duration) -> Outcome {
         let operation = &format!("add node {id}");
         let learners = self.describe().await?.learners;
         let learner = learners.iter().filter(|learner| learner.id == id).min_by_key(|learner| learner.silent_ms);
@@ -150,26 +136,26 @@ impl Quorum {
         });
         let request = AddRaftVoterRequest::default()
             .with_cluster_id(self.cluster_id(operation).await?)
-            .with_timeout_ms(patience.as_millis().try_into().unwrap_or(i32::MAX))
+            .with_timeout_ms(timeout.as_millis().try_into().unwrap_or(i32::MAX))
             .with_voter_id(id)
             .with_voter_directory_id(learner.map_or(Uuid::nil(), |learner| learner.directory))
             .with_listeners(listeners.collect());
-        let response = self.call(operation, &request, patience + PATIENCE).await?;
+        let response = self.call(operation, &request, timeout + TIMEOUT).await?;
         check(operation, response.error_code, response.error_message.as_ref())
     }
 
-    pub(crate) async fn remove(&mut self, id: i32) -> Outcome {
+    pub(crate) async fn remove(&self, id: i32) -> Outcome {
         let operation = &format!("remove node {id}");
         let voter = self.describe().await?.voters.into_iter().find(|voter| voter.id == id);
         let request = RemoveRaftVoterRequest::default()
             .with_cluster_id(self.cluster_id(operation).await?)
             .with_voter_id(id)
             .with_voter_directory_id(voter.map_or(Uuid::nil(), |voter| voter.directory));
-        let response = self.call(operation, &request, PATIENCE).await?;
+        let response = self.call(operation, &request, TIMEOUT).await?;
         check(operation, response.error_code, response.error_message.as_ref())
     }
 
-    pub(crate) async fn move_leader(&mut self, id: i32) -> Outcome {
+    pub(crate) async fn move_leader(&self, id: i32) -> Outcome {
         let operation = &format!("make node {id} the leader");
         let config =
             AlterableConfig::default().with_name(LEADER_SETTING.into()).with_value(Some(id.to_string().into()));
@@ -180,7 +166,7 @@ impl Quorum {
             return Err(Failure::could_not_run(cause, "Restart the leader, and another voter takes over."));
         }
         let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
-        let responses = self.call(operation, &request, PATIENCE).await?.responses;
+        let responses = self.call(operation, &request, TIMEOUT).await?.responses;
         responses.iter().try_for_each(|response| check(operation, response.error_code, response.error_message.as_ref()))
     }
 }

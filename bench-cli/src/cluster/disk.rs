@@ -10,15 +10,15 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 
-use super::node::LOG_FILE;
+use super::LOG_FILE;
 use crate::failure::Outcome;
-use crate::probe::no_thread;
+use crate::threads::no_thread;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A write that does not fit is taken back, which leaves a little room.
 const FULL_BELOW_BYTES: u64 = 1 << 20;
 
-pub(crate) struct DiskWatch {
+pub(crate) struct DiskMonitor {
     folder: PathBuf,
     /// Dropping it ends the thread.
     alive: mpsc::Sender<()>,
@@ -41,7 +41,7 @@ fn logs_a_full_disk(log: &Path) -> bool {
     lines.any(|line| errors.iter().any(|error| String::from_utf8_lossy(&line).contains(error)))
 }
 
-impl DiskWatch {
+impl DiskMonitor {
     pub(crate) fn start(cluster_folder: &Path) -> Outcome<Self> {
         let ((alive, ended), folder) = (mpsc::channel(), cluster_folder.to_owned());
         let watch = move || {

@@ -1,145 +1,103 @@
-//! A cluster on this machine: one child process for each node.
+//! A cluster on this machine, and all that a run or a scenario may do to its nodes.
 
+pub(crate) mod builtin;
 mod disk;
-mod faults;
-mod layout;
-mod links;
-mod node;
 mod scratch;
+#[cfg(test)]
+pub(crate) mod simulated;
+mod spec;
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::Path;
 
-use chronik_broker::metrics as names;
-use futures_util::future::join_all;
-use rustix::process::Signal;
-use tokio::time::timeout;
+use futures_util::future::BoxFuture;
 
-pub(crate) use disk::DiskWatch;
-pub(crate) use faults::Condition;
-pub(crate) use layout::{Layout, Place, Spec};
-use links::Links;
-pub(crate) use node::Node;
+pub(crate) use disk::DiskMonitor;
 pub(crate) use scratch::Scratch;
+pub(crate) use spec::Spec;
 
-use crate::failure::{Failure, Outcome};
-use crate::interrupt;
-use crate::probe::{self, Metrics};
+use crate::failure::Outcome;
 
-const START_PATIENCE: Duration = Duration::from_secs(120);
-/// Replicas that are catching up after a restart hold up the start only this long.
-const SYNC_PATIENCE: Duration = Duration::from_secs(10);
-const EXPLAIN_AFTER: Duration = Duration::from_secs(10);
-const STOP_PATIENCE: Duration = Duration::from_secs(20);
-/// A port that was free a moment ago can be taken by the time that a node binds it.
-const START_ATTEMPTS: usize = 3;
+/// In each node's folder.
+const LOG_FILE: &str = "node.log";
 
-/// Dropping it kills its nodes.
-pub(crate) struct Cluster {
-    pub(crate) nodes: Vec<Node>,
-    /// Of the nodes that it began with.
-    layout: Layout,
-    spares: VecDeque<Place>,
-    links: Option<Links>,
-    spec: Spec,
-    bin: PathBuf,
-    folder: PathBuf,
+/// Returns once every node serves. Each keeps its files in a folder of its own within `folder`.
+pub(crate) fn start(spec: &Spec, folder: &Path) -> Outcome<Box<dyn Cluster>> {
+    Ok(Box::new(builtin::Builtin::start_new(spec, folder, 0)?))
 }
 
-impl Cluster {
-    /// Starts on new ports, in a folder that holds no node yet.
-    pub(crate) fn start_new(spec: &Spec, folder: &Path, base_port: u16) -> Outcome<Self> {
-        let mut attempts = 1..;
-        loop {
-            match Self::start(spec, folder, Layout::new(spec, base_port)?) {
-                Err(failure) if failure.cause.contains("cannot listen") && attempts.next() < Some(START_ATTEMPTS) => {}
-                outcome => return outcome,
-            }
-        }
-    }
+/// Nodes that a run has started. Dropping it kills them.
+///
+/// No method waits for what it sets off, and each passes over an id that no node has.
+pub(crate) trait Cluster: Sync {
+    /// Of the brokers that it began with.
+    fn bootstrap_servers(&self) -> String;
+    /// Every node that has been started, whatever has become of it.
+    fn nodes(&self) -> Vec<Node>;
+    /// Whether the node's process is still there. One that was stopped is down at once, and runs a little longer.
+    fn is_running(&self, id: i32) -> bool;
+    /// A sentence on each node that has ended by itself since the last call.
+    fn new_deaths(&self) -> Vec<String>;
+    /// `None` if the node does not answer. The caller sets the deadline.
+    fn status(&self, id: i32) -> BoxFuture<'_, Option<NodeStatus>>;
 
-    /// Returns once every node serves.
-    pub(crate) fn start(spec: &Spec, folder: &Path, mut layout: Layout) -> Outcome<Self> {
-        let bin = match &spec.bin {
-            Some(bin) => bin.clone(),
-            None => own_binary()?,
-        };
-        let links = spec.has_relays.then(|| Links::start(&layout.places)).transpose()?;
-        let spares = layout.places.split_off(layout.places.len() - usize::from(spec.spares)).into();
-        let (spec, nodes) = (spec.clone(), Vec::new());
-        let mut cluster = Self { nodes, layout, spares, links, spec, bin, folder: folder.to_owned() };
-        cluster.nodes = cluster.layout.places.iter().map(|place| cluster.spawn(place)).collect::<Outcome<_>>()?;
-        cluster.await_serving(folder)?;
-        Ok(cluster)
-    }
+    /// Starts a node that has ended, with the settings and the data that it had.
+    fn start(&self, id: i32) -> Outcome;
+    /// Starts one of the spec's spares, which joins as a learner, and gives its id.
+    fn start_spare(&self) -> Outcome<i32>;
+    /// Lets the nodes shut down in good order.
+    fn stop(&self, ids: &[i32]);
+    /// Stops a node for good.
+    fn retire(&self, id: i32);
+    fn kill(&self, ids: &[i32]);
+    fn pause(&self, ids: &[i32]);
+    fn resume(&self, ids: &[i32]);
+    /// Parts the nodes from the others, or from each other if they are all. Clients still reach them.
+    fn cut(&self, ids: &[i32]);
+    fn heal(&self, ids: &[i32]);
 
-    fn spawn(&self, place: &Place) -> Outcome<Node> {
-        let mut settings = self.spec.settings_of(&self.layout, place, &self.folder)?;
-        settings.extend(self.links.iter().map(|links| (layout::OVERRIDES.to_owned(), links.overrides_of(place.id))));
-        Node::spawn(&self.bin, &self.folder, place, &settings)
-    }
-
-    fn await_serving(&mut self, folder: &Path) -> Outcome {
-        let (runtime, mut serving_since) = (probe::runtime()?, None);
-        let addresses: Vec<_> = self.nodes.iter().map(|node| node.place.metrics_address()).collect();
-        let brokers = self.nodes.iter().filter(|node| node.place.kafka_port.is_some()).count() as f64;
-        let scrape = async |address| timeout(Duration::from_secs(1), probe::scrape(address)).await.ok().flatten();
-        let mut unexplained_since = Some(Instant::now());
-        let ready = interrupt::retry(START_PATIENCE, || {
-            if unexplained_since.take_if(|since| since.elapsed() > EXPLAIN_AFTER).is_some() {
-                crate::console::say(format_args!(
-                    "Still waiting for the nodes. They need a majority of the voters, with any that were added by hand; their logs are in {}",
-                    folder.display()
-                ));
-            }
-            if let Some(death) = self.nodes.iter_mut().find_map(Node::new_death) {
-                let remedy = death.remedy.unwrap_or_else(|| match self.spec.bin {
-                    Some(_) => "Check that --broker-bin is a build of chronik-bench.".to_owned(),
-                    None => format!("The nodes' logs in {} may say why.", folder.display()),
-                });
-                return Err(Failure::could_not_run(
-                    format!("the local cluster did not start: {}", death.cause),
-                    remedy,
-                ));
-            }
-            let all = runtime.block_on(join_all(addresses.iter().map(|address| scrape(address.as_str()))));
-            let all_have =
-                |name, value| all.iter().all(|node| node.as_ref().and_then(|m: &Metrics| m.get(name)) == Some(value));
-            if !all_have(names::SERVING, 1.0) || !all_have(names::ACTIVE_BROKERS, brokers) {
-                return Ok(None);
-            }
-            let waited = serving_since.get_or_insert_with(Instant::now).elapsed();
-            Ok((all_have(names::UNDER_REPLICATED, 0.0) || waited >= SYNC_PATIENCE).then_some(()))
-        })?;
-        ready.ok_or_else(|| {
-            let remedy = format!("The nodes' logs in {} say what they wait for.", folder.display());
-            Failure::could_not_run("the local cluster did not serve within 120 s", remedy)
-        })
-    }
-
-    pub(crate) fn bootstrap_servers(&self) -> String {
-        self.layout.places.iter().filter_map(|place| place.kafka_address()).collect::<Vec<_>>().join(",")
-    }
-
-    /// A sentence on each node that has ended since the last call.
-    pub(crate) fn new_deaths(&mut self) -> Vec<String> {
-        self.nodes.iter_mut().filter_map(Node::new_death).map(|death| death.cause).collect()
-    }
-
-    /// Lets each node flush and checkpoint its logs.
-    pub(crate) fn stop(mut self) {
-        self.nodes.iter_mut().for_each(|node| node.signal(Signal::TERM));
-        let began = Instant::now();
-        while self.nodes.iter_mut().any(Node::is_running) && began.elapsed() < STOP_PATIENCE {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+    fn node(&self, id: i32) -> Option<Node> {
+        self.nodes().into_iter().find(|node| node.id == id)
     }
 }
 
-fn own_binary() -> Outcome<PathBuf> {
-    let lost = |error| {
-        Failure::could_not_run(format!("cannot find this program's file: {error}"), "Name it with --broker-bin.")
-    };
-    std::env::current_exe().map_err(lost)
+/// A node at one moment.
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    pub(crate) id: i32,
+    /// Of its latest process, if that is one of this machine's.
+    pub(crate) pid: Option<u32>,
+    /// As `host:port`. `None` on a dedicated controller.
+    pub(crate) kafka_address: Option<String>,
+    pub(crate) condition: Condition,
+}
+
+/// What has been done to a node.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Condition {
+    /// Killed, stopped or dead.
+    pub(crate) is_down: bool,
+    pub(crate) is_paused: bool,
+    pub(crate) is_cut: bool,
+    /// A dedicated controller that was removed from the quorum.
+    pub(crate) is_retired: bool,
+}
+
+impl Condition {
+    pub(crate) fn is_healthy(self) -> bool {
+        !self.is_down && !self.is_paused && !self.is_cut
+    }
+}
+
+/// A node's own view of the quorum.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct NodeStatus {
+    pub(crate) is_serving: bool,
+    /// `None` while it knows of no leader.
+    pub(crate) leader: Option<i32>,
+    pub(crate) term: Option<u64>,
+    /// The last entry of the metadata log that it has replayed.
+    pub(crate) applied_index: Option<i64>,
+    /// Both count from the start of its process, and only some kinds of cluster tell them.
+    pub(crate) snapshots_installed: Option<u64>,
+    pub(crate) received_bytes: Option<u64>,
 }

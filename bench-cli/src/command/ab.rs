@@ -8,6 +8,7 @@ use clap::Args;
 
 use super::compare::Judging;
 use super::run;
+use crate::config::RunFlags;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
@@ -41,7 +42,7 @@ pub(super) struct Flags {
     #[command(flatten)]
     judging: Judging,
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
 }
 
 impl Flags {
@@ -52,7 +53,7 @@ impl Flags {
         bin: &Option<PathBuf>,
         config: &[(String, String)],
         servers: &Option<String>,
-    ) -> Outcome<run::Flags> {
+    ) -> Outcome<RunFlags> {
         let mut run = self.run.clone();
         run.local.broker_bin = bin.clone().or(run.local.broker_bin);
         run.local.broker_config.extend_from_slice(config);
@@ -76,35 +77,41 @@ pub(super) fn run(flags: Flags) -> Outcome {
         .side("base", &flags.base_bin, &flags.base_config, &flags.base_servers)?
         .prepare()?
         .with_fixed_rate()?
-        .plan()?;
+        .benchmark()?;
     let new = flags
         .side("new", &flags.new_bin, &flags.new_config, &flags.new_servers)?
         .prepare()?
         .with_fixed_rate()?
-        .plan()?;
+        .benchmark()?;
     if flags.run.dry_run {
-        let both = serde_json::json!({ "base": base.0.workload, "new": new.0.workload });
+        let both = serde_json::json!({ "base": base.0.plan.to_workload(), "new": new.0.plan.to_workload() });
         return Output::Stdout.deliver(&format!("{both:#}\n"));
     }
     let (folder, page, csv) = flags.run.series_outputs()?;
-    let sides =
-        [("base", base), ("new", new)].map(|(name, (plan, _))| Series { plan, name, folder: folder.join(name) });
+    let sides = [("base", base), ("new", new)].map(|(name, (benchmark, _))| Series {
+        benchmark,
+        name,
+        folder: folder.join(name),
+    });
     sides.iter().try_for_each(|side| side.prepare(flags.run.append))?;
-    let sitting = flags.run.sit()?;
-    let [base, new] = sides.each_ref().map(|side| side.plan.destination.name());
-    console::say(format_args!("Measuring {base} (base) against {new} (new), topic {}", sides[0].plan.workload.topic));
+    let reporting = flags.run.begin_reporting()?;
+    let [base, new] = sides.each_ref().map(|side| side.benchmark.destination.name());
+    console::say(format_args!(
+        "Measuring {base} (base) against {new} (new), topic {}",
+        sides[0].benchmark.plan.topics.name
+    ));
     // A workload does not show whether two secrets differ.
     let secrets = |config: &[(String, String)]| -> BTreeMap<_, _> {
         config.iter().filter(|(name, value)| holds_secret(name, value)).cloned().collect()
     };
     let has_same_target =
         flags.base_servers == flags.new_servers && secrets(&flags.base_config) == secrets(&flags.new_config);
-    if sides[0].plan.workload == sides[1].plan.workload && has_same_target {
+    if sides[0].benchmark.plan == sides[1].benchmark.plan && has_same_target {
         console::say("The two sides are the same, so this shows the noise");
     }
-    run::show_live(&sitting);
+    run::show_live(&reporting);
 
-    let ran = run_by_turns(&sides, flags.run.repeat.unwrap_or(DEFAULT_PAIRS), &sitting);
+    let ran = run_by_turns(&sides, flags.run.repeat.unwrap_or(DEFAULT_PAIRS), &reporting);
     let (base, new) = (sides[0].records()?, sides[1].records()?);
     run::write_csv(csv.as_ref(), &[&base[..], &new[..]].concat());
     if [&base, &new].iter().any(|runs| runs.iter().all(|run| run.is_incomplete)) {

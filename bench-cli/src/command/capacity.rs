@@ -5,8 +5,8 @@ use std::time::Duration;
 use chronik_results::Mode;
 use clap::Args;
 
-use super::plan::Prepared;
 use super::run;
+use crate::config::{Prepared, RunFlags};
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
 use crate::run::{Goal, find_capacity, with_group};
@@ -37,7 +37,7 @@ pub(super) struct Flags {
     #[command(flatten)]
     objective: Objective,
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
 }
 
 pub(super) fn run(mut flags: Flags) -> Outcome {
@@ -51,7 +51,7 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     search(&flags.run, flags.run.prepare()?, &flags.objective)
 }
 
-pub(super) fn search(flags: &run::Flags, mut prepared: Prepared, objective: &Objective) -> Outcome {
+pub(super) fn search(flags: &RunFlags, mut prepared: Prepared, objective: &Objective) -> Outcome {
     let (load, has_concurrency) = (&mut prepared.load, flags.load.concurrency.is_some());
     let confirmation = *load.duration.get_or_insert(DEFAULT_CONFIRMATION);
     let step = objective.step_duration.unwrap_or((confirmation / 4).clamp(*STEPS.start(), *STEPS.end()));
@@ -79,13 +79,13 @@ pub(super) fn search(flags: &run::Flags, mut prepared: Prepared, objective: &Obj
             trial.load.warmup_duration =
                 Some(trial.load.warmup_duration.map_or(STEP_WARMUP, |given| given.min(STEP_WARMUP)));
         }
-        trial.plan()
+        trial.benchmark()
     };
-    let (plan, heading) = plan_for(0, None)?;
+    let (benchmark, heading) = plan_for(0, None)?;
     if flags.dry_run {
-        return run::print_workload(&plan);
+        return run::print_workload(&benchmark);
     }
-    let (delivery, sitting) = flags.open(RunId::random(), &with_group(&heading, &plan.workload, None))?;
+    let (outputs, reporting) = flags.open(RunId::random(), &with_group(&heading, &benchmark.plan, None))?;
     let goal = Goal { p99: objective.p99, max_rate: objective.max_rate, step, has_concurrency };
-    find_capacity(&|rate, window| Ok(plan_for(rate, window)?.0), goal, &delivery, &sitting)
+    find_capacity(&|rate, window| Ok(plan_for(rate, window)?.0), goal, &outputs, &reporting)
 }

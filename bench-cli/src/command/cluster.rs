@@ -8,8 +8,9 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::local;
-use crate::cluster::{Cluster, Layout, Scratch, Spec};
+use crate::cluster::builtin::{Builtin, Layout};
+use crate::cluster::{Cluster, Node, Scratch, Spec};
+use crate::config::LocalFlags;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::replace_file;
 use crate::{console, interrupt};
@@ -18,7 +19,7 @@ const DEFAULT_BASE_PORT: u16 = 9092;
 const LAYOUT_FILE: &str = "layout.json";
 const READY_FILE: &str = "cluster.json";
 /// The nodes of a cluster that was killed hold their ports until they have ended too.
-const PORT_PATIENCE: Duration = Duration::from_secs(5);
+const PORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The largest message that a run may send, with its framing.
 const MESSAGE_MAX_BYTES: u64 = (64 << 20) + 1024;
 
@@ -26,7 +27,7 @@ const MESSAGE_MAX_BYTES: u64 = (64 << 20) + 1024;
 #[group(id = "cluster")]
 pub(super) struct Flags {
     #[command(flatten)]
-    local: local::Flags,
+    local: LocalFlags,
     /// Kafka ports count up from here; 0 takes free ones [default: 9092, or what --data-dir had]
     #[arg(long, value_name = "PORT")]
     base_port: Option<u16>,
@@ -53,12 +54,12 @@ fn in_scratch_folder(flags: &Flags) -> Outcome {
     let (mut spec, base_port) = (spec(flags)?, flags.base_port.unwrap_or(DEFAULT_BASE_PORT));
     Layout::new(&spec, base_port)?;
     let scratch = Scratch::create(None)?;
-    spec.default_to("log.dir.max.bytes", scratch.budget_bytes() / u64::from(spec.brokers));
+    spec.limit_disk(scratch.budget_bytes());
     let in_memory = if scratch.is_in_memory() { ", which is in memory," } else { "" };
     let fate =
         format!("Data is in {}{in_memory} and is removed at the end; --data-dir keeps it.", scratch.path().display());
-    let outcome = Cluster::start_new(&spec, scratch.path(), base_port)
-        .and_then(|mut cluster| serve(&mut cluster, scratch.path(), &fate));
+    let outcome =
+        Builtin::start_new(&spec, scratch.path(), base_port).and_then(|cluster| serve(&cluster, scratch.path(), &fate));
     outcome.map_err(|failure| match failure.exit {
         Exit::CouldNotRun => Failure {
             remedy: format!("{}\nThe nodes' logs are kept in {}.", failure.remedy, scratch.keep_logs().display()),
@@ -113,23 +114,22 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
             // It names processes that are gone, and whoever waits for it would be misled.
             let _ = fs::remove_file(folder.join(READY_FILE));
             let take_ports = || layout.clone().counting_from(flags.base_port.unwrap_or(0));
-            interrupt::retry(PORT_PATIENCE, || Ok(take_ports().ok()))?.map_or_else(take_ports, Ok)?
+            interrupt::retry(PORT_TIMEOUT, || Ok(take_ports().ok()))?.map_or_else(take_ports, Ok)?
         }
     };
     let text = serde_json::to_string_pretty(&layout).expect("every key is a string") + "\n";
     replace_file(&folder.join(LAYOUT_FILE), text.as_bytes()).map_err(|error| unusable(&folder, error))?;
-    let mut cluster = Cluster::start(&spec(&flags)?, &folder, layout)?;
-    let outcome = serve(&mut cluster, &folder, &format!("Data is kept in {}.", folder.display()));
+    let cluster = Builtin::start_with(&spec(&flags)?, &folder, layout)?;
+    let outcome = serve(&cluster, &folder, &format!("Data is kept in {}.", folder.display()));
     let _ = fs::remove_file(folder.join(READY_FILE));
-    cluster.stop();
+    cluster.shut_down();
     outcome
 }
 
-fn serve(cluster: &mut Cluster, folder: &Path, fate: &str) -> Outcome {
+fn serve(cluster: &Builtin, folder: &Path, fate: &str) -> Outcome {
     let (servers, mut nodes, mut text) = (cluster.bootstrap_servers(), Vec::new(), String::new());
-    for node in &cluster.nodes {
-        let (id, pid, kafka, metrics) =
-            (node.place.id, node.pid(), node.place.kafka_address(), node.place.metrics_address());
+    for Node { id, pid, kafka_address: kafka, .. } in cluster.nodes() {
+        let (pid, metrics) = pid.zip(cluster.metrics_address(id)).expect("each node is a process with metrics");
         let role = kafka.as_ref().map_or("controller".to_owned(), |address| format!("Kafka at {address}"));
         text += &format!("  node {id}: {role}, metrics at http://{metrics}/metrics, pid {pid}\n");
         nodes.push(json!({ "id": id, "pid": pid, "kafka": kafka, "metrics": metrics }));
@@ -140,7 +140,7 @@ fn serve(cluster: &mut Cluster, folder: &Path, fate: &str) -> Outcome {
     while !interrupt::has_come() {
         std::thread::sleep(Duration::from_millis(50));
         cluster.new_deaths().iter().for_each(|death| console::say(format_args!("{death}; it stays down")));
-        if !cluster.nodes.iter_mut().any(|node| node.is_running()) && !interrupt::has_come() {
+        if !cluster.nodes().iter().any(|node| cluster.is_running(node.id)) && !interrupt::has_come() {
             return Err(Failure::could_not_run("every node has ended", "Each node's folder holds its node.log."));
         }
     }

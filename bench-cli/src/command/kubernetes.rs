@@ -8,7 +8,7 @@ use chronik_results::{RunResult, holds_secret};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp, Unit};
 
-use super::run;
+use crate::config::RunFlags;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
@@ -42,7 +42,7 @@ pub(super) struct Flags {
     #[arg(long, value_name = "N", default_value = "1", value_parser = bounded::<u16, 1, 65_535>)]
     cpu: u16,
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
 }
 
 /// With room for the index in a pod's host name.
@@ -86,7 +86,7 @@ impl Flags {
             text.split_once('=').is_some_and(|(name, value)| holds_secret(name, value) || name.contains(".location"))
         };
         let (cause, remedy) = match () {
-            () if run.client_property.iter().any(is_for_a_file) => (
+            () if run.client.client_property.iter().any(is_for_a_file) => (
                 "an -X has a secret or names a file, and a Job's arguments are no place for those",
                 "Put it in the --client-config file.",
             ),
@@ -94,14 +94,13 @@ impl Flags {
                 "a --topic-config has a secret, and a Job's arguments are no place for that",
                 "Create the topic beforehand, or put it in the `topicConfig` of a driver file for --client-config.",
             ),
-            () if run
-                .metrics_url
-                .iter()
-                .any(|url| url.split_once('?').is_some_and(|(_, query)| holds_secret("", query))) =>
+            () if run.metrics_url.iter().any(|url| {
+                url.contains('@') || url.split_once('?').is_some_and(|(_, query)| holds_secret("", query))
+            }) =>
             {
                 (
                     "a --metrics-url has a secret, and a Job's arguments are no place for that",
-                    "Give an address that needs none.",
+                    "Put the login in a --metrics-header file.",
                 )
             }
             () if run.shard.is_some() || run.repeat.is_some() => {
@@ -124,6 +123,16 @@ impl Flags {
         let namespace =
             self.namespace.as_ref().map_or_else(String::new, |name| format!("\n  namespace: {}", quoted(name)));
         let arguments: String = arguments.iter().map(|word| format!("\n            - {}", quoted(word))).collect();
+        // Its arguments may hold a secret.
+        let command = secret.filter(|_| self.run.client.token_command.is_some()).map_or_else(String::new, |secret| {
+            format!(
+                "
+            - name: TOKEN_COMMAND
+              valueFrom:
+                secretKeyRef: {{name: {}, key: token-command}}",
+                quoted(secret)
+            )
+        });
         let volume = secret.map_or_else(String::new, |secret| {
             format!(
                 "
@@ -167,7 +176,7 @@ spec:
             - name: JOB_COMPLETION_INDEX
               valueFrom:
                 fieldRef:
-                  fieldPath: \"metadata.annotations['batch.kubernetes.io/job-completion-index']\"
+                  fieldPath: \"metadata.annotations['batch.kubernetes.io/job-completion-index']\"{command}
           resources:
             requests: {{cpu: \"{cpu}\", memory: 512Mi}}
           securityContext: {{allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {{drop: [ALL]}}}}{volume}
@@ -180,11 +189,12 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     flags.check()?;
     (flags.run.shard, flags.run.dry_run) = (Some((0, flags.shards)), true);
     let prepared = flags.run.prepare()?;
-    let (plan, _) = prepared.with_fixed_rate()?.plan()?;
-    let Destination::External(servers) = plan.destination else { unreachable!("a shard has no local cluster") };
+    let (benchmark, _) = prepared.with_fixed_rate()?.benchmark()?;
+    let Destination::External(servers) = benchmark.destination else { unreachable!("a shard has no local cluster") };
 
     let (mut files, mut shown) = (Files::default(), RunResult::default());
-    (shown.workload, shown.label, shown.target.bootstrap_servers) = (plan.workload, plan.label, servers);
+    (shown.workload, shown.label, shown.target.bootstrap_servers) =
+        (benchmark.plan.to_workload(), benchmark.label, servers);
     let workload = &mut shown.workload;
     for path in [&mut workload.client_config, &mut workload.payload_file].into_iter().flatten() {
         *path = files.add(Path::new(path))?;
@@ -196,22 +206,29 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     let words = shlex::split(&command_line(&shown)).expect("the line is quoted").into_iter().skip(1);
     let words = words.chain(flags.run.metrics_url.iter().map(|url| format!("--metrics-url={url}")));
     let interval = flags.run.metrics_interval.map(|time| format!("--metrics-interval={}s", time.as_secs_f64()));
-    let words = words.chain(interval);
+    let header = flags.run.metrics_header.as_deref().map(|path| files.add(path)).transpose()?;
+    let words = words.chain(interval).chain(header.map(|path| format!("--metrics-header={path}")));
     // Kubernetes reads `$(NAME)` as a variable, and `$$` as a dollar sign.
     let mut arguments: Vec<_> = words.map(|word| word.replace('$', "$$")).collect();
+    let has_command = flags.run.client.token_command.is_some();
+    arguments.extend(has_command.then(|| "--token-command=$(TOKEN_COMMAND)".to_owned()));
     let shard = format!("$(JOB_COMPLETION_INDEX)/{}", flags.shards);
     arguments.extend(["--shard", &shard, "--start-at", &start.to_string(), "--json-output", "-"].map(str::to_owned));
 
     let secret = flags.secret.as_ref().unwrap_or(&flags.name);
-    Output::Stdout.deliver(&flags.job(&arguments, (!files.0.is_empty()).then_some(secret)))?;
+    Output::Stdout.deliver(&flags.job(&arguments, (has_command || !files.0.is_empty()).then_some(secret)))?;
     let kubectl = flags.namespace.as_ref().map_or("kubectl".to_owned(), |name| format!("kubectl -n {name}"));
-    if !files.0.is_empty() {
+    if has_command || !files.0.is_empty() {
         let each = files.0.iter().map(|(key, path)| format!("--from-file={key}={}", path.display()));
         let each = shlex::try_join(each.collect::<Vec<_>>().iter().map(String::as_str)).unwrap_or_default();
+        let (command, first) = match has_command {
+            true => (" --from-literal=token-command=\"$TOKEN_COMMAND\"", "Set TOKEN_COMMAND to the --token-command. "),
+            false => ("", ""),
+        };
         console::say(format_args!(
-            "The pods read their files from a Secret:\n  \
+            "{first}The pods read their files from a Secret:\n  \
              {kubectl} delete secret {secret} --ignore-not-found &&\n  \
-             {kubectl} create secret generic {secret} {each}"
+             {kubectl} create secret generic {secret} {each}{command}"
         ));
     }
     let name = &flags.name;

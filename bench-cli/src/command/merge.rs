@@ -7,7 +7,7 @@ use clap::Args;
 
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
-use crate::run::Delivery;
+use crate::run::Outputs;
 
 #[derive(Args)]
 #[group(id = "merge")]
@@ -28,7 +28,7 @@ pub(super) struct Flags {
 
 pub(super) fn run(flags: Flags) -> Outcome {
     let [json, csv, html] = [&flags.json_output, &flags.csv_output, &flags.html_output].map(Option::as_deref);
-    let (delivery, records) = (Delivery::check(json, csv, html, RunId::random())?, Loaded::read(&flags.paths)?.records);
+    let (outputs, records) = (Outputs::check(json, csv, html, RunId::random())?, Loaded::read(&flags.paths)?.records);
     let same_file = |name: &str| {
         json.and_then(|path| path.canonicalize().ok())
             .is_some_and(|own| std::fs::canonicalize(name).is_ok_and(|other| other == own))
@@ -55,5 +55,5 @@ pub(super) fn run(flags: Flags) -> Outcome {
         }
     }
     let result = merge(&shards).map_err(|error| Failure::bad_input(error.cause, error.remedy))?;
-    crate::run::hand_in(&delivery, result)
+    crate::run::conclude_merged(&outputs, result)
 }

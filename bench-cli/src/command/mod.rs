@@ -6,18 +6,12 @@ mod capacity;
 mod cluster;
 mod compare;
 mod kubernetes;
-mod local;
 mod merge;
-mod plan;
-mod presets;
-mod profile;
 mod quorum;
 mod report;
-mod resolve;
 mod run;
 mod scenario;
 mod sweep;
-mod workload;
 
 use std::process::ExitCode;
 
@@ -26,6 +20,7 @@ use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use crate::config::RunFlags;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
 
@@ -49,7 +44,7 @@ struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
     /// Log what the client and the nodes do
     #[arg(short, long, global = true, help_heading = "Options")]
     verbose: bool,
@@ -86,6 +81,10 @@ enum Command {
     },
 }
 
+fn command_line() -> clap::Command {
+    Cli::command().mut_subcommand("quorum", quorum::with_global_flags)
+}
+
 /// `-h` shows the flags of a first run, and `--help` all of them.
 fn with_short_help(command: clap::Command) -> clap::Command {
     command.mut_args(|flag| {
@@ -103,7 +102,7 @@ fn start_logging(is_verbose: bool) {
 }
 
 pub fn main() -> ExitCode {
-    let parsed = with_short_help(Cli::command()).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    let parsed = with_short_help(command_line()).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
     let cli = parsed.unwrap_or_else(|error| crate::values::without_secrets(error).exit());
     start_logging(cli.verbose);
     let outcome = match cli.command {
@@ -121,7 +120,7 @@ pub fn main() -> ExitCode {
         Some(Command::Merge(flags)) => merge::run(flags),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "chronik-bench", &mut script);
+            clap_complete::generate(shell, &mut command_line(), "chronik-bench", &mut script);
             Output::Stdout.deliver(&String::from_utf8_lossy(&script))
         }
     };

@@ -5,11 +5,12 @@ use std::time::Duration;
 use chronik_dashboards::{grouped, latency_text};
 use clap::{Args, Subcommand, value_parser};
 
-use super::plan::{DEFAULT_SERVER, servers_from_environment};
+use crate::config::{ClientFlags, DEFAULT_SERVER, servers_from_environment};
+use crate::driver::ControlClient;
 use crate::failure::Outcome;
 use crate::output::Output;
 use crate::quorum::{Description, Quorum};
-use crate::{console, probe, values};
+use crate::{console, interrupt, values};
 
 #[derive(Args)]
 #[group(id = "quorum")]
@@ -19,6 +20,8 @@ pub(super) struct Flags {
     /// Any broker, as host:port,… [env: KAFKA_BOOTSTRAP_SERVERS] [default: localhost:9092]
     #[arg(short, long, global = true, alias = "bootstrap-server", value_name = "SERVERS", value_parser = values::servers)]
     bootstrap_servers: Option<String>,
+    #[command(flatten)]
+    client: ClientFlags,
     /// How to print the quorum: table or json
     #[arg(long, global = true, default_value = "table", value_name = "FORMAT", action = clap::ArgAction::Set,
         value_parser = |text: &str| values::choice(text, &[("table", false), ("json", true)]))]
@@ -63,6 +66,11 @@ enum Verb {
     MoveLeader(Node),
 }
 
+/// The flags for the client may follow the verb too.
+pub(super) fn with_global_flags(command: clap::Command) -> clap::Command {
+    command.mut_args(|flag| flag.global(true))
+}
+
 fn listener(text: &str) -> Result<(String, String, u16), String> {
     let (name, address) = text.split_once("://").unwrap_or(("CONTROLLER", text));
     let parts =
@@ -92,17 +100,22 @@ fn table(quorum: &Description) -> String {
 }
 
 pub(super) fn run(flags: Flags) -> Outcome {
-    let servers = match flags.bootstrap_servers {
+    let client = flags.client.read()?;
+    let servers = match flags.bootstrap_servers.or(client.servers.clone()) {
         Some(servers) => servers,
         None => servers_from_environment()?.unwrap_or(DEFAULT_SERVER.to_owned()),
     };
-    let described = probe::runtime()?.block_on(async {
-        let mut quorum = Quorum::reach(&servers).await?;
+    // So that a token command ends with this one.
+    interrupt::listen()?;
+    let (control, _thread) = ControlClient::start(&servers, &client.access()?, &client.common)?;
+    control.reach()?;
+    let described = control.set_up(async {
+        let quorum = Quorum(control.client.clone());
         match &flags.verb {
             Verb::Describe => {}
             Verb::Add { node, timeout, listener } => {
-                let patience = humantime::format_duration(*timeout);
-                console::say(format_args!("Waiting up to {patience} for node {} to catch up", node.id()));
+                let wait = humantime::format_duration(*timeout);
+                console::say(format_args!("Waiting up to {wait} for node {} to catch up", node.id()));
                 quorum.add(node.id(), listener.as_ref(), *timeout).await?;
                 console::say(format_args!("Node {} is a voter.", node.id()));
             }

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use chronik_results::{Acks, HIDDEN, Mode, holds_secret};
 use clap::{Args, Parser};
 
-use super::{Cli, Command, run, workload};
+use super::{Cli, Command, run};
+use crate::config::{LoadFlags, RunFlags};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::run::{Destination, Plan};
-use crate::scenario::{BUILT_IN, Script, Source};
+use crate::run::{Benchmark, Destination};
+use crate::scenario::{BUILT_IN, Scenario, ScenarioFile};
 
 /// Under the file's settings. A request's timeout is below the broker's failover, so that an outage is the broker's.
 /// Batches are large because an idempotent librdkafka has about one in flight for each partition, and must
@@ -41,12 +42,12 @@ pub(super) struct Flags {
     #[arg(hide = true)]
     shown: Option<String>,
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
 }
 
 /// Each flag of the load that a file may set, and whether it takes a value.
 fn workload_flags() -> Vec<(String, bool)> {
-    let command = workload::Flags::augment_args(clap::Command::new("workload"));
+    let command = LoadFlags::augment_args(clap::Command::new("workload"));
     let flags = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_action().takes_values())));
     let flags = flags
         .filter(|(name, _)| !matches!(*name, "validate" | "idempotent" | "payload-file" | "backlog" | "backlog-drain"))
@@ -55,14 +56,14 @@ fn workload_flags() -> Vec<(String, bool)> {
 }
 
 /// The command line, with the defaults and the file's settings in front of the user's flags.
-fn merged(script: &Script) -> Outcome<run::Flags> {
+fn merged(scenario: &Scenario) -> Outcome<RunFlags> {
     let mut words: Vec<OsString> = ["chronik-bench", "scenario"].into_iter().chain(DEFAULTS).map(Into::into).collect();
-    words.push(format!("--duration={}s", script.least_duration().as_secs_f64()).into());
-    for setting in &script.settings {
+    words.push(format!("--duration={}s", scenario.least_duration().as_secs_f64()).into());
+    for setting in &scenario.settings {
         if let Err(error) = Cli::try_parse_from(["chronik-bench", &setting.flag]) {
             let why = std::error::Error::source(&error).map_or("give another value".to_owned(), ToString::to_string);
             let value = if holds_secret(&setting.value, &setting.value) { HIDDEN } else { &setting.value };
-            return Err(script.mistake(setting.line, format!("`{}` cannot be `{value}`", setting.name), why));
+            return Err(scenario.mistake(setting.line, format!("`{}` cannot be `{value}`", setting.name), why));
         }
         words.push((&setting.flag).into());
     }
@@ -74,18 +75,18 @@ fn merged(script: &Script) -> Outcome<run::Flags> {
 }
 
 /// Points a refusal at the line of the file's setting that it names, unless a flag set that too.
-fn located(script: &Script, failure: Failure) -> Failure {
+fn located(scenario: &Scenario, failure: Failure) -> Failure {
     let is_typed = |name: &str| std::env::args_os().any(|word| word.to_string_lossy().contains(name));
     let is_named =
         |name: &str| [format!("--{name} "), format!("`{name}`")].iter().any(|form| failure.cause.contains(form));
-    match script.settings.iter().rfind(|setting| is_named(&setting.name) && !is_typed(&setting.name)) {
-        Some(setting) => script.mistake(setting.line, &failure.cause, &failure.remedy),
+    match scenario.settings.iter().rfind(|setting| is_named(&setting.name) && !is_typed(&setting.name)) {
+        Some(setting) => scenario.mistake(setting.line, &failure.cause, &failure.remedy),
         None => failure,
     }
 }
 
-fn plan(script: Script, flags: &run::Flags) -> Outcome<(Plan, String)> {
-    let mut prepared = flags.prepare().map_err(|failure| located(&script, failure))?;
+fn benchmark(scenario: Scenario, flags: &RunFlags) -> Outcome<(Benchmark, String)> {
+    let mut prepared = flags.prepare().map_err(|failure| located(&scenario, failure))?;
     if prepared.load.backlog > Some(0) {
         return Err(Failure::bad_input(
             "a scenario and a backlog would both decide when the run ends",
@@ -95,38 +96,42 @@ fn plan(script: Script, flags: &run::Flags) -> Outcome<(Plan, String)> {
     if !matches!(prepared.load.mode, None | Some(Mode::Produce | Mode::RoundTrip)) {
         let cause = "a scenario checks what it sends, and that --mode sends nothing";
         return Err(located(
-            &script,
+            &scenario,
             Failure::bad_input(cause, "Use produce or round-trip; a `churn` step loads the metadata."),
         ));
     }
     if prepared.load.acks.as_ref().is_some_and(|acks| acks.0 == [Acks::None]) {
         let cause = "a scenario checks every acknowledged message, and with --acks 0 there is none";
-        return Err(located(&script, Failure::bad_input(cause, "Use --acks 1 or all.")));
+        return Err(located(&scenario, Failure::bad_input(cause, "Use --acks 1 or all.")));
     }
     if flags.shard.is_some() {
         let cause = "a scenario runs on a cluster of its own, which shards cannot share";
         return Err(Failure::bad_input(cause, "Leave out --shard."));
     }
     prepared.load.implied.is_idempotent = true;
-    let (mut plan, _) = prepared.plan().map_err(|failure| located(&script, failure))?;
-    if let Destination::Local { spec, .. } = &mut plan.destination {
-        script.prepare(spec, &plan.workload)?;
+    let (mut benchmark, _) = prepared.benchmark().map_err(|failure| located(&scenario, failure))?;
+    if let Destination::Local { spec, .. } = &mut benchmark.destination {
+        scenario.prepare(spec, &benchmark.plan)?;
     }
-    let heading =
-        format!("Scenario {} on {}, topic {}", script.source.name, plan.destination.name(), plan.workload.topic);
-    plan.workload.scenario = Some(script.source.name.clone());
-    plan.script = Some(Arc::new(script));
-    Ok((plan, heading))
+    let heading = format!(
+        "Scenario {} on {}, topic {}",
+        scenario.file.name,
+        benchmark.destination.name(),
+        benchmark.plan.topics.name
+    );
+    benchmark.plan.scenario = Some(scenario.file.name.clone());
+    benchmark.scenario = Some(Arc::new(scenario));
+    Ok((benchmark, heading))
 }
 
 pub(super) fn run(flags: Flags) -> Outcome {
-    let read = |name: &str| Script::parse(Source::find(name)?, &workload_flags(), &CLUSTER_FLAGS);
+    let read = |name: &str| Scenario::parse(ScenarioFile::find(name)?, &workload_flags(), &CLUSTER_FLAGS);
     match (flags.source.to_lowercase().as_str(), &flags.shown) {
         ("list", None) => {
             let line = |(name, _): &(&str, &str)| Ok(format!("{name:<18} {}\n", read(name)?.description));
             Output::Stdout.deliver(&BUILT_IN.iter().map(line).collect::<Outcome<String>>()?)
         }
-        ("show", Some(name)) => Output::Stdout.deliver(&Source::find(name)?.text),
+        ("show", Some(name)) => Output::Stdout.deliver(&ScenarioFile::find(name)?.text),
         ("show", None) => Err(Failure::bad_input("`scenario show` needs a name", "`scenario list` has them.")),
         (_, Some(extra)) => Err(Failure::bad_input(format!("`{extra}` is one word too many"), "Give one scenario.")),
         _ if flags.run.bootstrap_servers.is_some() => Err(Failure::bad_input(
@@ -134,10 +139,10 @@ pub(super) fn run(flags: Flags) -> Outcome {
             "Leave out --bootstrap-servers.",
         )),
         _ => {
-            let script = read(&flags.source)?;
-            let flags = merged(&script)?;
-            let (plan, heading) = plan(script, &flags)?;
-            run::carry_out(&flags, plan, &heading)
+            let scenario = read(&flags.source)?;
+            let flags = merged(&scenario)?;
+            let (benchmark, heading) = benchmark(scenario, &flags)?;
+            run::carry_out(&flags, benchmark, &heading)
         }
     }
 }

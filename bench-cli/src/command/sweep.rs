@@ -4,15 +4,15 @@ use std::path::{Path, PathBuf};
 
 use chronik_dashboards::{sweep_page, sweep_text};
 use chronik_results::compare::{defaults_changed_since, has_workload};
-use chronik_results::{Loaded, Mode, Record, RunResult, Workload};
+use chronik_results::{Loaded, Mode, Record, RunResult};
 use clap::Args;
 
-use super::plan::Prepared;
-use super::{run, workload};
+use super::run;
+use crate::config::{LoadFlags, Prepared, RunFlags};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
-use crate::run::{Delivery, Destination, Plan, Sitting, summary};
+use crate::run::{Benchmark, Destination, Outputs, Reporting, summary};
 use crate::values::{Several, only};
 use crate::{console, interrupt};
 
@@ -26,7 +26,7 @@ const MAX_RUNS: usize = 10_000;
 )]
 pub(super) struct Flags {
     #[command(flatten)]
-    run: run::Flags,
+    run: RunFlags,
 }
 
 /// Each combination, with the name of its file.
@@ -34,7 +34,7 @@ type Combinations = Vec<(Vec<String>, Prepared)>;
 
 fn vary<T: Copy + PartialEq>(
     all: Combinations,
-    list: fn(&mut workload::Flags) -> &mut Option<Several<T>>,
+    list: fn(&mut LoadFlags) -> &mut Option<Several<T>>,
     name: fn(T) -> String,
 ) -> Outcome<Combinations> {
     let mut varied = Vec::new();
@@ -55,7 +55,7 @@ fn vary<T: Copy + PartialEq>(
     Ok(varied)
 }
 
-fn plans(prepared: Prepared, repeats: u64) -> Outcome<Vec<(String, Plan)>> {
+fn benchmarks(prepared: Prepared, repeats: u64) -> Outcome<Vec<(String, Benchmark)>> {
     let has_shapes = prepared.load.partitions.as_ref().is_some_and(|list| list.0.len() > 1);
     let all = vary(vec![(Vec::new(), prepared)], |load| &mut load.partitions, |count| format!("p{count}"))?;
     let all = vary(all, |load| &mut load.acks, |acks| format!("acks{}", acks.as_str()))?;
@@ -68,41 +68,44 @@ fn plans(prepared: Prepared, repeats: u64) -> Outcome<Vec<(String, Plan)>> {
         (one.topic.0, one.load.create_topic) = (format!("{}-{}", one.topic.0, words[0]), true);
     }
     let rounds = (1..=repeats).flat_map(|round| all.iter().map(move |one| (round, one)));
-    let plan = |(round, (words, one)): (u64, &(Vec<String>, Prepared))| {
+    let benchmark = |(round, (words, one)): (u64, &(Vec<String>, Prepared))| {
         let name = [format!("run{round}")].into_iter().chain(words.iter().cloned()).collect::<Vec<_>>().join("-");
-        Ok((name + ".json", one.plan()?.0))
+        Ok((name + ".json", one.benchmark()?.0))
     };
-    rounds.map(plan).collect()
+    rounds.map(benchmark).collect()
 }
 
 /// Whether a stored result is of this plan. A run fills in what it finds of the topic.
-fn is_of(plan: &Plan, result: &RunResult) -> bool {
-    let (planned, found) = (&plan.workload, &result.workload);
-    let mut expected: Workload = planned.clone();
+fn is_of(benchmark: &Benchmark, result: &RunResult) -> bool {
+    let (planned, found) = (&benchmark.plan, &result.workload);
+    let mut expected = planned.to_workload();
     expected.hide_secrets();
     (expected.partitions, expected.replication_factor) = (found.partitions, found.replication_factor);
     // A run goes without a group if it may not join its own.
-    expected.assign |= found.assign && planned.group_prefix.is_some();
+    expected.assign |= found.assign && planned.consumers.group_prefix.is_some();
     if planned.mode == Mode::Consume {
         (expected.message_size, expected.concurrency) = (found.message_size, found.concurrency);
     }
-    let is_there =
-        !matches!(&plan.destination, Destination::External(servers) if *servers != result.target.bootstrap_servers);
-    has_workload(result, &expected) && is_there && plan.label == result.label
+    let is_there = !matches!(&benchmark.destination, Destination::External(servers) if *servers != result.target.bootstrap_servers);
+    has_workload(result, &expected) && is_there && benchmark.label == result.label
 }
 
 /// A result that is whole. One that was cut short, or in which nothing succeeded, is run again.
-fn finished(file: &Path, plan: &Plan) -> Outcome<Option<Record>> {
+fn finished(file: &Path, benchmark: &Benchmark) -> Outcome<Option<Record>> {
     let Some(record) =
         file.exists().then(|| Loaded::read(&[file.to_owned()])).transpose()?.and_then(|mut all| all.records.pop())
     else {
         return Ok(None);
     };
     match record.whole.as_deref() {
-        Some(result) if is_of(plan, result) => Ok((result.complete && result.total_messages > 0).then_some(record)),
+        Some(result) if is_of(benchmark, result) => {
+            Ok((result.complete && result.total_messages > 0).then_some(record))
+        }
         other => {
             let mut cause = vec![format!("{} is the result of other settings, and would be replaced", file.display())];
-            cause.extend(other.into_iter().flat_map(|result| defaults_changed_since(result, &plan.workload)));
+            cause.extend(
+                other.into_iter().flat_map(|result| defaults_changed_since(result, &benchmark.plan.to_workload())),
+            );
             let remedy = "Repeat that sweep's flags to go on with it, or give --json-output another folder.";
             Err(Failure::bad_input(cause.join("; "), remedy))
         }
@@ -110,12 +113,12 @@ fn finished(file: &Path, plan: &Plan) -> Outcome<Option<Record>> {
 }
 
 /// A finding is returned at the end; any other failure ends the sweep at once.
-fn run_all(left: &[(PathBuf, &Plan)], sitting: &Sitting) -> Outcome {
+fn run_all(left: &[(PathBuf, &Benchmark)], reporting: &Reporting) -> Outcome {
     let mut outcome = Ok(());
-    for ((file, plan), number) in left.iter().zip(1..) {
+    for ((file, benchmark), number) in left.iter().zip(1..) {
         interrupt::check()?;
         console::say(format_args!("Run {number} of {}: {}", left.len(), file.display()));
-        let ran = crate::run::run(plan, RunId::random(), &Delivery::of_series(file.clone()), sitting);
+        let ran = crate::run::run(benchmark, RunId::random(), &Outputs::of_series(file.clone()), reporting);
         summary(file.clone()).into_iter().for_each(console::say);
         match ran {
             Err(failure) if failure.exit != Exit::Finding => return Err(failure),
@@ -131,27 +134,29 @@ pub(super) fn run(Flags { run: flags }: Flags) -> Outcome {
         let cause = "each run would go on from where the one before left the consumer group";
         return Err(Failure::bad_input(cause, "Leave out --consumer-group, and each run has a fresh one."));
     }
-    let (target, plans) = (prepared.servers.1, plans(prepared.with_fixed_rate()?.clone(), flags.repeat.unwrap_or(1))?);
+    let (target, benchmarks) =
+        (prepared.servers.1, benchmarks(prepared.with_fixed_rate()?.clone(), flags.repeat.unwrap_or(1))?);
     if flags.dry_run {
-        let workloads: Vec<_> = plans.iter().map(|(_, plan)| &plan.workload).collect();
+        let workloads: Vec<_> = benchmarks.iter().map(|(_, benchmark)| benchmark.plan.to_workload()).collect();
         return Output::Stdout.deliver(&format!("{:#}\n", serde_json::json!(workloads)));
     }
     let (folder, page, csv) = flags.series_outputs()?;
-    crate::run::prepare_folder(&folder, &plans[0].1.workload)?;
+    crate::run::prepare_folder(&folder, &benchmarks[0].1.plan)?;
     let mut left = Vec::new();
-    for (name, plan) in &plans {
-        left.extend(finished(&folder.join(name), plan)?.is_none().then(|| (folder.join(name), plan)));
+    for (name, benchmark) in &benchmarks {
+        left.extend(finished(&folder.join(name), benchmark)?.is_none().then(|| (folder.join(name), benchmark)));
     }
-    let sitting = flags.sit()?;
-    let done = plans.len() - left.len();
+    let reporting = flags.begin_reporting()?;
+    let done = benchmarks.len() - left.len();
     console::say(format_args!(
         "Sweeping {} ({target}): {} runs, of which {done} are done",
-        plans[0].1.destination.name(),
-        plans.len()
+        benchmarks[0].1.destination.name(),
+        benchmarks.len()
     ));
-    run::show_live(&sitting);
-    let ran = run_all(&left, &sitting);
-    let records: Vec<_> = plans.iter().filter_map(|(name, plan)| finished(&folder.join(name), plan).ok()?).collect();
+    run::show_live(&reporting);
+    let ran = run_all(&left, &reporting);
+    let records: Vec<_> =
+        benchmarks.iter().filter_map(|(name, benchmark)| finished(&folder.join(name), benchmark).ok()?).collect();
     if !records.is_empty() {
         run::write_csv(csv.as_ref(), &records);
         let page = page.unwrap_or(Output::File(folder.join("report.html")));
@@ -164,7 +169,7 @@ pub(super) fn run(Flags { run: flags }: Flags) -> Outcome {
         Exit::Interrupted => Failure::interrupted(format!(
             "{} of {} runs are saved; the same command with --json-output {} goes on",
             records.len(),
-            plans.len(),
+            benchmarks.len(),
             folder.display()
         )),
         _ => failure,

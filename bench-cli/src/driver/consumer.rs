@@ -1,16 +1,16 @@
-//! One consumer's thread in `consume` mode.
+//! One consumer's loop in `consume` mode.
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
-use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
-use super::{Ending, Fault, Job, TICK, park_until, sleep_precisely};
-use crate::load::{Kind, Reading, Recorder, Share, Stamp};
+use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
+use super::{ClientError, Ending, Job, SharedRecorder, TICK, event_loop};
+use crate::load::{Kind, Reading, Share, Stamp};
 
 const DRAINED_AFTER_NS: u64 = 5_000_000_000;
-const UPKEEP_PERIOD_NS: u64 = 50_000_000;
+const MAINTENANCE_PERIOD_NS: u64 = 50_000_000;
 
 /// What the consumers of one pass over the topic share.
 pub(crate) struct Pass {
@@ -31,7 +31,16 @@ impl Pass {
     }
 }
 
-struct Consumer<'a, M> {
+/// What counts of a record.
+#[derive(Debug, Clone, Copy)]
+struct Taken {
+    partition: i32,
+    offset: i64,
+    bytes: u64,
+    is_damaged: bool,
+}
+
+struct ConsumeLoop<'a, M> {
     member: &'a M,
     /// Where each partition starts and ends, if they are read round and round.
     laps: &'a [(i64, i64)],
@@ -40,7 +49,9 @@ struct Consumer<'a, M> {
     count: u64,
     job: Job<'a>,
     pass: &'a Pass,
-    recorder: Recorder,
+    recorder: &'a SharedRecorder,
+    /// The record that waits for its turn, with its number.
+    early: Option<(u64, Taken)>,
     now_ns: u64,
     /// When the consumer ran out of records, while it waits.
     ran_out_ns: Option<u64>,
@@ -54,17 +65,23 @@ struct Consumer<'a, M> {
     ending: Ending,
 }
 
-pub(crate) fn consume(member: &impl Member, topic: usize, job: Job<'_>, pass: &Pass, recorder: Recorder) -> Ending {
-    sleep_precisely();
-    let (share, now_ns) = (Share::of_shard(job.workload), job.timeline.now_ns());
-    let mut consumer = Consumer {
+pub(crate) async fn consume(
+    member: &impl Consumer,
+    topic: usize,
+    job: Job<'_>,
+    pass: &Pass,
+    recorder: &SharedRecorder,
+) -> Ending {
+    let (share, now_ns) = (Share::of_shard(job.plan), job.timeline.now_ns());
+    let mut consumer = ConsumeLoop {
         member,
         laps: pass.laps.as_ref().map_or(&[], |laps| &laps[topic]),
         share,
-        count: if pass.is_warmup { 0 } else { share.part_of(job.workload.message_count) },
+        count: if pass.is_warmup { 0 } else { share.part_of(job.plan.pace.message_count) },
         job,
         pass,
         recorder,
+        early: None,
         now_ns,
         ran_out_ns: Some(now_ns),
         is_at_end: Vec::new(),
@@ -77,35 +94,36 @@ pub(crate) fn consume(member: &impl Member, topic: usize, job: Job<'_>, pass: &P
     // Those of an earlier pass are not this one's.
     member.take_fetches();
     member.set_reading(true);
-    let mut upkeep_ns = 0;
+    let mut maintenance_ns = 0;
     loop {
-        let patience = if consumer.ran_out_ns.is_some() { TICK } else { Duration::ZERO };
-        if !member.poll(patience, &mut consumer) && consumer.arrive() {
+        let timeout = if consumer.ran_out_ns.is_some() { TICK } else { Duration::ZERO };
+        if !member.poll(timeout, &mut consumer).await && consumer.arrive() {
             consumer.ran_out_ns.get_or_insert(consumer.now_ns);
         }
         if consumer.is_done {
             break;
         }
-        if consumer.now_ns >= upkeep_ns {
-            upkeep_ns = consumer.now_ns + UPKEEP_PERIOD_NS;
-            consumer.upkeep(consumer.now_ns);
+        if consumer.now_ns >= maintenance_ns {
+            maintenance_ns = consumer.now_ns + MAINTENANCE_PERIOD_NS;
+            consumer.maintain(consumer.now_ns).await;
         }
     }
     // A window shorter than the wait can also outlast the topic.
     let end_ns = job.timeline.end_ns();
-    consumer.ending.is_drained = consumer.is_dry || (end_ns < u64::MAX && consumer.has_read_all(end_ns, end_ns / 10));
+    consumer.ending.is_drained =
+        consumer.is_dry || (end_ns < u64::MAX && consumer.has_read_all(end_ns, end_ns / 10).await);
     if !pass.is_warmup {
         member.store_positions();
     }
     member.set_reading(false);
-    member.take_fetches().record(&mut consumer.ending.fetched, &mut consumer.recorder);
+    member.take_fetches().record(&mut consumer.ending.fetched, &mut recorder.borrow_mut());
     consumer.ending
 }
 
-impl<M: Member> Reader for Consumer<'_, M> {
+impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
     fn arrive(&mut self) -> bool {
         self.now_ns = self.job.timeline.now_ns();
-        self.recorder.advance(self.now_ns);
+        self.recorder.borrow_mut().advance(self.now_ns);
         self.is_done |= self.now_ns >= self.job.timeline.end_ns();
         !self.is_done
     }
@@ -117,27 +135,24 @@ impl<M: Member> Reader for Consumer<'_, M> {
         let place = || (broker(), Some(partition));
         let Some(number) = self.claim() else { return self.stop() };
         if let Some(ran_out_ns) = self.ran_out_ns.take() {
-            self.recorder.time(Kind::Poll, ran_out_ns, place);
+            self.recorder.borrow_mut().time(Kind::Poll, ran_out_ns, place);
         }
         if let Reading::Whole(stamp) = Stamp::read(payload)
             && let Some(due_ns) = self.job.timeline.in_window(stamp.due_wall_ns).filter(|due_ns| *due_ns <= now_ns)
         {
-            self.recorder.time(Kind::EndToEnd, due_ns, place);
+            self.recorder.borrow_mut().time(Kind::EndToEnd, due_ns, place);
         }
-        if self.job.workload.rate_limit > 0 && !self.wait_for_turn(number) {
-            return self.stop();
+        let taken = Taken { partition, offset, bytes: payload.len() as u64, is_damaged };
+        if self.job.plan.pace.rate_limit > 0 {
+            self.early = Some((number, taken));
+            return Next::Later;
         }
-        match is_damaged {
-            true => self.recorder.fail(&Fault::from(ResponseError::CorruptMessage).name),
-            false => self.recorder.succeed(payload.len() as u64),
-        }
-        if let Some(is_at_end) = self.is_at_end.get_mut(partition as usize) {
-            *is_at_end = false;
-        }
-        match self.laps.get(partition as usize) {
-            Some((start, end)) if offset + 1 >= *end => Next::Seek(*start),
-            _ => Next::Go,
-        }
+        self.count_record(taken)
+    }
+
+    async fn resume(&mut self) -> Next {
+        let Some((number, taken)) = self.early.take() else { return Next::Go };
+        if self.wait_for_turn(number).await { self.count_record(taken) } else { self.stop() }
     }
 
     fn note(&mut self, notice: Notice) {
@@ -149,27 +164,44 @@ impl<M: Member> Reader for Consumer<'_, M> {
             Notice::Blocked(damage) => {
                 self.ending.blocked.push(damage.describe(self.member.topic()));
                 self.note(Notice::End(damage.partition));
-                self.note(Notice::Unreadable(damage.fault));
+                self.note(Notice::Unreadable(damage.error));
             }
-            Notice::Refused(fault) => {
-                self.ending.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
+            Notice::Refused(error) => {
+                self.ending.refusal = Some(error.refusal(&format!("read topic `{}`", self.member.topic())));
                 self.job.timeline.stop(Duration::ZERO);
             }
-            Notice::Unreadable(fault) => self.claim().into_iter().for_each(|_| self.recorder.fail(&fault.name)),
+            Notice::Unreadable(error) => {
+                self.claim().into_iter().for_each(|_| self.recorder.borrow_mut().fail(&error.name))
+            }
         }
     }
 }
 
-impl<M: Member> Consumer<'_, M> {
+impl<M: Consumer> ConsumeLoop<'_, M> {
     fn stop(&mut self) -> Next {
         self.is_done = true;
         Next::Stop
     }
 
+    #[inline(always)]
+    fn count_record(&mut self, Taken { partition, offset, bytes, is_damaged }: Taken) -> Next {
+        match is_damaged {
+            true => self.recorder.borrow_mut().fail(&ClientError::from(ResponseError::CorruptMessage).name),
+            false => self.recorder.borrow_mut().succeed(bytes),
+        }
+        if let Some(is_at_end) = self.is_at_end.get_mut(partition as usize) {
+            *is_at_end = false;
+        }
+        match self.laps.get(partition as usize) {
+            Some((start, end)) if offset + 1 >= *end => Next::Seek(*start),
+            _ => Next::Go,
+        }
+    }
+
     /// The record's number among all consumers', where that matters.
     #[inline(always)]
     fn claim(&self) -> Option<u64> {
-        if self.count == 0 && self.job.workload.rate_limit == 0 {
+        if self.count == 0 && self.job.plan.pace.rate_limit == 0 {
             return Some(0);
         }
         Some(self.pass.taken.fetch_add(1, Relaxed)).filter(|number| self.count == 0 || *number < self.count)
@@ -178,28 +210,28 @@ impl<M: Member> Consumer<'_, M> {
     /// `None` without a rate.
     fn due_ns(&self, number: u64) -> Option<u64> {
         (u128::from(number * self.share.of + self.share.index) * 1_000_000_000)
-            .checked_div(self.job.workload.rate_limit.into())
+            .checked_div(self.job.plan.pace.rate_limit.into())
             .map(|ns| ns as u64)
     }
 
     /// False if the window closes first.
-    fn wait_for_turn(&mut self, number: u64) -> bool {
+    async fn wait_for_turn(&mut self, number: u64) -> bool {
         let (timeline, Some(due_ns)) = (self.job.timeline, self.due_ns(number)) else { return true };
         while due_ns < timeline.end_ns() {
             let now_ns = timeline.now_ns();
-            self.recorder.advance(now_ns);
+            self.recorder.borrow_mut().advance(now_ns);
             if now_ns >= due_ns {
-                self.recorder.send_on_schedule(due_ns);
+                self.recorder.borrow_mut().send_on_schedule(due_ns);
                 return true;
             }
-            park_until(timeline, due_ns);
+            event_loop::wait(Duration::from_nanos(due_ns - now_ns).min(TICK)).await;
         }
         false
     }
 
     /// Whether the consumer has been at the end of its partitions for `idle_ns`. Silence alone could
     /// be an outage, so their leaders have to answer too, and the wait begins again if they do not.
-    fn has_read_all(&mut self, now_ns: u64, idle_ns: u64) -> bool {
+    async fn has_read_all(&mut self, now_ns: u64, idle_ns: u64) -> bool {
         let since_ns =
             self.ran_out_ns.filter(|_| self.pass.laps.is_none()).map(|since_ns| since_ns.max(self.outage_ns));
         let is_idle = since_ns.is_some_and(|since_ns| now_ns >= since_ns + idle_ns);
@@ -208,16 +240,16 @@ impl<M: Member> Consumer<'_, M> {
             return false;
         }
         let is_served =
-            self.is_dry || own.is_empty() || self.member.edges(&own, Edge::End, Duration::from_secs(1)).is_ok();
+            self.is_dry || own.is_empty() || self.member.edges(&own, Edge::End, Duration::from_secs(1)).await.is_ok();
         if !is_served {
             self.outage_ns = self.job.timeline.now_ns();
         }
         is_served
     }
 
-    fn upkeep(&mut self, now_ns: u64) {
+    async fn maintain(&mut self, now_ns: u64) {
         let timeline = self.job.timeline;
-        let is_dry = self.has_read_all(now_ns, if self.pass.is_warmup { 0 } else { DRAINED_AFTER_NS });
+        let is_dry = self.has_read_all(now_ns, if self.pass.is_warmup { 0 } else { DRAINED_AFTER_NS }).await;
         match (std::mem::replace(&mut self.is_dry, is_dry), is_dry) {
             (false, true) if self.pass.dry.fetch_add(1, Relaxed) + 1 == self.pass.consumers => {
                 timeline.stop(Duration::ZERO)
@@ -225,8 +257,8 @@ impl<M: Member> Consumer<'_, M> {
             (true, false) => drop(self.pass.dry.fetch_sub(1, Relaxed)),
             _ => {}
         }
-        self.member.upkeep();
-        self.member.take_fetches().record(&mut self.ending.fetched, &mut self.recorder);
+        self.member.maintain();
+        self.member.take_fetches().record(&mut self.ending.fetched, &mut self.recorder.borrow_mut());
         if !self.pass.is_warmup {
             if now_ns >= self.store_ns {
                 self.member.store_positions();

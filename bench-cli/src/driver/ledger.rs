@@ -6,14 +6,14 @@ use std::time::Duration;
 use chronik_results::Mode;
 
 use super::sender::stuck_ns;
-use super::{Ending, Fault, Job, Part, RequestTiming, WireCounts};
+use super::{ClientError, Ending, Job, Part, RequestTiming, SharedRecorder, WireCounts};
 use crate::failure::Failure;
-use crate::load::{Clerk, Flight, Kind, Recorder, Ticket};
+use crate::load::{Clerk, InFlight, Kind, Ticket};
 
 pub(crate) struct Ledger<'a> {
     pub(super) job: Job<'a>,
-    pub(super) recorder: Recorder,
-    pub(super) flight: Flight,
+    pub(super) recorder: &'a SharedRecorder,
+    pub(super) in_flight: InFlight,
     topic: String,
     /// Acknowledgements that the gate has not been told of.
     untold: u64,
@@ -23,27 +23,29 @@ pub(crate) struct Ledger<'a> {
     /// Messages that were acknowledged once the window had opened, whether they are of it or not.
     acknowledged: u64,
     /// The last error after which the client tried again, and its time.
-    last_error: Option<(Fault, u64)>,
+    last_error: Option<(ClientError, u64)>,
+    renumbered: u64,
     refusal: Option<Failure>,
 }
 
 impl<'a> Ledger<'a> {
-    pub(super) fn new(job: Job<'a>, part: Part<'a>, recorder: Recorder) -> Self {
-        let Job { workload, timeline, .. } = job;
-        let mut flight =
-            Flight::new(part.share.part_of(workload.concurrency) as usize, part.partitions, timeline.start_ns());
-        flight.listed_ns = workload.scenario.as_ref().map(|_| Vec::new());
+    pub(super) fn new(job: Job<'a>, part: Part<'a>, recorder: &'a SharedRecorder) -> Self {
+        let Job { plan, timeline, .. } = job;
+        let mut in_flight =
+            InFlight::new(part.share.part_of(plan.pace.concurrency) as usize, part.partitions, timeline.start_ns());
+        in_flight.listed_ns = plan.scenario.as_ref().map(|_| Vec::new());
         let (topic, clerk) = (part.topic.to_owned(), part.receipts.map(|receipts| receipts.clerk()));
         Self {
             job,
             recorder,
-            flight,
+            in_flight,
             topic,
             untold: 0,
             clerk,
             has_succeeded: false,
             acknowledged: 0,
             last_error: None,
+            renumbered: 0,
             refusal: None,
         }
     }
@@ -51,14 +53,14 @@ impl<'a> Ledger<'a> {
     /// Reads the clock. What is entered next happened at this time.
     pub(super) fn now_ns(&mut self) -> u64 {
         let now_ns = self.job.timeline.now_ns();
-        self.recorder.advance(now_ns);
+        self.recorder.borrow_mut().advance(now_ns);
         now_ns
     }
 
     /// Whether the messages are of the window.
     #[inline]
     fn land(&mut self, ticket: &Ticket, now_ns: u64, is_acknowledged: bool) -> bool {
-        self.flight.land(ticket, now_ns, is_acknowledged);
+        self.in_flight.land(ticket, now_ns, is_acknowledged);
         ticket.due_ns >= self.job.timeline.start_ns()
     }
 
@@ -77,13 +79,15 @@ impl<'a> Ledger<'a> {
             self.acknowledged += count;
         }
         if !self.land(ticket, now_ns, true) {
-            return self.recorder.warm_up(count);
+            return self.recorder.borrow_mut().warm_up(count);
         }
-        self.recorder.time_all(count, Kind::Ack, ticket.due_ns, || (broker(), Some(ticket.partition as i32)));
-        self.recorder.time_all(count, Kind::Service, ticket.sent_ns, || (None, None));
+        self.recorder
+            .borrow_mut()
+            .time_all(count, Kind::Ack, ticket.due_ns, || (broker(), Some(ticket.partition as i32)));
+        self.recorder.borrow_mut().time_all(count, Kind::Service, ticket.sent_ns, || (None, None));
         // In a round trip, a message succeeds when it is read.
-        if self.job.workload.mode != Mode::RoundTrip {
-            self.recorder.succeed_all(count, ticket.bytes);
+        if self.job.plan.mode != Mode::RoundTrip {
+            self.recorder.borrow_mut().succeed_all(count, ticket.bytes);
         }
         self.untold += count;
         if let Some(clerk) = &mut self.clerk {
@@ -91,19 +95,19 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub(super) fn fail(&mut self, ticket: &Ticket, now_ns: u64, fault: &Fault) {
-        if !self.has_succeeded && self.refusal.is_none() && fault.is_lasting() {
-            self.refusal = Some(fault.refusal(&format!("write to topic `{}`", self.topic)));
+    pub(super) fn fail(&mut self, ticket: &Ticket, now_ns: u64, error: &ClientError) {
+        if !self.has_succeeded && self.refusal.is_none() && error.is_fatal() {
+            self.refusal = Some(error.refusal(&format!("write to topic `{}`", self.topic)));
             self.job.timeline.stop(Duration::from_secs(1));
         }
         if !self.land(ticket, now_ns, false) {
             return;
         }
-        self.recorder.fail_all(ticket.count.into(), &fault.name);
+        self.recorder.borrow_mut().fail_all(ticket.count.into(), &error.name);
         if let Some((cause, _)) =
-            self.last_error.as_ref().filter(|(_, at_ns)| *at_ns >= ticket.sent_ns && fault.is_timeout())
+            self.last_error.as_ref().filter(|(_, at_ns)| *at_ns >= ticket.sent_ns && error.is_timeout())
         {
-            self.recorder.explain_timeout(ticket.count.into(), &cause.name);
+            self.recorder.borrow_mut().explain_timeout(ticket.count.into(), &cause.name);
         }
         if let Some(clerk) = &mut self.clerk {
             clerk.fail(ticket.partition as usize, ticket.sequence..ticket.sequence + u64::from(ticket.count));
@@ -111,20 +115,25 @@ impl<'a> Ledger<'a> {
     }
 
     /// The client has met an error, and tries again. A message that times out later is put down to it.
-    pub(super) fn note_retry(&mut self, fault: Fault, now_ns: u64) {
-        if !fault.is_timeout() {
-            self.last_error = Some((fault, now_ns));
+    pub(super) fn note_retry(&mut self, error: ClientError, now_ns: u64) {
+        if !error.is_timeout() {
+            self.last_error = Some((error, now_ns));
         }
+    }
+
+    /// The client gives new sequence numbers to all that is in flight, even to what a broker may have stored.
+    pub(super) fn note_renumbering(&mut self) {
+        self.renumbered += self.in_flight.count() as u64;
     }
 
     /// Whether some partition has acknowledged nothing for so long that it may have a new leader.
     pub(super) fn is_stuck(&self, now_ns: u64) -> bool {
-        let workload = self.job.workload;
-        self.flight.has_waited_since(now_ns.saturating_sub(stuck_ns(workload) + workload.linger_ms * 1_000_000))
+        let plan = self.job.plan;
+        self.in_flight.has_waited_since(now_ns.saturating_sub(stuck_ns(plan) + plan.producers.linger_ms * 1_000_000))
     }
 
     pub(super) fn tell_gate(&mut self) {
-        if self.job.workload.backlog_bytes > 0 {
+        if self.job.plan.consumers.backlog_bytes > 0 {
             self.job.gate.acknowledged.fetch_add(std::mem::take(&mut self.untold), Relaxed);
         }
     }
@@ -134,8 +143,9 @@ impl<'a> Ledger<'a> {
             unsent,
             produced: Some(WireCounts { records: self.acknowledged, ..counts }),
             timings,
-            longest_outage_ns: self.flight.longest_outage_ns(),
-            waits_ns: self.flight.listed_ns.unwrap_or_default(),
+            longest_outage_ns: self.in_flight.longest_outage_ns(),
+            waits_ns: self.in_flight.listed_ns.unwrap_or_default(),
+            renumbered: self.renumbered,
             refusal: self.refusal,
             ..Ending::default()
         }

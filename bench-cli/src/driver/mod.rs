@@ -1,8 +1,13 @@
 //! How load reaches a broker.
 
 mod access;
+mod admin;
 mod consumer;
-mod fault;
+mod control_client;
+mod error;
+mod error_name;
+mod event_loop;
+mod group_search;
 mod ledger;
 pub(crate) mod native;
 pub(crate) mod rdkafka;
@@ -11,33 +16,38 @@ mod sender;
 pub(crate) mod settings;
 mod traffic;
 mod verifier;
+mod workers;
 
 use std::collections::BTreeMap;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::Workload;
+use chronik_results::Warning;
 
 pub(crate) use access::Access;
+pub(crate) use admin::{Admin, Creation, TopicState};
 pub(crate) use consumer::{Pass, consume};
-use fault::Fault;
-pub(crate) use reading::Group;
-pub(crate) use sender::{Carrier, Part, produce};
+pub(crate) use control_client::ControlClient;
+pub(crate) use error::ClientError;
+pub(crate) use error_name::ErrorName;
+pub(crate) use group_search::{GroupSearch, search_groups};
+pub(crate) use reading::ConsumerGroup;
+pub(crate) use sender::{Part, Producer, produce};
 pub(crate) use settings::{Settings, batch_limit_bytes};
 pub(crate) use traffic::{CostFit, RequestTiming, WireCounts};
 pub(crate) use verifier::{Subscription, read_back};
+pub(crate) use workers::{SharedRecorder, Threads, Worker};
 
 use crate::failure::{Failure, Outcome};
-use crate::interrupt;
 use crate::load::{Gate, RunId, Timeline};
-use crate::probe::no_thread;
+use crate::plan::Plan;
 
 /// The longest that a thread of the load sleeps before it looks at the timeline again.
 const TICK: Duration = Duration::from_millis(20);
 /// For a request of the set-up or the clean-up.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 /// Kafka takes about 9 s to notice a dead broker.
-const FAILOVER_PATIENCE: Duration = Duration::from_secs(15);
+const FAILOVER_TIMEOUT: Duration = Duration::from_secs(15);
 /// A broker that is up answers at the request's timeout, and that answer gets this long.
 const ANSWER_GRACE: Duration = Duration::from_millis(50);
 /// In the metadata of each offset that a run commits, so that a later run can tell it from an application's.
@@ -45,20 +55,23 @@ const COMMIT_MARK: &str = "chronik-bench";
 
 /// Makes the clients that carry the load.
 pub(crate) trait Driver: Sync {
-    type Group: Group;
+    type Producer<'pool>: Producer<'pool>;
+    type Group: ConsumerGroup;
 
     /// What the client is told: the driver's defaults, and over them what was `given`.
-    fn producer_settings(workload: &Workload, given: &Settings) -> Settings;
-    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings;
-    /// Returns once the producer is connected to the topic's leaders.
-    fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>>;
-    /// Returns once each of `size` members has its partitions.
-    fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group>;
+    fn producer_settings(plan: &Plan, given: &Settings) -> Settings;
+    fn consumer_settings(plan: &Plan, given: &Settings) -> Settings;
+    /// One for each of `topics`. Returns once all are connected to their topics' leaders.
+    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>>;
+    /// One for each id and topic. Returns once each of its `size` members has its partitions.
+    fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<Self::Group>>;
+    /// Commits what has been read.
+    fn leave(&self, groups: Vec<Self::Group>) -> Outcome<Vec<Warning>>;
 }
 
 /// A topic whose every partition has a leader.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(crate) struct Shape {
+pub(crate) struct TopicInfo {
     pub(crate) name: String,
     pub(crate) partitions: u32,
     pub(crate) replication: u16,
@@ -66,28 +79,11 @@ pub(crate) struct Shape {
     leaders: BTreeMap<i32, String>,
 }
 
-/// Does `work` for all at once: each may wait seconds for the cluster.
-pub(crate) fn side_by_side<A: Send, T: Send>(
-    all: impl Iterator<Item = A>,
-    work: impl Fn(A) -> Outcome<T> + Sync,
-) -> Outcome<Vec<T>> {
-    thread::scope(|scope| {
-        let threads: Vec<_> = all.map(|one| thread::Builder::new().spawn_scoped(scope, || work(one))).collect();
-        let join = |thread: std::io::Result<thread::ScopedJoinHandle<'_, _>>| {
-            thread.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        };
-        threads.into_iter().map(join).collect()
-    })
-}
-
-/// Tries a step of the set-up until it works, or is refused for good. `operation` names the resource too.
-fn insist<T>(operation: &str, mut ask: impl FnMut() -> Result<T, Fault>) -> Outcome<T> {
-    let mut last = Fault::default();
-    let found = interrupt::retry(PATIENCE, || match ask() {
-        Err(fault) if fault.is_lasting() => Err(fault.refusal(operation)),
-        answer => Ok(answer.map_err(|fault| last = fault).ok()),
-    })?;
-    found.ok_or_else(|| last.refusal(operation))
+impl TopicInfo {
+    /// The brokers that lead its partitions.
+    pub(crate) fn leaders(&self) -> impl Iterator<Item = i32> {
+        self.leaders.keys().copied()
+    }
 }
 
 fn unreachable_leader(broker: i32, address: &str, topic: &str) -> Failure {
@@ -101,7 +97,7 @@ fn unreachable_leader(broker: i32, address: &str, topic: &str) -> Failure {
 /// What every thread of one run is given.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Job<'a> {
-    pub(crate) workload: &'a Workload,
+    pub(crate) plan: &'a Plan,
     pub(crate) timeline: &'a Timeline,
     pub(crate) gate: &'a Gate,
     pub(crate) run: RunId,
@@ -114,6 +110,8 @@ pub(crate) struct Ending {
     pub(crate) longest_outage_ns: Option<u64>,
     /// In a scenario: when partitions waited for an acknowledgement, from the window's start.
     pub(crate) waits_ns: Vec<std::ops::Range<u64>>,
+    /// Messages that an idempotent producer gave new sequence numbers, so that no broker could recognise a retry.
+    pub(crate) renumbered: u64,
     /// The consumer had read all that the topic held.
     pub(crate) is_drained: bool,
     /// Why the run was stopped: the cluster refuses what it needs.
@@ -135,12 +133,6 @@ pub(crate) struct Findings {
     pub(crate) integrity: chronik_results::Integrity,
     /// Acknowledged messages that arrived whole.
     pub(crate) arrived: u64,
-}
-
-/// Linux lets a sleep run 50 µs over by default, which a schedule would show as lateness.
-fn sleep_precisely() {
-    #[cfg(target_os = "linux")]
-    let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(1000));
 }
 
 /// Sleeps until `until_ns` or for a `TICK`, or until the thread is unparked.

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
-use chronik_results::Warning;
+pub(super) use chronik_client::Edge;
 
-use super::{Fault, WireCounts};
+use super::{ClientError, WireCounts};
 use crate::failure::Outcome;
 use crate::load::Recorder;
 
@@ -29,6 +29,8 @@ pub(crate) enum Next {
     Stop,
     /// Go on from this offset of the record's partition.
     Seek(i64),
+    /// It is not the record's turn yet. [`Reader::resume`] tells the rest.
+    Later,
 }
 
 #[derive(Debug)]
@@ -36,9 +38,9 @@ pub(crate) enum Notice {
     /// All that this partition holds has been read.
     End(i32),
     /// Trying again will not help.
-    Refused(Fault),
+    Refused(ClientError),
     /// Records that could not be made out.
-    Unreadable(Fault),
+    Unreadable(ClientError),
     /// Nothing more can be read of a partition. This is told once.
     Blocked(Damage),
 }
@@ -48,12 +50,12 @@ pub(crate) enum Notice {
 pub(crate) struct Damage {
     pub(super) partition: i32,
     pub(super) offset: i64,
-    pub(super) fault: Fault,
+    pub(super) error: ClientError,
 }
 
 impl Damage {
     pub(super) fn describe(&self, topic: &str) -> String {
-        format!("partition {} of `{topic}` from offset {} on ({})", self.partition, self.offset, self.fault.name)
+        format!("partition {} of `{topic}` from offset {} on ({})", self.partition, self.offset, self.error.name)
     }
 }
 
@@ -75,37 +77,38 @@ pub(crate) trait Reader {
     /// Reads the clock: what follows has come just now. False if nothing more is wanted.
     fn arrive(&mut self) -> bool;
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next;
+    /// Waits for the turn of the record that got [`Next::Later`].
+    async fn resume(&mut self) -> Next {
+        Next::Go
+    }
     fn note(&mut self, notice: Notice);
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Edge {
-    Start,
-    /// The high watermark, where the client knows it. An open transaction keeps a reader of committed records from it.
-    End,
-}
-
 /// One consumer, which reads only when it is told to.
-pub(crate) trait Member: Sync {
+pub(crate) trait Consumer: Sync {
     fn topic(&self) -> &str;
     /// `None` during a rebalance.
     fn partitions(&self) -> Option<Vec<i32>>;
     fn set_reading(&self, is_reading: bool);
-    /// Waits at most `patience`, and hands `reader` what has come. False if `arrive` was not called.
-    fn poll(&self, patience: Duration, reader: &mut impl Reader) -> bool;
+    /// Waits at most `timeout`, and hands `reader` what has come. False if `arrive` was not called.
+    async fn poll(&self, timeout: Duration, reader: &mut impl Reader) -> bool;
     /// Call many times a second.
-    fn upkeep(&self) {}
+    fn maintain(&self) {}
     /// Those since the last call.
     fn take_fetches(&self) -> Fetches;
     /// Marks what has been read, for the next automatic commit.
     fn store_positions(&self);
+    /// A partition holds nothing before this offset, as far as the consumer has learned while it read.
+    fn known_start(&self, _partition: i32) -> i64 {
+        0
+    }
     /// Where partitions begin or end now, in the order given.
-    fn edges(&self, partitions: &[i32], edge: Edge, patience: Duration) -> Result<Vec<i64>, Fault>;
+    async fn edges(&self, partitions: &[i32], edge: Edge, timeout: Duration) -> Result<Vec<i64>, ClientError>;
 }
 
 /// The consumers that share a topic's partitions.
-pub(crate) trait Group: Sized + Send + Sync {
-    type Member: Member;
+pub(crate) trait ConsumerGroup: Sized + Send + Sync {
+    type Member: Consumer;
 
     fn members(&self) -> &[Self::Member];
     /// Whether the members joined a group, which the cluster then remembers.
@@ -115,8 +118,6 @@ pub(crate) trait Group: Sized + Send + Sync {
     fn start_offsets(&self) -> Outcome<Vec<i64>>;
     /// Sets where reading starts.
     fn seek(&self, offsets: &[i64]);
-    /// Commits what has been read.
-    fn leave(self) -> Option<Warning>;
 }
 
 /// The next offset to read in a partition, on a cache line of its own.

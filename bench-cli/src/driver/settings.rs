@@ -2,11 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use chronik_results::{Like, Mode, Workload};
+use chronik_results::{Like, Mode};
+
+use crate::plan::Plan;
 
 pub(crate) type Settings = BTreeMap<String, String>;
 
 pub(crate) const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+pub(super) const CLIENT_ID: &str = "client.id";
 pub(crate) const FETCH_WAIT_MS: &str = "fetch.wait.max.ms";
 pub(crate) const ISOLATION: &str = "isolation.level";
 pub(crate) const READ_COMMITTED: &str = "read_committed";
@@ -24,21 +27,25 @@ pub(crate) fn number(settings: &Settings, name: &str) -> Option<u64> {
     settings.get(name)?.parse().ok()
 }
 
-pub(super) fn is_like_java(workload: &Workload) -> bool {
-    workload.like == Some(Like::Java)
+pub(super) fn client_id(settings: &Settings) -> &str {
+    settings.get(CLIENT_ID).map_or("chronik-bench", String::as_str)
+}
+
+pub(super) fn is_like_java(plan: &Plan) -> bool {
+    plan.clients.like == Some(Like::Java)
 }
 
 /// The largest batch that a client may make, and so that a broker has to take.
-pub(crate) fn batch_limit_bytes(workload: &Workload) -> u64 {
-    (workload.largest_message_bytes().max(workload.batch_size) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+pub(crate) fn batch_limit_bytes(plan: &Plan) -> u64 {
+    (plan.messages.largest_bytes().max(plan.producers.batch_bytes) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
 }
 
 /// How long a broker holds a fetch for which it has nothing.
-pub(super) fn fetch_wait_ms(workload: &Workload) -> u64 {
+pub(super) fn fetch_wait_ms(plan: &Plan) -> u64 {
     match () {
         // A consumer that goes round a local topic again must not wait out a fetch at the old place.
-        () if workload.mode == Mode::Consume && workload.local_cluster.is_some() => 1,
-        () if is_like_java(workload) => 500,
+        () if plan.mode == Mode::Consume && plan.local_cluster.is_some() => 1,
+        () if is_like_java(plan) => 500,
         () => 100,
     }
 }

@@ -1,20 +1,21 @@
-//! The threads that read back what the run's producers send.
+//! The loops that read back what the run's producers send.
 
-use std::collections::VecDeque;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use chronik_results::Mode;
 
-use super::reading::{Edge, Member, Next, Notice, Reader, Record, STORE_PERIOD_NS};
-use super::{Ending, Findings, Job, TICK};
-use crate::load::{Acknowledged, Audit, Kind, Reading, Receipts, Recorder, Sighting, Stamp, Tail};
+use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
+use super::{Ending, Findings, Job, SharedRecorder, TICK};
+use crate::load::{Acknowledged, Audit, Kind, Reading, Receipts, Sighting, Stamp, Tail};
 
-const UPKEEP_PERIOD_NS: u64 = 10_000_000;
+const MAINTENANCE_PERIOD_NS: u64 = 10_000_000;
 /// The user is told of a longer wait for the last messages.
 const QUIET_WAIT_NS: u64 = 2_000_000_000;
-const QUERY_PATIENCE: Duration = Duration::from_secs(2);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What the consumers of one group share.
 pub(crate) struct Subscription<'a> {
@@ -61,7 +62,7 @@ struct Verifier<'a, M> {
     member: &'a M,
     job: Job<'a>,
     subscription: &'a Subscription<'a>,
-    recorder: Recorder,
+    recorder: &'a SharedRecorder,
     now_ns: u64,
     progress_ns: u64,
     ending: Ending,
@@ -69,18 +70,20 @@ struct Verifier<'a, M> {
     early: VecDeque<(Arrival, Option<i32>)>,
     /// Acknowledged messages that the reader has moved past, and that the gate has not been told of.
     passed: u64,
+    /// By partition: where its last gap began, and whether that was removed. Each producer's messages ask the same.
+    last_gaps: RefCell<BTreeMap<i32, (i64, bool)>>,
     /// All that was acknowledged, once the producers have ended, and how many partitions have yielded it.
     goal: Option<(Vec<Vec<Acknowledged>>, usize)>,
 }
 
 /// Reads until the producers have ended, and all that they were acknowledged has been read or cannot be.
 /// One member of the group `is_judge` of that.
-pub(crate) fn read_back(
-    member: &impl Member,
+pub(crate) async fn read_back(
+    member: &impl Consumer,
     is_judge: bool,
     job: Job<'_>,
     subscription: &Subscription<'_>,
-    recorder: Recorder,
+    recorder: &SharedRecorder,
 ) -> Ending {
     let mut verifier = Verifier {
         member,
@@ -92,20 +95,21 @@ pub(crate) fn read_back(
         ending: Ending::default(),
         early: VecDeque::new(),
         passed: 0,
+        last_gaps: RefCell::default(),
         goal: None,
     };
-    let (mut upkeep_ns, mut store_ns, mut is_reading) = (0, 0, true);
+    let (mut maintenance_ns, mut store_ns, mut is_reading) = (0, 0, true);
     member.set_reading(true);
     while !subscription.is_over.load(Acquire) {
-        if !member.poll(TICK, &mut verifier) {
+        if !member.poll(TICK, &mut verifier).await {
             verifier.arrive();
         }
         let now_ns = verifier.now_ns;
-        if now_ns < upkeep_ns {
+        if now_ns < maintenance_ns {
             continue;
         }
-        upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
-        member.upkeep();
+        maintenance_ns = now_ns + MAINTENANCE_PERIOD_NS;
+        member.maintain();
         verifier.note_fetches();
         if now_ns >= store_ns {
             member.store_positions();
@@ -115,7 +119,7 @@ pub(crate) fn read_back(
         job.gate.passed.fetch_add(std::mem::take(&mut verifier.passed), Relaxed);
         subscription.progress_ns.fetch_max(verifier.progress_ns, Relaxed);
         let is_sending = || subscription.receipts.iter().any(|receipts| receipts.acknowledged().is_none());
-        if is_reading == (job.gate.holds_readers(job.workload, job.timeline, now_ns) && is_sending()) {
+        if is_reading == (job.gate.holds_readers(job.plan, job.timeline, now_ns) && is_sending()) {
             is_reading = !is_reading;
             member.set_reading(is_reading);
         }
@@ -130,7 +134,7 @@ pub(crate) fn read_back(
     Ending { audit: verifier.close(), ..verifier.ending }
 }
 
-impl<M: Member> Verifier<'_, M> {
+impl<M: Consumer> Verifier<'_, M> {
     /// False if its producer has had no answer yet.
     #[inline]
     fn count(&mut self, arrival: Arrival, broker: impl FnOnce() -> Option<i32>) -> bool {
@@ -138,14 +142,16 @@ impl<M: Member> Verifier<'_, M> {
         let receipts = &self.subscription.receipts[usize::from(producer)];
         let Some(fate) = receipts.fate(partition as usize, expected.min(sequence)..sequence + 1) else { return false };
         if expected <= sequence {
-            self.recorder.pass(fate.acknowledged);
+            self.recorder.borrow_mut().pass(fate.acknowledged);
             self.passed += fate.acknowledged;
         }
         if fate.is_last_acknowledged {
             // The wait for the producer's answer is no part of the latency.
-            self.recorder.time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
-            if self.job.workload.mode == Mode::RoundTrip && self.subscription.counts {
-                self.recorder.succeed_as_of(at_ns, bytes);
+            self.recorder
+                .borrow_mut()
+                .time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
+            if self.job.plan.mode == Mode::RoundTrip && self.subscription.counts {
+                self.recorder.borrow_mut().succeed_as_of(at_ns, bytes);
             }
         }
         true
@@ -154,7 +160,7 @@ impl<M: Member> Verifier<'_, M> {
     fn note_fetches(&mut self) {
         let fetches = self.member.take_fetches();
         if self.now_ns >= self.job.timeline.start_ns() {
-            fetches.record(&mut self.ending.fetched, &mut self.recorder);
+            fetches.record(&mut self.ending.fetched, &mut self.recorder.borrow_mut());
         }
     }
 
@@ -166,7 +172,7 @@ impl<M: Member> Verifier<'_, M> {
 
     /// Or cannot read more. Call it once the producers have ended.
     fn has_read_all(&mut self, now_ns: u64) -> bool {
-        let (Subscription { audit, receipts, progress_ns, .. }, Job { workload, timeline, gate, .. }) =
+        let (Subscription { audit, receipts, progress_ns, .. }, Job { plan, timeline, gate, .. }) =
             (self.subscription, self.job);
         let (all, settled) = self.goal.get_or_insert_with(|| {
             progress_ns.fetch_max(now_ns, Relaxed);
@@ -175,7 +181,7 @@ impl<M: Member> Verifier<'_, M> {
         *settled += (*settled..audit.partition_count()).take_while(|partition| !audit.awaits(*partition, all)).count();
         let idle_ns = now_ns.saturating_sub(progress_ns.load(Relaxed));
         gate.is_reader_waiting.fetch_or(idle_ns >= QUIET_WAIT_NS, Relaxed);
-        let is_stuck = idle_ns >= workload.message_timeout_ms * 1_000_000;
+        let is_stuck = idle_ns >= plan.producers.message_timeout_ms * 1_000_000;
         *settled == audit.partition_count() || is_stuck || timeline.has_given_up(now_ns)
     }
 
@@ -194,18 +200,26 @@ impl<M: Member> Verifier<'_, M> {
 
     /// Whether retention or compaction explains a gap at `offset`. Where that cannot be learned, nothing is called lost.
     fn was_removed(&self, partition: i32, offset: i64) -> bool {
-        self.subscription.is_compacted || self.edge(partition, Edge::Start).is_none_or(|start| start > offset)
+        if self.subscription.is_compacted || self.member.known_start(partition) > offset {
+            return true;
+        }
+        let known = self.last_gaps.borrow().get(&partition).copied().filter(|(from, _)| *from == offset);
+        let ask = || (offset, self.edge(partition, Edge::Start).is_none_or(|start| start > offset));
+        let gap @ (_, was_removed) = known.unwrap_or_else(ask);
+        self.last_gaps.borrow_mut().insert(partition, gap);
+        was_removed
     }
 
+    /// This holds up the whole thread, and is called only where acknowledged messages are missing.
     fn edge(&self, partition: i32, edge: Edge) -> Option<i64> {
-        self.member.edges(&[partition], edge, QUERY_PATIENCE).ok()?.pop()
+        pollster::block_on(self.member.edges(&[partition], edge, QUERY_TIMEOUT)).ok()?.pop()
     }
 }
 
-impl<M: Member> Reader for Verifier<'_, M> {
+impl<M: Consumer> Reader for Verifier<'_, M> {
     fn arrive(&mut self) -> bool {
         self.now_ns = self.job.timeline.now_ns();
-        self.recorder.advance(self.now_ns);
+        self.recorder.borrow_mut().advance(self.now_ns);
         while let Some(&(arrival, broker)) = self.early.front()
             && self.count(arrival, || broker)
         {
@@ -217,8 +231,8 @@ impl<M: Member> Reader for Verifier<'_, M> {
     /// Records that cannot be made out are found missing.
     fn note(&mut self, notice: Notice) {
         match notice {
-            Notice::Refused(fault) => {
-                self.ending.refusal = Some(fault.refusal(&format!("read topic `{}`", self.member.topic())));
+            Notice::Refused(error) => {
+                self.ending.refusal = Some(error.refusal(&format!("read topic `{}`", self.member.topic())));
                 self.job.timeline.stop(Duration::from_secs(1));
             }
             Notice::Blocked(damage) => {

@@ -2,13 +2,14 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use chronik_results::{Backlog as Report, Workload};
+use chronik_results::Backlog as Report;
 
 use super::timeline::{SECOND_NS, Timeline};
+use crate::plan::Plan;
 
 /// This many messages behind counts as caught up, or a tenth of a second's if that is more.
 const CAUGHT_UP_MESSAGES: u64 = 1000;
-const DRAIN_PATIENCE_BUILDS: u64 = 10;
+const DRAIN_TIMEOUT_BUILDS: u64 = 10;
 
 /// What the threads of a run tell each other of its messages.
 #[derive(Debug, Default)]
@@ -22,8 +23,8 @@ pub(crate) struct Gate {
 }
 
 impl Gate {
-    pub(crate) fn holds_readers(&self, workload: &Workload, timeline: &Timeline, now_ns: u64) -> bool {
-        workload.backlog_bytes > 0
+    pub(crate) fn holds_readers(&self, plan: &Plan, timeline: &Timeline, now_ns: u64) -> bool {
+        plan.consumers.backlog_bytes > 0
             && (timeline.start_ns()..timeline.end_ns()).contains(&now_ns)
             && !self.is_released.load(Relaxed)
     }
@@ -39,27 +40,28 @@ pub(crate) struct Backlog {
 
 impl Backlog {
     /// Call often. Gives a line for the user when a phase has ended.
-    pub(crate) fn tend(&mut self, workload: &Workload, timeline: &Timeline, gate: &Gate) -> Option<&'static str> {
+    pub(crate) fn tend(&mut self, plan: &Plan, timeline: &Timeline, gate: &Gate) -> Option<&'static str> {
         let now_ns = timeline.now_ns();
         let elapsed_ns =
-            now_ns.checked_sub(timeline.start_ns()).filter(|_| workload.backlog_bytes > 0 && !self.is_over)?;
-        let (acknowledged, size) = (gate.acknowledged.load(Relaxed), workload.message_size.max(1));
+            now_ns.checked_sub(timeline.start_ns()).filter(|_| plan.consumers.backlog_bytes > 0 && !self.is_over)?;
+        let (acknowledged, size) = (gate.acknowledged.load(Relaxed), plan.messages.size_bytes.max(1));
         let (wanted, elapsed_s) =
-            (workload.backlog_bytes / u64::from(workload.shards.unwrap_or(1)) / size, elapsed_ns as f64 / 1e9);
-        let duration_ns = (workload.duration_s * 1e9) as u64;
+            (plan.consumers.backlog_bytes / plan.pace.shard_count() / size, elapsed_ns as f64 / 1e9);
+        let duration_ns = plan.pace.duration.as_nanos() as u64;
         if acknowledged > self.progress.0 {
             self.progress = (acknowledged, elapsed_ns);
         }
-        let behind = acknowledged.saturating_sub(gate.passed.load(Relaxed) / u64::from(workload.subscriptions.max(1)));
-        let left = (wanted as f64 * (1.0 - workload.backlog_drain.unwrap_or(1.0))) as u64;
-        let floor = CAUGHT_UP_MESSAGES.max(workload.rate_limit / 10).min(wanted / 2);
+        let behind =
+            acknowledged.saturating_sub(gate.passed.load(Relaxed) / u64::from(plan.consumers.subscriptions.max(1)));
+        let left = (wanted as f64 * (1.0 - plan.consumers.backlog_drain.unwrap_or(1.0))) as u64;
+        let floor = CAUGHT_UP_MESSAGES.max(plan.pace.rate_limit / 10).min(wanted / 2);
         let (line, tail_ns) = match self.report.built_s {
             None if acknowledged >= wanted => {
                 (self.report.built_s, self.report.bytes) = (Some(elapsed_s), acknowledged * size);
                 gate.is_released.store(true, Relaxed);
                 return Some("The backlog is built, and the consumers begin");
             }
-            None if elapsed_ns - self.progress.1 > workload.message_timeout_ms * 1_000_000 => {
+            None if elapsed_ns - self.progress.1 > plan.producers.message_timeout_ms * 1_000_000 => {
                 ("The backlog does not grow", 0)
             }
             Some(_) if behind <= left.max(floor) => {
@@ -67,7 +69,7 @@ impl Backlog {
                 ("The backlog is drained", duration_ns)
             }
             Some(built_s)
-                if elapsed_ns > ((built_s * 1e9) as u64 * DRAIN_PATIENCE_BUILDS).max(10 * SECOND_NS) + duration_ns =>
+                if elapsed_ns > ((built_s * 1e9) as u64 * DRAIN_TIMEOUT_BUILDS).max(10 * SECOND_NS) + duration_ns =>
             {
                 ("The consumers do not catch up", 0)
             }

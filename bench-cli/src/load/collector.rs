@@ -87,11 +87,11 @@ impl Collector {
         Recorder::new(self.progress.len() - 1, self.totals.headline, self.start_ns, sender)
     }
 
-    /// Waits up to `patience` for a slice, and shows `on_second` each second that it closes. False once
+    /// Waits up to `timeout` for a slice, and shows `on_second` each second that it closes. False once
     /// every recorder has been dropped.
-    pub(crate) fn collect(&mut self, patience: Duration, mut on_second: impl FnMut(&Slice, &Totals)) -> bool {
+    pub(crate) fn collect(&mut self, timeout: Duration, mut on_second: impl FnMut(&Slice, &Totals)) -> bool {
         self.sender = None;
-        let slice = match self.slices.recv_timeout(patience) {
+        let slice = match self.slices.recv_timeout(timeout) {
             Ok(slice) => slice,
             Err(error) => return error == RecvTimeoutError::Timeout,
         };

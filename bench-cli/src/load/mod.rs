@@ -2,7 +2,7 @@
 
 mod backlog;
 mod collector;
-mod flight;
+mod in_flight;
 mod integrity;
 mod intervals;
 mod keys;
@@ -17,7 +17,7 @@ mod timeline;
 
 pub(crate) use backlog::{Backlog, Gate};
 pub(crate) use collector::{Collector, Totals};
-pub(crate) use flight::{Flight, Ticket};
+pub(crate) use in_flight::{InFlight, Ticket};
 pub(crate) use integrity::{Acknowledged, Audit, Sighting, Tail};
 pub(crate) use keys::Key;
 pub use keys::Keys;

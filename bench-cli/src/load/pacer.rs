@@ -2,9 +2,8 @@
 
 use std::num::NonZeroU64;
 
-use chronik_results::Workload;
-
 use super::timeline::SECOND_NS;
+use crate::plan::Plan;
 
 /// One of several senders. It takes every `of`-th message, so shares add up exactly.
 #[derive(Debug, Clone, Copy)]
@@ -17,8 +16,8 @@ impl Share {
     pub(crate) const WHOLE: Self = Self { index: 0, of: 1 };
 
     /// This process's.
-    pub(crate) fn of_shard(workload: &Workload) -> Self {
-        Self { index: workload.shard.unwrap_or(0).into(), of: workload.shard.and(workload.shards).unwrap_or(1).into() }
+    pub(crate) fn of_shard(plan: &Plan) -> Self {
+        Self { index: plan.pace.shard.map_or(0, |shard| shard.index.into()), of: plan.pace.shard_count() }
     }
 
     /// Part `index` of `parts` of this share.

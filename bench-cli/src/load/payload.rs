@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
-use chronik_results::{PayloadPattern, Workload};
+use chronik_results::PayloadPattern;
 use fastrand::Rng;
 
 use super::Share;
+use crate::plan::{Messages, Plan};
 
 /// Larger than any codec's window over a batch of ordinary size, so that none sees a repeat.
 const POOL_BYTES: usize = 8 << 20;
@@ -38,10 +39,10 @@ impl Pool {
         Self { bytes, message_bytes, listed: Vec::new() }
     }
 
-    /// `file` is the content of the workload's payload file. It is repeated or cut to each size.
-    pub(crate) fn of(workload: &Workload, file: Option<&[u8]>) -> Self {
-        let Workload { size_distribution: sizes, random_share, payload_pool, message_size: mean, .. } = workload;
-        let plain = Self::new(workload.payload_pattern, workload.largest_message_bytes() as usize);
+    /// `file` is the content of the plan's payload file. It is repeated or cut to each size.
+    pub(crate) fn of(plan: &Plan, file: Option<&[u8]>) -> Self {
+        let Messages { size_distribution: sizes, random_share, payload_pool, size_bytes: mean, .. } = &plan.messages;
+        let plain = Self::new(plan.messages.payload_pattern, plan.messages.largest_bytes() as usize);
         if sizes.is_empty() && file.is_none() && random_share.is_none() && payload_pool.is_none() {
             return plain;
         }
@@ -148,14 +149,14 @@ mod tests {
 
     #[test]
     fn listed_payloads_have_the_mix_the_content_and_the_variety_that_were_asked_for() {
-        let mut workload = Workload::default();
-        (workload.message_size, workload.random_share, workload.payload_pool) = (400, Some(0.25), Some(7));
-        let pool = Pool::of(&workload, None);
+        let mut plan = Plan::default();
+        (plan.messages.size_bytes, plan.messages.random_share, plan.messages.payload_pool) = (400, Some(0.25), Some(7));
+        let pool = Pool::of(&plan, None);
         let seen: BTreeSet<_> = pool.cycle().take(70).collect();
         assert!(seen.len() == 7 && seen.iter().all(|one| one[100..] == [0; 300] && one[90..100] != [0; 10]));
 
-        (workload.size_distribution, workload.payload_pool) = (vec![(100, 3), (7, 0), (1300, 1)], Some(1000));
-        let pool = Pool::of(&workload, Some(b"abc"));
+        (plan.messages.size_distribution, plan.messages.payload_pool) = (vec![(100, 3), (7, 0), (1300, 1)], Some(1000));
+        let pool = Pool::of(&plan, Some(b"abc"));
         assert_eq!(pool.cycle().take(1000).map(<[u8]>::len).sum::<usize>(), 400_000);
         assert!(pool.cycle().take(1000).all(|one| one.starts_with(b"abcabc") && one.ends_with(b"abca")));
     }

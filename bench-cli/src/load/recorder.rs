@@ -202,7 +202,7 @@ impl Recorder {
     }
 
     /// What the client has met since it was last asked.
-    pub(crate) fn friction(&mut self, retries: u64, throttled_ms: u64) {
+    pub(crate) fn retry_and_throttle(&mut self, retries: u64, throttled_ms: u64) {
         if self.now_ns >= self.start_ns {
             self.slice.retries = sum(self.slice.retries, Some(retries));
         }

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chronik_dashboards::{grouped, latency_text};
-use chronik_results::{Capacity, Limit, RunResult, Trial, Warning};
+use chronik_results::{Capacity, Limit, RunResult, Trial, Warning, WarningCode};
 
-use super::search::Search;
-use super::{Delivery, Finished, Plan, Sitting, conclude, perform};
+use super::rate_search::Search;
+use super::{Benchmark, Finished, Outputs, Reporting, conclude, perform};
 use crate::console;
 use crate::driver::settings::{DEFAULT_IN_FLIGHT, MAX_IN_FLIGHT, number};
 use crate::failure::{Failure, Outcome};
@@ -30,7 +30,7 @@ pub(crate) struct Goal {
 }
 
 /// The plan for a rate, of which 0 is a closed loop, and for a short window instead of the usual one.
-pub(crate) type Planner<'a> = &'a dyn Fn(u64, Option<Duration>) -> Outcome<Plan>;
+pub(crate) type Planner<'a> = &'a dyn Fn(u64, Option<Duration>) -> Outcome<Benchmark>;
 
 fn has_growing_backlog(result: &RunResult) -> bool {
     let medians: Vec<_> = result.intervals.iter().filter(|one| one.start_s < result.workload.duration_s).collect();
@@ -45,7 +45,7 @@ fn has_growing_backlog(result: &RunResult) -> bool {
 }
 
 /// Why the rate was not sustained, if it was not.
-fn flaw(result: &RunResult, goal: Goal) -> Option<String> {
+fn why_not_sustained(result: &RunResult, goal: Goal) -> Option<String> {
     let misses = |p99_us: &u64| goal.p99.is_some_and(|most| u128::from(*p99_us) > most.as_micros());
     match () {
         () if result.failed_messages > 0 => Some(format!("{} failed", grouped(result.failed_messages))),
@@ -55,8 +55,8 @@ fn flaw(result: &RunResult, goal: Goal) -> Option<String> {
     }
 }
 
-fn culprit(result: &RunResult, goal: Goal) -> Limit {
-    let warns = |code| result.warnings.iter().any(|warning| warning.code == code);
+fn limit_of(result: &RunResult, goal: Goal) -> Limit {
+    let warns = |code: WarningCode| result.has_warning(code);
     let (ack, service) = (result.latency.ack.as_ref(), result.latency.service.as_ref());
     // Messages waited longer to be sent than the target took over them.
     let waits_for_room = ack.zip(service).is_some_and(|(ack, service)| {
@@ -64,17 +64,17 @@ fn culprit(result: &RunResult, goal: Goal) -> Limit {
             && goal.p99.is_none_or(|most| u128::from(service.p99_us) <= most.as_micros())
     });
     match () {
-        () if warns("throttled") => Limit::Quota,
-        () if warns("generator_bound") || warns("generator_paused") => Limit::Generator,
-        () if warns("client_bound") => Limit::Client,
+        () if warns(WarningCode::Throttled) => Limit::Quota,
+        () if warns(WarningCode::GeneratorBound) || warns(WarningCode::GeneratorPaused) => Limit::Generator,
+        () if warns(WarningCode::ClientBound) => Limit::Client,
         () if waits_for_room && goal.has_concurrency => Limit::Concurrency,
         () => Limit::Target,
     }
 }
 
-struct Seeker<'a> {
+struct Trials<'a> {
     goal: Goal,
-    sitting: &'a Sitting,
+    reporting: &'a Reporting,
     found: Capacity,
     /// The lowest rate that has failed.
     ceiling: u64,
@@ -82,10 +82,10 @@ struct Seeker<'a> {
     client_bound: BTreeMap<u64, Warning>,
 }
 
-impl Seeker<'_> {
+impl Trials<'_> {
     /// A run that ends badly for another reason than its rate ends the search.
-    fn attempt(&mut self, plan: &Plan, delivery: &Delivery) -> Outcome<Finished> {
-        perform(plan, RunId::random(), &Delivery::nowhere(), self.sitting, |mut finished| {
+    fn attempt(&mut self, benchmark: &Benchmark, outputs: &Outputs) -> Outcome<Finished> {
+        perform(benchmark, RunId::random(), &Outputs::nowhere(), self.reporting, |mut finished| {
             let is_damaged = finished.result.integrity.is_some_and(|found| found.lost + found.corrupt > 0);
             if finished.is_interrupted
                 || finished.refusal.is_some()
@@ -94,25 +94,25 @@ impl Seeker<'_> {
             {
                 finished.result.capacity.insert(self.found.clone()).limited_by = None;
                 let gave_up = || Failure::could_not_run("the search ended early", "See the result's warnings.");
-                return Err(conclude(delivery, finished).err().unwrap_or_else(gave_up));
+                return Err(conclude(outputs, finished).err().unwrap_or_else(gave_up));
             }
             Ok(finished)
         })
     }
 
-    fn judge(&mut self, result: &RunResult) -> bool {
+    fn record(&mut self, result: &RunResult) -> bool {
         let (mut trial, rate) = (Trial::default(), result.workload.rate_limit);
         (trial.rate_msg_per_sec, trial.duration_s) = (rate, result.workload.duration_s);
         (trial.throughput_msg_per_sec, trial.p99_us) = (result.throughput_msg_per_sec, result.latency_p99_us);
-        trial.reason = flaw(result, self.goal);
+        trial.reason = why_not_sustained(result, self.goal);
         trial.passed = trial.reason.is_none();
         if !trial.passed && rate <= self.ceiling {
-            (self.ceiling, self.found.limited_by) = (rate, Some(culprit(result, self.goal)));
+            (self.ceiling, self.found.limited_by) = (rate, Some(limit_of(result, self.goal)));
         }
         if trial.passed {
             // The client was not the limit at a rate that holds, or below it.
             self.client_bound.retain(|failed, _| *failed > rate);
-        } else if let Some(warning) = result.warnings.iter().find(|warning| warning.code == "client_bound") {
+        } else if let Some(warning) = result.warnings.iter().find(|warning| warning.is(WarningCode::ClientBound)) {
             self.client_bound.insert(rate, warning.clone());
         }
         let (p99, passed) = (trial.p99_us.map_or("-".to_owned(), latency_text), trial.passed);
@@ -125,54 +125,59 @@ impl Seeker<'_> {
         passed
     }
 
-    fn try_rate(&mut self, planner: Planner<'_>, rate: u64, delivery: &Delivery) -> Outcome<(bool, Finished)> {
-        let finished = self.attempt(&planner(rate, Some(self.goal.step))?, delivery)?;
+    fn try_rate(&mut self, planner: Planner<'_>, rate: u64, outputs: &Outputs) -> Outcome<(bool, Finished)> {
+        let finished = self.attempt(&planner(rate, Some(self.goal.step))?, outputs)?;
         let result = &finished.result;
         // One spike would send the search down for good, so a rate that fails by its tail alone is tried again.
-        let is_spike = flaw(result, self.goal).is_some()
-            && flaw(result, Goal { p99: None, ..self.goal }).is_none()
+        let is_spike = why_not_sustained(result, self.goal).is_some()
+            && why_not_sustained(result, Goal { p99: None, ..self.goal }).is_none()
             && self
                 .goal
                 .p99
                 .zip(result.latency_p50_us)
                 .is_some_and(|(most, p50_us)| u128::from(p50_us) <= most.as_micros() / 2);
         if !is_spike {
-            return Ok((self.judge(result), finished));
+            return Ok((self.record(result), finished));
         }
         let before = (self.ceiling, self.found.limited_by);
-        self.judge(result);
+        self.record(result);
         (self.ceiling, self.found.limited_by) = before;
-        let again = self.attempt(&planner(rate, Some(self.goal.step))?, delivery)?;
-        Ok((self.judge(&again.result), again))
+        let again = self.attempt(&planner(rate, Some(self.goal.step))?, outputs)?;
+        Ok((self.record(&again.result), again))
     }
 }
 
 /// Delivers the run that confirms the rate. Each run waits for all that it has in flight, which drains the target.
-pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Delivery, sitting: &Sitting) -> Outcome {
-    let quiet = Sitting { report_interval_s: 0, live: None };
-    let mut seeker =
-        Seeker { goal, sitting: &quiet, found: Capacity::default(), ceiling: u64::MAX, client_bound: BTreeMap::new() };
-    (seeker.found.p99_us, seeker.found.limited_by) =
+pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, outputs: &Outputs, reporting: &Reporting) -> Outcome {
+    let quiet = Reporting { report_interval_s: 0, live: None };
+    let mut trials = Trials {
+        goal,
+        reporting: &quiet,
+        found: Capacity::default(),
+        ceiling: u64::MAX,
+        client_bound: BTreeMap::new(),
+    };
+    (trials.found.p99_us, trials.found.limited_by) =
         (goal.p99.map(|most| most.as_micros() as u64), Some(Limit::MaxRate));
     // A closed loop is the first guess. It would not respect a highest rate.
     let first = match goal.max_rate {
         Some(most) => most.div_ceil(8),
-        None => seeker.attempt(&planner(0, Some(goal.step / 2))?, delivery)?.result.throughput_msg_per_sec as u64,
+        None => trials.attempt(&planner(0, Some(goal.step / 2))?, outputs)?.result.throughput_msg_per_sec as u64,
     };
     let (mut search, mut last) = (Search::new(first, goal.max_rate), None);
     while let Some(rate) = search.next() {
-        let (passed, finished) = seeker.try_rate(planner, rate, delivery)?;
+        let (passed, finished) = trials.try_rate(planner, rate, outputs)?;
         search.learn(rate, passed, finished.result.throughput_msg_per_sec as u64);
         last = Some(finished);
     }
-    seeker.sitting = sitting;
+    trials.reporting = reporting;
     let mut candidate = search.best();
     for retreat_pct in RETREATS_PCT {
         let Some(rate) = candidate else { break };
         console::say(format_args!("Confirming {} messages a second", grouped(rate)));
-        let finished = last.insert(seeker.attempt(&planner(rate, None)?, delivery)?);
-        if seeker.judge(&finished.result) {
-            seeker.found.rate_msg_per_sec = Some(rate);
+        let finished = last.insert(trials.attempt(&planner(rate, None)?, outputs)?);
+        if trials.record(&finished.result) {
+            trials.found.rate_msg_per_sec = Some(rate);
             break;
         }
         candidate = Some(rate * (100 - retreat_pct) / 100).filter(|lower| *lower > 0);
@@ -181,21 +186,21 @@ pub(crate) fn find_capacity(planner: Planner<'_>, goal: Goal, delivery: &Deliver
     // Just beyond the limit, a queue is too short to show its cause. A little further on it does; and too many
     // requests in flight leave each one nearly empty at any rate.
     let is_deep = number(&last.result.workload.producer_settings, MAX_IN_FLIGHT) > Some(2 * DEFAULT_IN_FLIGHT);
-    let client_bound = seeker.client_bound.pop_first().filter(|(rate, _)| is_deep || *rate / 2 <= seeker.ceiling);
-    if let (Some((rate, warning)), Some(Limit::Target | Limit::Client)) = (client_bound, seeker.found.limited_by) {
-        seeker.found.limited_by = Some(Limit::Client);
+    let client_bound = trials.client_bound.pop_first().filter(|(rate, _)| is_deep || *rate / 2 <= trials.ceiling);
+    if let (Some((rate, warning)), Some(Limit::Target | Limit::Client)) = (client_bound, trials.found.limited_by) {
+        trials.found.limited_by = Some(Limit::Client);
         last.result.warnings.retain(|said| said.code != warning.code);
         let message = format!("At {} a second: {}", grouped(rate), warning.message);
         last.result.warnings.push(Warning { message, ..warning });
     }
-    let (is_found, limit) = (seeker.found.rate_msg_per_sec.is_some(), seeker.found.limited_by);
+    let (is_found, limit) = (trials.found.rate_msg_per_sec.is_some(), trials.found.limited_by);
     if limit == Some(Limit::Generator) {
         let message =
             "The generator was the limit, so the target may take more. Add --producers, or run from more machines.";
-        last.result.warnings.push(Warning::new("generator_bound", message));
+        last.result.warnings.push(Warning::of(WarningCode::GeneratorBound, message));
     }
-    last.result.capacity = Some(seeker.found);
-    conclude(delivery, last)?;
+    last.result.capacity = Some(trials.found);
+    conclude(outputs, last)?;
     let remedy = "`capacity.steps` says why each rate failed. Give a looser --p99, or look at the cluster.";
     if is_found { Ok(()) } else { Err(Failure::finding("no rate met the objective", remedy)) }
 }
@@ -207,17 +212,17 @@ mod tests {
     #[test]
     fn a_rate_that_holds_clears_the_client_of_blame_up_to_it() {
         let goal = Goal { p99: None, max_rate: None, step: Duration::from_secs(2), has_concurrency: false };
-        let sitting = &Sitting { report_interval_s: 0, live: None };
-        let mut seeker =
-            Seeker { goal, sitting, found: Capacity::default(), ceiling: u64::MAX, client_bound: BTreeMap::new() };
+        let reporting = &Reporting { report_interval_s: 0, live: None };
+        let mut trials =
+            Trials { goal, reporting, found: Capacity::default(), ceiling: u64::MAX, client_bound: BTreeMap::new() };
         for (rate, unsent) in [(900, 1), (400, 1), (500, 1), (500, 0)] {
             let mut result = RunResult::default();
             (result.workload.rate_limit, result.workload.duration_s, result.unsent_messages) = (rate, 1.0, unsent);
             result.intervals.push(Default::default());
             result.intervals[0].p50_us = Some(1000);
-            result.warnings.push(Warning::new("client_bound", "A queue."));
-            assert_eq!(seeker.judge(&result), unsent == 0);
+            result.warnings.push(Warning::of(WarningCode::ClientBound, "A queue."));
+            assert_eq!(trials.record(&result), unsent == 0);
         }
-        assert_eq!(Vec::from_iter(seeker.client_bound.into_keys()), [900]);
+        assert_eq!(Vec::from_iter(trials.client_bound.into_keys()), [900]);
     }
 }

@@ -7,7 +7,8 @@ use chronik_dashboards::{grouped, latency_text};
 use chronik_results::{Like, RunResult};
 
 use crate::driver::settings::{DEFAULT_IN_FLIGHT, MAX_IN_FLIGHT};
-use crate::driver::{CostFit, RequestTiming, native};
+use crate::driver::{CostFit, RequestTiming};
+use crate::plan::Plan;
 
 /// The wait has to be this many times what a client that suits the target would see, and this long.
 const EXCESS: f64 = 3.0;
@@ -59,7 +60,7 @@ fn lasting_wait_us(p90_us: u64, mut seconds_p99_us: Vec<u64>) -> Option<u64> {
 }
 
 impl Evidence {
-    fn of(result: &RunResult, timings: &[RequestTiming]) -> Option<Self> {
+    fn of(plan: &Plan, result: &RunResult, timings: &[RequestTiming]) -> Option<Self> {
         let used = || timings.iter().filter(|timing| timing.answered > 0);
         let most = |figure: fn(&RequestTiming) -> f64| used().map(figure).reduce(f64::max);
         let sum = |count: fn(&RequestTiming) -> u64| used().map(|timing| count(timing) as f64).sum::<f64>();
@@ -71,7 +72,7 @@ impl Evidence {
         let seconds_p99_us = result.intervals.iter().filter_map(|one| one.p99_us).collect();
         let wait_us = lasting_wait_us(result.latency.service.as_ref()?.p90_us, seconds_p99_us)?;
         Some(Self {
-            wait: wait_us as f64 * 1e3 - result.workload.linger_ms as f64 * 1e6,
+            wait: wait_us as f64 * 1e3 - plan.producers.linger_ms as f64 * 1e6,
             mean_turn: most(|timing| timing.busy_ns as f64 / timing.answered as f64)?,
             slow_share: most(|timing| timing.slow_ns as f64 / timing.busy_ns.max(1) as f64)?,
             least_round_trip: most(|timing| timing.least_round_trip_ns.unwrap_or(0) as f64)?,
@@ -100,8 +101,8 @@ impl Evidence {
 }
 
 /// The warning's message. `timings` has one for each connection of each producer.
-pub(super) fn client_bound(result: &RunResult, timings: &[RequestTiming]) -> Option<String> {
-    let (evidence, workload) = (Evidence::of(result, timings)?, &result.workload);
+pub(super) fn client_bound(plan: &Plan, result: &RunResult, timings: &[RequestTiming]) -> Option<String> {
+    let evidence = Evidence::of(plan, result, timings)?;
     tracing::debug!("{evidence:?}");
     let records = result.traffic.records_per_request?;
     let [wait, turn, round_trip] =
@@ -118,14 +119,14 @@ pub(super) fn client_bound(result: &RunResult, timings: &[RequestTiming]) -> Opt
             format!(
                 "the target answered requests of {records:.1} records in {round_trip}, however many were in flight"
             ),
-            match workload.idempotent {
+            match plan.producers.idempotent {
                 true => "Raise --batch-size, or add --producers.".to_owned(),
                 false => format!("Raise --batch-size or -X {MAX_IN_FLIGHT}, or add --producers."),
             },
         ),
         Cause::SmallRequests => (
             format!("the target took {turn} for each request, and a request carried {records:.1} records"),
-            match native::drives(workload) || workload.like == Some(Like::Java) {
+            match plan.is_native() || plan.clients.like == Some(Like::Java) {
                 true => "Raise --batch-size, or add --producers.".to_owned(),
                 false => {
                     "librdkafka sends one partition's batch in a request. Raise --batch-size, or use --like java, \

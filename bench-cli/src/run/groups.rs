@@ -2,18 +2,18 @@
 
 use std::fmt::Display;
 
-use chronik_results::{Mode, Workload};
+use chronik_results::Mode;
 
-use crate::driver::native;
 use crate::load::RunId;
+use crate::plan::Plan;
 
 /// In the name of every group that a run makes for itself, before the run's id.
 const OWN: &str = "chronik-bench-";
 const RUN_ID_DIGITS: usize = 12;
 
 /// A file's `group.id` is an application's, so it only starts the name.
-fn base_name(workload: &Workload, run: impl Display) -> String {
-    match (&workload.consumer_group, &workload.group_prefix) {
+fn base_name(plan: &Plan, run: impl Display) -> String {
+    match (&plan.consumers.group, &plan.consumers.group_prefix) {
         (Some(named), _) => named.clone(),
         (None, Some(prefix)) => format!("{prefix}-{OWN}{run}"),
         (None, None) => format!("{OWN}{run}"),
@@ -21,11 +21,11 @@ fn base_name(workload: &Workload, run: impl Display) -> String {
 }
 
 /// Shards, topics and subscriptions each have groups of their own.
-pub(super) fn group_ids(workload: &Workload, run: RunId) -> Vec<String> {
+pub(super) fn group_ids(plan: &Plan, run: RunId) -> Vec<String> {
     let each =
-        if workload.reads_back() { workload.subscriptions.into() } else { u32::from(workload.mode == Mode::Consume) };
-    let (count, base) = (workload.topics * each, base_name(workload, run));
-    let shard = workload.shard.map_or_else(String::new, |shard| format!("-shard-{shard}"));
+        if plan.reads_back() { plan.consumers.subscriptions.into() } else { u32::from(plan.mode == Mode::Consume) };
+    let (count, base) = (plan.topics.count * each, base_name(plan, run));
+    let shard = plan.pace.shard.map_or_else(String::new, |shard| format!("-shard-{}", shard.index));
     (0..count)
         .map(|number| if count > 1 { format!("{base}{shard}-{number}") } else { format!("{base}{shard}") })
         .collect()
@@ -38,15 +38,15 @@ pub(super) fn is_of_a_run(id: &str) -> bool {
 }
 
 /// For the first line of output. Without `run`, there are several runs, and each has its own group.
-pub(crate) fn with_group(heading: &str, workload: &Workload, run: Option<RunId>) -> String {
-    let count = group_ids(workload, RunId::random()).len();
-    let name = base_name(workload, run.map_or("<run>".to_owned(), |run| run.to_string()));
+pub(crate) fn with_group(heading: &str, plan: &Plan, run: Option<RunId>) -> String {
+    let count = group_ids(plan, RunId::random()).len();
+    let name = base_name(plan, run.map_or("<run>".to_owned(), |run| run.to_string()));
     match count {
         0 => heading.to_owned(),
-        _ if workload.assign || (native::drives(workload) && workload.consumer_group.is_none()) => {
+        _ if plan.consumers.assign || (plan.is_native() && plan.consumers.group.is_none()) => {
             format!("{heading}, no group")
         }
-        1 if workload.shard.is_none() => format!("{heading}, group {name}"),
+        1 if plan.pace.shard.is_none() => format!("{heading}, group {name}"),
         _ => format!("{heading}, groups {name}-*"),
     }
 }
@@ -54,14 +54,15 @@ pub(crate) fn with_group(heading: &str, workload: &Workload, run: Option<RunId>)
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Shard;
 
     #[test]
     fn a_runs_own_groups_are_told_from_an_applications() {
-        let mut workload = Workload::default();
-        (workload.mode, workload.topics, workload.shard) = (Mode::Consume, 2, Some(1));
+        let mut plan = Plan::default();
+        (plan.mode, plan.topics.count, plan.pace.shard) = (Mode::Consume, 2, Some(Shard { index: 1, count: 2 }));
         for prefix in [None, Some("billing".to_owned())] {
-            workload.group_prefix = prefix;
-            let ids = group_ids(&workload, RunId::random());
+            plan.consumers.group_prefix = prefix;
+            let ids = group_ids(&plan, RunId::random());
             assert!(ids.len() == 2 && ids.iter().all(|id| is_of_a_run(id)), "{ids:?}");
         }
         assert!(!is_of_a_run("billing") && !is_of_a_run("chronik-bench-reader"));

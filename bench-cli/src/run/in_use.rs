@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
-use chronik_results::{Mode, Warning, Workload};
+use chronik_results::{Mode, Warning, WarningCode};
 use parking_lot::Mutex;
 
 use super::groups::{group_ids, is_of_a_run};
-use crate::driver::Access;
-use crate::driver::rdkafka::{GroupSearch, search_groups};
+use crate::driver::{ControlClient, GroupSearch, search_groups};
 use crate::failure::Outcome;
 use crate::load::RunId;
+use crate::plan::Plan;
 use crate::{console, interrupt};
 
 /// With the time to connect, the search stays within 2 s.
-const SEARCH_PATIENCE: Duration = Duration::from_millis(1900);
+const SEARCH_TIMEOUT: Duration = Duration::from_millis(1900);
 const COUNTDOWN_SECONDS: u32 = 10;
 const MOST_NAMED: usize = 3;
 
@@ -52,14 +52,14 @@ fn warnings(wanted: &Wanted, search: &GroupSearch) -> Vec<Warning> {
              so that it misses messages. Leave out --consumer-group and -X group.id for a fresh group.",
             listed(named)
         );
-        Warning::new("group_in_use", message)
+        Warning::of(WarningCode::GroupInUse, message)
     });
     let topic = (!readers.is_empty()).then(|| {
         let message = format!(
             "Another application will get the run's messages: the group {}. Give a --topic of your own, with --create-topic.",
             listed(readers)
         );
-        Warning::new("topic_in_use", message)
+        Warning::of(WarningCode::TopicInUse, message)
     });
     group.into_iter().chain(topic).collect()
 }
@@ -73,11 +73,11 @@ fn count_down() -> Outcome {
 }
 
 /// For a cluster that is not the run's own.
-pub(super) fn point_out(access: &Access, workload: &Workload, run: RunId) -> Outcome<Vec<Warning>> {
-    let mut topics = if workload.mode == Mode::Consume { Vec::new() } else { workload.topic_names() };
+pub(super) fn point_out(control: &ControlClient, plan: &Plan, run: RunId) -> Outcome<Vec<Warning>> {
+    let mut topics = if plan.mode == Mode::Consume { Vec::new() } else { plan.topics.names() };
     topics.sort();
-    let groups = if workload.consumer_group.is_some() { group_ids(workload, run) } else { Vec::new() };
-    let (key, mut found) = ((access.servers.clone(), Wanted { topics, groups }), FOUND.lock());
+    let groups = if plan.consumers.group.is_some() { group_ids(plan, run) } else { Vec::new() };
+    let (key, mut found) = ((control.servers.to_string(), Wanted { topics, groups }), FOUND.lock());
     let wanted = key.1.clone();
     if found.contains_key(&key) || (wanted.topics.is_empty() && wanted.groups.is_empty()) {
         return Ok(found.get(&key).cloned().unwrap_or_default());
@@ -86,7 +86,7 @@ pub(super) fn point_out(access: &Access, workload: &Workload, run: RunId) -> Out
         () if wanted.groups.iter().any(|named| named == id) => Some(0),
         () => (!wanted.topics.is_empty() && !is_of_a_run(id)).then_some(1),
     };
-    let search = search_groups(access, workload, SEARCH_PATIENCE, rank);
+    let search = search_groups(control, SEARCH_TIMEOUT, rank);
     if search.is_cut_short {
         console::say("The search for other applications that use the topic or the group did not finish in 2 s");
     }

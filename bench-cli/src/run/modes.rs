@@ -3,54 +3,60 @@
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Acks, KeyPattern, Mode, Warning};
+use chronik_results::{Acks, KeyPattern, Mode, Warning, WarningCode};
 
+use super::drive::unwatched;
 use super::groups::group_ids;
-use super::watch::{Stage, Worker, unwatched};
+use super::measure::ReadyRun;
 use super::{Finished, in_use};
 use crate::console;
-use crate::driver::rdkafka::{Admin, Churn};
+use crate::driver::rdkafka::Churn;
 use crate::driver::settings::{FETCH_WAIT_MS, number};
-use crate::driver::{self, Driver, Group, Job, Part, Pass, Shape, Subscription, native, side_by_side};
+use crate::driver::{self, Admin, ConsumerGroup, Driver, Part, Pass, Subscription, Threads, TopicInfo, Worker};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Pool, Receipts, Share};
+use crate::plan::{Pace, Plan};
 
 const FILL_BYTES: u64 = 128 << 20;
 const FILL_MESSAGES: u64 = 1_000_000;
 const FILL_IN_FLIGHT_BYTES: u64 = 8 << 20;
-const SETTINGS_PATIENCE: Duration = Duration::from_secs(2);
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Joins a group for each of `shapes`, does `work`, and removes the groups if they were made for this run.
+/// Joins a group for each of `topics`, does `work`, and removes the groups if they were made for this run.
 fn in_groups<D: Driver>(
     driver: &D,
-    mut stage: Stage<'_>,
+    mut ready: ReadyRun<'_>,
     admin: &Admin,
-    shapes: &[&Shape],
+    topics: &[&TopicInfo],
     size: u64,
-    work: impl FnOnce(Stage<'_>, &[D::Group]) -> Outcome<Finished>,
+    work: impl FnOnce(ReadyRun<'_>, &[D::Group]) -> Outcome<Finished>,
 ) -> Outcome<Finished> {
-    let workload = &stage.draft.workload;
-    let ids = group_ids(workload, stage.run.id);
-    let groups = side_by_side(ids.iter().zip(shapes), |(id, shape)| driver.group(workload, id, shape, size as usize))?;
-    let is_fresh = workload.consumer_group.is_none() && stage.cluster.is_none();
+    let plan = ready.run.plan;
+    let ids = group_ids(plan, ready.run.id);
+    let groups = driver.groups(
+        plan,
+        &Vec::from_iter(ids.iter().map(String::as_str).zip(topics.iter().copied())),
+        size as usize,
+    )?;
+    let is_fresh = plan.consumers.group.is_none() && ready.cluster.is_none();
     let made: Vec<_> =
         ids.iter().zip(&groups).filter(|(_, group)| is_fresh && group.has_joined()).map(|(id, _)| id).collect();
-    if !workload.assign && !native::drives(workload) && !groups.iter().all(Group::has_joined) {
+    if !plan.consumers.assign && !plan.is_native() && !groups.iter().all(ConsumerGroup::has_joined) {
         console::say(
             "This login may not join the run's own group, so the consumers read without one, as with --assign",
         );
-        stage.draft.workload.assign = true;
+        ready.draft.workload.assign = true;
     }
-    let mut finished = work(stage, &groups);
-    let warnings = side_by_side(groups.into_iter(), |group| Ok(group.leave()))?;
+    let mut finished = work(ready, &groups);
+    let warnings = driver.leave(groups)?;
     if let Ok(finished) = &mut finished {
-        finished.result.warnings.extend(warnings.into_iter().flatten());
+        finished.result.warnings.extend(warnings);
     }
     let removed = made.into_iter().try_for_each(|id| admin.delete_group(id));
     if let (Err(failure), Ok(finished)) = (removed, &mut finished) {
         let message = format!("The run {}. Delete it with the cluster's own tools, or let it expire.", failure.cause);
-        finished.result.warnings.push(Warning::new("group_kept", message));
+        finished.result.warnings.push(Warning::of(WarningCode::GroupKept, message));
     }
     finished
 }
@@ -58,50 +64,48 @@ fn in_groups<D: Driver>(
 /// Every mode but `metadata`. `node_budget_bytes` is given for a local cluster.
 pub(super) fn carry(
     driver: &impl Driver,
-    mut stage: Stage<'_>,
+    mut ready: ReadyRun<'_>,
     admin: &Admin,
-    shapes: &[Shape],
+    topics: &[TopicInfo],
     node_budget_bytes: Option<u64>,
 ) -> Outcome<Finished> {
-    if stage.cluster.is_none() {
-        stage.draft.warnings.extend(in_use::point_out(stage.access, &stage.draft.workload, stage.run.id)?);
+    if ready.cluster.is_none() {
+        ready.draft.warnings.extend(in_use::point_out(ready.control, ready.run.plan, ready.run.id)?);
     }
-    match stage.draft.workload.mode {
-        Mode::Consume => consume(driver, stage, admin, shapes, node_budget_bytes),
-        _ => produce(driver, stage, admin, shapes),
+    match ready.run.plan.mode {
+        Mode::Consume => consume(driver, ready, admin, topics, node_budget_bytes),
+        _ => produce(driver, ready, admin, topics),
     }
 }
 
 /// `produce` and `round-trip`.
-fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Shape]) -> Outcome<Finished> {
-    let workload = &stage.draft.workload;
-    let (pool, each) = (Pool::of(workload, stage.run.plan.payload.as_deref()), usize::from(workload.producers));
-    let tracked = shapes.iter().filter(|_| workload.reads_back()).flat_map(|shape| std::iter::repeat_n(shape, each));
-    let receipts: Vec<_> = tracked.map(|shape| Receipts::new(shape.partitions as usize)).collect();
-    let connect = |index: usize| {
-        let share = Share::of_shard(workload).split(index as u64, (shapes.len() * each) as u64);
-        let shape @ Shape { name: topic, partitions, .. } = &shapes[index / each];
+fn produce<D: Driver>(driver: &D, ready: ReadyRun<'_>, admin: &Admin, topics: &[TopicInfo]) -> Outcome<Finished> {
+    let plan = ready.run.plan;
+    let (pool, each) = (Pool::of(plan, ready.run.benchmark.payload.as_deref()), usize::from(plan.producers.per_topic));
+    let tracked = topics.iter().filter(|_| plan.reads_back()).flat_map(|info| std::iter::repeat_n(info, each));
+    let receipts: Vec<_> = tracked.map(|info| Receipts::new(info.partitions as usize)).collect();
+    let written: Vec<_> = topics.iter().flat_map(|info| std::iter::repeat_n(info, each)).collect();
+    let part = |index: usize| {
+        let share = Share::of_shard(plan).split(index as u64, written.len() as u64);
+        let TopicInfo { name: topic, partitions, .. } = written[index];
         let (number, receipts) = ((index % each) as u16, receipts.get(index));
-        let part = Part { pool: &pool, topic, partitions: *partitions, share, number, receipts };
-        Ok((driver.producer(workload, shape)?, part))
+        Part { pool: &pool, topic, partitions: *partitions, share, number, receipts }
     };
-    let mut producers = side_by_side(0..shapes.len() * each, connect)?;
-    let mut workers: Vec<Worker<'_>> = Vec::new();
-    for (producer, part) in &mut producers {
-        workers.push(Box::new(move |job, recorder| driver::produce(&mut **producer, *part, job, recorder)));
+    let (count, size) = (usize::from(plan.consumers.subscriptions), u64::from(plan.consumers.per_subscription));
+    let [for_producers, for_consumers] = Threads::of(plan, written.len(), topics.len() * count * size as usize);
+    let mut producers = driver.producers(plan, &written)?;
+    let workers = senders(for_producers, producers.iter_mut().zip((0..written.len()).map(part)))?;
+    if !plan.reads_back() {
+        return ready.measure(workers);
     }
-    if !workload.reads_back() {
-        return stage.watch(workers);
-    }
-    let (count, size) = (usize::from(workload.subscriptions), workload.consumers.into());
-    let subscribed: Vec<_> = shapes.iter().flat_map(|shape| std::iter::repeat_n(shape, count)).collect();
+    let subscribed: Vec<_> = topics.iter().flat_map(|info| std::iter::repeat_n(info, count)).collect();
     // Where the policy is not told, only a key that repeats gives compaction something to remove.
-    let is_compacted = |shape: &Shape| {
-        let policy = admin.topic_settings(&shape.name, SETTINGS_PATIENCE).unwrap_or_default().remove("cleanup.policy");
-        policy.map_or(workload.key_pattern == KeyPattern::Fixed, |policy| policy.contains("compact"))
+    let is_compacted = |info: &TopicInfo| {
+        let policy = admin.topic_settings(&info.name, SETTINGS_TIMEOUT).unwrap_or_default().remove("cleanup.policy");
+        policy.map_or(plan.messages.key_pattern == KeyPattern::Fixed, |policy| policy.contains("compact"))
     };
-    let compacted: Vec<_> = shapes.iter().map(is_compacted).collect();
-    in_groups(driver, stage, admin, &subscribed, size, |stage, groups| {
+    let compacted: Vec<_> = topics.iter().map(is_compacted).collect();
+    in_groups(driver, ready, admin, &subscribed, size, |ready, groups| {
         let subscribe = |(group, number): (&D::Group, usize)| {
             let (starts, topic) = (group.end_offsets()?, number / count);
             group.seek(&starts);
@@ -114,33 +118,33 @@ fn produce<D: Driver>(driver: &D, stage: Stage<'_>, admin: &Admin, shapes: &[Sha
             ))
         };
         let subscriptions = groups.iter().zip(0..).map(subscribe).collect::<Outcome<Vec<_>>>()?;
+        let members = groups.iter().zip(&subscriptions).flat_map(|(group, subscription)| {
+            group.members().iter().enumerate().map(move |(number, member)| (member, number == 0, subscription))
+        });
+        let readers = for_consumers.workers(members, async |(member, is_judge, subscription), job, recorder| {
+            driver::read_back(member, is_judge, job, subscription, recorder).await
+        })?;
         let mut workers: Vec<Worker<'_>> = workers;
-        for (group, subscription) in groups.iter().zip(&subscriptions) {
-            for (number, member) in group.members().iter().enumerate() {
-                workers.push(Box::new(move |job, recorder| {
-                    driver::read_back(member, number == 0, job, subscription, recorder)
-                }));
-            }
-        }
-        stage.watch(workers)
+        workers.extend(readers);
+        ready.measure(workers)
     })
 }
 
 /// A local cluster's topics are filled first.
 fn consume<D: Driver>(
     driver: &D,
-    mut stage: Stage<'_>,
+    mut ready: ReadyRun<'_>,
     admin: &Admin,
-    shapes: &[Shape],
+    topics: &[TopicInfo],
     node_budget_bytes: Option<u64>,
 ) -> Outcome<Finished> {
     if let Some(budget_bytes) = node_budget_bytes {
-        shapes.iter().try_for_each(|shape| fill(driver, &stage, shape, budget_bytes))?;
+        topics.iter().try_for_each(|info| fill(driver, &ready, info, budget_bytes))?;
     }
-    let size = stage.draft.workload.concurrency.min(shapes[0].partitions.into());
-    stage.draft.workload.concurrency = size;
-    in_groups(driver, stage, admin, &shapes.iter().collect::<Vec<_>>(), size, |stage, groups| {
-        let starts = groups.iter().map(Group::start_offsets).collect::<Outcome<Vec<_>>>()?;
+    let size = ready.run.plan.pace.concurrency.min(topics[0].partitions.into());
+    ready.draft.workload.concurrency = size;
+    in_groups(driver, ready, admin, &topics.iter().collect::<Vec<_>>(), size, |ready, groups| {
+        let starts = groups.iter().map(ConsumerGroup::start_offsets).collect::<Outcome<Vec<_>>>()?;
         let lap =
             |(group, starts): (&D::Group, &Vec<i64>)| Ok(starts.iter().copied().zip(group.end_offsets()?).collect());
         let laps =
@@ -150,57 +154,71 @@ fn consume<D: Driver>(
             Pass::new(groups.len() * size as usize, is_warmup, laps.clone())
         };
         // The warm-up is a pass of its own, so that the window still has the whole topic to read.
-        let (workload, warmup) = (&stage.draft.workload, Duration::from_secs_f64(stage.draft.workload.warmup_s));
+        let (plan, warmup) = (ready.run.plan, ready.run.plan.pace.warmup);
         if !warmup.is_zero() {
             console::say(format_args!("Warming up for at most {}", humantime::format_duration(warmup)));
-            unwatched(workload, stage.run.id, Some(warmup), consumers(groups, &pass(true)))?;
+            unwatched(plan, ready.run.id, Some(warmup), consumers(plan, groups, &pass(true))?)?;
             // Lets the warm-up's fetches end: a broker answers a connection's requests in order.
-            let wait_ms = number(&workload.consumer_settings, FETCH_WAIT_MS).unwrap_or(0).max(100);
+            let wait_ms = number(&plan.consumers.settings, FETCH_WAIT_MS).unwrap_or(0).max(100);
             interrupt::retry(Duration::from_millis(wait_ms + 50), || Ok(None::<()>))?;
         }
-        stage.watch(consumers(groups, &pass(false)))
+        ready.measure(consumers(plan, groups, &pass(false))?)
     })
 }
 
-fn consumers<'a>(groups: &'a [impl Group], pass: &'a Pass) -> Vec<Worker<'a>> {
-    let members =
-        groups.iter().enumerate().flat_map(|(topic, group)| group.members().iter().map(move |member| (topic, member)));
-    let consumer = |(topic, member)| {
-        Box::new(move |job: Job<'_>, recorder| driver::consume(member, topic, job, pass, recorder)) as Worker<'a>
-    };
-    members.map(consumer).collect()
+fn senders<'a, 'pool: 'a>(
+    threads: Threads,
+    producers: impl Iterator<Item = (&'a mut (impl driver::Producer<'pool> + 'a), Part<'pool>)>,
+) -> Outcome<Vec<Worker<'a>>> {
+    threads.workers(producers, async |(producer, part), job, recorder| {
+        driver::produce(producer, part, job, recorder).await
+    })
 }
 
-fn fill<D: Driver>(driver: &D, stage: &Stage<'_>, shape: &Shape, node_budget_bytes: u64) -> Outcome {
-    let mut workload = stage.draft.workload.clone();
-    let (stored_bytes, topics) = (workload.message_size + 100, u64::from(workload.topics));
-    if node_budget_bytes / 2 / topics < stored_bytes {
+fn consumers<'a>(plan: &Plan, groups: &'a [impl ConsumerGroup], pass: &'a Pass) -> Outcome<Vec<Worker<'a>>> {
+    let members =
+        groups.iter().enumerate().flat_map(|(topic, group)| group.members().iter().map(move |member| (topic, member)));
+    let [_, threads] = Threads::of(plan, 0, members.clone().count());
+    threads.workers(members, async move |(topic, member), job, recorder| {
+        driver::consume(member, topic, job, pass, recorder).await
+    })
+}
+
+/// A produce run that sends `count` of the plan's messages as fast as it can.
+fn plan_of_filling<D: Driver>(consuming: &Plan, count: u64, concurrency: u64) -> Plan {
+    let mut plan = Plan { mode: Mode::Produce, validate: false, ..consuming.clone() };
+    plan.pace = Pace { rate_limit: 0, message_count: count, concurrency, ..plan.pace };
+    plan.producers.acks = Acks::All;
+    plan.producers.settings = D::producer_settings(&plan, &plan.clients.settings);
+    plan
+}
+
+fn fill<D: Driver>(driver: &D, ready: &ReadyRun<'_>, info: &TopicInfo, node_budget_bytes: u64) -> Outcome {
+    let plan = ready.run.plan;
+    let (stored_bytes, topic_count) = (plan.messages.size_bytes + 100, u64::from(plan.topics.count));
+    if node_budget_bytes / 2 / topic_count < stored_bytes {
         let cause = format!("a message does not fit twice in a node's disk budget of {node_budget_bytes} bytes");
         return Err(Failure::bad_input(cause, "Give a --data-dir with more room, or a smaller --message-size."));
     }
-    let count = ((FILL_BYTES.min(node_budget_bytes / 2) / stored_bytes).min(FILL_MESSAGES) / topics).max(1);
-    (workload.mode, workload.acks, workload.validate) = (Mode::Produce, Acks::All, false);
-    (workload.rate_limit, workload.message_count) = (0, count);
-    workload.concurrency = (FILL_IN_FLIGHT_BYTES / stored_bytes).max(1);
-    workload.producer_settings = D::producer_settings(&workload, &workload.client_settings);
+    let count = ((FILL_BYTES.min(node_budget_bytes / 2) / stored_bytes).min(FILL_MESSAGES) / topic_count).max(1);
+    let plan = plan_of_filling::<D>(plan, count, (FILL_IN_FLIGHT_BYTES / stored_bytes).max(1));
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
-    let pool = Pool::of(&workload, stage.run.plan.payload.as_deref());
-    let (topic, partitions) = (&shape.name, shape.partitions);
+    let pool = Pool::of(&plan, ready.run.benchmark.payload.as_deref());
+    let (topic, partitions) = (&info.name, info.partitions);
     let part = Part { pool: &pool, topic, partitions, share: Share::WHOLE, number: 0, receipts: None };
-    let mut producer = driver.producer(&workload, shape)?;
-    let worker: Worker<'_> = Box::new(|job, recorder| driver::produce(&mut *producer, part, job, recorder));
-    unwatched(&workload, stage.run.id, None, vec![worker])?;
+    let (mut producers, [threads, _]) = (driver.producers(&plan, &[info])?, Threads::of(&plan, 1, 0));
+    unwatched(&plan, ready.run.id, None, senders(threads, producers.iter_mut().zip([part]))?)?;
     interrupt::check()
 }
 
-pub(super) fn metadata(stage: Stage<'_>, admin: &Admin) -> Outcome<Finished> {
-    let churn = Churn::prove(admin, &stage.draft.workload.topic, stage.run.id)?;
-    let is_external = stage.cluster.is_none();
+pub(super) fn metadata(ready: ReadyRun<'_>, admin: &Admin) -> Outcome<Finished> {
+    let churn = Churn::prove(admin, ready.run.plan, ready.run.id)?;
+    let is_external = ready.cluster.is_none();
     // The proof's delete is still spreading, and is not the window's.
     thread::sleep(Duration::from_millis(100));
-    let mut finished = stage.watch(vec![Box::new(|job, recorder| churn.run(job, recorder))]);
+    let mut finished = ready.measure(vec![Box::new(|job, recorder| vec![churn.run(job, recorder)])]);
     if let (Err(left), Ok(finished)) = (if is_external { churn.sweep() } else { Ok(()) }, &mut finished) {
-        finished.result.warnings.push(Warning::new("topic_kept", left));
+        finished.result.warnings.push(Warning::of(WarningCode::TopicKept, left));
     }
     finished
 }

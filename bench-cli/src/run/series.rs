@@ -4,17 +4,18 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use chronik_dashboards::{grouped, latency_text};
-use chronik_results::{Loaded, Record, Workload};
+use chronik_results::{Loaded, Record};
 
-use super::{Delivery, Plan, Sitting};
+use super::{Benchmark, Outputs, Reporting};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
+use crate::plan::Plan;
 use crate::{console, interrupt};
 
 /// A plan, and the folder that holds its results.
 pub(crate) struct Series {
-    pub(crate) plan: Plan,
+    pub(crate) benchmark: Benchmark,
     pub(crate) name: &'static str,
     pub(crate) folder: PathBuf,
 }
@@ -25,14 +26,14 @@ fn holds_results(folder: &Path) -> bool {
 }
 
 /// Makes the folder for several runs of a workload like this one.
-pub(crate) fn prepare_folder(folder: &Path, workload: &Workload) -> Outcome {
-    if workload.duration_s == 0.0 && workload.message_count == 0 {
+pub(crate) fn prepare_folder(folder: &Path, plan: &Plan) -> Outcome {
+    if plan.pace.duration.is_zero() && plan.pace.message_count == 0 {
         return Err(Failure::bad_input(
             "a run with --duration 0 never ends, so it cannot be repeated",
             "Give a --duration or a --message-count.",
         ));
     }
-    if workload.start_at.is_some() {
+    if plan.pace.start_at.is_some() {
         return Err(Failure::bad_input("several runs cannot begin at one --start-at", "Leave it out."));
     }
     fs::create_dir_all(folder).map_err(|error| {
@@ -53,7 +54,7 @@ impl Series {
                 "Add --append to keep them and add to them, or give --json-output another folder.",
             ));
         }
-        prepare_folder(&self.folder, &self.plan.workload)
+        prepare_folder(&self.folder, &self.benchmark.plan)
     }
 
     fn next_file(&self) -> PathBuf {
@@ -89,7 +90,7 @@ pub(crate) fn summary(file: PathBuf) -> Option<String> {
 
 /// Every other round goes backwards, so that a machine that drifts favours no side. A finding is
 /// returned at the end; any other failure ends the series at once.
-pub(crate) fn run_by_turns(all: &[Series], rounds: u64, sitting: &Sitting) -> Outcome {
+pub(crate) fn run_by_turns(all: &[Series], rounds: u64, reporting: &Reporting) -> Outcome {
     let (mut outcome, interrupted) = (Ok(()), || Failure::interrupted("any run that measured something is saved"));
     for round in 1..=rounds {
         for turn in 0..all.len() {
@@ -97,7 +98,7 @@ pub(crate) fn run_by_turns(all: &[Series], rounds: u64, sitting: &Sitting) -> Ou
             interrupt::check().map_err(|_| interrupted())?;
             let file = series.next_file();
             console::say(format_args!("{} {round} of {rounds}: {}", series.name, file.display()));
-            let ran = super::run(&series.plan, RunId::random(), &Delivery::of_series(file.clone()), sitting);
+            let ran = super::run(&series.benchmark, RunId::random(), &Outputs::of_series(file.clone()), reporting);
             summary(file).into_iter().for_each(console::say);
             match ran {
                 Err(failure) if failure.exit == Exit::Interrupted => return Err(interrupted()),

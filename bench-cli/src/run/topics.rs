@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use chronik_dashboards::grouped;
-use chronik_results::{Mode, RunResult, TargetKind, Warning, Workload};
+use chronik_results::{Mode, RunResult, TargetKind, Warning, WarningCode};
 
-use crate::driver::rdkafka::{Admin, Creation, TopicState};
-use crate::driver::{Access, Shape};
+use crate::driver::{Admin, Creation, TopicInfo, TopicState};
 use crate::failure::{Failure, Outcome};
+use crate::plan::Plan;
 use crate::{console, interrupt};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -27,10 +27,10 @@ const PARTITIONS_PER_REQUEST: u32 = 5000;
 const ASSUMED_PARTITIONS: u32 = 100;
 
 pub(super) struct Topics<'a> {
-    admin: &'a Admin,
+    admin: &'a Admin<'a>,
     names: Vec<String>,
     /// Those with a leader for every partition.
-    ready: BTreeMap<String, Shape>,
+    ready: BTreeMap<String, TopicInfo>,
     /// Only CreateTopics proves whose topic it is, and nothing is deleted without that proof.
     created: BTreeSet<String>,
     /// CreateTopics was sent for these, and not answered.
@@ -57,14 +57,14 @@ fn kept_warning(names: &[String], why: &str) -> Option<Warning> {
             others.len()
         ),
     };
-    Some(Warning::new("topic_kept", message))
+    Some(Warning::of(WarningCode::TopicKept, message))
 }
 
 impl<'a> Topics<'a> {
-    pub(super) fn new(admin: &'a Admin, workload: &Workload, shows_progress: bool) -> Self {
+    pub(super) fn new(admin: &'a Admin<'a>, plan: &Plan, shows_progress: bool) -> Self {
         Self {
             admin,
-            names: workload.topic_names(),
+            names: plan.topics.names(),
             ready: BTreeMap::new(),
             created: BTreeSet::new(),
             unconfirmed: Vec::new(),
@@ -74,19 +74,19 @@ impl<'a> Topics<'a> {
 
     /// Returns once every partition has a leader, and records the topics' real shape. Whatever comes of it,
     /// [`Self::dispose`] follows.
-    pub(super) fn prepare(&mut self, access: &Access, draft: &mut RunResult) -> Outcome<Vec<Shape>> {
-        let (workload, is_local) = (&draft.workload, draft.target.kind == TargetKind::Local);
+    pub(super) fn prepare(&mut self, plan: &Plan, draft: &mut RunResult) -> Outcome<Vec<TopicInfo>> {
+        let is_local = draft.target.kind == TargetKind::Local;
         let absent = self.find_absent()?;
-        if let Some(name) = absent.first().filter(|_| workload.mode == Mode::Consume)
-            && !(is_local || workload.create_topic)
+        if let Some(name) = absent.first().filter(|_| plan.mode == Mode::Consume)
+            && !(is_local || plan.topics.create)
         {
             let remedy = "Fill it first, by a produce run with --create-topic.";
             return Err(missing(name, ", so there is nothing to consume", remedy));
         }
         self.announce("Creating", absent.len());
         // Auto-creation takes one topic at a time.
-        let sends_request = workload.create_topic || workload.delete_topic_after || (is_local && absent.len() > 1);
-        if absent.is_empty() || (sends_request && self.create(&absent, workload)?) {
+        let sends_request = plan.topics.create || plan.topics.delete_after || (is_local && absent.len() > 1);
+        if absent.is_empty() || (sends_request && self.create(&absent, plan)?) {
             self.await_leaders(self.admin, None)?;
         } else {
             let (why, remedy) = match sends_request {
@@ -96,7 +96,7 @@ impl<'a> Topics<'a> {
                     "Add --create-topic, or name a topic that exists.",
                 ),
             };
-            self.await_leaders(&Admin::new(access, workload, true)?, Some(&|name| missing(name, why, remedy)))?;
+            self.await_leaders(&self.admin.creating_on_demand(), Some(&|name| missing(name, why, remedy)))?;
         }
         if absent.len() > 1 {
             self.say(format!("All {} topics are ready; connecting the clients", grouped(self.names.len() as u64)));
@@ -105,7 +105,7 @@ impl<'a> Topics<'a> {
         for shape in &shapes {
             record_shape(shape, draft);
         }
-        draft.warnings.extend(self.check_settings(&draft.workload)?);
+        draft.warnings.extend(self.check_settings(plan)?);
         Ok(shapes)
     }
 
@@ -155,9 +155,9 @@ impl<'a> Topics<'a> {
     }
 
     /// False if the broker does not serve CreateTopics.
-    fn create(&mut self, absent: &[String], workload: &Workload) -> Outcome<bool> {
-        let grace = if workload.delete_topic_after { SIGNAL_GRACE } else { Duration::ZERO };
-        for names in absent.chunks(topics_per_request(workload.partitions)) {
+    fn create(&mut self, absent: &[String], plan: &Plan) -> Outcome<bool> {
+        let grace = if plan.topics.delete_after { SIGNAL_GRACE } else { Duration::ZERO };
+        for names in absent.chunks(topics_per_request(plan.topics.partitions)) {
             interrupt::check()?;
             let mut ending = None;
             for (name, creation) in names.iter().zip(self.admin.create(names, grace)) {
@@ -209,8 +209,8 @@ impl<'a> Topics<'a> {
     }
 
     /// Tells of the first topic that was there already, and lacks a `--topic-config`.
-    fn check_settings(&self, workload: &Workload) -> Outcome<Option<Warning>> {
-        if workload.topic_config.is_empty() {
+    fn check_settings(&self, plan: &Plan) -> Outcome<Option<Warning>> {
+        if plan.topics.config.is_empty() {
             return Ok(None);
         }
         for name in self.names.iter().filter(|name| !self.created.contains(*name)) {
@@ -219,7 +219,7 @@ impl<'a> Topics<'a> {
             let problem = match found {
                 Err(why) => format!("its settings could not be read ({why}), so --topic-config may not hold"),
                 Ok(found) => {
-                    let mut wanted = workload.topic_config.iter();
+                    let mut wanted = plan.topics.config.iter();
                     let Some((setting, _)) = wanted.find(|(setting, value)| found.get(*setting) != Some(value)) else {
                         continue;
                     };
@@ -227,21 +227,21 @@ impl<'a> Topics<'a> {
                 }
             };
             let message = format!("Topic `{name}` was there already, and {problem}. Give a new --topic.");
-            return Ok(Some(Warning::new("topic_shape", message)));
+            return Ok(Some(Warning::of(WarningCode::TopicShape, message)));
         }
         Ok(None)
     }
 
     /// Acts on `--delete-topic-after`. The warnings say why topics are still there.
-    pub(super) fn dispose(mut self, workload: &Workload) -> Vec<Warning> {
-        if !workload.delete_topic_after {
+    pub(super) fn dispose(mut self, plan: &Plan) -> Vec<Warning> {
+        if !plan.topics.delete_after {
             return Vec::new();
         }
         let ours = Vec::from_iter(self.created.iter().cloned());
         let mut kept: BTreeMap<String, Vec<String>> = BTreeMap::new();
         self.announce("Deleting", ours.len());
         let mut done = 0;
-        for names in ours.chunks(topics_per_request(workload.partitions)) {
+        for names in ours.chunks(topics_per_request(plan.topics.partitions)) {
             match self.admin.delete(names) {
                 Ok(refused) => {
                     for (name, error) in refused {
@@ -265,8 +265,8 @@ impl<'a> Topics<'a> {
 }
 
 /// The next topic is held against this one.
-fn record_shape(shape: &Shape, draft: &mut RunResult) {
-    let (Shape { name, partitions, replication, .. }, workload) = (shape, &mut draft.workload);
+fn record_shape(shape: &TopicInfo, draft: &mut RunResult) {
+    let (TopicInfo { name, partitions, replication, .. }, workload) = (shape, &mut draft.workload);
     if workload.partitions.is_some_and(|asked| asked != *partitions)
         || workload.replication_factor.is_some_and(|asked| asked != *replication)
     {
@@ -274,7 +274,7 @@ fn record_shape(shape: &Shape, draft: &mut RunResult) {
             "Topic `{name}` has partitions {partitions} and replication {replication}, which is not what was asked for. \
              For another shape, give a new --topic with --create-topic."
         );
-        draft.warnings.push(Warning::new("topic_shape", message));
+        draft.warnings.push(Warning::of(WarningCode::TopicShape, message));
     }
     workload.partitions = Some(*partitions);
     workload.replication_factor = Some(*replication);

@@ -3,24 +3,24 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use chronik_wire::client::Connection;
+use chronik_client::Connection;
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, TopicName};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::lookout::{Lookout, PERIOD};
-use super::script::Churn;
+use super::cluster_view::{ClusterView, PERIOD};
+use super::step::Churn;
 
-const CALL_PATIENCE: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 /// For one operation, with its retries.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// The last version of DeleteTopics that takes plain names.
 const DELETE_VERSION: i16 = 5;
 
 struct Client<'a> {
-    lookout: Lookout<'a>,
+    view: ClusterView<'a>,
     partitions: i32,
     connection: Option<Connection>,
 }
@@ -30,11 +30,11 @@ impl Client<'_> {
     async fn attempt(&mut self, name: TopicName, is_delete: bool) -> Option<i16> {
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => Connection::open(&fastrand::choice(self.lookout.brokers())?).await.ok()?,
+            None => self.view.connector.connect(&fastrand::choice(self.view.brokers())?).await.ok()?,
         };
         let code = if is_delete {
             let request = DeleteTopicsRequest::default().with_topic_names(vec![name]).with_timeout_ms(0);
-            connection.call_at(&request, DELETE_VERSION).await.ok()?.responses.first()?.error_code
+            connection.call_among(&request, 1..=DELETE_VERSION).await.ok()?.responses.first()?.error_code
         } else {
             let topic = CreatableTopic::default().with_name(name).with_num_partitions(self.partitions);
             let request = CreateTopicsRequest::default().with_topics(vec![topic.with_replication_factor(1)]);
@@ -46,8 +46,8 @@ impl Client<'_> {
 
     async fn perform(&mut self, name: &str, is_delete: bool) -> Result<(), String> {
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
-            let attempt = timeout(CALL_PATIENCE, self.attempt(TopicName(name.to_owned().into()), is_delete));
+        while began.elapsed() < TIMEOUT {
+            let attempt = timeout(CALL_TIMEOUT, self.attempt(TopicName(name.to_owned().into()), is_delete));
             match attempt.await.ok().flatten().map(Code::try_from_code) {
                 // An attempt whose answer was lost has done it.
                 Some(None | Some(Code::TopicAlreadyExists | Code::UnknownTopicOrPartition)) => return Ok(()),
@@ -61,11 +61,10 @@ impl Client<'_> {
 }
 
 /// `done` counts the operations. Topics are named for the step's `line`.
-pub(super) async fn run(lookout: Lookout<'_>, churn: Churn, line: usize, done: &Cell<u64>) -> Result<(), String> {
+pub(super) async fn run(view: ClusterView<'_>, churn: Churn, line: usize, done: &Cell<u64>) -> Result<(), String> {
     let (began, begun) = (Instant::now(), Cell::new(0));
     let work = async |_| {
-        let (mut client, mut standing) =
-            (Client { lookout, partitions: churn.partitions as i32, connection: None }, None);
+        let (mut client, mut standing) = (Client { view, partitions: churn.partitions as i32, connection: None }, None);
         loop {
             let number = begun.replace(begun.get() + 1);
             let due = if churn.rate == 0 {

@@ -1,6 +1,8 @@
 //! Runs during which something breaks.
 
+use chronik_results::Integrity;
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::clients;
 use crate::harness::{Desk, eventually, names_in, number, over_intervals, seconds, signal, warns, with_each_driver};
@@ -87,6 +89,19 @@ fn validation_catches_each_planted_fault(driver: &'static str) {
     }
 }
 
+fn copies_that_a_new_epoch_makes_are_put_down_to_the_client(driver: &'static str) {
+    let desk = Desk::driving(driver);
+    let (_broker, front) = proxy::broker_behind(&desk, Fault::Gap);
+    let result = desk.measure(&format!("-b {front} --validate --acks all --idempotent -p 1 -n 20 -c 3 --batch-size 1"));
+    // The native producer keeps its sequence numbers, so the broker recognises the retry.
+    let renumbers = driver == "rdkafka";
+    let found = Integrity { acknowledged: 20, duplicated: renumbers.into(), ..Integrity::default() };
+    assert_eq!((&result["integrity"], warns(&result, "renumbered")), (&json!(found), renumbers));
+    assert!(
+        over_intervals(&result, "retries") >= 1.0 && !result["warnings"].to_string().contains("look at the broker")
+    );
+}
+
 fn a_message_that_failed_counts_nowhere_else_although_it_was_stored(driver: &'static str) {
     let desk = Desk::driving(driver);
     let (_broker, front) = proxy::broker_behind(&desk, Fault::Sever(20));
@@ -147,6 +162,7 @@ with_each_driver!(
     a_broker_that_dies_leaves_what_was_measured,
     an_outage_is_not_taken_for_the_end_of_the_topic,
     validation_catches_each_planted_fault,
+    copies_that_a_new_epoch_makes_are_put_down_to_the_client,
     a_message_that_failed_counts_nowhere_else_although_it_was_stored,
     what_retention_removed_is_no_lag,
     a_run_that_starts_just_after_a_death_waits_for_the_new_leader,

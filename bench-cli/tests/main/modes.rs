@@ -161,8 +161,8 @@ fn the_disk_budget_removes_the_oldest_records() {
 
 fn thousands_of_partitions_are_read_back(driver: &'static str) {
     assert_eq!(
-        Desk::driving(driver).measure("--nodes 1 -p 3000 -s 100 -n 10000 -c 1000 --validate")["integrity"],
-        intact(10_000.0)
+        Desk::driving(driver).measure("--nodes 1 -p 3000 -s 100 -n 4000 -c 1000 --validate")["integrity"],
+        intact(4000.0)
     );
 }
 

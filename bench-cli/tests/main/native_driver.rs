@@ -16,7 +16,6 @@ fn desk() -> Desk {
 fn what_it_lacks_is_refused_with_the_other_drivers_name() {
     let desk = desk();
     for (flags, cause) in [
-        ("-X security.protocol=ssl", "neither TLS nor SASL"),
         ("-X socket.keepalive.enable=true", "`socket.keepalive.enable`"),
         ("-X queued.min.messages=5 -m consume", "`queued.min.messages`"),
         ("-m metadata", "only produces and consumes"),

@@ -46,9 +46,18 @@ fn a_profile_gives_defaults_under_flags_and_files() {
 }
 
 #[test]
+fn a_secured_cluster_gets_the_java_clients_own_way_of_sending() {
+    for (file, flags) in [(DRIVER, "-X security.protocol=ssl"), ("security.protocol=SSL", "--like java")] {
+        let (workload, said) = resolve(file, flags);
+        assert_eq!([&workload["like"], &workload["driver"]], ["java", "native"]);
+        assert!(!said.contains("Java"), "{said}");
+    }
+}
+
+#[test]
 fn librdkafka_checks_checksums_where_it_stands_in_for_java() {
     let checks = |flags| resolve("security.protocol=SSL", flags).0["consumer_settings"]["check.crcs"].clone();
-    assert_eq!([checks("-m consume --like java"), checks("-m consume")], [json!("true"), Value::Null]);
+    assert_eq!([checks("-m consume --like java --driver rdkafka"), checks("-m consume")], [json!("true"), Value::Null]);
 }
 
 #[test]
@@ -56,8 +65,7 @@ fn a_run_that_is_not_like_java_although_its_file_is_says_so() {
     for (file, flags, like, text) in [
         (DRIVER, "--driver rdkafka", None, "--driver was given"),
         (DRIVER, "-X socket.keepalive.enable=true", None, "`socket.keepalive.enable` needs librdkafka"),
-        (DRIVER, "-X security.protocol=ssl", None, "TLS and SASL need librdkafka"),
-        ("security.protocol=SSL", "--like java", Some("java"), "the rdkafka driver stands in"),
+        ("security.protocol=SSL", "--like java --driver rdkafka", Some("java"), "the rdkafka driver stands in"),
         (
             "linger.ms=5\nkey.serializer=a.B",
             "",

@@ -165,7 +165,8 @@ fn large_fetches_are_answered_whole_and_in_order_however_late_they_are_read() {
     let desk = Desk::new();
     let (_broker, address) = desk.broker("");
     let mut client = Client::to(&address);
-    client.create(1, &[]);
+    // Its records are stamped 1970.
+    client.create(1, &[("retention.ms", "-1")]);
     let value = |offset: i64| offset.to_string().repeat(if offset % 3 == 0 { 10 } else { 150_000 });
     (0..30).for_each(|offset| assert_eq!(client.produce(batch_of(&[(0, None, &value(offset))])).base_offset, offset));
     let mut vanishing = Client::to(&address);

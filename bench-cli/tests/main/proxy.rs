@@ -1,6 +1,6 @@
 //! A TCP proxy in front of a real broker, which plants one fault.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, mpsc};
@@ -10,6 +10,7 @@ use bytes::BytesMut;
 use chronik_wire::batch::Batch;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::Request;
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use parking_lot::Mutex;
 
@@ -18,18 +19,25 @@ use crate::stand_in::{acknowledgement, read_frame};
 
 /// The number of the produce request, or of the fetch with records, that the fault strikes.
 const VICTIM: i64 = 0;
+/// The numbers of the produce requests that make a `Gap`. A producer may send its first alone.
+const GAP: std::ops::Range<i64> = 1..4;
+/// A correlation id whose answer is kept from the client.
+const UNHEARD: [u8; 4] = [0xff; 4];
 const STAMP_SIGNATURE: &[u8] = b"\xc7CB1";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Fault {
     /// Acknowledges a request, and keeps it from the broker.
     Lose,
-    /// Passes a request on twice.
+    /// Passes a request on twice, and one answer back.
     Double,
     /// Changes a byte of a payload on its way to a consumer.
     Corrupt,
     /// Closes the connection after passing on every so many produce requests, whose answers are then lost.
     Sever(i64),
+    /// Of three produce requests in flight, the first is stored and answered with an error, and the second is
+    /// refused. The broker then finds the third out of order.
+    Gap,
     /// The batch at this offset reaches every consumer with a format that does not exist.
     UnknownFormat(i64),
     /// Each answer to a fetch says that the client is throttled for so many milliseconds.
@@ -68,6 +76,22 @@ fn alter_fetched(frame: &mut [u8], header: Header, fault: Fault) {
     }
 }
 
+/// The same request, whose answer does not reach the client.
+fn unheard(request: &[u8]) -> Vec<u8> {
+    [&request[..8], &UNHEARD, &request[12..]].concat()
+}
+
+fn make_gap([stored, refused, late]: [Vec<u8>; 3], client: &mut TcpStream, server: &mut TcpStream) -> io::Result<()> {
+    use ResponseError::{NotEnoughReplicas, NotEnoughReplicasAfterAppend};
+    for (frame, error) in [(&stored, NotEnoughReplicasAfterAppend), (&refused, NotEnoughReplicas)] {
+        let mut body = BytesMut::from(&frame[4..]);
+        let header = Header::read(&mut body).unwrap();
+        let request = Request::read(body, header.version).unwrap();
+        client.write_all(&acknowledgement(header, &request.topics[0], error.code(), -1))?;
+    }
+    server.write_all(&[unheard(&stored), late].concat())
+}
+
 fn start(listener: TcpListener, broker: String, fault: Fault) {
     let count = Arc::new(AtomicI64::new(0));
     thread::spawn(move || {
@@ -80,6 +104,9 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
             let (asked, requests) = mpsc::channel::<Header>();
             thread::spawn(move || {
                 while let Some(mut frame) = read_frame(&mut from_server) {
+                    if frame[4..8] == UNHEARD {
+                        continue;
+                    }
                     if let Some(header) =
                         requests.try_iter().find(|header| frame[4..8] == header.correlation_id.to_be_bytes())
                     {
@@ -94,14 +121,16 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                 }
             });
             thread::spawn(move || {
+                let mut held = Vec::new();
                 while let Some(frame) = read_frame(&mut client) {
                     let mut body = BytesMut::from(&frame[4..]);
                     let header = Header::read(&mut body).unwrap();
                     let _ = asked.send(header);
-                    let is_produce =
-                        header.api == ApiKey::Produce && matches!(fault, Fault::Lose | Fault::Double | Fault::Sever(_));
+                    let is_produce = header.api == ApiKey::Produce
+                        && matches!(fault, Fault::Lose | Fault::Double | Fault::Sever(_) | Fault::Gap);
                     let is_struck = |number| match fault {
                         Fault::Sever(every) => number % every == every - 1,
+                        Fault::Gap => GAP.contains(&number),
                         _ => number == VICTIM,
                     };
                     let _ = match (is_produce && is_struck(ours.fetch_add(1, Ordering::Relaxed))).then_some(fault) {
@@ -112,7 +141,12 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                             let request = Request::read(body, header.version).unwrap();
                             to_client.lock().write_all(&acknowledgement(header, &request.topics[0], 0, VICTIM))
                         }
-                        Some(_) => server.write_all(&frame.repeat(2)),
+                        Some(Fault::Gap) => {
+                            held.push(frame);
+                            let all = held.clone().try_into();
+                            all.map_or(Ok(()), |all| make_gap(all, &mut to_client.lock(), &mut server))
+                        }
+                        Some(_) => server.write_all(&[unheard(&frame), frame].concat()),
                         None => server.write_all(&frame),
                     };
                 }

@@ -201,7 +201,7 @@ fn clients_that_the_limit_on_open_files_cannot_hold_are_refused() {
         let load = format!("-b {address} -w 0 -n 300 -c 300 --json-output result.json {flags}");
         in_shell(&desk, &["sh"], &format!("ulimit {limit} && exec \"$0\" {load}"))
     };
-    for flags in ["--producers 100", "-m round-trip --consumers 50", "--producers 150 --driver native"] {
+    for flags in ["--producers 100", "-m round-trip --consumers 50", "--producers 250 --driver native"] {
         let (code, stderr) = run("-n 256", flags);
         assert!(code == Some(3) && stderr.contains("open files, and the limit is 256"), "{flags}: {stderr}");
     }

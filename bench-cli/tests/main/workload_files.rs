@@ -90,13 +90,16 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
         ("--client-config", "security.protocol=SASL_SSL".into(), 2, "`sasl.mechanism` is missing"),
         (
             "--client-config",
-            "security.protocol=SSL\nssl.truststore.location=old.jks".into(),
+            "security.protocol=SSL\nssl.truststore.location=old.jceks".into(),
             2,
             "keytool -importkeystore",
         ),
-        ("--client-config", "security.protocol=SSL\nssl.ca.location=none.pem".into(), 2, "ssl.ca.location"),
+        ("--client-config", "security.protocol=SSL\nssl.ca.location=none.pem".into(), 2, "none.pem"),
+        ("--client-config", "security.protocol=SSL\nssl.truststore.location=cut.jks".into(), 2, "not a whole JKS"),
+        ("--client-config", "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER".into(), 2, "--token-command"),
+        ("--client-config", "sasl.jaas.config=a.Krb5LoginModule required;".into(), 2, "Kerberos"),
     ] {
-        let desk = desk_with(&[("f", &bytes), ("old.jks", &[0xfe, 0xed, 0xfe, 0xed, 0])]);
+        let desk = desk_with(&[("f", &bytes), ("old.jceks", &[0xce; 8]), ("cut.jks", &[0xfe, 0xed, 0xfe, 0xed, 0])]);
         desk.start(&format!("--dry-run -b 127.0.0.1:1 {flag} f")).ends_with(exit).says(&[words]);
     }
     Desk::new().start("--dry-run -X lingr.ms=1").ends_with(2).says(&["`lingr.ms` is no setting"]);
@@ -191,7 +194,9 @@ fn no_secret_is_shown_whatever_goes_wrong() {
         ("commonConfig: |\n  sasl.password=hunter2\n bad: [hunter2".to_owned(), "--dry-run", 2),
         (login.to_owned(), "--dry-run -X sasl.username=u -X sasl.password=hunter2", 0),
         (String::new(), "--dry-run -X hunter2", 2),
-        (String::new(), "--dry-run --metrics-url http://u:hunter2@127.0.0.1:1", 2),
+        (String::new(), "--dry-run --metrics-url http://u:hunter2@127.0.0.1:1", 0),
+        (String::new(), "kubernetes --shards 2 --image i -b a:1 --metrics-url u:hunter2@127.0.0.1:1", 2),
+        (String::new(), "--dry-run --metrics-url a:1 --metrics-header Authorization:hunter2", 2),
         (String::new(), "kubernetes --shards 2 --image i -X sasl.password=hunter2", 2),
     ] {
         let desk = desk_with(&[("c", text.as_bytes())]);

@@ -16,7 +16,7 @@ pub(super) struct Batch {
     /// The pieces of a batch that was split share its serial. This is how many of its records come before.
     pub(super) records_before: i32,
     pub(super) label: Label,
-    /// Its memory, as the spares know it.
+    /// Its memory, as the pool knows it.
     pub(super) counted_bytes: usize,
     /// What each plain byte counts as, if the batch is sized as the Java client does it.
     pub(super) size_factor: Option<f32>,
@@ -100,7 +100,7 @@ impl Batch {
 
     /// The records of a sealed batch, under their sequences, in batches of at most `limit_bytes` before
     /// compression. If it is within that already, in batches of half its size.
-    #[expect(clippy::vec_box, reason = "a batch moves between lanes and requests")]
+    #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
     pub(super) fn split(&self, limit_bytes: usize) -> Vec<Box<Self>> {
         let plain_bytes = self.builder.plain_bytes();
         let limit_bytes = if plain_bytes > limit_bytes { limit_bytes } else { (plain_bytes + HEADER_BYTES) / 2 };

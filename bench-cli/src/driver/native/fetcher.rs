@@ -2,30 +2,32 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
+use std::sync::Arc;
 use std::time::Duration;
 
-use chronik_results::Workload;
+use chronik_client::EpochQuery;
 use chronik_wire::batch::{self, BatchError};
 use chronik_wire::classic::fetch::{self, Answer, Details};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
+use parking_lot::Mutex;
 
 use super::cursor::{Cursor, State};
 use super::link::{Inbox, RESPONSE_HEAD_BYTES, garbled};
+use super::metadata_refresh::WatchedTopic;
 use super::network::Network;
 use super::records::{Aborted, Source, read_batch};
-use super::scout::Scout;
 use super::{MS, settings};
 use crate::driver::reading::{Damage, Edge, Fetches, Next, Notice, Position, Reader};
-use crate::driver::settings::{FETCH_WAIT_MS, ISOLATION, READ_COMMITTED};
-use crate::driver::{ANSWER_GRACE, Fault, Settings, Shape};
+use crate::driver::settings::{FETCH_WAIT_MS, ISOLATION, READ_COMMITTED, client_id};
+use crate::driver::{ANSWER_GRACE, ClientError, ControlClient, Settings, event_loop};
 use crate::failure::Outcome;
+use crate::plan::Plan;
 
 const BACKOFF_NS: u64 = 20 * MS;
-const DOUBT_PERIOD_NS: u64 = 50 * MS;
 /// A leader that is this late with an answer may have been replaced.
 const LATE_NS: u64 = 100 * MS;
-const RESET_PATIENCE: Duration = Duration::from_secs(2);
+const RESET_TIMEOUT: Duration = Duration::from_secs(2);
 /// As in Kafka's clients, the leader is then asked for a replica again.
 const REPLICA_LEASE_NS: u64 = 300_000 * MS;
 
@@ -45,6 +47,8 @@ struct Exchange {
 
 pub(super) struct Fetcher {
     pub(super) fetches: Fetches,
+    /// By partition, where retention has passed its cursor.
+    starts: Arc<Mutex<BTreeMap<i32, i64>>>,
     network: Network,
     settings: Limits,
     /// In the order of their partitions.
@@ -69,13 +73,13 @@ struct Limits {
     max_bytes: i32,
     partition_max_bytes: i32,
     /// For an answer, beyond the time for which a broker may hold a fetch.
-    patience_ns: u64,
+    timeout_ns: u64,
 }
 
 impl Limits {
-    fn of(settings: &Settings, workload: &Workload) -> Self {
+    fn of(settings: &Settings, plan: &Plan) -> Self {
         Self {
-            client_id: settings::client_id(settings).to_owned(),
+            client_id: client_id(settings).to_owned(),
             rack: settings.get(settings::RACK).cloned().unwrap_or_default(),
             is_committed: settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED),
             checks_crcs: settings.get(settings::CHECKS_CRCS).is_none_or(|checks| checks != "false"),
@@ -83,7 +87,7 @@ impl Limits {
             min_bytes: settings::number(settings, settings::FETCH_MIN_BYTES),
             max_bytes: settings::number(settings, settings::FETCH_MAX_BYTES),
             partition_max_bytes: settings::number(settings, settings::PARTITION_BYTES),
-            patience_ns: workload.request_timeout_ms.max(1000) * MS + ANSWER_GRACE.as_nanos() as u64,
+            timeout_ns: plan.clients.request_timeout_ms.max(1000) * MS + ANSWER_GRACE.as_nanos() as u64,
         }
     }
 }
@@ -93,14 +97,21 @@ type Fetched<'a> = (usize, i64, Answer<'a>, Details<'a>);
 
 impl Fetcher {
     /// `partitions` are in order.
-    pub(super) fn connect(scout: &Scout, workload: &Workload, shape: &Shape, partitions: &[i32]) -> Outcome<Self> {
+    pub(super) async fn connect(
+        control: &ControlClient,
+        topic: &Arc<WatchedTopic>,
+        plan: &Plan,
+        partitions: &[i32],
+        starts: Arc<Mutex<BTreeMap<i32, i64>>>,
+    ) -> Outcome<Self> {
         let own = partitions.iter().map(|partition| *partition as u32);
         let api = (ApiKey::Fetch, fetch::VERSIONS_WITH_RACK);
-        let network = Network::connect(scout, &workload.consumer_settings, shape, own.clone(), api, DOUBT_PERIOD_NS)?;
+        let network = Network::connect(control, topic, &plan.consumers.settings, own.clone(), api).await?;
         let mut fetcher = Self {
             fetches: Fetches::default(),
+            starts,
             network,
-            settings: Limits::of(&workload.consumer_settings, workload),
+            settings: Limits::of(&plan.consumers.settings, plan),
             cursors: own.map(Cursor::new).collect(),
             exchanges: Vec::new(),
             wanted: Vec::new(),
@@ -137,31 +148,35 @@ impl Fetcher {
     }
 
     /// False if nothing came for `reader`.
-    pub(super) fn poll(&mut self, patience: Duration, positions: &[Position], reader: &mut impl Reader) -> bool {
+    pub(super) async fn poll(&mut self, timeout: Duration, positions: &[Position], reader: &mut impl Reader) -> bool {
+        if std::mem::take(&mut self.has_unplaced) {
+            self.confirm(self.network.now_ns()).await;
+            self.start_over(self.network.now_ns()).await;
+            self.has_unplaced =
+                self.cursors.iter().any(|one| matches!(one.state, State::Unconfirmed | State::OutOfRange));
+        }
         let now_ns = self.network.now_ns();
         for link in 0..self.exchanges.len() {
             self.ask(link, now_ns).unwrap_or_else(|error| self.hang_up(link, &error));
         }
-        self.network.wait(patience);
+        self.network.wait(event_loop::idle_time(timeout)).await;
         let (now_ns, mut has_come) = (self.network.now_ns(), false);
         for link in 0..self.exchanges.len() {
             let outcome = match self.network.links[link].is_readable {
-                true => self.read(link, now_ns, positions, reader).map(|came| has_come |= came),
+                true => self.read(link, now_ns, positions, reader).await.map(|came| has_come |= came),
                 false => self.watch(link, now_ns),
             };
             outcome.unwrap_or_else(|error| self.hang_up(link, &error));
         }
+        // A token or a password may be put right meanwhile.
+        if self.network.refused_since_ns.take_if(|since_ns| now_ns >= *since_ns + self.settings.timeout_ns).is_some() {
+            has_come = tell(reader, Notice::Refused(self.network.last_error.clone()));
+        }
         if self.has_leaderless {
             self.network.doubt();
         }
-        if self.network.tend() || self.exchanges.len() < self.network.links.len() || self.is_rerouted {
+        if self.network.take_news() || self.exchanges.len() < self.network.links.len() || self.is_rerouted {
             self.reroute();
-        }
-        if std::mem::take(&mut self.has_unplaced) {
-            self.confirm(now_ns);
-            self.start_over(now_ns);
-            self.has_unplaced =
-                self.cursors.iter().any(|one| matches!(one.state, State::Unconfirmed | State::OutOfRange));
         }
         has_come
     }
@@ -189,7 +204,7 @@ impl Fetcher {
         if late_ns >= LATE_NS && !self.exchanges[link].cursors.is_empty() {
             self.network.doubt();
         }
-        if late_ns >= self.settings.patience_ns { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+        if late_ns >= self.settings.timeout_ns { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
 
     fn ask(&mut self, link: usize, now_ns: u64) -> io::Result<()> {
@@ -201,6 +216,9 @@ impl Fetcher {
             self.leave_replica(link, now_ns);
         }
         let exchange = &mut self.exchanges[link];
+        if exchange.awaited.is_none() {
+            self.network.log_in_if_due(link);
+        }
         let is_free = exchange.awaited.is_none() && now_ns >= exchange.rest_until_ns;
         if self.is_reading && is_free && !exchange.cursors.is_empty() && self.network.raise(link) {
             // A broker fills its answer from the front, so each partition gets its turn there.
@@ -218,7 +236,7 @@ impl Fetcher {
                 let Limits { ref client_id, max_wait_ms, min_bytes, max_bytes, partition_max_bytes, .. } =
                     self.settings;
                 let header = self.network.links[link].next_header(ApiKey::Fetch);
-                let topic = &self.network.topic;
+                let topic = &self.network.topic.name;
                 let request =
                     fetch::Request { client_id, topic, max_wait_ms, min_bytes, max_bytes, partition_max_bytes };
                 let mut options = fetch::Options::default();
@@ -231,15 +249,22 @@ impl Fetcher {
         }
         let (left, link) = (&exchange.request[exchange.written_bytes..], &mut self.network.links[link]);
         if !left.is_empty() && !link.is_full {
-            exchange.written_bytes += link.write(&[IoSlice::new(left)])?;
+            exchange.written_bytes += link.write(&mut [IoSlice::new(left)])?;
         }
         Ok(())
     }
 
-    fn read(&mut self, link: usize, now_ns: u64, positions: &[Position], reader: &mut impl Reader) -> io::Result<bool> {
+    async fn read(
+        &mut self,
+        link: usize,
+        now_ns: u64,
+        positions: &[Position],
+        reader: &mut impl Reader,
+    ) -> io::Result<bool> {
         let mut inbox = std::mem::take(&mut self.exchanges[link].inbox);
-        inbox.fill(&self.network.links[link])?;
-        self.exchanges[link].silent_since_ns = now_ns;
+        if inbox.fill(&mut self.network.links[link])? {
+            self.exchanges[link].silent_since_ns = now_ns;
+        }
         let mut has_come = false;
         if let Some((correlation_id, body)) = inbox.take()? {
             if self.exchanges[link].awaited.take() != Some(correlation_id) {
@@ -252,10 +277,11 @@ impl Fetcher {
             let asked = if self.is_rerouted { Ok(()) } else { self.ask(link, now_ns) };
             let broker = self.network.links[link].broker;
             for fetched in fetched {
-                has_come |= self.deliver(fetched, broker, positions, reader);
+                has_come |= self.deliver(fetched, broker, positions, reader).await;
             }
             asked.unwrap_or_else(|error| self.hang_up(link, &error));
         }
+        inbox.release();
         self.exchanges[link].inbox = inbox;
         Ok(has_come)
     }
@@ -303,7 +329,7 @@ impl Fetcher {
                 }
                 continue;
             };
-            tracing::debug!("partition {} of `{}`: {error:?}", cursor.partition, self.network.topic);
+            tracing::debug!("partition {} of `{}`: {error:?}", cursor.partition, self.network.topic.name);
             // What a follower says of an offset or a batch, its leader may not.
             let was_follower = cursor.replica.take().is_some();
             self.is_rerouted |= was_follower;
@@ -323,18 +349,24 @@ impl Fetcher {
     }
 
     /// True if `reader` was told of an arrival.
-    fn deliver(&mut self, fetched: Fetched<'_>, broker: i32, positions: &[Position], reader: &mut impl Reader) -> bool {
+    async fn deliver(
+        &mut self,
+        fetched: Fetched<'_>,
+        broker: i32,
+        positions: &[Position],
+        reader: &mut impl Reader,
+    ) -> bool {
         let (index, from, answer @ Answer { partition, .. }, details) = fetched;
         let (cursor, position, mut has_come) = (&mut self.cursors[index], &positions[partition as usize], false);
         if cursor.state == State::Blocked {
             let notice = match batch::Header::read(answer.batches) {
-                Err(BatchError::Format(0 | 1)) => Notice::Refused(Fault::old_format()),
-                _ => Notice::Blocked(Damage { partition, offset: from, fault: ResponseError::CorruptMessage.into() }),
+                Err(BatchError::Format(0 | 1)) => Notice::Refused(ClientError::old_format()),
+                _ => Notice::Blocked(Damage { partition, offset: from, error: ResponseError::CorruptMessage.into() }),
             };
             return tell(reader, notice);
         }
-        if let Some(fault) = ResponseError::try_from_code(answer.error_code).map(Fault::from) {
-            return fault.is_lasting() && tell(reader, Notice::Refused(fault));
+        if let Some(error) = ResponseError::try_from_code(answer.error_code).map(ClientError::from) {
+            return error.is_fatal() && tell(reader, Notice::Refused(error));
         }
         let Limits { is_committed, checks_crcs, .. } = self.settings;
         let mut aborted = Aborted::new(details.aborted_transactions().filter(|_| is_committed));
@@ -347,7 +379,7 @@ impl Fetcher {
             (has_come, cursor.is_at_end) = (true, false);
             let stop = match reader.arrive() {
                 true if is_aborted => None,
-                true => read_batch(batch, source, &mut self.fetches.counts, reader),
+                true => read_batch(batch, source, &mut self.fetches.counts, reader).await,
                 false => Some((Next::Stop, from.max(batch.header.base_offset))),
             };
             match stop {
@@ -368,7 +400,7 @@ impl Fetcher {
     }
 
     /// Asks the leaders whether their logs still reach the cursors that are in doubt.
-    fn confirm(&mut self, now_ns: u64) {
+    async fn confirm(&mut self, now_ns: u64) {
         let mut by_link = BTreeMap::<usize, Vec<&mut Cursor>>::new();
         let is_due = |cursor: &&mut Cursor| {
             matches!(cursor.state, State::Unconfirmed | State::OutOfRange) && now_ns >= cursor.rest_until_ns
@@ -381,15 +413,29 @@ impl Fetcher {
             }
         }
         for (link, cursors) in by_link {
-            let Network { scout, topic, links, .. } = &self.network;
-            let wanted = cursors.iter().map(|cursor| (cursor.partition, cursor.leader_epoch, cursor.last_epoch));
-            let ends = scout.wait_for(RESET_PATIENCE, scout.epoch_ends(&links[link].address, topic, wanted));
+            let Network { control, topic, links, .. } = &self.network;
+            let query = |cursor: &&mut Cursor| EpochQuery {
+                partition: cursor.partition as i32,
+                leader_epoch: cursor.leader_epoch,
+                epoch: cursor.last_epoch,
+            };
+            let wanted: Vec<_> = cursors.iter().map(query).collect();
+            let (client, address, topic) = (control.client.clone(), links[link].address.clone(), Arc::clone(topic));
+            let ends = control
+                .ask(RESET_TIMEOUT, async move { client.epoch_ends(&address, &topic.name, &wanted).await })
+                .await;
             for cursor in cursors {
-                let end = ends.as_ref().map(|ends| ends.get(&(cursor.partition as i32)).unwrap_or(&Ok(None)));
-                match end.and_then(Result::as_ref) {
-                    Ok(end) => cursor.confirm(*end),
+                let end = ends.as_ref().map_err(ClientError::clone).and_then(|ends| {
+                    ends.get(&(cursor.partition as i32))
+                        .unwrap_or(&Ok(None))
+                        .as_ref()
+                        .copied()
+                        .map_err(ClientError::from)
+                });
+                match end {
+                    Ok(end) => cursor.confirm(end),
                     // The broker does not serve the request.
-                    Err(fault) if fault.is_lasting() => cursor.confirm(None),
+                    Err(error) if error.is_fatal() => cursor.confirm(None),
                     Err(_) => {
                         cursor.rest_until_ns = self.network.now_ns() + BACKOFF_NS;
                         self.network.doubt();
@@ -400,22 +446,36 @@ impl Fetcher {
     }
 
     /// Retention has passed the cursors that are still out of range: they go on from the log's start.
-    fn start_over(&mut self, now_ns: u64) {
+    async fn start_over(&mut self, now_ns: u64) {
         let is_due = |cursor: &&mut Cursor| cursor.state == State::OutOfRange && now_ns >= cursor.rest_until_ns;
         let lost: Vec<_> = self.cursors.iter_mut().filter(is_due).collect();
         if lost.is_empty() {
             return;
         }
         let partitions: Vec<_> = lost.iter().map(|cursor| cursor.partition as i32).collect();
-        let Network { scout, topic, .. } = &self.network;
-        let starts = scout.wait_for(RESET_PATIENCE, scout.edges(topic, &partitions, Edge::Start));
+        let starts = edges(&self.network.control, &self.network.topic, partitions, Edge::Start, RESET_TIMEOUT).await;
         for (index, cursor) in lost.into_iter().enumerate() {
             match &starts {
-                Ok(starts) => (cursor.offset, cursor.last_epoch, cursor.state) = (starts[index], -1, State::Fetching),
+                Ok(starts) => {
+                    (cursor.offset, cursor.last_epoch, cursor.state) = (starts[index], -1, State::Fetching);
+                    self.starts.lock().insert(cursor.partition as i32, cursor.offset);
+                }
                 Err(_) => cursor.rest_until_ns = self.network.now_ns() + BACKOFF_NS,
             }
         }
     }
+}
+
+/// Asks on the control thread.
+pub(super) async fn edges(
+    control: &ControlClient,
+    topic: &Arc<WatchedTopic>,
+    partitions: Vec<i32>,
+    edge: Edge,
+    timeout: Duration,
+) -> Result<Vec<i64>, ClientError> {
+    let (client, topic) = (control.client.clone(), Arc::clone(topic));
+    control.ask(timeout, async move { client.edges(&topic.name, &partitions, edge).await }).await
 }
 
 /// Up to the first that is cut short or damaged. No checksum covers a batch's offset, so one that leaps

@@ -5,24 +5,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chronik_results::{Warning, Workload};
+use chronik_client::{Error, within};
+use chronik_results::{Warning, WarningCode};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
-use super::fetcher::Fetcher;
-use super::scout::{Scout, within};
-use crate::driver::reading::{self, Edge, Fetches, Member, Position, Reader};
-use crate::driver::{Fault, PATIENCE, Shape, insist, side_by_side};
+use super::fetcher::{self, Fetcher};
+use super::metadata_refresh::WatchedTopic;
+use crate::driver::control_client::insist;
+use crate::driver::reading::{self, Consumer, Edge, Fetches, Position, Reader};
+use crate::driver::{COMMIT_MARK, ClientError, ControlClient};
 use crate::failure::Outcome;
+use crate::plan::Plan;
 
 /// As often as Kafka's clients commit.
 const COMMIT_PERIOD: Duration = Duration::from_secs(5);
-const COMMIT_PATIENCE: Duration = Duration::from_secs(3);
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Topic {
-    scout: Scout,
-    name: String,
+    control: ControlClient,
+    watched: Arc<WatchedTopic>,
     positions: Vec<Position>,
+    /// By partition, where a member has found that retention moved it.
+    starts: Arc<Mutex<BTreeMap<i32, i64>>>,
     /// `None` unless the user named one.
     group: Option<String>,
     /// `None` if nothing is committed.
@@ -37,16 +42,21 @@ struct Commits {
 }
 
 impl Topic {
-    async fn commit(&self) -> Result<(), Fault> {
+    async fn commit(&self) -> Result<(), Error> {
         let stored = self.commits.as_ref().map(|commits| commits.lock().stored.clone());
         match self.group.as_ref().zip(stored.filter(|stored| !stored.is_empty())) {
-            Some((group, stored)) => self.scout.commit(group, &self.name, &stored).await,
+            Some((group, stored)) => self.control.client.commit(group, &self.watched.name, &stored, COMMIT_MARK).await,
             None => Ok(()),
         }
     }
 
-    fn edges(&self, partitions: &[i32], edge: Edge, patience: Duration) -> Result<Vec<i64>, Fault> {
-        self.scout.wait_for(patience, self.scout.edges(&self.name, partitions, edge))
+    /// Of every partition. `which` names the edge.
+    async fn edges(&self, edge: Edge, which: &str) -> Outcome<Vec<i64>> {
+        let (name, all) = (&self.watched.name, self.partitions());
+        insist(&format!("find the {which} of topic `{name}`"), async || {
+            self.control.client.edges(name, &all, edge).await
+        })
+        .await
     }
 
     fn partitions(&self) -> Vec<i32> {
@@ -54,16 +64,16 @@ impl Topic {
     }
 }
 
-pub(crate) struct Consumer {
+pub(crate) struct NativeConsumer {
     topic: Arc<Topic>,
     partitions: Vec<i32>,
-    /// Only the consumer's own thread takes it.
+    /// Only the consumer's own task takes it.
     fetcher: Mutex<Fetcher>,
 }
 
-impl Member for Consumer {
+impl Consumer for NativeConsumer {
     fn topic(&self) -> &str {
-        &self.topic.name
+        &self.topic.watched.name
     }
 
     fn partitions(&self) -> Option<Vec<i32>> {
@@ -74,8 +84,9 @@ impl Member for Consumer {
         self.fetcher.lock().set_reading(is_reading, &self.topic.positions);
     }
 
-    fn poll(&self, patience: Duration, reader: &mut impl Reader) -> bool {
-        self.fetcher.lock().poll(patience, &self.topic.positions, reader)
+    #[expect(clippy::await_holding_lock, reason = "no other task takes the lock")]
+    async fn poll(&self, timeout: Duration, reader: &mut impl Reader) -> bool {
+        self.fetcher.lock().poll(timeout, &self.topic.positions, reader).await
     }
 
     fn take_fetches(&self) -> Fetches {
@@ -90,45 +101,78 @@ impl Member for Consumer {
             && commits.under_way.as_ref().is_none_or(JoinHandle::is_finished)
         {
             let topic = Arc::clone(&self.topic);
-            let commit = async move { drop(within(COMMIT_PATIENCE, topic.commit()).await) };
-            (commits.last_began, commits.under_way) = (Instant::now(), Some(self.topic.scout.runtime.spawn(commit)));
+            let commit = async move { drop(within(COMMIT_TIMEOUT, topic.commit()).await) };
+            (commits.last_began, commits.under_way) = (Instant::now(), Some(self.topic.control.runtime.spawn(commit)));
         }
     }
 
-    fn edges(&self, partitions: &[i32], edge: Edge, patience: Duration) -> Result<Vec<i64>, Fault> {
-        self.topic.edges(partitions, edge, patience)
+    fn known_start(&self, partition: i32) -> i64 {
+        self.topic.starts.lock().get(&partition).copied().unwrap_or(0)
+    }
+
+    async fn edges(&self, partitions: &[i32], edge: Edge, timeout: Duration) -> Result<Vec<i64>, ClientError> {
+        fetcher::edges(&self.topic.control, &self.topic.watched, partitions.to_vec(), edge, timeout).await
     }
 }
 
-pub(crate) struct Group {
+pub(crate) struct NativeGroup {
     topic: Arc<Topic>,
-    members: Vec<Consumer>,
+    pub(super) members: Vec<NativeConsumer>,
 }
 
-impl Group {
-    pub(super) fn assign(scout: &Scout, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self> {
-        let group = workload.consumer_group.as_ref().map(|_| id.to_owned());
+impl NativeGroup {
+    /// Without members.
+    pub(super) fn new(control: &ControlClient, watched: &Arc<WatchedTopic>, plan: &Plan, id: &str) -> Self {
+        let group = plan.consumers.group.as_ref().map(|_| id.to_owned());
         let commits = Commits { stored: BTreeMap::new(), last_began: Instant::now(), under_way: None };
         let topic = Arc::new(Topic {
-            scout: scout.clone(),
-            name: shape.name.clone(),
-            positions: (0..shape.partitions).map(|_| Position::default()).collect(),
-            commits: (group.is_some() && workload.auto_commit).then(|| Mutex::new(commits)),
+            control: control.clone(),
+            watched: Arc::clone(watched),
+            positions: (0..watched.partitions()).map(|_| Position::default()).collect(),
+            starts: Arc::default(),
+            commits: (group.is_some() && plan.consumers.auto_commit).then(|| Mutex::new(commits)),
             group,
         });
-        let member = |number: usize| {
-            let partitions: Vec<_> = (number as i32..shape.partitions as i32).step_by(size).collect();
-            let fetcher = Mutex::new(Fetcher::connect(scout, workload, shape, &partitions)?);
-            Ok(Consumer { topic: Arc::clone(&topic), partitions, fetcher })
-        };
-        Ok(Self { members: side_by_side(0..size, member)?, topic })
+        Self { topic, members: Vec::new() }
+    }
+
+    /// Member `number` of `size`.
+    pub(super) async fn connect(&self, plan: &Plan, number: usize, size: usize) -> Outcome<NativeConsumer> {
+        let Topic { control, watched, starts, .. } = &*self.topic;
+        let partitions: Vec<_> = (number as i32..watched.partitions() as i32).step_by(size).collect();
+        let fetcher = Fetcher::connect(control, watched, plan, &partitions, Arc::clone(starts)).await?;
+        Ok(NativeConsumer { topic: Arc::clone(&self.topic), partitions, fetcher: Mutex::new(fetcher) })
+    }
+
+    /// Commits what has been read.
+    pub(super) async fn leave(&self) -> Option<Warning> {
+        let Topic { group: Some(group), commits: Some(commits), .. } = &*self.topic else { return None };
+        let (under_way, mut last) = (commits.lock().under_way.take(), None);
+        let committed = within(COMMIT_TIMEOUT, async {
+            if let Some(earlier) = under_way {
+                let _ = earlier.await;
+            }
+            // A coordinator may be moving, or still loading.
+            while let Err(error) = self.topic.commit().await {
+                last = Some(error);
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+            Ok(())
+        });
+        let late = committed.await.err()?;
+        let message = format!(
+            "The run could not commit for consumer group `{group}`: {}. \
+             If the group has other members, use --driver rdkafka, which joins it.",
+            ClientError::from(last.unwrap_or(late))
+        );
+        Some(Warning::of(WarningCode::NotCommitted, message))
     }
 }
 
-impl reading::Group for Group {
-    type Member = Consumer;
+impl reading::ConsumerGroup for NativeGroup {
+    type Member = NativeConsumer;
 
-    fn members(&self) -> &[Consumer] {
+    fn members(&self) -> &[NativeConsumer] {
         &self.members
     }
 
@@ -137,43 +181,19 @@ impl reading::Group for Group {
     }
 
     fn end_offsets(&self) -> Outcome<Vec<i64>> {
-        let ask = || self.topic.edges(&self.topic.partitions(), Edge::End, PATIENCE / 2);
-        insist(&format!("find the end of topic `{}`", self.topic.name), ask)
+        self.topic.control.set_up(self.topic.edges(Edge::End, "end"))
     }
 
     fn start_offsets(&self) -> Outcome<Vec<i64>> {
-        let (Topic { scout, name, group, .. }, all) = (&*self.topic, self.topic.partitions());
-        let ask = || self.topic.edges(&all, Edge::Start, PATIENCE / 2);
-        let earliest = insist(&format!("find the start of topic `{name}`"), ask)?;
+        let (Topic { control, watched, group, .. }, all) = (&*self.topic, self.topic.partitions());
+        let earliest = control.set_up(self.topic.edges(Edge::Start, "start"))?;
         let Some(group) = group else { return Ok(earliest) };
-        let ask = || scout.wait_for(PATIENCE / 2, scout.committed(group, name, &all));
-        let committed = insist(&format!("read the offsets of consumer group `{group}`"), ask)?;
+        let ask = async || control.client.committed(group, &watched.name, &all).await;
+        let committed = control.set_up(insist(&format!("read the offsets of consumer group `{group}`"), ask))?;
         Ok(committed.into_iter().zip(earliest).map(|(committed, earliest)| committed.max(earliest)).collect())
     }
 
     fn seek(&self, offsets: &[i64]) {
         self.topic.positions.iter().zip(offsets).for_each(|(position, offset)| position.set(*offset));
-    }
-
-    fn leave(self) -> Option<Warning> {
-        let Topic { scout, group: Some(group), commits: Some(commits), .. } = &*self.topic else { return None };
-        let (under_way, mut last) = (commits.lock().under_way.take(), None);
-        let committed = scout.wait_for(COMMIT_PATIENCE, async {
-            if let Some(earlier) = under_way {
-                let _ = earlier.await;
-            }
-            // A coordinator may be moving, or still loading.
-            while let Err(fault) = self.topic.commit().await {
-                last = Some(fault);
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
-            Ok(())
-        });
-        let cause = last.unwrap_or(committed.err()?).name;
-        let message = format!(
-            "The run could not commit for consumer group `{group}`: {cause}. \
-             If the group has other members, use --driver rdkafka, which joins it."
-        );
-        Some(Warning::new("not_committed", message))
     }
 }

@@ -1,11 +1,15 @@
 //! One client's connection to one broker. Nothing here blocks.
 
-use std::io::{self, ErrorKind, IoSlice, Write};
-use std::net::TcpStream;
+use std::cell::RefCell;
+use std::io::{self, ErrorKind, IoSlice};
 
+use chronik_client::{Connection, Error, Transport};
 use chronik_wire::Malformed;
 use chronik_wire::frame::Header;
 use kafka_protocol::messages::ApiKey;
+use tokio::sync::oneshot;
+
+use crate::driver::event_loop::Readiness;
 
 const PREFIX_BYTES: usize = 4;
 /// What comes before a response's body: its length and its correlation id.
@@ -13,8 +17,14 @@ pub(super) const RESPONSE_HEAD_BYTES: usize = 8;
 const READ_BYTES: usize = 16 << 10;
 /// A buffer grows by at most this much, or its own size, beyond the bytes that have arrived.
 const TRUSTED_BYTES: usize = 4 << 20;
+const MOST_SPARE_BUFFERS: usize = 16;
 
-/// Responses as they arrive. Its memory is used again and again.
+thread_local! {
+    /// A thread's links use these by turns, so that one with no answer under way holds no memory.
+    static SPARE_BUFFERS: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Responses as they arrive.
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
     bytes: Vec<u8>,
@@ -28,14 +38,25 @@ impl Inbox {
     }
 
     /// Reads once. True if anything came.
-    pub(super) fn fill(&mut self, link: &Link) -> io::Result<bool> {
+    pub(super) fn fill(&mut self, link: &mut Link) -> io::Result<bool> {
+        if self.bytes.capacity() == 0 {
+            self.bytes = SPARE_BUFFERS.with_borrow_mut(Vec::pop).unwrap_or_default();
+        }
         self.bytes.drain(..std::mem::take(&mut self.taken));
         let missing = self.stated_bytes().map_or(0, |stated| stated.saturating_sub(self.bytes.len()));
         self.bytes.reserve(missing.min(TRUSTED_BYTES.max(self.bytes.len())).max(READ_BYTES));
-        match rustix::io::read(link.socket()?, rustix::buffer::spare_capacity(&mut self.bytes)).map_err(io::Error::from)
-        {
-            Ok(0) => Err(io::Error::new(ErrorKind::UnexpectedEof, "the broker closed the connection")),
-            read => unless_blocked(read).map(|count| count > 0),
+        let received = link.transport()?.read(&mut self.bytes)?;
+        // The end of a connection takes a read of its own, and is not told again.
+        link.is_readable = !received.is_drained || (link.is_closed && received.bytes > 0);
+        Ok(received.bytes > 0)
+    }
+
+    /// Gives its memory back, unless part of a response is in it.
+    pub(super) fn release(&mut self) {
+        if self.taken == self.bytes.len() {
+            let mut bytes = std::mem::take(self).bytes;
+            bytes.clear();
+            SPARE_BUFFERS.with_borrow_mut(|spare| spare.extend((spare.len() < MOST_SPARE_BUFFERS).then_some(bytes)));
         }
     }
 
@@ -54,61 +75,65 @@ pub(super) fn garbled(why: impl std::fmt::Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, Malformed::because(why))
 }
 
-fn unless_blocked(outcome: io::Result<usize>) -> io::Result<usize> {
-    match outcome {
-        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
-        outcome => outcome,
-    }
-}
-
-#[derive(Debug)]
 pub(super) enum State {
     /// Not to be dialled before this time.
-    Down {
-        until_ns: u64,
-    },
-    Dialling,
-    Up {
-        socket: TcpStream,
-        version: i16,
-    },
+    Down { until_ns: u64 },
+    /// The control thread makes the connection, or logs in again on it.
+    Connecting(oneshot::Receiver<Result<Box<Connection>, Error>>),
+    /// With the id of the event loop that watches it, or 0.
+    Up { connection: Box<Connection>, version: i16, watched_by: u64 },
 }
 
-#[derive(Debug)]
 pub(super) struct Link {
     pub(super) broker: i32,
     pub(super) address: String,
     pub(super) state: State,
-    /// Whether the last wait ended with something to read, or with the connection's end.
+    /// There may be something to read, or the connection's end.
     pub(super) is_readable: bool,
+    is_closed: bool,
     /// The socket took less than it was offered, and has not said since that it has room.
     pub(super) is_full: bool,
-    /// The scout is asking this broker for the routes.
-    pub(super) is_asked: bool,
     /// Connections that have broken or been refused since the last one was made.
     pub(super) failures: u32,
+    /// When the control thread was last given the link.
+    pub(super) dialled_ns: Option<u64>,
     correlation_id: i32,
 }
 
 impl Link {
     pub(super) fn new(broker: i32, address: String) -> Self {
-        let state = State::Down { until_ns: 0 };
         Self {
             broker,
             address,
-            state,
+            state: State::Down { until_ns: 0 },
             is_readable: false,
+            is_closed: false,
             is_full: false,
-            is_asked: false,
             failures: 0,
+            dialled_ns: None,
             correlation_id: 0,
         }
     }
 
-    pub(super) fn socket(&self) -> io::Result<&TcpStream> {
-        match &self.state {
-            State::Up { socket, .. } => Ok(socket),
+    fn transport(&mut self) -> io::Result<&mut Transport> {
+        match &mut self.state {
+            State::Up { connection, .. } => Ok(connection.transport()),
             _ => Err(ErrorKind::NotConnected.into()),
+        }
+    }
+
+    /// Leaves the link down.
+    pub(super) fn take_state(&mut self) -> State {
+        (self.is_readable, self.is_closed, self.is_full) = (false, false, false);
+        std::mem::replace(&mut self.state, State::Down { until_ns: 0 })
+    }
+
+    /// News of a socket that the link no longer has, or has not had watched yet, does not count.
+    pub(super) fn note(&mut self, readiness: Readiness) {
+        if let State::Up { watched_by: 1.., .. } = self.state {
+            self.is_readable |= readiness.is_readable;
+            self.is_closed |= readiness.is_closed;
+            self.is_full &= !readiness.is_writable;
         }
     }
 
@@ -117,15 +142,22 @@ impl Link {
         if let State::Up { version, .. } = self.state { Some(version) } else { None }
     }
 
+    /// Then it takes no new request until it has logged in again.
+    #[inline]
+    pub(super) fn is_login_due(&self) -> bool {
+        matches!(&self.state, State::Up { connection, .. } if connection.is_login_due())
+    }
+
     pub(super) fn next_header(&mut self, api: ApiKey) -> Header {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
         Header { api, version: self.version().unwrap_or(0), correlation_id: self.correlation_id }
     }
 
-    /// Writes once, and tells how many bytes went.
-    pub(super) fn write(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let written = unless_blocked(self.socket()?.write_vectored(slices))?;
-        self.is_full = written < slices.iter().map(|slice| slice.len()).sum();
+    /// Tells how many bytes went. The next call has to begin with the rest.
+    pub(super) fn write(&mut self, slices: &mut [IoSlice<'_>]) -> io::Result<usize> {
+        let offered = slices.iter().map(|slice| slice.len()).sum();
+        let written = self.transport()?.write(slices)?;
+        self.is_full = written < offered;
         Ok(written)
     }
 }

@@ -1,79 +1,114 @@
 //! The driver that speaks the protocol itself.
 //!
-//! Each client is one thread with sockets of its own. Whatever could block it, such as connecting or asking for
-//! leaders, is done by the run's one `Scout`.
+//! Each client has connections of its own, and is a task on one of a few threads. Whatever could block those, such
+//! as connecting, logging in or asking for leaders, is done by the control thread.
 
 mod batch;
+mod batch_pool;
 mod compression_estimate;
 mod cursor;
 mod fetcher;
 mod group;
-mod lane;
 mod link;
+mod metadata_refresh;
 mod network;
-mod offsets;
+mod partition_queue;
 mod partitioner;
 mod pipeline;
 mod producer;
 mod records;
-mod scout;
 mod settings;
-mod spares;
 
-use chronik_results::Workload;
-use tokio::runtime::Runtime;
+use std::time::{Duration, Instant};
+
+use chronik_dashboards::grouped;
+use chronik_results::Warning;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+use tokio::task::AbortHandle;
 
 pub(crate) use settings::{check, takes};
 
-use super::{Carrier, Driver, Settings, Shape};
+use super::sender::stuck_ns;
+use super::{ControlClient, Driver, Settings, TopicInfo};
+use crate::console;
 use crate::failure::Outcome;
-use crate::probe::no_thread;
-use scout::Scout;
+use crate::plan::Plan;
+use group::NativeGroup;
+use metadata_refresh::MetadataRefresh;
+use producer::NativeProducer;
 
-pub(crate) const NAME: &str = "native";
 const MS: u64 = 1_000_000;
+/// So many clients connect at a time, which bounds the handshakes that a broker has to serve.
+const CONNECTING_AT_ONCE: usize = 32;
+const PROGRESS_PERIOD: Duration = Duration::from_secs(5);
 
-pub(crate) fn drives(workload: &Workload) -> bool {
-    workload.driver == NAME
+pub(crate) struct Native<'a> {
+    control: &'a ControlClient,
+    refresh: MetadataRefresh,
+    refreshing: AbortHandle,
 }
 
-pub(crate) struct Native {
-    scout: Scout,
-    runtime: Option<Runtime>,
-}
+impl<'a> Native<'a> {
+    pub(crate) fn start(control: &'a ControlClient, plan: &Plan, topics: &[TopicInfo]) -> Self {
+        let (refresh, period) = (MetadataRefresh::new(topics), Duration::from_nanos(stuck_ns(plan) / 5));
+        let refreshing = control.runtime.spawn(refresh.clone().keep_refreshing(control.client.clone(), period));
+        Self { control, refresh, refreshing: refreshing.abort_handle() }
+    }
 
-impl Native {
-    pub(crate) fn start(servers: &str, workload: &Workload) -> Outcome<Self> {
-        let mut builder = tokio::runtime::Builder::new_multi_thread();
-        let runtime = builder.worker_threads(1).thread_name("scout").enable_all().build().map_err(no_thread)?;
-        let client_id = settings::client_id(&workload.client_settings);
-        Ok(Self { scout: Scout::new(runtime.handle().clone(), servers, client_id), runtime: Some(runtime) })
+    /// `kind` names them, in the plural.
+    fn connect_all<T>(
+        &self,
+        kind: &str,
+        all: impl Iterator<Item = impl Future<Output = Outcome<T>>>,
+    ) -> Outcome<Vec<T>> {
+        let (mut shown_at, mut count) = (Instant::now(), 0);
+        let connected = stream::iter(all).buffered(CONNECTING_AT_ONCE).inspect_ok(|_| {
+            count += 1;
+            if shown_at.elapsed() >= PROGRESS_PERIOD {
+                shown_at = Instant::now();
+                console::say(format_args!("{} {kind} are connected", grouped(count)));
+            }
+        });
+        self.control.set_up(connected.try_collect())
     }
 }
 
-impl Drop for Native {
-    /// A name lookup that hangs must not hold up the end.
+impl Drop for Native<'_> {
     fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        self.refreshing.abort();
     }
 }
 
-impl Driver for Native {
-    type Group = group::Group;
+impl Driver for Native<'_> {
+    type Producer<'pool> = NativeProducer;
+    type Group = NativeGroup;
 
-    fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
-        settings::for_producer(workload, given)
+    fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
+        settings::for_producer(plan, given)
     }
 
-    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
-        settings::for_consumer(workload, given)
+    fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
+        settings::for_consumer(plan, given)
     }
 
-    fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>> {
-        Ok(Box::new(producer::Producer::connect(&self.scout, workload, shape)?))
+    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
+        let watched = topics.iter().map(|topic| self.refresh.topic(&topic.name));
+        self.connect_all("producers", watched.map(|topic| NativeProducer::connect(self.control, topic, plan)))
     }
 
-    fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group> {
-        group::Group::assign(&self.scout, workload, id, shape, size)
+    fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<NativeGroup>> {
+        let empty = |(id, topic): &(&str, &TopicInfo)| {
+            NativeGroup::new(self.control, self.refresh.topic(&topic.name), plan, id)
+        };
+        let mut groups: Vec<_> = wanted.iter().map(empty).collect();
+        let members = groups.iter().flat_map(|group| (0..size).map(move |number| group.connect(plan, number, size)));
+        let mut members = self.connect_all("consumers", members)?.into_iter();
+        groups.iter_mut().for_each(|group| group.members.extend(members.by_ref().take(size)));
+        Ok(groups)
+    }
+
+    fn leave(&self, groups: Vec<NativeGroup>) -> Outcome<Vec<Warning>> {
+        let left = stream::iter(&groups).map(NativeGroup::leave).buffered(CONNECTING_AT_ONCE).collect::<Vec<_>>();
+        Ok(self.control.runtime.block_on(left).into_iter().flatten().collect())
     }
 }

@@ -1,38 +1,29 @@
 //! One client's view of the cluster: who leads each partition, and a link to each broker.
 
+use std::future::poll_fn;
 use std::io;
-use std::net::TcpStream;
 use std::ops::RangeInclusive;
-use std::os::fd::OwnedFd;
-use std::sync::{Arc, mpsc};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use chronik_client::{Connection, Error, within};
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_send_buffer_size};
-use smallvec::SmallVec;
-use uuid::Uuid;
+use tokio::sync::{oneshot, watch};
 
-use super::MS;
 use super::link::{Link, State};
-use super::scout::{Routes, Scout, within};
+use super::metadata_refresh::{Notification, Routes, WatchedTopic};
 use super::settings::{self, Backoff};
-use crate::driver::settings::RECONNECT_BACKOFF;
-use crate::driver::{FAILOVER_PATIENCE, Fault, PATIENCE, Settings, Shape, unreachable_leader};
-use crate::failure::{Failure, Outcome};
-use crate::interrupt;
+use crate::driver::settings::{RECONNECT_BACKOFF, client_id};
+use crate::driver::{ClientError, ControlClient, FAILOVER_TIMEOUT, Settings, event_loop, unreachable_leader};
+use crate::failure::Outcome;
 
-/// So that a new leader is found without an error.
-const REFRESH_NS: u64 = 5000 * MS;
-/// A large topic's metadata is large, and is asked for less often.
-const DOUBT_PER_PARTITION_NS: u64 = 20_000;
-const ERRAND_PATIENCE: Duration = Duration::from_secs(3);
-
-/// What the scout brings back, for a link.
-enum News {
-    Routes(Option<Routes>),
-    Dialled(Result<(TcpStream, i16), Fault>),
-}
+/// For TCP, TLS and the login together.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const SET_UP_TICK: Duration = Duration::from_millis(20);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 struct Leader {
@@ -42,25 +33,20 @@ struct Leader {
 
 pub(super) struct Network {
     pub(super) links: Vec<Link>,
-    pub(super) topic: Arc<str>,
-    pub(super) scout: Scout,
+    pub(super) topic: Arc<WatchedTopic>,
+    pub(super) control: ControlClient,
+    client_id: String,
+    routes: watch::Receiver<Routes>,
     leaders: Vec<Leader>,
-    topic_id: Uuid,
     api: ApiKey,
     versions: RangeInclusive<i16>,
-    post: mpsc::Sender<(usize, News)>,
-    news: mpsc::Receiver<(usize, News)>,
-    /// Rung with each piece of news.
-    bell: Arc<OwnedFd>,
-    has_news: bool,
+    notification: Arc<Notification>,
     /// Where this client's own clock starts. It outlasts a pass of the load.
     born: Instant,
-    asked_ns: u64,
-    asked_link: usize,
-    /// The routes are asked for at most this often.
-    pub(super) doubt_period_ns: u64,
-    is_in_doubt: bool,
-    last_fault: Fault,
+    /// Of the last connection that could not be made.
+    pub(super) last_error: ClientError,
+    /// Since when connections have been refused for good, and none has been made.
+    pub(super) refused_since_ns: Option<u64>,
     redial: Backoff,
     /// For sending and for receiving; 0 leaves one to the kernel.
     buffer_bytes: [usize; 2],
@@ -68,69 +54,60 @@ pub(super) struct Network {
 
 impl Network {
     /// Returns once it is connected to the leaders of `partitions`.
-    pub(super) fn connect(
-        scout: &Scout,
+    pub(super) async fn connect(
+        control: &ControlClient,
+        topic: &Arc<WatchedTopic>,
         client: &Settings,
-        shape: &Shape,
         partitions: impl Iterator<Item = u32> + Clone,
         (api, versions): (ApiKey, RangeInclusive<i16>),
-        doubt_period_ns: u64,
     ) -> Outcome<Self> {
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map_err(|error| {
-            Failure::could_not_run(
-                format!("cannot start a client: {error}"),
-                "Raise `ulimit -n`, or use fewer clients.",
-            )
-        })?;
-        let (post, news) = mpsc::channel();
+        let notification = Arc::default();
         let mut network = Self {
             links: Vec::new(),
-            topic: shape.name.as_str().into(),
-            scout: scout.clone(),
-            leaders: vec![Leader { link: None, epoch: -1 }; shape.partitions as usize],
-            topic_id: Uuid::nil(),
+            topic: Arc::clone(topic),
+            control: control.clone(),
+            client_id: client_id(client).to_owned(),
+            routes: topic.subscribe(&notification),
+            leaders: Vec::new(),
             api,
             versions,
-            post,
-            news,
-            bell: Arc::new(bell),
-            has_news: false,
+            notification,
             born: Instant::now(),
-            asked_ns: 0,
-            asked_link: 0,
-            doubt_period_ns: doubt_period_ns + DOUBT_PER_PARTITION_NS * u64::from(shape.partitions),
-            is_in_doubt: false,
-            last_fault: Fault::default(),
+            last_error: ResponseError::NetworkException.into(),
+            refused_since_ns: None,
             redial: Backoff::of(client, RECONNECT_BACKOFF),
             buffer_bytes: [settings::SEND_BUFFER_BYTES, settings::RECEIVE_BUFFER_BYTES]
                 .map(|name| settings::number(client, name) as usize),
         };
-        let operation = format!("{} topic `{}`", if api == ApiKey::Fetch { "read" } else { "write to" }, shape.name);
-        let mut unreached = None;
+        network.follow_routes();
+        let operation = || format!("{} topic `{}`", if api == ApiKey::Fetch { "read" } else { "write to" }, topic.name);
         // A leader that has just died is replaced meanwhile.
-        let connected = interrupt::retry(FAILOVER_PATIENCE, || {
-            if network.links.is_empty() {
-                let routes = scout.wait_for(PATIENCE / 3, scout.routes(None, &shape.name));
-                routes.map(|routes| network.follow(routes)).map_err(|fault| network.last_fault = fault).ok();
-            }
-            network.wait(Duration::ZERO);
-            network.tend();
-            let mut is_ready = true;
+        loop {
+            network.take_news();
+            let (mut is_ready, mut unreached) = (true, None);
             for partition in partitions.clone() {
                 let leader = network.route(partition);
                 if !leader.is_some_and(|link| network.raise(link)) {
                     (is_ready, unreached) = (false, leader.or(unreached));
                 }
             }
-            if network.last_fault.is_lasting() {
-                return Err(network.last_fault.refusal(&operation));
+            if is_ready {
+                return Ok(network);
             }
-            Ok(is_ready.then_some(()))
-        })?;
-        match (connected, unreached.map(|link| &network.links[link])) {
-            (Some(()), _) => Ok(network),
-            (None, Some(link)) => Err(unreachable_leader(link.broker, &link.address, &shape.name)),
-            (None, None) => Err(Fault::from(kafka_protocol::ResponseError::LeaderNotAvailable).refusal(&operation)),
+            if network.last_error.is_fatal() {
+                return Err(network.last_error.refusal(&operation()));
+            }
+            if network.born.elapsed() >= FAILOVER_TIMEOUT {
+                return Err(match unreached.map(|link| &network.links[link]) {
+                    Some(link) => unreachable_leader(link.broker, &link.address, &topic.name),
+                    None => ClientError::from(ResponseError::LeaderNotAvailable).refusal(&operation()),
+                });
+            }
+            let notified = poll_fn(|context| {
+                network.notification.waker.register(context.waker());
+                if network.notification.is_pending() { Poll::Ready(()) } else { Poll::Pending }
+            });
+            let _ = tokio::time::timeout(SET_UP_TICK, notified).await;
         }
     }
 
@@ -140,9 +117,11 @@ impl Network {
 
     /// The link to a partition's leader. Without one, it is looked for.
     #[inline]
-    pub(super) fn route(&mut self, partition: u32) -> Option<usize> {
+    pub(super) fn route(&self, partition: u32) -> Option<usize> {
         let link = self.leaders[partition as usize].link;
-        self.is_in_doubt |= link.is_none();
+        if link.is_none() {
+            self.doubt();
+        }
         link
     }
 
@@ -156,15 +135,19 @@ impl Network {
     }
 
     /// Has the routes asked for again, soon.
-    pub(super) fn doubt(&mut self) {
-        self.is_in_doubt = true;
+    pub(super) fn doubt(&self) {
+        self.topic.doubt();
     }
 
-    fn send_scout(&self, link: usize, errand: impl Future<Output = News> + Send + 'static) {
-        let (post, bell) = (self.post.clone(), Arc::clone(&self.bell));
-        self.scout.runtime.spawn(async move {
-            let _ = post.send((link, errand.await));
-            let _ = rustix::io::write(&bell, &1u64.to_ne_bytes());
+    /// Has the control thread get the link's connection ready.
+    fn hand_over(&mut self, link: usize, work: impl Future<Output = Result<Connection, Error>> + Send + 'static) {
+        let ((sender, receiver), notification) = (oneshot::channel(), Arc::clone(&self.notification));
+        self.links[link].state = State::Connecting(receiver);
+        let turns = self.control.handshake_turns(&self.links[link].address);
+        self.control.runtime.spawn(async move {
+            let _turn = turns.acquire().await;
+            let _ = sender.send(within(CONNECT_TIMEOUT, work).await.map(Box::new));
+            notification.send();
         });
     }
 
@@ -173,127 +156,135 @@ impl Network {
         match self.links[link].state {
             State::Up { .. } => return true,
             State::Down { until_ns } if self.now_ns() >= until_ns => {
-                self.links[link].state = State::Dialling;
-                let (scout, address) = (self.scout.clone(), self.links[link].address.clone());
-                let (api, versions) = (self.api, self.versions.clone());
-                self.send_scout(link, async move {
-                    News::Dialled(within(ERRAND_PATIENCE, scout.dial(&address, api, versions)).await)
-                });
+                let connector = self.control.client.connector().clone().with_client_id(&self.client_id);
+                let address = self.links[link].address.clone();
+                self.links[link].dialled_ns = Some(self.now_ns());
+                self.hand_over(link, async move { connector.connect(&address).await });
             }
             _ => {}
         }
-        self.is_in_doubt = true;
+        // A connection that is merely being made is no sign of a new leader, unless that takes long.
+        let is_slow = |since_ns| self.now_ns() - since_ns > SET_UP_TICK.as_nanos() as u64;
+        if self.links[link].failures > 0 || self.links[link].dialled_ns.is_none_or(is_slow) {
+            self.doubt();
+        }
         false
+    }
+
+    /// Renews the link's session (KIP-368), if that is due. Call it only while no request is in flight there.
+    #[inline]
+    pub(super) fn log_in_if_due(&mut self, link: usize) {
+        if self.links[link].is_login_due()
+            && let State::Up { mut connection, .. } = self.links[link].take_state()
+        {
+            self.links[link].dialled_ns = Some(self.now_ns());
+            self.hand_over(link, async move { connection.log_in().await.map(|()| *connection) });
+        }
     }
 
     pub(super) fn hang_up(&mut self, link: usize, why: &io::Error) {
         tracing::debug!("broker {} at {}: {why}", self.links[link].broker, self.links[link].address);
         self.back_off(link);
-        self.is_in_doubt = true;
+        self.doubt();
     }
 
     fn back_off(&mut self, link: usize) {
         let (now_ns, link) = (self.now_ns(), &mut self.links[link]);
+        link.take_state();
         link.failures = link.failures.saturating_add(1);
         link.state = State::Down { until_ns: now_ns + self.redial.after(link.failures) };
-        (link.is_readable, link.is_full) = (false, false);
     }
 
-    fn bring_up(&mut self, link: usize, socket: TcpStream, version: i16) {
+    fn bring_up(&mut self, link: usize, mut connection: Box<Connection>) -> Result<(), Error> {
+        let version = connection.version_among(self.api, self.versions.clone()).ok_or(Error::Unsupported(self.api))?;
+        self.refused_since_ns = None;
         // The kernel caps a size, and refuses none.
         let [send_bytes, receive_bytes] = self.buffer_bytes;
         if send_bytes > 0 {
-            let _ = set_socket_send_buffer_size(&socket, send_bytes);
+            let _ = set_socket_send_buffer_size(connection.transport(), send_bytes);
         }
         if receive_bytes > 0 {
-            let _ = set_socket_recv_buffer_size(&socket, receive_bytes);
+            let _ = set_socket_recv_buffer_size(connection.transport(), receive_bytes);
         }
-        (self.links[link].state, self.links[link].failures) = (State::Up { socket, version }, 0);
+        (self.links[link].state, self.links[link].failures) = (State::Up { connection, version, watched_by: 0 }, 0);
+        Ok(())
     }
 
-    /// Sleeps until a link can be read, a full one has room, or there is news.
-    pub(super) fn wait(&mut self, patience: Duration) {
-        let watched = self.links.iter().filter_map(|link| {
-            let flags = if link.is_full { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
-            Some(PollFd::new(link.socket().ok()?, flags))
-        });
-        let mut watched: SmallVec<[_; 8]> = watched.chain([PollFd::new(&self.bell, PollFlags::IN)]).collect();
-        // A signal only ends the wait early.
-        let _ = poll(&mut watched, Timespec::try_from(patience).ok().as_ref());
-        let mut events: SmallVec<[_; 8]> = watched.into_iter().map(|one| one.revents()).collect();
-        self.has_news |= events.pop().is_some_and(|bell| !bell.is_empty());
-        for (link, events) in self.links.iter_mut().filter(|link| link.socket().is_ok()).zip(events) {
-            link.is_readable = !(events - PollFlags::OUT).is_empty();
-            link.is_full &= !events.contains(PollFlags::OUT);
-        }
-    }
-
-    /// Takes in the news, and asks for the routes if that is due. True if a leader or its epoch has changed.
-    pub(super) fn tend(&mut self) -> bool {
-        let (now_ns, mut has_changed) = (self.now_ns(), false);
-        if std::mem::take(&mut self.has_news) {
-            let _ = rustix::io::read(&self.bell, &mut [0; 8]);
-            while let Ok((link, news)) = self.news.try_recv() {
-                match news {
-                    News::Routes(routes) => {
-                        self.links[link].is_asked = false;
-                        has_changed |= routes.is_some_and(|routes| self.follow(routes));
-                    }
-                    News::Dialled(Ok((socket, version))) => self.bring_up(link, socket, version),
-                    News::Dialled(Err(fault)) => {
-                        self.back_off(link);
-                        self.last_fault = fault;
-                    }
+    /// Lets other clients run until a link can be read, a full one has room, or there is news.
+    pub(super) async fn wait(&mut self, mut timeout: Duration) {
+        // First, so that what is left of an earlier connection is not taken for a new one's.
+        let (has_readiness, event_loop) = (self.take_readiness(), event_loop::id());
+        for (index, link) in self.links.iter_mut().enumerate() {
+            if let State::Up { connection, watched_by, .. } = &mut link.state
+                && *watched_by != event_loop
+            {
+                match event_loop::watch(connection.transport().as_fd(), index) {
+                    Ok(()) => *watched_by = event_loop,
+                    // Without the kernel's word, the socket is tried at each turn.
+                    Err(_) => (link.is_readable, link.is_full) = (true, false),
                 }
             }
         }
-        if now_ns >= self.asked_ns + if self.is_in_doubt { self.doubt_period_ns } else { REFRESH_NS } {
-            self.ask(now_ns);
+        poll_fn(|context| {
+            self.notification.waker.register(context.waker());
+            Poll::Ready(())
+        })
+        .await;
+        if has_readiness || self.notification.is_pending() || self.links.iter().any(|link| link.is_readable) {
+            timeout = Duration::ZERO;
         }
-        has_changed
+        event_loop::wait(timeout).await;
+        self.take_readiness();
     }
 
-    /// Brokers take turns, as any of them may be dead or behind.
-    fn ask(&mut self, now_ns: u64) {
-        self.asked_ns = now_ns;
-        let count = self.links.len();
-        let mut turns = (1..=count).map(|turn| (self.asked_link + turn) % count);
-        let Some(link) = turns.find(|link| !self.links[*link].is_asked) else { return };
-        (self.asked_link, self.links[link].is_asked, self.is_in_doubt) = (link, true, false);
-        let (scout, address, topic) = (self.scout.clone(), self.links[link].address.clone(), Arc::clone(&self.topic));
-        self.send_scout(link, async move {
-            let routes = match within(ERRAND_PATIENCE, scout.routes(Some(&address), &topic)).await {
-                // Every broker may have moved, and then only the addresses that the run began with lead to them.
-                Err(_) => within(ERRAND_PATIENCE, scout.routes(None, &topic)).await,
-                found => found,
-            };
-            News::Routes(routes.ok())
+    /// True if there was any.
+    fn take_readiness(&mut self) -> bool {
+        let mut has_any = false;
+        event_loop::take_readiness(|readiness| {
+            self.links[readiness.socket].note(readiness);
+            has_any = true;
         });
+        has_any
+    }
+
+    /// Takes in what the control thread has brought. True if a leader or its epoch has changed.
+    #[inline]
+    pub(super) fn take_news(&mut self) -> bool {
+        if !self.notification.take() {
+            return false;
+        }
+        for link in 0..self.links.len() {
+            let State::Connecting(receiver) = &mut self.links[link].state else { continue };
+            let Ok(outcome) = receiver.try_recv() else { continue };
+            if let Err(error) = outcome.and_then(|connection| self.bring_up(link, connection)) {
+                tracing::debug!("broker {} at {}: {error}", self.links[link].broker, self.links[link].address);
+                self.back_off(link);
+                self.last_error = error.into();
+                self.refused_since_ns =
+                    self.last_error.is_fatal().then(|| self.refused_since_ns.unwrap_or(self.now_ns()));
+            }
+        }
+        self.routes.has_changed().unwrap_or(false) && self.follow_routes()
     }
 
     /// True if a leader or its epoch has changed.
-    fn follow(&mut self, routes: Routes) -> bool {
-        for (broker, address) in routes.addresses {
-            match self.links.iter_mut().find(|link| link.broker == broker) {
-                Some(link) => link.address = address,
-                None => self.links.push(Link::new(broker, address)),
+    fn follow_routes(&mut self) -> bool {
+        let routes = self.routes.borrow_and_update();
+        for (broker, address) in &routes.addresses {
+            match self.links.iter_mut().find(|link| link.broker == *broker) {
+                Some(link) => link.address.clone_from(address),
+                None => self.links.push(Link::new(*broker, address.clone())),
             }
         }
-        // A topic that was made anew counts its epochs anew.
-        let is_same_topic = std::mem::replace(&mut self.topic_id, routes.topic_id) == routes.topic_id;
+        self.leaders.resize(routes.leaders.len(), Leader { link: None, epoch: -1 });
         let mut has_changed = false;
-        for (partition, (broker, epoch)) in routes.leaders {
-            // Partitions that were added during the run are left alone.
-            let Some(known) = self.leaders.get_mut(partition as usize) else { continue };
-            if is_same_topic && (0..known.epoch).contains(&epoch) {
-                continue;
-            }
-            let link = self.links.iter().position(|link| link.broker == broker);
+        for (partition, (known, found)) in self.leaders.iter_mut().zip(&routes.leaders).enumerate() {
+            let link = self.links.iter().position(|link| link.broker == found.broker);
             if known.link != link && known.epoch >= 0 {
-                tracing::debug!("partition {partition} of `{}` is led by broker {broker}", self.topic);
+                tracing::debug!("partition {partition} of `{}` is led by broker {}", self.topic.name, found.broker);
             }
-            has_changed |= *known != Leader { link, epoch };
-            *known = Leader { link, epoch };
+            has_changed |= *known != Leader { link, epoch: found.epoch };
+            *known = Leader { link, epoch: found.epoch };
         }
         has_changed
     }

@@ -8,20 +8,20 @@ use kafka_protocol::messages::ApiKey;
 use smallvec::SmallVec;
 
 use super::batch::Batch;
-use super::lane::Lane;
 use super::link::{Inbox, Link};
+use super::partition_queue::PartitionQueue;
 use crate::driver::traffic::RequestLog;
 
 /// The most that Linux takes in one vectored write.
 const MOST_SLICES: usize = 1024;
-/// No more requests are made at once: what waits in a lane can still grow, or go to another leader.
+/// No more requests are made at once: what waits in a queue can still grow, or go to another leader.
 const ROUND_BYTES: usize = 1 << 20;
 
 #[derive(Debug, Default)]
 pub(super) struct Request {
     pub(super) correlation_id: i32,
     /// At most one for each partition.
-    #[expect(clippy::vec_box, reason = "a batch moves between lanes and requests")]
+    #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
     pub(super) batches: Vec<Box<Batch>>,
     start: Vec<u8>,
     size_bytes: usize,
@@ -71,28 +71,31 @@ impl Pipeline {
         self.written == self.requests.len()
     }
 
-    fn takes_more(&self, rules: &Rules, now_ns: u64) -> bool {
-        !self.ready.is_empty() && self.requests.len() < rules.most_in_flight && now_ns >= self.throttled_until_ns
+    fn takes_more(&self, link: &Link, rules: &Rules, now_ns: u64) -> bool {
+        !self.ready.is_empty()
+            && self.requests.len() < rules.most_in_flight
+            && now_ns >= self.throttled_until_ns
+            && !link.is_login_due()
     }
 
     /// Whether `advance` would do something.
     pub(super) fn can_advance(&self, link: &Link, rules: &Rules, now_ns: u64) -> bool {
-        link.version().is_some() && !link.is_full && (!self.is_written() || self.takes_more(rules, now_ns))
+        link.version().is_some() && !link.is_full && (!self.is_written() || self.takes_more(link, rules, now_ns))
     }
 
     /// Makes requests of what is ready, and writes once. `index` is the link's.
     pub(super) fn advance(
         &mut self,
         (index, link): (usize, &mut Link),
-        lanes: &mut [Lane],
+        queues: &mut [PartitionQueue],
         rules: &Rules,
         log: &mut RequestLog,
         now_ns: u64,
     ) -> io::Result<()> {
         let mut made_bytes = if self.is_written() { 0 } else { ROUND_BYTES };
-        while made_bytes < ROUND_BYTES && self.takes_more(rules, now_ns) {
+        while made_bytes < ROUND_BYTES && self.takes_more(link, rules, now_ns) {
             let mut request = self.spare.pop().unwrap_or_default();
-            self.gather(&mut request, index, lanes, rules, now_ns);
+            self.gather(&mut request, index, queues, rules, now_ns);
             if request.batches.is_empty() {
                 self.spare.push(request);
                 break;
@@ -114,23 +117,30 @@ impl Pipeline {
         if self.is_written() { Ok(()) } else { self.write(link) }
     }
 
-    fn gather(&mut self, request: &mut Request, link: usize, lanes: &mut [Lane], rules: &Rules, now_ns: u64) {
+    fn gather(
+        &mut self,
+        request: &mut Request,
+        link: usize,
+        queues: &mut [PartitionQueue],
+        rules: &Rules,
+        now_ns: u64,
+    ) {
         let mut bytes = 0;
         for _ in 0..self.ready.len() {
-            let (partition, lane) = (self.ready[0], &mut lanes[self.ready[0] as usize]);
-            if let Some(batch) = lane.next(link, now_ns) {
+            let (partition, queue) = (self.ready[0], &mut queues[self.ready[0] as usize]);
+            if let Some(batch) = queue.next(link, now_ns) {
                 bytes += batch.estimated_bytes();
                 if bytes > rules.request_bytes && !request.batches.is_empty() {
                     return;
                 }
-                request.batches.extend(lane.depart(link));
+                request.batches.extend(queue.depart(link));
             }
             self.ready.pop_front();
-            lane.is_listed = lane.next(link, now_ns).is_some();
-            self.ready.extend(lane.is_listed.then_some(partition));
+            queue.is_listed = queue.next(link, now_ns).is_some();
+            self.ready.extend(queue.is_listed.then_some(partition));
         }
         if rules.takes_lingering && !request.batches.is_empty() {
-            self.gather_lingering(request, rules.request_bytes.saturating_sub(bytes), link, lanes, now_ns);
+            self.gather_lingering(request, rules.request_bytes.saturating_sub(bytes), link, queues, now_ns);
         }
     }
 
@@ -139,22 +149,22 @@ impl Pipeline {
         request: &mut Request,
         mut room_bytes: usize,
         link: usize,
-        lanes: &mut [Lane],
+        queues: &mut [PartitionQueue],
         now_ns: u64,
     ) {
         let ripe = request.batches.len();
-        request.batches.iter().for_each(|batch| lanes[batch.partition() as usize].is_in_request = true);
+        request.batches.iter().for_each(|batch| queues[batch.partition() as usize].is_in_request = true);
         self.lingering.retain(|partition| {
-            let lane = &mut lanes[*partition as usize];
-            let bytes = lane.first(link, now_ns).filter(|_| !lane.is_in_request).map(Batch::estimated_bytes);
+            let queue = &mut queues[*partition as usize];
+            let bytes = queue.first(link, now_ns).filter(|_| !queue.is_in_request).map(Batch::estimated_bytes);
             if let Some(left_bytes) = bytes.and_then(|bytes| room_bytes.checked_sub(bytes)) {
                 room_bytes = left_bytes;
-                request.batches.extend(lane.depart(link));
+                request.batches.extend(queue.depart(link));
             }
-            lane.is_lingering = lane.open.is_some();
-            lane.is_lingering
+            queue.is_lingering = queue.open.is_some();
+            queue.is_lingering
         });
-        request.batches[..ripe].iter().for_each(|batch| lanes[batch.partition() as usize].is_in_request = false);
+        request.batches[..ripe].iter().for_each(|batch| queues[batch.partition() as usize].is_in_request = false);
     }
 
     fn write(&mut self, link: &mut Link) -> io::Result<()> {
@@ -164,7 +174,7 @@ impl Pipeline {
             skipped = skipped.saturating_sub(slice.len());
             rest.map(IoSlice::new)
         });
-        self.written_bytes += link.write(&left.take(MOST_SLICES).collect::<SmallVec<[_; 64]>>())?;
+        self.written_bytes += link.write(&mut left.take(MOST_SLICES).collect::<SmallVec<[_; 64]>>())?;
         while let Some(request) = self.requests.get(self.written).filter(|one| one.size_bytes <= self.written_bytes) {
             (self.written, self.written_bytes) = (self.written + 1, self.written_bytes - request.size_bytes);
         }

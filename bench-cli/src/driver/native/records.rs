@@ -50,27 +50,24 @@ pub(super) struct Source {
 }
 
 /// If the reader stops or seeks, gives that, and the record's offset.
-pub(super) fn read_batch(
+pub(super) async fn read_batch(
     batch: Batch<'_>,
-    Source { broker, partition, from, checks_crc }: Source,
+    source: Source,
     counts: &mut WireCounts,
     reader: &mut impl Reader,
 ) -> Option<(Next, i64)> {
     if batch.header.is_control() {
         return None;
     }
-    let (is_damaged, mut unread) = (checks_crc && batch.check_crc().is_err(), batch.header.record_count());
+    let (is_damaged, mut unread) = (source.checks_crc && batch.check_crc().is_err(), batch.header.record_count());
     if let Ok(opened) = batch.open(MOST_INFLATED_BYTES) {
         counts.batch_bytes += batch.header.size_bytes as u64;
         counts.plain_bytes += opened.plain_bytes() as u64;
-        for batch::Record { offset, value, .. } in opened.records().take(unread) {
-            unread -= 1;
-            if offset >= from {
-                let record = Record { partition, offset, payload: value.unwrap_or_default(), is_damaged };
-                match reader.take(record, || Some(broker)) {
-                    Next::Go => {}
-                    next => return Some((next, offset)),
-                }
+        let mut records = opened.records();
+        while let Some((next, offset)) = offer(&mut records, &mut unread, source, is_damaged, reader) {
+            match if next == Next::Later { reader.resume().await } else { next } {
+                Next::Go => {}
+                next => return Some((next, offset)),
             }
         }
     }
@@ -78,6 +75,33 @@ pub(super) fn read_batch(
         reader.note(Notice::Unreadable(ResponseError::CorruptMessage.into()));
     }
     None
+}
+
+/// Until the reader wants anything but the next record. Apart from the waits, so that its state stays in registers.
+#[inline(never)]
+fn offer<'a>(
+    records: &mut (impl Iterator<Item = batch::Record<'a>> + Clone),
+    unread: &mut usize,
+    Source { broker, partition, from, .. }: Source,
+    is_damaged: bool,
+    reader: &mut impl Reader,
+) -> Option<(Next, i64)> {
+    let (mut rest, mut left, mut stop) = (records.clone(), *unread, None);
+    while left > 0
+        && let Some(batch::Record { offset, value, .. }) = rest.next()
+    {
+        left -= 1;
+        if offset >= from {
+            let record = Record { partition, offset, payload: value.unwrap_or_default(), is_damaged };
+            let next = reader.take(record, || Some(broker));
+            if next != Next::Go {
+                stop = Some((next, offset));
+                break;
+            }
+        }
+    }
+    (*records, *unread) = (rest, left);
+    stop
 }
 
 #[cfg(test)]

@@ -1,13 +1,14 @@
 //! The client settings that the native driver has, under librdkafka's names. Any other is refused.
 
-use chronik_results::{Mode, Workload};
+use chronik_results::Mode;
 
 use super::MS;
 use crate::driver::settings::{
-    self as shared, DEFAULT_IN_FLIGHT, FETCH_WAIT_MS, ISOLATION, MAX_IN_FLIGHT, READ_UNCOMMITTED, RECONNECT_BACKOFF,
-    RETRY_BACKOFF, Settings, batch_limit_bytes, fetch_wait_ms, is_like_java, order_backoffs,
+    self as shared, CLIENT_ID, DEFAULT_IN_FLIGHT, FETCH_WAIT_MS, ISOLATION, MAX_IN_FLIGHT, READ_UNCOMMITTED,
+    RECONNECT_BACKOFF, RETRY_BACKOFF, Settings, batch_limit_bytes, fetch_wait_ms, is_like_java, order_backoffs,
 };
 use crate::failure::{Failure, Outcome};
+use crate::plan::Plan;
 
 pub(super) const RETRIES: &str = "retries";
 pub(super) const REQUEST_BYTES: &str = "message.max.bytes";
@@ -19,7 +20,6 @@ pub(super) const SEND_BUFFER_BYTES: &str = "socket.send.buffer.bytes";
 pub(super) const RECEIVE_BUFFER_BYTES: &str = "socket.receive.buffer.bytes";
 pub(super) const CHECKS_CRCS: &str = "check.crcs";
 pub(super) const RACK: &str = "client.rack";
-const CLIENT_ID: &str = "client.id";
 const USE_RDKAFKA: &str = "use --driver rdkafka.";
 
 /// A number's name, our default, and the Java client's.
@@ -35,8 +35,8 @@ fn connection_defaults(java_receive_buffer_bytes: u64) -> [DefaultNumber; 4] {
     ]
 }
 
-fn producer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
-    let request_bytes = batch_limit_bytes(workload);
+fn producer_defaults(plan: &Plan) -> Vec<DefaultNumber> {
+    let request_bytes = batch_limit_bytes(plan);
     let own = [
         (MAX_IN_FLIGHT, DEFAULT_IN_FLIGHT, 5),
         (RETRIES, i32::MAX as u64, i32::MAX as u64),
@@ -47,9 +47,9 @@ fn producer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
     [&own[..], &connection_defaults(32 << 10)].concat()
 }
 
-fn consumer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
+fn consumer_defaults(plan: &Plan) -> Vec<DefaultNumber> {
     let own = [
-        (FETCH_WAIT_MS, fetch_wait_ms(workload), fetch_wait_ms(workload)),
+        (FETCH_WAIT_MS, fetch_wait_ms(plan), fetch_wait_ms(plan)),
         (FETCH_MIN_BYTES, 1, 1),
         (FETCH_MAX_BYTES, 50 << 20, 50 << 20),
         (PARTITION_BYTES, 1 << 20, 1 << 20),
@@ -58,9 +58,8 @@ fn consumer_defaults(workload: &Workload) -> Vec<DefaultNumber> {
 }
 
 /// Of what is given, only that which this kind of client uses is kept. `texts` are its settings that are no numbers.
-fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], workload: &Workload, given: &Settings) -> Settings {
-    let default =
-        |(name, ours, java): DefaultNumber| (name.to_owned(), if is_like_java(workload) { java } else { ours });
+fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], plan: &Plan, given: &Settings) -> Settings {
+    let default = |(name, ours, java): DefaultNumber| (name.to_owned(), if is_like_java(plan) { java } else { ours });
     let mut settings: Settings = defaults.into_iter().map(default).map(|(name, n)| (name, n.to_string())).collect();
     for (name, value) in given {
         if settings.contains_key(name) || texts.contains(&name.as_str()) {
@@ -71,19 +70,14 @@ fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], workload: &Workload,
     settings
 }
 
-pub(super) fn for_producer(workload: &Workload, given: &Settings) -> Settings {
-    with_given(producer_defaults(workload), &[CLIENT_ID], workload, given)
+pub(super) fn for_producer(plan: &Plan, given: &Settings) -> Settings {
+    with_given(producer_defaults(plan), &[CLIENT_ID], plan, given)
 }
 
-pub(super) fn for_consumer(workload: &Workload, given: &Settings) -> Settings {
-    let mut settings =
-        with_given(consumer_defaults(workload), &[CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS], workload, given);
+pub(super) fn for_consumer(plan: &Plan, given: &Settings) -> Settings {
+    let mut settings = with_given(consumer_defaults(plan), &[CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS], plan, given);
     settings.entry(ISOLATION.to_owned()).or_insert_with(|| READ_UNCOMMITTED.to_owned());
     settings
-}
-
-pub(super) fn client_id(settings: &Settings) -> &str {
-    settings.get(CLIENT_ID).map_or("chronik-bench", String::as_str)
 }
 
 /// `check` has seen to it that the setting is a number.
@@ -110,29 +104,35 @@ impl Backoff {
 }
 
 fn is_number(name: &str) -> bool {
-    let workload = &Workload::default();
-    producer_defaults(workload).into_iter().chain(consumer_defaults(workload)).any(|(known, ..)| known == name)
+    let plan = &Plan::default();
+    producer_defaults(plan).into_iter().chain(consumer_defaults(plan)).any(|(known, ..)| known == name)
 }
 
 /// Whether the driver has the setting, or has no need of it.
 pub(crate) fn takes(name: &str) -> bool {
-    // Only `earliest` and `plaintext` get this far, and plaintext uses no login and no certificate.
-    [CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS, "auto.offset.reset", "security.protocol"].contains(&name)
+    // Only `earliest` gets this far. The connector has all that is about security.
+    [
+        CLIENT_ID,
+        RACK,
+        ISOLATION,
+        CHECKS_CRCS,
+        "auto.offset.reset",
+        "security.protocol",
+        "enable.ssl.certificate.verification",
+    ]
+    .contains(&name)
         || name.starts_with("ssl.")
         || name.starts_with("sasl.")
         || is_number(name)
 }
 
-/// Whether the native driver can do all that the workload asks for, with the settings that were `given`.
-pub(crate) fn check<'a>(workload: &Workload, given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Outcome {
+/// Whether the native driver can do all that the plan asks for, with the settings that were `given`.
+pub(crate) fn check<'a>(plan: &Plan, given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Outcome {
     let refuse = |cause: String, first: &str| Err(Failure::bad_input(cause, format!("{first} {USE_RDKAFKA}")));
-    if workload.mode == Mode::Metadata {
+    if plan.mode == Mode::Metadata {
         return refuse("--driver native only produces and consumes".to_owned(), "For --mode metadata,");
     }
-    if crate::run::is_secured(workload) {
-        return refuse("--driver native has neither TLS nor SASL".to_owned(), "For this `security.protocol`,");
-    }
-    let largest = workload.largest_message_bytes();
+    let largest = plan.messages.largest_bytes();
     for (name, value) in given {
         match name.as_str() {
             CLIENT_ID | RACK if value.len() > i16::MAX as usize => {
@@ -141,7 +141,7 @@ pub(crate) fn check<'a>(workload: &Workload, given: impl IntoIterator<Item = (&'
             _ if !takes(name) => {
                 return refuse(format!("--driver native does not have the setting `{name}`"), "Leave it out, or");
             }
-            REQUEST_BYTES if workload.mode != Mode::Consume && value.parse().is_ok_and(|most: u64| most < largest) => {
+            REQUEST_BYTES if plan.mode != Mode::Consume && value.parse().is_ok_and(|most: u64| most < largest) => {
                 let cause = format!("a message of {largest} bytes does not fit `{name}`, which is {value}");
                 return Err(Failure::bad_input(cause, "Raise that setting, or give a smaller --message-size."));
             }

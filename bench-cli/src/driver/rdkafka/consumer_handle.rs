@@ -17,6 +17,8 @@ use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
 use super::signals::{self, Context, Event, OK, Queue, Signals, elements_of, millis};
+use super::token_feed::WithTokens;
+use crate::driver::ControlClient;
 
 const CLOSE_POLL: Duration = Duration::from_millis(100);
 /// A minute's worth. A coordinator that is dead ends the wait after a session's timeout.
@@ -65,7 +67,7 @@ pub(super) struct ConsumerHandle {
     /// The partitions that are being fetched, if there is no group.
     started: Option<Mutex<Vec<i32>>>,
     queue: Queue,
-    client: Client<Context>,
+    client: WithTokens<Client<Context>>,
 }
 
 // SAFETY: librdkafka's handles may be used from any thread.
@@ -74,10 +76,15 @@ unsafe impl Send for ConsumerHandle {}
 unsafe impl Sync for ConsumerHandle {}
 
 impl ConsumerHandle {
-    pub(super) fn open(config: &ClientConfig, topic: &str) -> KafkaResult<Self> {
+    pub(super) fn open(control: &ControlClient, config: &ClientConfig, topic: &str) -> KafkaResult<Self> {
         let (name, has_group) = (CString::new(topic)?, config.get("group.id").is_some());
-        let client =
-            signals::open(config, RDKafkaType::RD_KAFKA_CONSUMER, c::RD_KAFKA_EVENT_REBALANCE, Signals::default())?;
+        let client = signals::open(
+            control,
+            config,
+            RDKafkaType::RD_KAFKA_CONSUMER,
+            c::RD_KAFKA_EVENT_REBALANCE,
+            Signals::default(),
+        )?;
         // SAFETY: the client is alive, and the topic and the queue are given back before it goes.
         unsafe {
             let topic = c::rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut());
@@ -155,15 +162,15 @@ impl ConsumerHandle {
     }
 
     /// Fills in the list's offsets.
-    pub(super) fn committed(&self, list: &mut TopicPartitionList, patience: Duration) -> Result<(), Code> {
+    pub(super) fn committed(&self, list: &mut TopicPartitionList, timeout: Duration) -> Result<(), Code> {
         // SAFETY: the client and the list are alive.
-        checked(unsafe { c::rd_kafka_committed(self.client.native_ptr(), list.ptr(), millis(patience)) })
+        checked(unsafe { c::rd_kafka_committed(self.client.native_ptr(), list.ptr(), millis(timeout)) })
     }
 
     /// Replaces the list's times with offsets.
-    pub(super) fn offsets_for_times(&self, list: &mut TopicPartitionList, patience: Duration) -> Result<(), Code> {
+    pub(super) fn offsets_for_times(&self, list: &mut TopicPartitionList, timeout: Duration) -> Result<(), Code> {
         // SAFETY: the client and the list are alive.
-        checked(unsafe { c::rd_kafka_offsets_for_times(self.client.native_ptr(), list.ptr(), millis(patience)) })
+        checked(unsafe { c::rd_kafka_offsets_for_times(self.client.native_ptr(), list.ptr(), millis(timeout)) })
     }
 
     /// As of the last fetch, and negative before the first.
@@ -182,8 +189,8 @@ impl ConsumerHandle {
         high
     }
 
-    pub(super) fn poll(&self, patience: Duration) -> Option<Polled<'_>> {
-        let event = self.queue.poll(patience)?;
+    pub(super) fn poll(&self, timeout: Duration) -> Option<Polled<'_>> {
+        let event = self.queue.poll(timeout)?;
         // SAFETY: the event is alive, and is of the kind that each call is for.
         Some(unsafe {
             match event.kind() {

@@ -1,23 +1,29 @@
-//! librdkafka's errors, as faults and failures.
+//! librdkafka's errors, as client errors and failures.
 
 use kafka_protocol::ResponseError;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use crate::driver::Fault;
+use crate::driver::ClientError;
+use crate::driver::error::{Kind, kind_of};
 use crate::failure::Failure;
 
 /// Under Kafka's name if a broker sent it, such as `NOT_LEADER_OR_FOLLOWER`, and under librdkafka's if it is
 /// the client's own, such as `MESSAGE_TIMED_OUT`.
-pub(super) fn fault(code: Code) -> Fault {
+pub(super) fn client_error(code: Code) -> ClientError {
     match ResponseError::try_from_code(code as i16).filter(|_| code as i32 >= -1) {
-        None if code == Code::UnsupportedFeature => Fault::named(code).like(ResponseError::UnsupportedVersion),
-        None | Some(ResponseError::Unknown(_)) => Fault::named(code),
+        None if code == Code::UnsupportedFeature => {
+            ClientError::named(code).of_kind(kind_of(ResponseError::UnsupportedVersion))
+        }
+        None if matches!(code, Code::MessageTimedOut | Code::OperationTimedOut) => {
+            ClientError::named(code).of_kind(Kind::TimedOut)
+        }
+        None | Some(ResponseError::Unknown(_)) => ClientError::named(code),
         Some(error) => error.into(),
     }
 }
 
 pub(super) fn name(code: Code) -> String {
-    fault(code).name
+    client_error(code).name
 }
 
 pub(super) fn code_of(error: &KafkaError) -> Code {
@@ -27,13 +33,13 @@ pub(super) fn code_of(error: &KafkaError) -> Code {
     }
 }
 
-pub(super) fn is_lasting(code: Code) -> bool {
-    fault(code).is_lasting()
+pub(super) fn is_fatal(code: Code) -> bool {
+    client_error(code).is_fatal()
 }
 
 /// `operation` names the resource too: "create topic `t`".
 pub(super) fn refusal(operation: &str, code: Code) -> Failure {
-    fault(code).refusal(operation)
+    client_error(code).refusal(operation)
 }
 
 pub(super) fn no_client(error: KafkaError) -> Failure {

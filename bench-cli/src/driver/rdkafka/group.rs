@@ -4,52 +4,68 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use chronik_results::{Warning, Workload};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::consumer::{RdkafkaConsumer, Topic};
 use super::errors;
-use super::member::{Consumer, Topic};
 use super::settings::client_config;
-use crate::driver::reading::{self, Edge, Member};
-use crate::driver::{Access, PATIENCE, Shape, insist};
+use crate::driver::reading::{self, Consumer, Edge};
+use crate::driver::{ClientError, ControlClient, TIMEOUT, TopicInfo};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
+use crate::plan::Plan;
 
 /// Kafka creates its offsets topic, and then delays a new group's first rebalance by 3 s or more.
-const JOIN_PATIENCE: Duration = Duration::from_secs(45);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(45);
 /// A group with other members never gives us every partition.
 const SETTLED: Duration = Duration::from_secs(3);
-const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
-pub(crate) struct Group {
-    members: Vec<Consumer>,
+/// Tries a step of the set-up until it works, or is refused for good. `operation` names the resource too.
+fn insist<T>(operation: &str, mut ask: impl FnMut() -> Result<T, ClientError>) -> Outcome<T> {
+    let mut last = ClientError::default();
+    let found = interrupt::retry(TIMEOUT, || match ask() {
+        Err(error) if error.is_fatal() => Err(error.refusal(operation)),
+        answer => Ok(answer.map_err(|error| last = error).ok()),
+    })?;
+    found.ok_or_else(|| last.refusal(operation))
+}
+
+pub(crate) struct RdkafkaGroup {
+    members: Vec<RdkafkaConsumer>,
     topic: Arc<Topic>,
     /// `None` if no group was joined.
     id: Option<String>,
 }
 
-impl Group {
+impl RdkafkaGroup {
     /// Returns once every member has its partitions.
-    pub(super) fn start(access: &Access, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self> {
-        if workload.assign {
-            return Self::open(access, workload, None, shape, size);
+    pub(super) fn start(
+        control: &ControlClient,
+        plan: &Plan,
+        id: &str,
+        shape: &TopicInfo,
+        size: usize,
+    ) -> Outcome<Self> {
+        if plan.consumers.assign {
+            return Self::open(control, plan, None, shape, size);
         }
-        let group = Self::open(access, workload, Some(id), shape, size)?;
+        let group = Self::open(control, plan, Some(id), shape, size)?;
         match group.join(id)? {
             None => Ok(group),
             // The application whose file this is may have a permission for its own group only.
-            Some(Code::GroupAuthorizationFailed) if workload.group_prefix.is_some() => {
+            Some(Code::GroupAuthorizationFailed) if plan.consumers.group_prefix.is_some() => {
                 drop(group);
-                Self::open(access, workload, None, shape, size)
+                Self::open(control, plan, None, shape, size)
             }
             Some(code) => Err(errors::refusal(&format!("read topic `{}` in consumer group `{id}`", shape.name), code)),
         }
     }
 
-    fn open(access: &Access, workload: &Workload, id: Option<&str>, shape: &Shape, size: usize) -> Outcome<Self> {
+    fn open(control: &ControlClient, plan: &Plan, id: Option<&str>, shape: &TopicInfo, size: usize) -> Outcome<Self> {
         let positions = (0..shape.partitions).map(|_| Default::default()).collect();
         let topic = Arc::new(Topic { name: shape.name.clone(), positions });
-        let mut config = client_config(access, &workload.consumer_settings);
+        let mut config = client_config(control, &plan.consumers.settings);
         match id {
             Some(id) => config.set("group.id", id),
             None => config.set("enable.auto.commit", "false"),
@@ -58,13 +74,13 @@ impl Group {
         for number in 0..size {
             interrupt::check()?;
             let dealt = id.is_none().then(|| (number as i32..shape.partitions as i32).step_by(size).collect());
-            group.members.push(Consumer::new(&config, &group.topic, dealt).map_err(errors::no_client)?);
+            group.members.push(RdkafkaConsumer::new(control, &config, &group.topic, dealt).map_err(errors::no_client)?);
         }
         if id.is_none() {
             // As a rebalance would, this has each learn the leaders before the clock starts.
-            let learn = |member: &Consumer| {
+            let learn = |member: &RdkafkaConsumer| {
                 let own = member.partitions().filter(|own| !own.is_empty());
-                own.map(|own| member.edges(&own, Edge::Start, PATIENCE / 2)).transpose()
+                own.map(|own| pollster::block_on(member.edges(&own, Edge::Start, TIMEOUT / 2))).transpose()
             };
             let operation = format!("read topic `{}`", shape.name);
             group.members.iter().try_for_each(|member| insist(&operation, || learn(member)).map(drop))?;
@@ -77,13 +93,11 @@ impl Group {
         let Topic { name, positions } = &*self.topic;
         self.members
             .iter()
-            .try_for_each(Consumer::subscribe)
-            .map_err(|fault| fault.refusal(&format!("join consumer group `{id}`")))?;
+            .try_for_each(RdkafkaConsumer::subscribe)
+            .map_err(|error| error.refusal(&format!("join consumer group `{id}`")))?;
         let mut incomplete_at = Instant::now();
-        let joined = interrupt::retry(JOIN_PATIENCE, || {
-            if let Some(code) =
-                self.members.iter().filter_map(Consumer::serve_events).find(|code| errors::is_lasting(*code))
-            {
+        let joined = interrupt::retry(JOIN_TIMEOUT, || {
+            if let Some(code) = self.members.iter().find_map(RdkafkaConsumer::serve_events) {
                 return Ok(Some(Err(code)));
             }
             let held: Option<usize> = self.members.iter().map(|member| Some(member.partitions()?.len())).sum();
@@ -108,10 +122,10 @@ impl Group {
     }
 }
 
-impl reading::Group for Group {
-    type Member = Consumer;
+impl reading::ConsumerGroup for RdkafkaGroup {
+    type Member = RdkafkaConsumer;
 
-    fn members(&self) -> &[Consumer] {
+    fn members(&self) -> &[RdkafkaConsumer] {
         &self.members
     }
 
@@ -120,15 +134,15 @@ impl reading::Group for Group {
     }
 
     fn end_offsets(&self) -> Outcome<Vec<i64>> {
-        let ask = || self.members[0].edges(&self.partitions(), Edge::End, PATIENCE / 2);
+        let ask = || pollster::block_on(self.members[0].edges(&self.partitions(), Edge::End, TIMEOUT / 2));
         insist(&format!("find the end of topic `{}`", self.topic.name), ask)
     }
 
     fn start_offsets(&self) -> Outcome<Vec<i64>> {
         insist(&format!("find the start of topic `{}`", self.topic.name), || {
             let (member, all) = (&self.members[0], self.partitions());
-            let earliest = member.edges(&all, Edge::Start, PATIENCE / 2)?;
-            let committed = member.committed(&all, PATIENCE / 2)?;
+            let earliest = pollster::block_on(member.edges(&all, Edge::Start, TIMEOUT / 2))?;
+            let committed = member.committed(&all, TIMEOUT / 2)?;
             Ok(committed.into_iter().zip(earliest).map(|(committed, earliest)| committed.max(earliest)).collect())
         })
     }
@@ -136,14 +150,9 @@ impl reading::Group for Group {
     fn seek(&self, offsets: &[i64]) {
         self.topic.positions.iter().zip(offsets).for_each(|(position, offset)| position.set(*offset));
     }
-
-    /// Dropping it does that.
-    fn leave(self) -> Option<Warning> {
-        None
-    }
 }
 
-impl Drop for Group {
+impl Drop for RdkafkaGroup {
     /// Commits and leaves. That waits for the coordinator, which may be dead.
     fn drop(&mut self) {
         let (leaving, left) = mpsc::channel::<()>();
@@ -152,6 +161,6 @@ impl Drop for Group {
             let _ = thread::Builder::new().spawn(move || drop((member, leaving)));
         }
         drop(leaving);
-        let _ = left.recv_timeout(LEAVE_PATIENCE);
+        let _ = left.recv_timeout(LEAVE_TIMEOUT);
     }
 }

@@ -18,6 +18,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 
 use super::signals::{self, Context, Event, OK, Queue, Signals, signals};
+use super::token_feed::WithTokens;
+use crate::driver::ControlClient;
 use crate::load::Key;
 
 unsafe extern "C" fn on_queue_filled(_: *mut c::rd_kafka_t, opaque: *mut c_void) {
@@ -73,11 +75,20 @@ pub(super) enum Collected<'a> {
     Reports(Reports<'a>),
     /// An error after which the client tries again.
     Retry(Code),
+    /// An idempotent client has begun a new epoch, under which it sends again all that is not acknowledged.
+    NewEpoch,
 }
 
-/// librdkafka tells of an error that it retries only in its log, under the context `broker`.
-fn retried_error(facility: &str, line: &str) -> Option<Code> {
-    let (_, rest) = line.split_once("ProduceRequest failed: ").filter(|_| facility == "REQERR")?;
+fn from_log(facility: &str, line: &str) -> Option<Collected<'static>> {
+    match facility {
+        "REQERR" => retried_error(line).map(Collected::Retry),
+        "DRAIN" if line.contains("bumped epoch") => Some(Collected::NewEpoch),
+        _ => None,
+    }
+}
+
+fn retried_error(line: &str) -> Option<Code> {
+    let (_, rest) = line.split_once("ProduceRequest failed: ")?;
     let mut codes = (1..200).filter_map(|number| c::rd_kafka_resp_err_t::try_from(number).ok());
     // SAFETY: librdkafka has a text for every code.
     codes
@@ -90,7 +101,7 @@ pub(super) struct Handle<'pool> {
     topic: *mut c::rd_kafka_topic_t,
     queue: Queue,
     staged: Vec<c::rd_kafka_message_t>,
-    client: Client<Context>,
+    client: WithTokens<Client<Context>>,
     /// Invariant, so that a shorter borrow cannot pass for the pool's.
     pool: PhantomData<&'pool mut &'pool [u8]>,
 }
@@ -99,9 +110,14 @@ pub(super) struct Handle<'pool> {
 unsafe impl Send for Handle<'_> {}
 
 impl<'pool> Handle<'pool> {
-    pub(super) fn open(config: &ClientConfig, topic: &str, signals: Signals) -> KafkaResult<Self> {
+    pub(super) fn open(
+        control: &ControlClient,
+        config: &ClientConfig,
+        topic: &str,
+        signals: Signals,
+    ) -> KafkaResult<Self> {
         let name = CString::new(topic)?;
-        let client = signals::open(config, RDKafkaType::RD_KAFKA_PRODUCER, c::RD_KAFKA_EVENT_DR, signals)?;
+        let client = signals::open(control, config, RDKafkaType::RD_KAFKA_PRODUCER, c::RD_KAFKA_EVENT_DR, signals)?;
         let opaque = Arc::as_ptr(&client.context().0).cast_mut().cast();
         // SAFETY: the client is alive, and both handles are given back before it goes.
         unsafe {
@@ -161,16 +177,16 @@ impl<'pool> Handle<'pool> {
     pub(super) fn collect(&self) -> Option<Collected<'_>> {
         loop {
             let event = self.queue.poll(Duration::ZERO)?;
-            let retried = match event.kind() {
-                c::RD_KAFKA_EVENT_DR => return Some(Collected::Reports(Reports(event))),
+            let collected = match event.kind() {
+                c::RD_KAFKA_EVENT_DR => Some(Collected::Reports(Reports(event))),
                 c::RD_KAFKA_EVENT_ERROR => {
                     tracing::debug!("librdkafka: {}", event.reason());
-                    (event.code() == Code::BrokerTransportFailure).then_some(Code::NetworkException)
+                    (event.code() == Code::BrokerTransportFailure).then_some(Collected::Retry(Code::NetworkException))
                 }
-                _ => event.logged().and_then(|[facility, line]| retried_error(&facility, &line)),
+                _ => event.logged().and_then(|[facility, line]| from_log(&facility, &line)),
             };
-            if let Some(code) = retried {
-                return Some(Collected::Retry(code));
+            if collected.is_some() {
+                return collected;
             }
         }
     }

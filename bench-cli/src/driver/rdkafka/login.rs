@@ -1,8 +1,8 @@
-//! Finds out why a client cannot get in. An admin client only times out, and keeps the reason to itself.
+//! Checks that librdkafka gets in where the control client did. It is stricter about a trust store, and its
+//! producers would only time out.
 
 use std::time::Duration;
 
-use chronik_results::Workload;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
@@ -11,12 +11,14 @@ use rdkafka::producer::{BaseProducer, DeliveryResult, Producer, ProducerContext}
 
 use super::errors::{self, code_of};
 use super::settings::{Logged, admin_settings, client_config};
-use crate::driver::Access;
+use super::token_feed::WithTokens;
+use crate::driver::ControlClient;
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
+use crate::plan::Plan;
 
 /// So that the run has ended 10 s after it began.
-const PATIENCE: Duration = Duration::from_secs(8);
+const TIMEOUT: Duration = Duration::from_secs(8);
 const ATTEMPT: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
@@ -42,43 +44,36 @@ impl ProducerContext for Complaints {
 
 /// What to do about a refusal that trying again will not lift.
 fn diagnose(code: Code, reason: &str) -> Option<(&'static str, &'static str)> {
-    let says = |words: &[&str]| words.iter().any(|word| reason.to_lowercase().contains(word));
     Some(match code {
-        _ if says(&["certificate verify failed"]) => (
+        _ if reason.contains("certificate verify failed") => (
             "the broker's certificate is not trusted",
-            "Give `ssl.truststore.location` the CA that signed it, and use a host name that it lists.",
+            "librdkafka needs the root CA in the trust store. Add it, or use --driver native.",
         ),
-        _ if says(&["alert"]) && says(&["certificate", "unknown ca"]) => (
-            "the broker refused this client's certificate",
-            "Give `ssl.keystore.location` a key whose certificate the broker trusts.",
-        ),
-        Code::Authentication if says(&["mechanism"]) && says(&["unsupported", "supported mechanisms"]) => {
-            ("the login was refused", "Set `sasl.mechanism` to one that the listener offers.")
-        }
-        Code::Authentication => ("the login was refused", "Check the user name, the password and `sasl.mechanism`."),
+        Code::Authentication => ("the login was refused", "Use --driver native, whose login the broker takes."),
         _ => return None,
     })
 }
 
-pub(crate) fn log_in(access: &Access, workload: &Workload) -> Outcome {
-    let config = client_config(access, &admin_settings(workload, false));
+pub(crate) fn log_in(control: &ControlClient, plan: &Plan) -> Outcome {
+    let config = client_config(control, &admin_settings(plan));
     let client: BaseProducer<_> = config.create_with_context(Complaints::default()).map_err(errors::no_client)?;
+    let client = WithTokens::new(control, client, BaseProducer::client);
     let mut last = "nothing answered".to_owned();
-    let entered = interrupt::retry(PATIENCE, || {
-        if client.client().fetch_metadata(Some(&workload.topic), ATTEMPT).is_ok() {
+    let entered = interrupt::retry(TIMEOUT, || {
+        if client.client().fetch_metadata(Some(&plan.topics.name), ATTEMPT).is_ok() {
             return Ok(Some(()));
         }
         client.poll(ATTEMPT / 10);
         for (code, reason) in client.context().0.lock().drain(..) {
             if let Some((cause, remedy)) = diagnose(code, &reason) {
-                return Err(Failure::could_not_run(format!("{cause}: {reason}"), remedy));
+                return Err(Failure::could_not_run(format!("for librdkafka, {cause}"), remedy));
             }
             last = reason;
         }
         Ok(None)
     })?;
     entered.ok_or_else(|| {
-        let cause = format!("no broker let this client in at {} within 8 s: {last}", access.servers);
+        let cause = format!("no broker let librdkafka in at {} within 8 s: {last}", control.servers);
         Failure::could_not_run(cause, "Check that `security.protocol` is that of the listener on this port.")
     })
 }

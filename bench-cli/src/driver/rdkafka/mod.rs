@@ -1,49 +1,70 @@
 //! The driver on librdkafka.
 
-mod admin;
 mod churn;
+mod consumer;
 mod consumer_handle;
 mod errors;
 mod group;
-mod group_search;
 mod handle;
-mod lines;
 mod login;
-mod lookout;
-mod member;
+mod metadata_refresh;
 mod producer;
+mod request_watchdog;
 mod settings;
 mod signals;
+mod token_feed;
 
-use chronik_results::Workload;
+use std::thread;
 
-pub(crate) use admin::{Admin, Creation, TopicState};
+use chronik_results::Warning;
+
 pub(crate) use churn::Churn;
-pub(crate) use group_search::{GroupSearch, search_groups};
 pub(crate) use login::log_in;
 pub(crate) use settings::{check_setting, check_together, client_version};
 
-use super::{Access, Carrier, Driver, Settings, Shape};
+use super::{ControlClient, Driver, Settings, TopicInfo};
 use crate::failure::Outcome;
+use crate::plan::Plan;
+use crate::threads::no_thread;
 
-pub(crate) struct Rdkafka<'a>(pub(crate) &'a Access);
+pub(crate) struct Rdkafka<'a>(pub(crate) &'a ControlClient);
 
 impl Driver for Rdkafka<'_> {
-    type Group = group::Group;
+    type Producer<'pool> = producer::RdkafkaProducer<'pool>;
+    type Group = group::RdkafkaGroup;
 
-    fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
-        settings::producer_settings(workload, given)
+    fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
+        settings::producer_settings(plan, given)
     }
 
-    fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
-        settings::consumer_settings(workload, given)
+    fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
+        settings::consumer_settings(plan, given)
     }
 
-    fn producer<'pool>(&self, workload: &Workload, shape: &Shape) -> Outcome<Box<dyn Carrier<'pool> + 'pool>> {
-        Ok(Box::new(producer::Producer::connect(self.0, workload, shape)?))
+    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
+        side_by_side(topics.iter(), |topic| producer::RdkafkaProducer::connect(self.0, plan, topic))
     }
 
-    fn group(&self, workload: &Workload, id: &str, shape: &Shape, size: usize) -> Outcome<Self::Group> {
-        group::Group::start(self.0, workload, id, shape, size)
+    fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<Self::Group>> {
+        side_by_side(wanted.iter(), |(id, topic)| group::RdkafkaGroup::start(self.0, plan, id, topic, size))
     }
+
+    /// Dropping a group does that.
+    fn leave(&self, groups: Vec<Self::Group>) -> Outcome<Vec<Warning>> {
+        side_by_side(groups.into_iter(), |_| Ok(())).map(|_| Vec::new())
+    }
+}
+
+/// Does `work` for all at once: each may wait seconds for the cluster.
+fn side_by_side<A: Send, T: Send>(
+    all: impl Iterator<Item = A>,
+    work: impl Fn(A) -> Outcome<T> + Sync,
+) -> Outcome<Vec<T>> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = all.map(|one| thread::Builder::new().spawn_scoped(scope, || work(one))).collect();
+        let join = |thread: std::io::Result<thread::ScopedJoinHandle<'_, _>>| {
+            thread.map_err(no_thread)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        };
+        threads.into_iter().map(join).collect()
+    })
 }

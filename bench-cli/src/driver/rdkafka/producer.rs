@@ -5,15 +5,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, KeyPattern, Workload};
+use chronik_results::{Acks, Compression, KeyPattern};
 use chronik_wire::batch::{HEADER_BYTES, record_bytes};
 use fastrand::Rng;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::metadata::Metadata;
+use slab::Slab;
 
 use super::errors;
 use super::handle::{Collected, Handle, Outgoing};
-use super::lookout::Lookout;
+use super::metadata_refresh::MetadataRefresh;
 use super::settings::{STICKY_MS, client_config};
 use super::signals::Signals;
 use crate::driver::ledger::Ledger;
@@ -21,53 +23,51 @@ use crate::driver::sender::{Supply, stuck_ns};
 use crate::driver::settings::number;
 use crate::driver::traffic::RequestLog;
 use crate::driver::{
-    ANSWER_GRACE, Access, Carrier, FAILOVER_PATIENCE, Fault, Job, PATIENCE, RequestTiming, Shape, WireCounts,
-    park_until, unreachable_leader,
+    ANSWER_GRACE, ClientError, ControlClient, FAILOVER_TIMEOUT, Job, Producer, RequestTiming, TIMEOUT, TopicInfo,
+    WireCounts, park_until, unreachable_leader,
 };
 use crate::failure::Outcome;
 use crate::interrupt;
 use crate::load::{Key, Stamp, Step, Ticket, Timeline};
+use crate::plan::Plan;
 
 /// The most that is sent before acknowledgements are looked at again.
 const BURST_MESSAGES: usize = 256;
 const BURST_BYTES: usize = 1 << 20;
-const FRICTION_PERIOD_NS: u64 = 100_000_000;
+const RETRY_COUNT_PERIOD_NS: u64 = 100_000_000;
 /// What a Produce request holds besides its batch and its client's id, within a few bytes whatever its version.
 /// From version 13 on, the topic's id stands in place of its name.
 const REQUEST_FRAMING_BYTES: usize = 48;
 
 /// Beside a longer timeout, librdkafka's own lateness does not matter.
-fn hangs_up(workload: &Workload) -> bool {
-    workload.request_timeout_ms <= 5000 && workload.acks != Acks::None
+fn hangs_up(plan: &Plan) -> bool {
+    plan.clients.request_timeout_ms <= 5000 && plan.producers.acks != Acks::None
+}
+
+/// The address of each broker that leads a partition. `None` while a partition has no leader.
+fn leaders_of(metadata: &Metadata, topic: &str) -> Option<BTreeMap<i32, String>> {
+    let partitions = metadata.topics().iter().find(|found| found.name() == topic)?.partitions();
+    let address_of = |id| {
+        let broker = metadata.brokers().iter().find(|broker| broker.id() == id)?;
+        Some((id, format!("{}:{}", broker.host(), broker.port())))
+    };
+    partitions.first()?;
+    partitions.iter().map(|partition| address_of(partition.leader())).collect()
 }
 
 /// The tickets of the messages in flight, by the number under which the client knows each.
 #[derive(Default)]
 struct Tickets {
-    held: Vec<Option<Ticket>>,
-    free: Vec<usize>,
+    held: Slab<Ticket>,
     /// Failures come in runs of one kind, which then costs no allocation.
-    last_failure: Option<(Code, Fault)>,
+    last_failure: Option<(Code, ClientError)>,
 }
 
 impl Tickets {
-    fn keep(&mut self, ticket: Ticket) -> usize {
-        let number = self.free.pop().unwrap_or_else(|| {
-            self.held.push(None);
-            self.held.len() - 1
-        });
-        self.held[number] = Some(ticket);
-        number
-    }
-
-    fn take(&mut self, number: usize) -> Option<Ticket> {
-        self.held.get_mut(number)?.take().inspect(|_| self.free.push(number))
-    }
-
     fn fail(&mut self, number: usize, code: Code, ledger: &mut Ledger<'_>, now_ns: u64) {
-        let Some(ticket) = self.take(number) else { return };
+        let Some(ticket) = self.held.try_remove(number) else { return };
         self.last_failure.take_if(|(last, _)| *last != code);
-        ledger.fail(&ticket, now_ns, &self.last_failure.get_or_insert_with(|| (code, errors::fault(code))).1);
+        ledger.fail(&ticket, now_ns, &self.last_failure.get_or_insert_with(|| (code, errors::client_error(code))).1);
     }
 }
 
@@ -75,7 +75,7 @@ impl Tickets {
 /// settling their messages. A request whose reports are still on their way looks the same for a
 /// moment, so the count is the least that was seen over a period.
 #[derive(Default)]
-struct Friction {
+struct RetryCount {
     requests_settled: u64,
     least_unsettled: Option<u64>,
     retries_recorded: u64,
@@ -121,7 +121,7 @@ impl BatchSizes {
     }
 }
 
-pub(super) struct Producer<'pool> {
+pub(crate) struct RdkafkaProducer<'pool> {
     handle: Handle<'pool>,
     topic: String,
     tickets: Tickets,
@@ -129,32 +129,32 @@ pub(super) struct Producer<'pool> {
     /// One for each message of the burst, if the run reads back.
     stamps: Vec<Stamp>,
     copies: Vec<u8>,
-    friction: Friction,
-    lookout: Lookout,
+    retry_count: RetryCount,
+    refresh: MetadataRefresh,
     sticky: Option<StickyPartition>,
     batches: BatchSizes,
 }
 
-impl Producer<'_> {
+impl RdkafkaProducer<'_> {
     /// Returns once the client knows the topic and is connected to its leaders.
-    pub(super) fn connect(access: &Access, workload: &Workload, shape: &Shape) -> Outcome<Self> {
-        let settings = &workload.producer_settings;
-        let mut config = client_config(access, settings);
-        // Only this log names an error that is retried. It is silent while all goes well.
-        config.set("debug", "broker").set_log_level(RDKafkaLogLevel::Debug);
+    pub(super) fn connect(control: &ControlClient, plan: &Plan, shape: &TopicInfo) -> Outcome<Self> {
+        let settings = &plan.producers.settings;
+        let mut config = client_config(control, settings);
+        // Only this log tells of an error that is retried, and of a new epoch. It is silent while all goes well.
+        config.set("debug", "broker,eos").set_log_level(RDKafkaLogLevel::Debug);
         let mut signals = Signals::default();
-        (signals.follows_lines, signals.awaits_answers) = (hangs_up(workload), workload.acks != Acks::None);
-        let handle = Handle::open(&config, &shape.name, signals).map_err(errors::no_client)?;
+        (signals.has_watchdog, signals.awaits_answers) = (hangs_up(plan), plan.producers.acks != Acks::None);
+        let handle = Handle::open(control, &config, &shape.name, signals).map_err(errors::no_client)?;
         let (mut leaders, topic) = (shape.leaders.clone(), &shape.name);
         let unreached = |leaders: &BTreeMap<i32, String>| {
             let up = handle.signals().brokers_up.lock();
             leaders.iter().find(|(id, _)| !up.contains(id)).map(|(id, address)| (*id, address.clone()))
         };
         // A leader that has just died is replaced meanwhile.
-        let connected = interrupt::retry(FAILOVER_PATIENCE, || {
-            let metadata = handle.client().fetch_metadata(Some(topic), PATIENCE / 3).ok();
-            let Some(now) = metadata.and_then(|metadata| Shape::of(&metadata, topic)) else { return Ok(None) };
-            leaders = now.leaders;
+        let connected = interrupt::retry(FAILOVER_TIMEOUT, || {
+            let metadata = handle.client().fetch_metadata(Some(topic), TIMEOUT / 3).ok();
+            let Some(now) = metadata.and_then(|metadata| leaders_of(&metadata, topic)) else { return Ok(None) };
+            leaders = now;
             Ok(unreached(&leaders).is_none().then_some(()))
         })?;
         if let (None, Some((broker, address))) = (connected, unreached(&leaders)) {
@@ -167,9 +167,9 @@ impl Producer<'_> {
             burst: Vec::new(),
             stamps: Vec::new(),
             copies: Vec::new(),
-            friction: Friction::default(),
-            lookout: Lookout::every(stuck_ns(workload) / 5, shape.partitions as usize),
-            sticky: workload.like.and(number(settings, STICKY_MS)).map(|millis| StickyPartition {
+            retry_count: RetryCount::default(),
+            refresh: MetadataRefresh::every(stuck_ns(plan) / 5, shape.partitions as usize),
+            sticky: plan.clients.like.and(number(settings, STICKY_MS)).map(|millis| StickyPartition {
                 partitions: shape.partitions,
                 period_ns: millis * 1_000_000,
                 partition: 0,
@@ -183,17 +183,17 @@ impl Producer<'_> {
         })
     }
 
-    fn note_friction(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
-        let (signals, friction) = (self.handle.signals(), &mut self.friction);
-        let unsettled = signals.requests_ended.load(Relaxed).saturating_sub(friction.requests_settled);
-        let least = friction.least_unsettled.unwrap_or(u64::MAX).min(unsettled);
-        friction.least_unsettled = Some(least);
-        if now_ns >= friction.period_end_ns {
-            let retries = least.saturating_sub(friction.retries_recorded);
-            friction.retries_recorded += retries;
-            (friction.least_unsettled, friction.period_end_ns) =
-                (Some(unsettled), now_ns.saturating_add(FRICTION_PERIOD_NS));
-            ledger.recorder.friction(retries, signals.throttled_ms.swap(0, Relaxed));
+    fn record_retries(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        let (signals, retry_count) = (self.handle.signals(), &mut self.retry_count);
+        let unsettled = signals.requests_ended.load(Relaxed).saturating_sub(retry_count.requests_settled);
+        let least = retry_count.least_unsettled.unwrap_or(u64::MAX).min(unsettled);
+        retry_count.least_unsettled = Some(least);
+        if now_ns >= retry_count.period_end_ns {
+            let retries = least.saturating_sub(retry_count.retries_recorded);
+            retry_count.retries_recorded += retries;
+            (retry_count.least_unsettled, retry_count.period_end_ns) =
+                (Some(unsettled), now_ns.saturating_add(RETRY_COUNT_PERIOD_NS));
+            ledger.recorder.borrow_mut().retry_and_throttle(retries, signals.throttled_ms.swap(0, Relaxed));
         }
     }
 
@@ -228,7 +228,7 @@ impl Producer<'_> {
     }
 }
 
-impl<'pool> Carrier<'pool> for Producer<'pool> {
+impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
     fn begin(&mut self, timeline: &Timeline) {
         let signals = self.handle.signals();
         signals.waiter.get_or_init(thread::current);
@@ -236,23 +236,27 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
     }
 
     fn collect(&mut self, ledger: &mut Ledger<'_>) {
-        let Job { workload, timeline, .. } = ledger.job;
-        let key_bytes = (workload.key_pattern != KeyPattern::None).then_some(size_of::<Key>());
+        let Job { plan, timeline, .. } = ledger.job;
+        let key_bytes = (plan.messages.key_pattern != KeyPattern::None).then_some(size_of::<Key>());
         while let Some(collected) = self.handle.collect() {
             let now_ns = ledger.now_ns();
             let mut reports = match collected {
                 Collected::Reports(reports) => reports,
                 Collected::Retry(code) => {
-                    ledger.note_retry(errors::fault(code), now_ns);
+                    ledger.note_retry(errors::client_error(code), now_ns);
+                    continue;
+                }
+                Collected::NewEpoch => {
+                    ledger.note_renumbering();
                     continue;
                 }
             };
             let (mut records, mut plain_bytes) = (0, HEADER_BYTES);
-            self.friction.requests_settled += u64::from(reports.ends_a_request());
+            self.retry_count.requests_settled += u64::from(reports.ends_a_request());
             while let Some(report) = reports.next() {
                 match report.outcome() {
                     Ok(offset) => {
-                        if let Some(ticket) = self.tickets.take(report.number()) {
+                        if let Some(ticket) = self.tickets.held.try_remove(report.number()) {
                             ledger.succeed(&ticket, now_ns, offset, || report.broker());
                             plain_bytes += record_bytes(records, key_bytes, ticket.bytes as usize);
                             records += 1;
@@ -267,19 +271,19 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
             }
         }
         let now_ns = timeline.now_ns();
-        self.note_friction(ledger, now_ns);
-        if hangs_up(workload) {
-            let patience = Duration::from_millis(workload.request_timeout_ms) + ANSWER_GRACE;
-            self.handle.signals().lines.hang_up_after(patience);
+        self.record_retries(ledger, now_ns);
+        if hangs_up(plan) {
+            let timeout = Duration::from_millis(plan.clients.request_timeout_ms) + ANSWER_GRACE;
+            self.handle.signals().watchdog.hang_up_after(timeout);
         }
-        self.lookout.look(self.handle.client(), &self.topic, now_ns, || ledger.is_stuck(now_ns));
+        self.refresh.look(self.handle.client(), &self.topic, now_ns, || ledger.is_stuck(now_ns));
     }
 
     fn send(&mut self, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>, now_ns: u64) -> Option<Step> {
-        let Job { workload, timeline, .. } = ledger.job;
-        let most = (BURST_BYTES / workload.message_size.max(1) as usize).clamp(1, BURST_MESSAGES);
+        let Job { plan, timeline, .. } = ledger.job;
+        let most = (BURST_BYTES / plan.messages.size_bytes.max(1) as usize).clamp(1, BURST_MESSAGES);
         let (end_ns, mut last) = (timeline.end_ns(), None);
-        for _ in 0..most.min(ledger.flight.room()) {
+        for _ in 0..most.min(ledger.in_flight.room()) {
             let message = match supply.next(ledger, now_ns, end_ns, |_| Some(self.sticky.as_mut()?.at(now_ns))) {
                 Ok(message) => message,
                 Err(step) => {
@@ -289,7 +293,7 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
             };
             last = Some(Step::Send { due_ns: message.ticket.due_ns });
             self.stamps.extend(message.stamp);
-            let (number, partition) = (self.tickets.keep(message.ticket), message.ticket.partition);
+            let (number, partition) = (self.tickets.held.insert(message.ticket), message.ticket.partition);
             self.burst.push(Outgoing { number, partition, key: message.key, payload: message.payload });
         }
         if !self.burst.is_empty() {
@@ -298,17 +302,17 @@ impl<'pool> Carrier<'pool> for Producer<'pool> {
         last
     }
 
-    fn wait(&mut self, job: Job<'_>, until_ns: u64) {
+    async fn wait(&mut self, job: Job<'_>, until_ns: u64) {
         park_until(job.timeline, until_ns);
     }
 
     fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) -> (WireCounts, Vec<RequestTiming>) {
-        let abandoned = Fault::abandoned();
-        self.tickets.held.drain(..).flatten().for_each(|ticket| ledger.fail(&ticket, now_ns, &abandoned));
-        self.friction.least_unsettled = None;
-        self.note_friction(ledger, u64::MAX);
+        let abandoned = ClientError::abandoned();
+        self.tickets.held.drain().for_each(|ticket| ledger.fail(&ticket, now_ns, &abandoned));
+        self.retry_count.least_unsettled = None;
+        self.record_retries(ledger, u64::MAX);
         let log = self.handle.signals().produced.lock().take().map(|(log, _)| log);
         let (counts, timings) = log.unwrap_or_default().finish(now_ns);
-        (self.batches.complete(counts, ledger.job.workload.compression), timings)
+        (self.batches.complete(counts, ledger.job.plan.producers.compression), timings)
     }
 }

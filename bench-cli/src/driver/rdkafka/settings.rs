@@ -1,7 +1,7 @@
 //! What librdkafka is told. Each default that would measure the client, not the broker, is set here
 //! on purpose, and lands in the result.
 
-use chronik_results::{Like, Mode, Workload};
+use chronik_results::{Like, Mode};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
@@ -9,11 +9,12 @@ use rdkafka::producer::BaseProducer;
 use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::driver::Access;
 use crate::driver::settings::{
     DEFAULT_IN_FLIGHT, ISOLATION, MAX_IN_FLIGHT, READ_COMMITTED, READ_UNCOMMITTED, Settings, batch_limit_bytes,
     fetch_wait_ms, is_like_java, number, order_backoffs,
 };
+use crate::driver::{Access, ControlClient};
+use crate::plan::Plan;
 
 pub(super) const STICKY_MS: &str = "sticky.partitioning.linger.ms";
 const MOST_STICKY_MS: u64 = 900_000;
@@ -44,11 +45,11 @@ fn raise(settings: &mut Settings, name: &str, least: u64) {
     }
 }
 
-fn with_shared(workload: &Workload, given: &Settings, own: &[(&str, &dyn ToString)]) -> Settings {
+fn with_shared(plan: &Plan, given: &Settings, own: &[(&str, &dyn ToString)]) -> Settings {
     let shared: [(&str, &dyn ToString); _] = [
         ("client.id", &"chronik-bench"),
         // A request to a paused broker lasts this long: `request.timeout.ms` binds only the broker.
-        ("socket.timeout.ms", &workload.request_timeout_ms.clamp(1000, 300_000)),
+        ("socket.timeout.ms", &plan.clients.request_timeout_ms.clamp(1000, 300_000)),
         ("socket.nagle.disable", &true),
         ("reconnect.backoff.ms", &20),
         ("reconnect.backoff.max.ms", &200),
@@ -69,67 +70,67 @@ fn with_shared(workload: &Workload, given: &Settings, own: &[(&str, &dyn ToStrin
     settings
 }
 
-pub(super) fn admin_settings(workload: &Workload, creates_on_demand: bool) -> Settings {
-    with_shared(workload, &workload.client_settings, &[("allow.auto.create.topics", &creates_on_demand)])
+pub(super) fn admin_settings(plan: &Plan) -> Settings {
+    with_shared(plan, &plan.clients.settings, &[])
 }
 
-pub(super) fn producer_settings(workload: &Workload, given: &Settings) -> Settings {
-    let is_own = workload.like == Some(Like::Librdkafka);
+pub(super) fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
+    let is_own = plan.clients.like == Some(Like::Librdkafka);
     let mut settings = with_shared(
-        workload,
+        plan,
         given,
         &[
             (MAX_IN_FLIGHT, &if is_own { OWN_IN_FLIGHT } else { DEFAULT_IN_FLIGHT }),
-            ("acks", &workload.acks.as_str()),
-            ("compression.type", &format!("{:?}", workload.compression).to_lowercase()),
-            ("linger.ms", &workload.linger_ms),
-            ("batch.size", &workload.batch_size),
+            ("acks", &plan.producers.acks.as_str()),
+            ("compression.type", &format!("{:?}", plan.producers.compression).to_lowercase()),
+            ("linger.ms", &plan.producers.linger_ms),
+            ("batch.size", &plan.producers.batch_bytes),
             ("batch.num.messages", &if is_own { 10_000 } else { 1_000_000 }),
-            ("request.timeout.ms", &workload.request_timeout_ms),
-            ("message.timeout.ms", &workload.message_timeout_ms),
-            (MESSAGE_BYTES, &batch_limit_bytes(workload)),
-            ("enable.idempotence", &workload.idempotent),
+            ("request.timeout.ms", &plan.clients.request_timeout_ms),
+            ("message.timeout.ms", &plan.producers.message_timeout_ms),
+            (MESSAGE_BYTES, &batch_limit_bytes(plan)),
+            ("enable.idempotence", &plan.producers.idempotent),
             ("enable.sparse.connections", &false),
             // `--concurrency` is the only bound on the queue.
             ("queue.buffering.max.messages", &0),
             ("queue.buffering.max.kbytes", &i32::MAX),
         ],
     );
-    if workload.like.is_some() {
+    if plan.clients.like.is_some() {
         settings
             .entry(STICKY_MS.to_owned())
-            .or_insert_with(|| (2 * workload.linger_ms).min(MOST_STICKY_MS).to_string());
+            .or_insert_with(|| (2 * plan.producers.linger_ms).min(MOST_STICKY_MS).to_string());
     }
-    if workload.idempotent {
+    if plan.producers.idempotent {
         cap(&mut settings, MAX_IN_FLIGHT, MOST_IDEMPOTENT_IN_FLIGHT);
     }
     settings
 }
 
-pub(super) fn consumer_settings(workload: &Workload, given: &Settings) -> Settings {
+pub(super) fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
     // Another producer's open transaction must not keep a run from its own messages.
-    let is_committed = workload.mode == Mode::Consume && !is_like_java(workload);
+    let is_committed = plan.mode == Mode::Consume && !is_like_java(plan);
     let mut settings = with_shared(
-        workload,
+        plan,
         given,
         &[
             (ISOLATION, &if is_committed { READ_COMMITTED } else { READ_UNCOMMITTED }),
-            ("enable.auto.commit", &(workload.auto_commit && !workload.assign)),
+            ("enable.auto.commit", &(plan.consumers.auto_commit && !plan.consumers.assign)),
             ("enable.auto.offset.store", &false),
             ("auto.offset.reset", &"earliest"),
-            ("enable.partition.eof", &(workload.mode == Mode::Consume)),
+            ("enable.partition.eof", &(plan.mode == Mode::Consume)),
             ("partition.assignment.strategy", &"range"),
             ("session.timeout.ms", &10_000),
             ("heartbeat.interval.ms", &250),
             ("fetch.min.bytes", &1),
-            ("fetch.wait.max.ms", &fetch_wait_ms(workload)),
+            ("fetch.wait.max.ms", &fetch_wait_ms(plan)),
             ("fetch.queue.backoff.ms", &1),
             ("fetch.error.backoff.ms", &20),
             ("queued.min.messages", &20_000),
             ("queued.max.messages.kbytes", &16_384),
         ],
     );
-    if is_like_java(workload) {
+    if is_like_java(plan) {
         settings.entry("check.crcs".to_owned()).or_insert_with(|| true.to_string());
     }
     raise(&mut settings, "fetch.min.bytes", 1);
@@ -158,11 +159,17 @@ pub(super) fn consumer_settings(workload: &Workload, given: &Settings) -> Settin
     settings
 }
 
-pub(super) fn client_config(access: &Access, settings: &Settings) -> ClientConfig {
+/// It names no broker.
+fn unaddressed_config(access: &Access, settings: &Settings) -> ClientConfig {
     let mut config = ClientConfig::from_iter(settings.clone().into_iter().chain(access.secrets.clone()));
     let is_verbose = tracing::enabled!(tracing::Level::DEBUG);
     config.set_log_level(if is_verbose { RDKafkaLogLevel::Info } else { RDKafkaLogLevel::Critical });
-    config.set("bootstrap.servers", &access.servers);
+    config
+}
+
+pub(super) fn client_config(control: &ControlClient, settings: &Settings) -> ClientConfig {
+    let mut config = unaddressed_config(&control.access, settings);
+    config.set("bootstrap.servers", &*control.servers);
     config
 }
 
@@ -176,16 +183,12 @@ pub(crate) fn check_setting(name: &str, value: &str) -> Result<bool, String> {
     }
 }
 
-/// Makes the workload's clients and tells them of no broker. That loads the certificates and keys, and
+/// Makes the plan's clients and tells them of no broker. That loads the certificates and keys, and
 /// checks the settings against each other, which librdkafka does for each kind of client apart.
-pub(crate) fn check_together(access: &Access, workload: &Workload) -> Result<(), String> {
-    let config = |settings| {
-        let mut config = client_config(access, settings);
-        config.remove("bootstrap.servers");
-        config
-    };
-    let Workload { producer_settings, consumer_settings, .. } = workload;
-    let admin_settings = admin_settings(workload, false);
+pub(crate) fn check_together(access: &Access, plan: &Plan) -> Result<(), String> {
+    let config = |settings| unaddressed_config(access, settings);
+    let (producer_settings, consumer_settings) = (&plan.producers.settings, &plan.consumers.settings);
+    let admin_settings = admin_settings(plan);
     let mut made = config(if producer_settings.is_empty() { &admin_settings } else { producer_settings })
         .create::<BaseProducer>()
         .map(drop);

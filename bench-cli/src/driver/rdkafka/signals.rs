@@ -19,9 +19,10 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
-use super::lines::Lines;
-use crate::driver::WireCounts;
+use super::request_watchdog::RequestWatchdog;
+use super::token_feed::WithTokens;
 use crate::driver::traffic::RequestLog;
+use crate::driver::{ControlClient, WireCounts};
 
 pub(super) const OK: RawCode = RawCode::RD_KAFKA_RESP_ERR_NO_ERROR;
 const PRODUCE_API: i16 = 0;
@@ -38,9 +39,9 @@ pub(super) struct Signals {
     /// Produce requests that have been answered, or have failed.
     pub(super) requests_ended: AtomicU64,
     pub(super) throttled_ms: AtomicU64,
-    /// Kept only if `follows_lines`.
-    pub(super) lines: Lines,
-    pub(super) follows_lines: bool,
+    /// Kept only if `has_watchdog`.
+    pub(super) watchdog: RequestWatchdog,
+    pub(super) has_watchdog: bool,
     /// Not with `acks=0`.
     pub(super) awaits_answers: bool,
     /// Once the load has begun, with the origin of its clock.
@@ -63,11 +64,12 @@ impl ClientContext for Context {}
 
 /// `events` are those that come through its queues, beside errors.
 pub(super) fn open(
+    control: &ControlClient,
     config: &ClientConfig,
     kind: RDKafkaType,
     events: c_int,
     signals: Signals,
-) -> KafkaResult<Client<Context>> {
+) -> KafkaResult<WithTokens<Client<Context>>> {
     let (native, context) = (config.create_native_config()?, Context(Arc::new(signals)));
     let opaque = Arc::as_ptr(&context.0).cast_mut().cast();
     // SAFETY: the configuration is alive, and each callback gets the opaque that it expects.
@@ -76,7 +78,7 @@ pub(super) fn open(
         c::rd_kafka_conf_set_throttle_cb(native.ptr(), Some(on_throttle));
         c::rd_kafka_conf_interceptor_add_on_new(native.ptr(), INTERCEPTOR.as_ptr(), Some(on_new), opaque);
     }
-    Client::new(config, native, kind, context)
+    Ok(WithTokens::new(control, Client::new(config, native, kind, context)?, |client| client))
 }
 
 /// # Safety
@@ -112,7 +114,7 @@ unsafe extern "C" fn on_state(
 ) -> RawCode {
     // SAFETY: `on_new` passed the signals on, and the state is one of librdkafka's static names.
     let (signals, state) = unsafe { (signals(opaque), CStr::from_ptr(state)) };
-    signals.lines.closed(broker);
+    signals.watchdog.closed(broker);
     signals.log(|log, now_ns| log.closed(broker, now_ns));
     let mut up = signals.brokers_up.lock();
     let _ = if state == c"UP" { up.insert(broker) } else { up.remove(&broker) };
@@ -140,9 +142,9 @@ unsafe extern "C" fn on_request(
                     log.unanswered(broker, now_ns);
                 }
             });
-            if signals.follows_lines && socket >= 0 {
+            if signals.has_watchdog && socket >= 0 {
                 // SAFETY: only the calling thread closes the socket.
-                signals.lines.asked(broker, unsafe { BorrowedFd::borrow_raw(socket) });
+                signals.watchdog.asked(broker, unsafe { BorrowedFd::borrow_raw(socket) });
             }
         }
         FETCH_API => signals.fetched.lock().bytes_sent += bytes as u64,
@@ -173,8 +175,8 @@ unsafe extern "C" fn on_response(
             if error == OK {
                 signals.log(|log, now_ns| log.answered(broker, bytes, now_ns));
             }
-            if signals.follows_lines {
-                signals.lines.answered(broker);
+            if signals.has_watchdog {
+                signals.watchdog.answered(broker);
             }
         }
         FETCH_API if error == OK => {
@@ -225,9 +227,9 @@ unsafe impl Send for Queue {}
 unsafe impl Sync for Queue {}
 
 impl Queue {
-    pub(super) fn poll(&self, patience: Duration) -> Option<Event<'_>> {
+    pub(super) fn poll(&self, timeout: Duration) -> Option<Event<'_>> {
         // SAFETY: the queue is alive.
-        let event = unsafe { c::rd_kafka_queue_poll(self.0, millis(patience)) };
+        let event = unsafe { c::rd_kafka_queue_poll(self.0, millis(timeout)) };
         (!event.is_null()).then(|| Event(event, PhantomData))
     }
 }

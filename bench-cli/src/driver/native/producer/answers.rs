@@ -6,16 +6,16 @@ use std::io;
 use chronik_wire::classic::produce::{self, Answer};
 use kafka_protocol::ResponseError;
 
-use super::Producer;
-use crate::driver::Fault;
+use super::NativeProducer;
+use crate::driver::ClientError;
 use crate::driver::ledger::Ledger;
 use crate::driver::native::MS;
 use crate::driver::native::batch::Batch;
-use crate::driver::native::lane::Verdict;
 use crate::driver::native::link::{RESPONSE_HEAD_BYTES, garbled};
+use crate::driver::native::partition_queue::Verdict;
 use crate::driver::native::pipeline::Request;
 
-impl Producer {
+impl NativeProducer {
     pub(super) fn hang_up(&mut self, link: usize, why: &io::Error, ledger: &mut Ledger<'_>, now_ns: u64) {
         self.network.hang_up(link, why);
         self.log.closed(self.network.links[link].broker, now_ns);
@@ -34,8 +34,8 @@ impl Producer {
         now_ns: u64,
     ) {
         let (partition, expiry_ns) = (batch.partition(), batch.born_ns() + self.message_timeout_ns);
-        let (lane, broker) = (&mut self.lanes[partition as usize], self.network.links[link].broker);
-        match lane.land(batch, outcome.err(), self.most_retries) {
+        let (queue, broker) = (&mut self.queues[partition as usize], self.network.links[link].broker);
+        match queue.land(batch, outcome.err(), self.most_retries) {
             Verdict::Stored(batch) => {
                 let (base_offset, mut count) = (outcome.ok().filter(|offset| *offset >= 0), 0);
                 for ticket in &batch.tickets {
@@ -50,7 +50,7 @@ impl Producer {
                 if let Some(java) = &mut self.java {
                     java.estimate.observe(batch.compression_ratio());
                 }
-                self.spares.keep(batch);
+                self.batch_pool.keep(batch);
             }
             Verdict::Failed(batch, ResponseError::MessageTooLarge)
                 if self.java.is_some() && batch.builder.count() > 1 =>
@@ -58,9 +58,9 @@ impl Producer {
                 if let Some(java) = &mut self.java {
                     java.estimate.reset(batch.compression_ratio());
                 }
-                batch.split(self.batch_bytes).into_iter().for_each(|piece| lane.requeue(piece));
+                batch.split(self.batch_bytes).into_iter().for_each(|piece| queue.requeue(piece));
                 (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
-                self.spares.keep(batch);
+                self.batch_pool.keep(batch);
             }
             Verdict::Failed(batch, error) => self.fail(batch, &error.into(), ledger, now_ns),
             Verdict::Kept(failures) => {
@@ -68,32 +68,32 @@ impl Producer {
                 if let Err(error) = outcome {
                     ledger.note_retry(error.into(), now_ns);
                 }
-                lane.rest_until_ns = now_ns + self.backoff.after(failures);
-                self.resting.push(Reverse((lane.rest_until_ns, partition)));
+                queue.rest_until_ns = now_ns + self.backoff.after(failures);
+                self.resting.push(Reverse((queue.rest_until_ns, partition)));
                 (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
             }
         }
         if outcome.is_err() {
             self.network.doubt();
         }
-        if self.lanes[partition as usize].next(link, now_ns).is_some() || outcome.is_err() {
+        if self.queues[partition as usize].next(link, now_ns).is_some() || outcome.is_err() {
             self.offer(partition);
         }
     }
 
-    pub(super) fn fail(&mut self, batch: Box<Batch>, fault: &Fault, ledger: &mut Ledger<'_>, now_ns: u64) {
-        batch.tickets.iter().for_each(|ticket| ledger.fail(ticket, now_ns, fault));
-        self.spares.keep(batch);
+    pub(super) fn fail(&mut self, batch: Box<Batch>, error: &ClientError, ledger: &mut Ledger<'_>, now_ns: u64) {
+        batch.tickets.iter().for_each(|ticket| ledger.fail(ticket, now_ns, error));
+        self.batch_pool.keep(batch);
     }
 
     pub(super) fn read(&mut self, link: usize, ledger: &mut Ledger<'_>) -> io::Result<()> {
         let (pipeline, version) = (&mut self.pipelines[link], self.network.links[link].version().unwrap_or(0));
-        pipeline.inbox.fill(&self.network.links[link])?;
+        pipeline.inbox.fill(&mut self.network.links[link])?;
         let now_ns = ledger.now_ns();
         loop {
             let pipeline = &mut self.pipelines[link];
             let expected = pipeline.oldest().map(|request| request.correlation_id);
-            let Some((correlation_id, body)) = pipeline.inbox.take()? else { return Ok(()) };
+            let Some((correlation_id, body)) = pipeline.inbox.take()? else { break };
             // Some brokers answer even where no answer was asked for.
             if self.rules.acks == 0 {
                 continue;
@@ -118,6 +118,8 @@ impl Producer {
                 ResponseError::try_from_code(answer.error_code).map_or(Ok(answer.base_offset), Err)
             });
         }
+        self.pipelines[link].inbox.release();
+        Ok(())
     }
 
     pub(super) fn settle_all(

@@ -2,25 +2,25 @@
 
 use chronik_wire::batch::{HEADER_BYTES, record_bytes};
 
-use super::{JavaState, Producer};
+use super::{JavaState, NativeProducer};
 use crate::driver::native::batch::Batch;
 use crate::driver::sender::Message;
 
-impl Producer {
+impl NativeProducer {
     /// The partition for a message without a key, if the run is like Java.
     #[inline(always)]
     pub(super) fn place(&mut self, value_bytes: usize) -> Option<u32> {
         let JavaState { partitioner, estimate } = self.java.as_mut()?;
-        let (lanes, network, before) = (&self.lanes, &self.network, partitioner.partition);
+        let (queues, network, before) = (&self.queues, &self.network, partitioner.partition);
         let has_room = |partition: u32| {
-            lanes[partition as usize]
+            queues[partition as usize]
                 .open
                 .as_ref()
                 .is_some_and(|batch| batch.has_room(None, value_bytes, self.batch_bytes))
         };
         let was_full = !has_room(before);
         if partitioner.is_due(!was_full) {
-            partitioner.switch(|partition| network.has_leader(partition).then(|| lanes[partition as usize].queued()));
+            partitioner.switch(|partition| network.has_leader(partition).then(|| queues[partition as usize].queued()));
         }
         let partition = partitioner.partition;
         let record_bytes = (record_bytes(0, None, value_bytes) as f32 * estimate.factor()).ceil() as usize;
@@ -33,8 +33,8 @@ impl Producer {
 
     #[inline(always)]
     pub(super) fn add(&mut self, Message { ticket, key, payload, stamp }: Message<'_>, timestamp_ms: i64) {
-        let (key, lane) = (key.as_ref().map(|key| &key[..]), &mut self.lanes[ticket.partition as usize]);
-        let batch = match &mut lane.open {
+        let (key, queue) = (key.as_ref().map(|key| &key[..]), &mut self.queues[ticket.partition as usize]);
+        let batch = match &mut queue.open {
             Some(batch) if batch.has_room(key.map(<[u8]>::len), payload.len(), self.batch_bytes) => batch,
             _ => self.begin_batch(ticket.partition, ticket.sent_ns),
         };
@@ -47,18 +47,18 @@ impl Producer {
 
     /// A partition's open batch, if it has one, is full.
     fn close_batch(&mut self, partition: u32) {
-        if self.lanes[partition as usize].open.is_some() {
-            self.lanes[partition as usize].close();
+        if self.queues[partition as usize].open.is_some() {
+            self.queues[partition as usize].close();
             self.offer(partition);
         }
     }
 
     fn begin_batch(&mut self, partition: u32, now_ns: u64) -> &mut Box<Batch> {
         self.close_batch(partition);
-        let mut batch = self.spares.take();
+        let mut batch = self.batch_pool.take();
         batch.size_factor = self.java.as_ref().map(|java| java.estimate.factor());
         self.lingering.push_back((now_ns + self.linger_ns, partition, batch.serial));
         self.offer_lingering(partition);
-        self.lanes[partition as usize].open.insert(batch)
+        self.queues[partition as usize].open.insert(batch)
     }
 }

@@ -6,40 +6,47 @@ mod batching;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, Workload};
+use chronik_results::{Acks, Compression};
 use chronik_wire::batch;
 use chronik_wire::classic::produce::{self, Answer};
 use chronik_wire::codec::Codec;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
+use super::batch_pool::BatchPool;
 use super::compression_estimate::CompressionEstimate;
-use super::lane::Lane;
+use super::metadata_refresh::WatchedTopic;
 use super::network::Network;
+use super::partition_queue::PartitionQueue;
 use super::partitioner::StickyPartitioner;
 use super::pipeline::{Pipeline, Rules};
-use super::scout::Scout;
 use super::settings::Backoff;
-use super::spares::Spares;
 use super::{MS, settings};
+use crate::driver::control_client::insist;
 use crate::driver::ledger::Ledger;
 use crate::driver::sender::{Supply, stuck_ns};
-use crate::driver::settings::{MAX_IN_FLIGHT, RETRY_BACKOFF, is_like_java};
+use crate::driver::settings::{MAX_IN_FLIGHT, RETRY_BACKOFF, client_id, is_like_java};
 use crate::driver::traffic::RequestLog;
-use crate::driver::{ANSWER_GRACE, Carrier, Fault, Job, PATIENCE, RequestTiming, Shape, TICK, WireCounts, insist};
+use crate::driver::{
+    ANSWER_GRACE, ClientError, ControlClient, Job, Producer, RequestTiming, TICK, WireCounts, event_loop,
+};
 use crate::failure::Outcome;
 use crate::load::{Step, Timeline};
+use crate::plan::Plan;
 
 /// The most that is made between two readings of the clock.
 const BURST_MESSAGES: usize = 256;
 const BURST_BYTES: usize = 64 << 10;
 /// The longest that batches are filled before acknowledgements are looked at again.
 const PASS_NS: u64 = 100_000;
-const UPKEEP_PERIOD_NS: u64 = 10 * MS;
+const MAINTENANCE_PERIOD_NS: u64 = 10 * MS;
+/// The search for a partition that is stuck visits them all, and is made less often where they are many.
+const REFRESH_PER_PARTITION_NS: u64 = 20_000;
 /// A request gets this long, however little time its messages have left.
-const LEAST_PATIENCE_NS: u64 = 100 * MS;
+const LEAST_TIMEOUT_NS: u64 = 100 * MS;
 
 /// What only the Java client's way of sending needs.
 struct JavaState {
@@ -47,19 +54,19 @@ struct JavaState {
     estimate: CompressionEstimate,
 }
 
-pub(super) struct Producer {
+pub(crate) struct NativeProducer {
     network: Network,
     rules: Rules,
     /// By partition.
-    lanes: Vec<Lane>,
+    queues: Vec<PartitionQueue>,
     /// By link.
     pipelines: Vec<Pipeline>,
-    spares: Spares,
+    batch_pool: BatchPool,
     java: Option<JavaState>,
     log: RequestLog,
     /// When each open batch is ripe, with its partition and serial. All linger as long, so they are in order.
     lingering: VecDeque<(u64, u32, u64)>,
-    /// When each lane has rested.
+    /// When each queue has rested.
     resting: BinaryHeap<Reverse<(u64, u32)>>,
     answers: Vec<Answer>,
     batch_bytes: usize,
@@ -67,21 +74,19 @@ pub(super) struct Producer {
     backoff: Backoff,
     message_timeout_ns: u64,
     most_retries: u32,
-    /// What the network's links say is fresh.
-    has_waited: bool,
-    upkeep_ns: u64,
-    lookout_ns: u64,
+    maintenance_ns: u64,
+    refresh_ns: u64,
     /// No waiting batch expires before this time.
     expiry_ns: u64,
     retries: u64,
     throttled_ms: u64,
 }
 
-impl Producer {
-    pub(super) fn connect(scout: &Scout, workload: &Workload, shape: &Shape) -> Outcome<Self> {
-        let (api, doubt_ns) = ((ApiKey::Produce, produce::VERSIONS), stuck_ns(workload) / 5);
-        let network = Network::connect(scout, &workload.producer_settings, shape, 0..shape.partitions, api, doubt_ns)?;
-        let codec = match workload.compression {
+impl NativeProducer {
+    pub(super) async fn connect(control: &ControlClient, topic: &Arc<WatchedTopic>, plan: &Plan) -> Outcome<Self> {
+        let (api, partitions) = ((ApiKey::Produce, produce::VERSIONS), topic.partitions());
+        let network = Network::connect(control, topic, &plan.producers.settings, 0..partitions, api).await?;
+        let codec = match plan.producers.compression {
             Compression::None => Codec::None,
             Compression::Gzip => Codec::Gzip,
             Compression::Snappy => Codec::Snappy,
@@ -90,49 +95,48 @@ impl Producer {
         };
         let oldest = network.links.iter().filter_map(|link| link.version()).min();
         if codec == Codec::Zstd && oldest < Some(produce::FIRST_VERSION_WITH_ZSTD) {
-            return Err(Fault::from(ResponseError::UnsupportedCompressionType).refusal("send zstd to this cluster"));
+            return Err(
+                ClientError::from(ResponseError::UnsupportedCompressionType).refusal("send zstd to this cluster")
+            );
         }
-        let identity = match workload.idempotent {
-            true => {
-                insist("get an id for an idempotent producer", || scout.wait_for(PATIENCE / 3, scout.producer_id()))?
-            }
+        let identity = match plan.producers.idempotent {
+            true => insist("get an id for an idempotent producer", async || control.client.producer_id().await).await?,
             false => batch::Producer::NONE,
         };
-        let number = |name| settings::number(&workload.producer_settings, name);
+        let number = |name| settings::number(&plan.producers.settings, name);
         let rules = Rules {
-            client_id: settings::client_id(&workload.producer_settings).to_owned(),
-            topic: shape.name.clone(),
+            client_id: client_id(&plan.producers.settings).to_owned(),
+            topic: topic.name.clone(),
             acks: [(Acks::Leader, 1), (Acks::All, -1)]
                 .iter()
-                .find(|(acks, _)| *acks == workload.acks)
+                .find(|(acks, _)| *acks == plan.producers.acks)
                 .map_or(0, |one| one.1),
-            timeout_ms: workload.request_timeout_ms as i32,
+            timeout_ms: plan.clients.request_timeout_ms as i32,
             most_in_flight: number(MAX_IN_FLIGHT).max(1) as usize,
             request_bytes: number(settings::REQUEST_BYTES) as usize,
-            takes_lingering: is_like_java(workload),
+            takes_lingering: is_like_java(plan),
         };
-        let batch_bytes = rules.request_bytes.min(workload.batch_size as usize);
-        let java = is_like_java(workload).then(|| JavaState {
-            partitioner: StickyPartitioner::new(shape.partitions, batch_bytes, fastrand::Rng::new()),
+        let batch_bytes = rules.request_bytes.min(plan.producers.batch_bytes as usize);
+        let java = is_like_java(plan).then(|| JavaState {
+            partitioner: StickyPartitioner::new(partitions, batch_bytes, fastrand::Rng::new()),
             estimate: CompressionEstimate::new(codec),
         });
         Ok(Self {
-            lanes: (0..shape.partitions).map(|_| Lane::new(identity)).collect(),
+            queues: (0..partitions).map(|_| PartitionQueue::new(identity)).collect(),
             pipelines: network.links.iter().map(|_| Pipeline::default()).collect(),
-            spares: Spares::new(codec, workload),
+            batch_pool: BatchPool::new(codec, plan),
             lingering: VecDeque::new(),
             java,
             log: RequestLog::default(),
             resting: BinaryHeap::new(),
             answers: Vec::new(),
             batch_bytes,
-            linger_ns: workload.linger_ms * MS,
-            backoff: Backoff::of(&workload.producer_settings, RETRY_BACKOFF),
-            message_timeout_ns: workload.message_timeout_ms * MS,
+            linger_ns: plan.producers.linger_ms * MS,
+            backoff: Backoff::of(&plan.producers.settings, RETRY_BACKOFF),
+            message_timeout_ns: plan.producers.message_timeout_ms * MS,
             most_retries: number(settings::RETRIES) as u32,
-            has_waited: false,
-            upkeep_ns: 0,
-            lookout_ns: 0,
+            maintenance_ns: 0,
+            refresh_ns: 0,
             expiry_ns: 0,
             retries: 0,
             throttled_ms: 0,
@@ -143,23 +147,23 @@ impl Producer {
 
     /// Lists a partition with an open batch with its leader's link, if that batch may join another's request.
     fn offer_lingering(&mut self, partition: u32) {
-        let lane = &mut self.lanes[partition as usize];
+        let queue = &mut self.queues[partition as usize];
         if self.rules.takes_lingering
-            && !lane.is_lingering
+            && !queue.is_lingering
             && let Some(link) = self.network.route(partition)
         {
-            lane.is_lingering = true;
+            queue.is_lingering = true;
             self.pipelines[link].lingering.push_back(partition);
         }
     }
 
     /// Lists a partition that may have something to send with its leader's link.
     fn offer(&mut self, partition: u32) {
-        let lane = &mut self.lanes[partition as usize];
-        if !lane.is_listed
+        let queue = &mut self.queues[partition as usize];
+        if !queue.is_listed
             && let Some(link) = self.network.route(partition)
         {
-            lane.is_listed = true;
+            queue.is_listed = true;
             self.pipelines[link].ready.push_back(partition);
         }
     }
@@ -170,13 +174,13 @@ impl Producer {
             pipeline.ready.clear();
             pipeline.lingering.clear();
         }
-        for partition in 0..self.lanes.len() as u32 {
-            let lane = &mut self.lanes[partition as usize];
-            (lane.is_listed, lane.is_lingering) = (false, false);
-            if lane.oldest_ns().is_some() {
+        for partition in 0..self.queues.len() as u32 {
+            let queue = &mut self.queues[partition as usize];
+            (queue.is_listed, queue.is_lingering) = (false, false);
+            if queue.oldest_ns().is_some() {
                 // The Java client does not back off before it tries a new leader.
-                if self.java.is_some() && self.network.route(partition).is_some_and(|link| lane.has_moved_to(link)) {
-                    lane.rest_until_ns = 0;
+                if self.java.is_some() && self.network.route(partition).is_some_and(|link| queue.has_moved_to(link)) {
+                    queue.rest_until_ns = 0;
                 }
                 self.offer(partition);
                 self.offer_lingering(partition);
@@ -187,12 +191,12 @@ impl Producer {
     /// Sends what is ready, as far as the links take it.
     fn dispatch(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
         while let Some(&(ripe_ns, partition, serial)) = self.lingering.front() {
-            let lane = &mut self.lanes[partition as usize];
-            if lane.open.as_ref().is_some_and(|batch| batch.serial == serial) {
+            let queue = &mut self.queues[partition as usize];
+            if queue.open.as_ref().is_some_and(|batch| batch.serial == serial) {
                 if now_ns < ripe_ns {
                     break;
                 }
-                lane.is_ripe = true;
+                queue.is_ripe = true;
                 self.offer(partition);
             }
             self.lingering.pop_front();
@@ -205,75 +209,85 @@ impl Producer {
         }
         for index in 0..self.pipelines.len() {
             let pipeline = &mut self.pipelines[index];
+            if pipeline.oldest().is_none() {
+                self.network.log_in_if_due(index);
+            }
             if !pipeline.ready.is_empty() {
                 self.network.raise(index);
             }
             let link = &mut self.network.links[index];
             if pipeline.can_advance(link, &self.rules, now_ns)
-                && let Err(error) = pipeline.advance((index, link), &mut self.lanes, &self.rules, &mut self.log, now_ns)
+                && let Err(error) =
+                    pipeline.advance((index, link), &mut self.queues, &self.rules, &mut self.log, now_ns)
             {
                 self.hang_up(index, &error, ledger, now_ns);
             }
         }
     }
 
-    fn upkeep(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
-        self.upkeep_ns = now_ns + UPKEEP_PERIOD_NS;
-        let patience_ns = self.rules.timeout_ms as u64 * MS + ANSWER_GRACE.as_nanos() as u64;
+    fn maintain(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        self.maintenance_ns = now_ns + MAINTENANCE_PERIOD_NS;
+        let timeout_ns = self.rules.timeout_ms as u64 * MS + ANSWER_GRACE.as_nanos() as u64;
         for link in 0..self.pipelines.len() {
             let pipeline = &self.pipelines[link];
             let born_ns = pipeline.oldest().and_then(|request| request.batches.iter().map(|one| one.born_ns()).min());
             let deadline_ns = born_ns.map(|born_ns| {
                 let since_ns = pipeline.silent_since_ns;
-                (born_ns + self.message_timeout_ns).max(since_ns + LEAST_PATIENCE_NS).min(since_ns + patience_ns)
+                (born_ns + self.message_timeout_ns).max(since_ns + LEAST_TIMEOUT_NS).min(since_ns + timeout_ns)
             });
             // A broker that refuses connections gives no error to any request.
             if !pipeline.ready.is_empty() && self.network.links[link].failures > 1 {
-                ledger.note_retry(ResponseError::NetworkException.into(), now_ns);
+                ledger.note_retry(self.network.last_error.clone(), now_ns);
             }
             if deadline_ns.is_some_and(|deadline_ns| now_ns >= deadline_ns) {
                 self.hang_up(link, &io::ErrorKind::TimedOut.into(), ledger, now_ns);
             }
         }
         if now_ns >= self.expiry_ns {
-            self.give_up_before(now_ns.saturating_sub(self.message_timeout_ns), &Fault::timed_out(), ledger, now_ns);
-            let oldest_ns = self.lanes.iter().filter_map(Lane::oldest_ns).min();
+            self.give_up_before(
+                now_ns.saturating_sub(self.message_timeout_ns),
+                &ClientError::timed_out(),
+                ledger,
+                now_ns,
+            );
+            let oldest_ns = self.queues.iter().filter_map(PartitionQueue::oldest_ns).min();
             self.expiry_ns = oldest_ns.unwrap_or(now_ns) + self.message_timeout_ns;
         }
-        if now_ns >= self.lookout_ns {
-            self.lookout_ns = now_ns + self.network.doubt_period_ns;
+        if now_ns >= self.refresh_ns {
+            self.refresh_ns =
+                now_ns + stuck_ns(ledger.job.plan) / 5 + REFRESH_PER_PARTITION_NS * self.queues.len() as u64;
             if ledger.is_stuck(now_ns) {
                 self.network.doubt();
             }
         }
-        self.note_friction(ledger);
+        self.record_retries(ledger);
     }
 
-    fn note_friction(&mut self, ledger: &mut Ledger<'_>) {
-        ledger.recorder.friction(std::mem::take(&mut self.retries), std::mem::take(&mut self.throttled_ms));
+    fn record_retries(&mut self, ledger: &mut Ledger<'_>) {
+        ledger
+            .recorder
+            .borrow_mut()
+            .retry_and_throttle(std::mem::take(&mut self.retries), std::mem::take(&mut self.throttled_ms));
     }
 
     /// Fails the batches that are not in flight, and were begun before `time_ns`.
-    fn give_up_before(&mut self, time_ns: u64, fault: &Fault, ledger: &mut Ledger<'_>, now_ns: u64) {
-        for partition in 0..self.lanes.len() {
-            while self.lanes[partition].oldest_ns().is_some_and(|oldest_ns| oldest_ns < time_ns)
-                && let Some(batch) = self.lanes[partition].give_up()
+    fn give_up_before(&mut self, time_ns: u64, error: &ClientError, ledger: &mut Ledger<'_>, now_ns: u64) {
+        for partition in 0..self.queues.len() {
+            while self.queues[partition].oldest_ns().is_some_and(|oldest_ns| oldest_ns < time_ns)
+                && let Some(batch) = self.queues[partition].give_up()
             {
-                self.fail(batch, fault, ledger, now_ns);
+                self.fail(batch, error, ledger, now_ns);
             }
         }
     }
 }
 
-impl<'pool> Carrier<'pool> for Producer {
+impl<'pool> Producer<'pool> for NativeProducer {
     fn begin(&mut self, timeline: &Timeline) {
         self.log = RequestLog::new(timeline.start_ns());
     }
 
     fn collect(&mut self, ledger: &mut Ledger<'_>) {
-        if !std::mem::take(&mut self.has_waited) {
-            self.network.wait(Duration::ZERO);
-        }
         for link in 0..self.pipelines.len() {
             while self.rules.acks == 0
                 && let Some(request) = self.pipelines[link].take_written()
@@ -290,28 +304,28 @@ impl<'pool> Carrier<'pool> for Producer {
                 self.hang_up(link, &error, ledger, now_ns);
             }
         }
-        if self.network.tend() || self.pipelines.len() < self.network.links.len() {
+        if self.network.take_news() || self.pipelines.len() < self.network.links.len() {
             self.reroute();
         }
         let now_ns = ledger.now_ns();
-        if now_ns >= self.upkeep_ns {
-            self.upkeep(ledger, now_ns);
+        if now_ns >= self.maintenance_ns {
+            self.maintain(ledger, now_ns);
         }
     }
 
     fn send(&mut self, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>, began_ns: u64) -> Option<Step> {
-        let Job { workload, timeline, .. } = ledger.job;
-        let burst = (BURST_BYTES / workload.message_size.max(1) as usize).clamp(1, BURST_MESSAGES);
+        let Job { plan, timeline, .. } = ledger.job;
+        let burst = (BURST_BYTES / plan.messages.size_bytes.max(1) as usize).clamp(1, BURST_MESSAGES);
         let (end_ns, mut now_ns) = (timeline.end_ns(), began_ns);
         let last = 'pass: loop {
             let timestamp_ms = (timeline.to_wall_ns(now_ns) / MS) as i64;
-            for _ in 0..burst.min(ledger.flight.room()) {
+            for _ in 0..burst.min(ledger.in_flight.room()) {
                 match supply.next(ledger, now_ns, end_ns, |bytes| self.place(bytes)) {
                     Ok(message) => self.add(message, timestamp_ms),
                     Err(step) => break 'pass Some(step),
                 }
             }
-            if ledger.flight.room() == 0 {
+            if ledger.in_flight.room() == 0 {
                 break None;
             }
             now_ns = ledger.now_ns();
@@ -327,7 +341,7 @@ impl<'pool> Carrier<'pool> for Producer {
         self.dispatch(ledger, now_ns);
     }
 
-    fn wait(&mut self, job: Job<'_>, until_ns: u64) {
+    async fn wait(&mut self, job: Job<'_>, until_ns: u64) {
         let now_ns = job.timeline.now_ns();
         let timers = [self.lingering.front().map(|first| first.0), self.resting.peek().map(|first| first.0.0)];
         let mut until_ns = timers.into_iter().flatten().fold(until_ns, u64::min);
@@ -338,17 +352,18 @@ impl<'pool> Carrier<'pool> for Producer {
                 until_ns = until_ns.min(pipeline.throttled_until_ns);
             }
         }
-        self.network.wait(Duration::from_nanos(until_ns.saturating_sub(now_ns)).min(TICK / 2));
-        self.has_waited = true;
+        self.network
+            .wait(Duration::from_nanos(until_ns.saturating_sub(now_ns)).min(event_loop::idle_time(TICK / 2)))
+            .await;
     }
 
     fn finish(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) -> (WireCounts, Vec<RequestTiming>) {
-        let abandoned = Fault::abandoned();
+        let abandoned = ClientError::abandoned();
         for link in 0..self.pipelines.len() {
             self.pipelines[link].reset().for_each(|batch| self.fail(batch, &abandoned, ledger, now_ns));
         }
         self.give_up_before(u64::MAX, &abandoned, ledger, now_ns);
-        self.note_friction(ledger);
+        self.record_retries(ledger);
         std::mem::take(&mut self.log).finish(now_ns)
     }
 }

@@ -1,0 +1,410 @@
+//! Turns readings into the window's counts and events. No I/O: each reading comes with its time, which
+//! is `None` before the window opens.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use chronik_broker::metrics as names;
+use chronik_results::{ControlPlane, Event, EventKind, Warning, WarningCode};
+
+use super::Metrics;
+use super::exporter::Exported;
+use super::leaders::{Change, History, Leader};
+
+const MAX_EVENTS_OF_A_KIND: usize = 500;
+const STORM_TERMS: usize = 3;
+const STORM_SPAN_S: f64 = 10.0;
+/// For this long after an injected fault, an election is no sign of a storm.
+const EXPLAINED_S: f64 = 5.0;
+const STORM_SNAPSHOTS: u64 = 10;
+const STORM_ENTRIES_EACH: u64 = 100;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct QuorumReading {
+    pub(super) term: u64,
+    pub(super) leader: Option<i32>,
+    pub(super) committed: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct NodeReading {
+    start_time: f64,
+    quorum: QuorumReading,
+    snapshot_index: u64,
+    created: u64,
+    installed: u64,
+    leader_changes: u64,
+}
+
+impl NodeReading {
+    pub(super) fn from_metrics(metrics: &Metrics) -> Option<Self> {
+        let count = |name| metrics.get(name).map(|value| value as u64);
+        let leader = metrics.get(names::LEADER).map(|id| id as i32).filter(|id| *id >= 0);
+        Some(Self {
+            start_time: metrics.get(names::START_TIME)?,
+            quorum: QuorumReading { term: count(names::TERM)?, leader, committed: count(names::APPLIED_INDEX) },
+            snapshot_index: count(names::SNAPSHOT_INDEX)?,
+            created: count(names::SNAPSHOTS_CREATED)?,
+            installed: count(names::SNAPSHOTS_INSTALLED)?,
+            leader_changes: count(names::PARTITION_LEADER_CHANGES)?,
+        })
+    }
+}
+
+#[derive(Debug, Default)]
+struct Node {
+    last: Option<NodeReading>,
+    is_read: bool,
+    is_newcomer: bool,
+    is_silent: bool,
+    has_restarted: bool,
+    /// It was ended on purpose, and has not been back since.
+    is_excused: bool,
+    leader_changes: u64,
+    /// The newest snapshots: how many, and the entries that they covered.
+    recent: VecDeque<(u64, u64)>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Counters {
+    /// The run's. Without any, leader changes come from the nodes' counters, not from metadata.
+    topics: Vec<String>,
+    nodes: BTreeMap<i32, Node>,
+    created: u64,
+    installed: u64,
+    /// The highest term and index so far.
+    quorum: Option<QuorumReading>,
+    is_described: bool,
+    /// Each `--metrics-url` that has given a reading: whether its last did, and its count of takeovers.
+    exporters: BTreeMap<usize, (bool, Option<u64>)>,
+    was_described: bool,
+    elections: u64,
+    entries: u64,
+    /// When the quorum was last read.
+    quorum_read_s: f64,
+    term_times_s: VecDeque<f64>,
+    explained_until_s: Option<f64>,
+    leaders: BTreeMap<(usize, i32), History>,
+    has_leaders: bool,
+    leader_changes: u64,
+    /// Some source was first read only after the window had opened.
+    began_late: bool,
+    events: BTreeMap<EventKind, Vec<Event>>,
+    election_storm: Option<String>,
+    snapshot_storm: Option<String>,
+}
+
+impl Counters {
+    pub(super) fn new(topics: Vec<String>) -> Self {
+        Self { topics, ..Self::default() }
+    }
+
+    fn event(&mut self, at_s: f64, kind: EventKind, node: Option<i32>, detail: String) {
+        let events = self.events.entry(kind).or_default();
+        if events.len() < MAX_EVENTS_OF_A_KIND {
+            events.push(Event { at_s, kind, node: node.filter(|id| *id >= 0), detail });
+        }
+    }
+
+    pub(super) fn step(&mut self, at_s: f64, node: Option<i32>, title: String, is_fault: bool) {
+        self.event(at_s, EventKind::Step, node, title);
+        if is_fault {
+            self.explained_until_s = Some(at_s + EXPLAINED_S);
+            self.term_times_s.retain(|term_s| *term_s < at_s);
+        }
+    }
+
+    pub(super) fn excuse(&mut self, id: i32) {
+        self.nodes.entry(id).or_default().is_excused = true;
+    }
+
+    pub(super) fn has_nodes(&self) -> bool {
+        self.nodes.values().any(|node| node.last.is_some())
+    }
+
+    /// Whether the node is new. All that it has counted then falls in the run.
+    pub(super) fn welcome(&mut self, id: i32) -> bool {
+        let node = self.nodes.entry(id).or_default();
+        let is_new = !std::mem::replace(&mut node.is_read, true);
+        node.is_newcomer |= is_new;
+        is_new
+    }
+
+    fn quorum(&mut self, now: QuorumReading, at_s: Option<f64>) {
+        self.began_late |= self.quorum.is_none() && at_s.is_some();
+        let before = self.quorum.unwrap_or(now);
+        let (term, committed) = (before.term.max(now.term), before.committed.max(now.committed));
+        self.quorum = Some(QuorumReading { term, committed, leader: now.leader });
+        let Some(at_s) = at_s else { return };
+        // Terms that began at some time in a long gap between readings need not be close together.
+        let is_after_gap = at_s - std::mem::replace(&mut self.quorum_read_s, at_s) > STORM_SPAN_S;
+        self.entries += committed.zip(before.committed).map_or(0, |(now, before)| now - before);
+        if term > before.term {
+            self.elections += term - before.term;
+            self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
+            let unexplained = if is_after_gap || self.explained_until_s >= Some(at_s) { 0 } else { term - before.term };
+            self.term_times_s.extend(std::iter::repeat_n(at_s, unexplained.min(STORM_TERMS as u64) as usize));
+            self.term_times_s.retain(|earlier_s| at_s - earlier_s <= STORM_SPAN_S);
+            if self.term_times_s.len() >= STORM_TERMS {
+                self.election_storm
+                    .get_or_insert(format!("{STORM_TERMS} Raft terms began in the 10 s before {at_s:.1} s"));
+            }
+        }
+        // The winner is known a moment after the term has begun.
+        let latest = self.events.get_mut(&EventKind::Election).and_then(|events| events.last_mut());
+        if let Some(event) = latest.filter(|event| now.term == term && event.node.is_none()) {
+            event.node = now.leader;
+        }
+    }
+
+    /// The answer to DescribeQuorum.
+    pub(super) fn described(&mut self, reading: Option<QuorumReading>, at_s: Option<f64>) {
+        self.is_described = reading.is_some();
+        self.was_described |= self.is_described;
+        // It counts entries where a node gives the last one's index, so the two are not mixed.
+        if let Some(reading) = reading.filter(|_| !self.has_nodes()) {
+            self.quorum(reading, at_s);
+        }
+    }
+
+    pub(super) fn exported(&mut self, source: usize, reading: Option<Exported>, at_s: Option<f64>) {
+        let Some(reading) = reading else {
+            return self.exporters.get_mut(&source).into_iter().for_each(|(is_heard, _)| *is_heard = false);
+        };
+        let (is_heard, takeovers) = self.exporters.entry(source).or_default();
+        *is_heard = true;
+        let now = match reading {
+            Exported::Quorum(now) => now,
+            // Each node counts its own, from 0 again after a restart. Together they stand for the terms.
+            Exported::Takeovers(count) => {
+                let new = takeovers.replace(count).map_or(0, |before| count.checked_sub(before).unwrap_or(count));
+                QuorumReading { term: self.quorum.map_or(0, |known| known.term) + new, ..QuorumReading::default() }
+            }
+        };
+        self.quorum(now, at_s);
+    }
+
+    pub(super) fn node(&mut self, id: i32, reading: Option<NodeReading>, at_s: Option<f64>) {
+        let node = self.nodes.entry(id).or_default();
+        node.is_read = true;
+        let was_silent = std::mem::replace(&mut node.is_silent, reading.is_none());
+        let Some(now) = reading else {
+            if let Some(at_s) = at_s.filter(|_| !was_silent) {
+                self.event(at_s, EventKind::NodeUnreachable, Some(id), "its metrics stopped answering".into());
+            }
+            return;
+        };
+        // A newcomer replays leader changes that were counted already.
+        node.has_restarted |= node.is_newcomer;
+        let unborn = node.is_newcomer.then_some(NodeReading { start_time: now.start_time, ..NodeReading::default() });
+        let before = node.last.replace(now).or(unborn);
+        self.began_late |= before.is_none() && at_s.is_some();
+        if let Some((before, at_s)) = before.zip(at_s) {
+            self.count_node(id, before, now, at_s);
+        }
+        self.quorum(now.quorum, at_s);
+    }
+
+    fn count_node(&mut self, id: i32, mut before: NodeReading, now: NodeReading, at_s: f64) {
+        let node = self.nodes.entry(id).or_default();
+        let has_restarted = now.start_time != before.start_time;
+        if has_restarted {
+            (before.created, before.installed, node.has_restarted, node.is_excused) = (0, 0, true, false);
+        }
+        // A restarted node replays changes that were counted already.
+        if !node.has_restarted {
+            node.leader_changes += now.leader_changes.saturating_sub(before.leader_changes);
+        }
+        let (created, installed) =
+            (now.created.saturating_sub(before.created), now.installed.saturating_sub(before.installed));
+        self.created += created;
+        self.installed += installed;
+        if created > 0 {
+            let covered = now.snapshot_index.saturating_sub(before.snapshot_index);
+            node.recent.push_back((created, covered));
+            while node.recent.iter().skip(1).map(|(count, _)| count).sum::<u64>() >= STORM_SNAPSHOTS {
+                node.recent.pop_front();
+            }
+            let (count, entries) = node.recent.iter().fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+            if covered < created && !has_restarted {
+                self.snapshot_storm.get_or_insert(format!("Node {id} saved a snapshot twice at one index"));
+            } else if count >= STORM_SNAPSHOTS && entries < count * STORM_ENTRIES_EACH {
+                self.snapshot_storm
+                    .get_or_insert(format!("Node {id} took {count} snapshots for {entries} new entries"));
+            }
+        }
+        for (count, kind) in [(created, EventKind::SnapshotCreated), (installed, EventKind::SnapshotInstalled)] {
+            if count > 0 {
+                self.event(at_s, kind, Some(id), format!("{count} up to index {}", now.snapshot_index));
+            }
+        }
+        if has_restarted {
+            self.event(at_s, EventKind::NodeRestarted, Some(id), "it is a new process".into());
+        }
+    }
+
+    pub(super) fn leaders(&mut self, leaders: Option<Vec<Leader>>, at_s: Option<f64>) {
+        self.has_leaders = leaders.is_some();
+        self.began_late |= self.has_leaders && self.leaders.is_empty() && at_s.is_some();
+        for now in leaders.into_iter().flatten() {
+            let change = self.leaders.entry((now.topic, now.partition)).or_default().observe(now);
+            let Some((Change { from_node, count }, at_s)) = change.zip(at_s) else { continue };
+            self.leader_changes += count;
+            let partition = match self.topics.len() {
+                1 => format!("partition {}", now.partition),
+                _ => format!("partition {} of `{}`", now.partition, self.topics[now.topic]),
+            };
+            let detail = match (now.node == from_node, count) {
+                (false, 1) => format!("{partition} moved from node {from_node}"),
+                (true, 1) => format!("{partition} had no leader for a while"),
+                (_, _) => format!("{partition} had {count} new leaders since node {from_node}"),
+            };
+            self.event(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
+        }
+    }
+
+    pub(super) fn report(&self) -> (ControlPlane, Vec<Warning>) {
+        let nodes = || self.nodes.values().filter(|node| node.last.is_some());
+        let (has_nodes, hears_nodes) = (nodes().count() > 0, nodes().any(|node| !node.is_silent));
+        let hears_quorum = if has_nodes {
+            hears_nodes
+        } else {
+            self.is_described || self.exporters.values().any(|(is_heard, _)| *is_heard)
+        };
+        // A source that fell silent cannot vouch for a zero.
+        let observed = |count: u64, is_heard: bool| (is_heard || count > 0).then_some(count);
+        let mut found = ControlPlane::default();
+        found.elections = observed(self.elections, hears_quorum);
+        found.metadata_entries =
+            observed(self.entries, hears_quorum && self.quorum.is_some_and(|known| known.committed.is_some()));
+        found.snapshots_created = observed(self.created, hears_nodes);
+        found.snapshots_installed = observed(self.installed, hears_nodes);
+        found.partition_leader_changes = match self.topics.is_empty() {
+            true => observed(nodes().map(|node| node.leader_changes).max().unwrap_or(0), hears_nodes),
+            false => observed(self.leader_changes, self.has_leaders),
+        };
+        let sources = [
+            (has_nodes, "metrics"),
+            (self.was_described, "describe_quorum"),
+            (!self.exporters.is_empty(), "metrics_url"),
+            (!self.leaders.is_empty(), "metadata"),
+        ];
+        found.source = sources.iter().find(|(was_read, _)| *was_read).map(|(_, name)| (*name).to_owned());
+        found.events = self.events.values().flatten().cloned().collect();
+        found.events.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+
+        let is_partial = self.began_late
+            || (has_nodes && self.nodes.values().any(|node| node.is_silent && !node.is_excused))
+            || (self.quorum.is_some() && !hears_quorum);
+        let partial = is_partial.then(|| "Part of the cluster did not answer for part of the window".to_owned());
+        let warnings = [
+            (
+                WarningCode::ElectionStorm,
+                &self.election_storm,
+                "Look for an overloaded controller, or raise `controller.quorum.election.timeout.ms`.",
+            ),
+            (
+                WarningCode::SnapshotStorm,
+                &self.snapshot_storm,
+                "Raise `metadata.log.max.entries.between.snapshots` and its limits of bytes and time.",
+            ),
+            (
+                WarningCode::CountersPartial,
+                &partial,
+                "Read the control plane's counters as lower bounds, and check the nodes.",
+            ),
+        ];
+        let warnings = warnings
+            .iter()
+            .filter_map(|(code, seen, remedy)| Some(Warning::of(*code, format!("{}. {remedy}", seen.as_ref()?))));
+        (found, warnings.collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(start_time: f64, term: u64, created: u64, snapshot_index: u64) -> Option<NodeReading> {
+        let quorum = QuorumReading { term, leader: Some(1), committed: Some(snapshot_index) };
+        Some(NodeReading { start_time, quorum, snapshot_index, created, ..NodeReading::default() })
+    }
+
+    /// The first reading is the baseline, and the others follow `step_s` apart.
+    fn counters(step_s: f64, readings: impl IntoIterator<Item = Option<NodeReading>>) -> (ControlPlane, Vec<String>) {
+        let mut counters = Counters::new(vec!["t".into()]);
+        for (step, reading) in readings.into_iter().enumerate() {
+            counters.node(1, reading, (step > 0).then_some(step as f64 * step_s));
+        }
+        let (found, warnings) = counters.report();
+        (found, warnings.into_iter().map(|warning| warning.code).collect())
+    }
+
+    #[test]
+    fn only_the_window_counts_and_a_restart_takes_nothing_back() {
+        let readings =
+            [reading(1.0, 4, 7, 3500), reading(1.0, 4, 8, 4000), None, reading(2.0, 0, 0, 0), reading(2.0, 5, 1, 4500)];
+        let (found, warnings) = counters(1.0, readings);
+        assert_eq!((found.elections, found.snapshots_created, found.metadata_entries), (Some(1), Some(2), Some(1000)));
+        assert!(
+            found
+                .events
+                .iter()
+                .any(|event| (event.kind, event.node, event.at_s) == (EventKind::Election, Some(1), 4.0))
+        );
+        assert!(warnings.is_empty());
+    }
+
+    #[test]
+    fn silence_is_not_zero() {
+        assert_eq!(counters(1.0, [None, None]), (ControlPlane::default(), vec![]));
+        let (found, warnings) = counters(1.0, [reading(1.0, 1, 0, 0), None]);
+        assert_eq!((found.elections, found.snapshots_created, warnings), (None, None, vec!["counters_partial".into()]));
+    }
+
+    #[test]
+    fn storms_are_told_from_ordinary_work() {
+        let terms = || (1..=4).map(|term| reading(1.0, term, 0, 0));
+        let snapshots = |count, entries| (0..=count).map(move |n| reading(1.0, 1, n, n * entries));
+        assert_eq!(counters(5.0, terms()).1, ["election_storm"]);
+        assert_eq!(counters(1.0, snapshots(10, 99)).1, ["snapshot_storm"]);
+        assert_eq!(counters(1.0, snapshots(1, 0)).1, ["snapshot_storm"]);
+        let far_apart = counters(60.0, [reading(1.0, 1, 0, 0), reading(1.0, 4, 0, 0)]);
+        let calm =
+            [far_apart, counters(5.1, terms()), counters(1.0, snapshots(9, 99)), counters(1.0, snapshots(50, 100))];
+        assert!(calm.iter().all(|(_, warnings)| warnings.is_empty()));
+    }
+
+    #[test]
+    fn elections_that_a_fault_explains_are_no_storm() {
+        for (is_fault, storms) in [(true, 0), (false, 1)] {
+            let mut counters = Counters::new(vec!["t".into()]);
+            counters.node(1, reading(1.0, 1, 0, 0), None);
+            counters.step(1.0, None, "step".into(), is_fault);
+            counters.node(1, reading(1.0, 4, 0, 0), Some(2.0));
+            assert_eq!((counters.report().0.elections, counters.report().1.len()), (Some(3), storms));
+        }
+    }
+
+    #[test]
+    fn a_node_that_joins_counts_from_nothing_and_one_that_is_ended_on_purpose_leaves_no_gap() {
+        let mut counters = Counters::new(vec!["t".into()]);
+        counters.node(1, reading(1.0, 1, 3, 1500), None);
+        assert!(!counters.welcome(1) && counters.welcome(4) && !counters.welcome(4));
+        counters.node(4, reading(9.0, 1, 1, 2000), Some(9.5));
+        counters.excuse(4);
+        counters.node(4, None, Some(11.0));
+        assert_eq!((counters.report().0.snapshots_created, counters.report().1), (Some(1), vec![]));
+    }
+
+    #[test]
+    fn a_stale_answer_or_a_missing_leader_is_no_change() {
+        let mut counters = Counters::new(vec!["t".into()]);
+        for (step, (node, epoch)) in [(1, 0), (-1, 1), (2, 2), (1, 0), (2, 2)].into_iter().enumerate() {
+            counters.leaders(
+                Some(vec![Leader { topic: 0, partition: 0, node, epoch, has_one_replica: false }]),
+                (step > 0).then_some(1.0),
+            );
+        }
+        assert_eq!(counters.report().0.partition_leader_changes, Some(1));
+    }
+}

@@ -1,0 +1,247 @@
+//! Watches the cluster's control plane, on a thread and on connections of its own.
+
+mod counters;
+mod denials;
+mod event;
+mod exporter;
+pub(crate) mod host;
+mod interval;
+mod kafka;
+mod leaders;
+pub(crate) mod resources;
+mod scrape;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use chronik_client::{Client, Connector};
+use chronik_results::{Compression, ControlPlane, Warning, WarningCode};
+use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep_until, timeout};
+
+use counters::{Counters, NodeReading};
+use denials::Denials;
+pub(crate) use event::Event;
+use exporter::Exporter;
+use kafka::{Kafka, Reading};
+pub(crate) use scrape::{Endpoint, Metrics, scrape};
+
+use crate::failure::Outcome;
+use crate::interrupt;
+use crate::threads::in_background;
+
+const PERIOD: Duration = Duration::from_millis(200);
+const ROUNDS_PER_LOOK: u64 = 3;
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
+/// It opens connections, each of which may take a TLS handshake and a login.
+const SURVEY_TIMEOUT: Duration = Duration::from_secs(4);
+/// The reading that the window is counted from starts this long before it.
+const LEAD: Duration = Duration::from_millis(10);
+
+struct Shared {
+    counters: Counters,
+    window_start: Option<Instant>,
+    denials: Denials,
+    /// Why a `--metrics-url` last gave no metrics.
+    scrape_error: Option<String>,
+    /// What to say of each `--metrics-url` that is slow, by its number.
+    slow_scrapes: BTreeMap<usize, String>,
+}
+
+impl Shared {
+    /// Seconds into the window, once it has opened.
+    fn at_s(&self) -> Option<f64> {
+        Some(Instant::now().checked_duration_since(self.window_start?)?.as_secs_f64())
+    }
+
+    fn report(&self) -> (ControlPlane, Vec<Warning>) {
+        let (found, mut warnings) = self.counters.report();
+        warnings.extend(self.denials.warning(found.elections.is_some()));
+        warnings.extend(self.slow_scrapes.values().next().map(|message| Warning::of(WarningCode::SlowScrape, message)));
+        (found, warnings)
+    }
+}
+
+pub(crate) struct Probe {
+    shared: Arc<Mutex<Shared>>,
+    /// Dropping it asks for the last readings.
+    alive: watch::Sender<()>,
+    thread: JoinHandle<()>,
+    /// The cluster's settings that affect durability, with those of the first topic.
+    pub(crate) durability: BTreeMap<String, String>,
+    pub(crate) unusable_codecs: Vec<Compression>,
+}
+
+enum Source {
+    /// With the time that its last answer took.
+    Kafka(Box<Kafka>, Duration),
+    /// A broker that is cut off from the others goes on telling old leaders, so several are asked in turn.
+    /// Each has that long to answer.
+    Witnesses(Vec<Kafka>, Duration),
+    Node(i32, String),
+}
+
+impl Source {
+    async fn read(&mut self, shared: &Mutex<Shared>) {
+        match self {
+            Self::Kafka(kafka, usual) => {
+                let (wants_quorum, began) = (!shared.lock().counters.has_nodes(), Instant::now());
+                // A broker that has hung must not hold up the news of its own successor.
+                let brief = (10 * *usual).clamp(PERIOD, READ_TIMEOUT);
+                let Reading { leaders, quorum } = match timeout(brief, kafka.read(wants_quorum)).await {
+                    Ok(read) => read,
+                    Err(_) => timeout(READ_TIMEOUT, kafka.read(wants_quorum)).await.unwrap_or_default(),
+                };
+                *usual = began.elapsed();
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                shared.counters.leaders(leaders, at_s);
+                shared.counters.described(quorum, at_s);
+                shared.denials.has_quorum = kafka.is_quorum_denied;
+            }
+            Self::Witnesses(witnesses, brief) => {
+                witnesses.rotate_left(1);
+                let Ok(Reading { leaders: Some(mut leaders), .. }) = timeout(*brief, witnesses[0].read(false)).await
+                else {
+                    return;
+                };
+                // Without an epoch, old news could not be told from a move back.
+                leaders.retain(|leader| leader.epoch >= 0);
+                if !leaders.is_empty() {
+                    let mut shared = shared.lock();
+                    let at_s = shared.at_s();
+                    shared.counters.leaders(Some(leaders), at_s);
+                }
+            }
+            Self::Node(id, address) => {
+                let metrics = timeout(READ_TIMEOUT, scrape(address)).await.ok().flatten();
+                let mut shared = shared.lock();
+                let at_s = shared.at_s();
+                shared.counters.node(*id, metrics.as_ref().and_then(NodeReading::from_metrics), at_s);
+            }
+        }
+    }
+
+    /// Begins to read each node that has joined since the last look.
+    async fn look_for_newcomers(
+        &self,
+        shared: &Arc<Mutex<Shared>>,
+        alive: &watch::Receiver<()>,
+        tasks: &mut JoinSet<()>,
+    ) {
+        let Self::Kafka(kafka, _) = self else { return };
+        for (id, address) in timeout(PERIOD, kafka.nodes()).await.ok().flatten().unwrap_or_default() {
+            if shared.lock().counters.welcome(id) {
+                tasks.spawn(Self::Node(id, address).keep_reading(Arc::clone(shared), alive.clone()));
+            }
+        }
+    }
+
+    fn keep_reading(mut self, shared: Arc<Mutex<Shared>>, alive: watch::Receiver<()>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (mut newcomers, mut ending) = (JoinSet::new(), alive.clone());
+            let periodically = async {
+                for round in 1u64.. {
+                    let now = Instant::now();
+                    let lead =
+                        shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
+                    let next = now + PERIOD;
+                    sleep_until(lead.map_or(next, |lead| lead.min(next)).into()).await;
+                    self.read(&shared).await;
+                    if round.is_multiple_of(ROUNDS_PER_LOOK) && shared.lock().counters.has_nodes() {
+                        self.look_for_newcomers(&shared, &alive, &mut newcomers).await;
+                    }
+                }
+            };
+            tokio::select! {
+                _ = ending.changed() => {}
+                () = periodically => {}
+            }
+            tokio::join!(self.read(&shared), newcomers.join_all());
+        })
+    }
+}
+
+impl Probe {
+    /// Finds out what the cluster offers, and takes the first readings. Without `topics`, leader changes are
+    /// counted over the whole cluster, where it tells them.
+    pub(crate) fn start(
+        connector: &Connector,
+        servers: &str,
+        topics: Vec<String>,
+        urls: Vec<Endpoint>,
+        interval: Option<Duration>,
+    ) -> Outcome<Self> {
+        let counters = Counters::new(topics.clone());
+        let shared = Arc::new(Mutex::new(Shared {
+            counters,
+            window_start: None,
+            denials: Denials::default(),
+            scrape_error: None,
+            slow_scrapes: BTreeMap::new(),
+        }));
+        let ((alive, is_alive), (ready, surveyed)) = (watch::channel(()), mpsc::channel());
+        let (mut kafka, theirs) =
+            (Box::new(Kafka::new(Client::new(connector.clone(), servers), servers, &topics)), Arc::clone(&shared));
+        let watch = async move {
+            let survey = timeout(SURVEY_TIMEOUT, kafka.survey()).await.ok().flatten().unwrap_or_default();
+            let codecs = std::mem::take(&mut kafka.unusable_codecs);
+            let nodes = survey.metrics.iter().map(|(id, address)| Source::Node(*id, address.clone()));
+            let witnesses = Some(kafka.witnesses())
+                .filter(|all| !all.is_empty())
+                .map(|all| Source::Witnesses(all, (2 * kafka.connecting_time).max(PERIOD)));
+            let mut sources: Vec<_> = nodes.chain(witnesses).chain([Source::Kafka(kafka, READ_TIMEOUT)]).collect();
+            theirs.lock().denials = survey.denials;
+            // Nodes that the cluster has named itself would be counted twice.
+            let urls = urls.into_iter().filter(|_| survey.metrics.is_empty());
+            let mut exporters: Vec<_> =
+                urls.enumerate().map(|(number, url)| Exporter::new(number, url, interval)).collect();
+            tokio::join!(
+                join_all(sources.iter_mut().map(|source| source.read(&theirs))),
+                join_all(exporters.iter_mut().map(|exporter| exporter.read_baseline(&theirs))),
+            );
+            let _ = ready.send((survey.durability, codecs));
+            tokio::join!(
+                join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone()))),
+                join_all(exporters.into_iter().map(|exporter| exporter.keep_reading(&theirs, is_alive.clone()))),
+            );
+        };
+        let thread = in_background("probe", watch)?;
+        let (durability, unusable_codecs) = interrupt::receive(&surveyed)?.unwrap_or_default();
+        Ok(Self { shared, alive, thread, durability, unusable_codecs })
+    }
+
+    pub(crate) fn open_window(&self, start: Instant) {
+        self.shared.lock().window_start = Some(start);
+    }
+
+    /// A scenario's step. A fault explains the elections that follow it.
+    pub(crate) fn step(&self, at_s: f64, node: Option<i32>, title: String, is_fault: bool) {
+        self.shared.lock().counters.step(at_s, node, title, is_fault);
+    }
+
+    /// The node was ended on purpose.
+    pub(crate) fn excuse(&self, id: i32) {
+        self.shared.lock().counters.excuse(id);
+    }
+
+    pub(crate) fn scrape_error(&self) -> Option<String> {
+        self.shared.lock().scrape_error.clone()
+    }
+
+    pub(crate) fn so_far(&self) -> (ControlPlane, Vec<Warning>) {
+        self.shared.lock().report()
+    }
+
+    /// Takes the last readings.
+    pub(crate) fn finish(self) -> (ControlPlane, Vec<Warning>) {
+        drop(self.alive);
+        let _ = self.thread.join();
+        self.shared.lock().report()
+    }
+}

@@ -1,0 +1,100 @@
+//! The measured part of a run: starts the observers and the clock, drives the load, and completes the result.
+
+use std::time::Duration;
+
+use chronik_results::{ControlPlane, Mode, RunResult, Traffic};
+use jiff::Timestamp;
+
+use super::drive::{Driven, drive};
+use super::observers::Observers;
+use super::result::{End, add_endings, add_totals};
+use super::warnings::{Evidence, warnings};
+use super::{Finished, Run, start_at};
+use crate::cluster::Cluster;
+use crate::driver::Worker;
+use crate::driver::{ControlClient, Job};
+use crate::failure::Outcome;
+use crate::load::{Collector, Gate, Timeline};
+use crate::scenario::{self, Execution};
+use crate::{console, interrupt};
+
+/// A run whose cluster is ready for load.
+pub(super) struct ReadyRun<'a> {
+    pub(super) run: Run<'a>,
+    pub(super) control: &'a ControlClient,
+    /// What is known of the result so far.
+    pub(super) draft: RunResult,
+    /// If it is the run's own.
+    pub(super) cluster: Option<&'a dyn Cluster>,
+}
+
+impl ReadyRun<'_> {
+    pub(super) fn measure(mut self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
+        let mut observers = Observers::start(&mut self)?;
+        interrupt::check()?;
+        let Self { run, control, mut draft, cluster } = self;
+        let (plan, scenario) = (run.plan, run.benchmark.scenario.as_deref());
+
+        let timeline = begin_timeline(run, &mut draft)?;
+        observers.begin(&timeline);
+        let mut collector = Collector::new(plan.mode, timeline.start_ns());
+        collector.totals.subscriptions = plan.consumers.subscriptions.into();
+        let job = Job { plan, timeline: &timeline, gate: &Gate::default(), run: run.id };
+        let events = observers.events();
+        let load = || drive(job, workers, &mut collector, &mut observers, &draft);
+        let (Driven { endings, was_signalled }, execution) = match scenario.zip(cluster) {
+            Some((scenario, cluster)) => {
+                scenario::run_beside(scenario, cluster, control.client.connector(), job, events, load)?
+            }
+            None => (load()?, Execution::default()),
+        };
+
+        let (mut result, totals) = (draft, &collector.totals);
+        let end = End::of(plan, &timeline, totals, &endings);
+        let mut evidence = Evidence {
+            drain: end.drain,
+            is_drained: end.is_drained,
+            timings: endings.iter().flat_map(|ending| ending.timings.iter().copied()).collect(),
+            blocked: endings.iter().flat_map(|ending| ending.blocked.iter().cloned()).collect(),
+            renumbered: endings.iter().map(|ending| ending.renumbered).sum(),
+            ..Evidence::default()
+        };
+        observers.finish(&mut result, &mut evidence);
+        add_totals(&mut result, totals, end.duration);
+        if let Some(last_failure) = end.later_failure {
+            result.intervals = totals.intervals(last_failure);
+        }
+        add_endings(&mut result, &endings);
+        if !end.has_opened {
+            result.control_plane = ControlPlane::default();
+            result.traffic = Traffic::default();
+        }
+
+        let refusal = endings.iter().find_map(|ending| ending.refusal.clone());
+        let is_open_ended = plan.pace.window().is_none() && plan.pace.message_count == 0 && end.has_opened;
+        let is_interrupted = was_signalled && !is_open_ended;
+        result.complete = !is_interrupted && refusal.is_none();
+        result.derive_headline();
+        result.warnings.splice(0..0, warnings(plan, &result, &evidence));
+        result.scenario = scenario.map(|scenario| scenario::report(scenario, &result, execution, &endings));
+        // Cleaning up can take a while, and a second signal would cut it short.
+        run.outputs.checkpoint(&result);
+        if was_signalled {
+            console::say("Cleaning up; another signal skips that");
+        }
+        Ok(Finished { result, refusal, is_interrupted })
+    }
+}
+
+/// Waits for `--start-at`, and begins the warm-up.
+fn begin_timeline(run: Run<'_>, draft: &mut RunResult) -> Outcome<Timeline> {
+    let plan = run.plan;
+    // A consumer's warm-up has been a pass of its own.
+    let warmup = if plan.mode == Mode::Consume { Duration::ZERO } else { plan.pace.warmup };
+    let warmup = start_at::await_warmup(plan, warmup, &mut draft.warnings)?;
+    // A scenario or a backlog closes the window itself, once it has run its course.
+    let closes_itself = run.benchmark.scenario.is_some() || plan.consumers.backlog_bytes > 0;
+    let timeline = Timeline::begin(warmup, if closes_itself { None } else { plan.pace.window() });
+    draft.started_at = Timestamp::from_nanosecond(timeline.to_wall_ns(timeline.start_ns()).into()).unwrap_or_default();
+    Ok(timeline)
+}

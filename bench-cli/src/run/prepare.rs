@@ -1,0 +1,66 @@
+//! Reaches the cluster and gets the topics ready, hands over to the run's mode, and removes what the run made.
+
+use chronik_results::{Mode, RunResult, TargetKind, Warning, WarningCode};
+
+use super::measure::ReadyRun;
+use super::topics::Topics;
+use super::{Finished, Run, host_limits, modes};
+use crate::cluster::Cluster;
+use crate::driver::native::Native;
+use crate::driver::rdkafka::{Rdkafka, log_in};
+use crate::driver::{Admin, ControlClient};
+use crate::failure::{Exit, Outcome};
+use crate::observe::host;
+use crate::plan::DriverKind;
+
+/// `local` is the run's own cluster, with the bytes that each node may store.
+pub(super) fn prepare_and_measure(
+    run: Run<'_>,
+    servers: &str,
+    local: Option<(&dyn Cluster, u64)>,
+    warnings: Vec<Warning>,
+) -> Outcome<Finished> {
+    let (Run { benchmark, plan, .. }, mut draft) = (run, RunResult::default());
+    (draft.label, draft.workload, draft.warnings) =
+        (benchmark.label.clone(), plan.to_workload(), [benchmark.warnings.clone(), warnings].concat());
+    (draft.tool, draft.host) = (host::tool(plan), host::host());
+    draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
+    draft.target.bootstrap_servers = servers.to_owned();
+
+    let (control, _thread) = &ControlClient::start(servers, &benchmark.access, &plan.clients.settings)?;
+    draft.target.nodes = control.reach()?;
+    if !plan.is_native() && !benchmark.access.security.is_plaintext() {
+        log_in(control, plan)?;
+    }
+    let admin = Admin::new(control, plan);
+    let (cluster, node_budget_bytes) = local.unzip();
+    if plan.mode == Mode::Metadata {
+        return modes::metadata(ReadyRun { run, control, draft, cluster }, &admin);
+    }
+    let limits = host_limits::Target::new(servers, draft.target.nodes);
+    limits.check_before_topics(plan)?;
+    let mut topics = Topics::new(&admin, plan, run.reporting.report_interval_s > 0);
+    let finished = topics.prepare(plan, &mut draft).and_then(|infos| {
+        let tight_limit = limits.check(plan, &infos)?;
+        draft.warnings.extend(tight_limit.iter().map(|message| Warning::of(WarningCode::OpenFiles, message)));
+        let ready = ReadyRun { run, control, draft, cluster };
+        let finished = match plan.clients.driver {
+            DriverKind::Native => {
+                modes::carry(&Native::start(control, plan, &infos), ready, &admin, &infos, node_budget_bytes)
+            }
+            DriverKind::Rdkafka => modes::carry(&Rdkafka(control), ready, &admin, &infos, node_budget_bytes),
+        };
+        finished.map_err(|failure| match tight_limit {
+            Some(note) if failure.exit == Exit::CouldNotRun => failure.with_note(&note),
+            _ => failure,
+        })
+    });
+    let kept = topics.dispose(plan);
+    match finished {
+        Ok(mut finished) => {
+            finished.result.warnings.extend(kept);
+            Ok(finished)
+        }
+        Err(failure) => Err(kept.into_iter().fold(failure, |failure, warning| failure.with_note(&warning.message))),
+    }
+}

@@ -1,0 +1,78 @@
+//! Finds the nodes that a step means, when the step comes.
+
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout};
+
+use super::cluster_view::{ClusterView, PERIOD};
+use super::step::{Action, NodeSelector, Step};
+use crate::cluster::Condition;
+use crate::quorum::Description;
+
+/// For a role to have a holder: there may be an election under way.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+impl ClusterView<'_> {
+    pub(super) async fn quorum(self) -> Option<Description> {
+        let broker = fastrand::choice(self.brokers())?;
+        timeout(TIMEOUT / 2, self.quorum_through(&broker).describe()).await.ok()?.ok()
+    }
+
+    async fn holder(self, selector: NodeSelector, taken: &[i32]) -> Option<i32> {
+        if selector == NodeSelector::PartitionLeader {
+            let (_, first) = self.partitions().await?.pop_first()?;
+            return Some(first.leader_id.0).filter(|id| *id >= 0);
+        }
+        let (quorum, healthy) = (self.quorum().await?, self.healthy());
+        let is_free =
+            |id: &i32| *id != quorum.leader && !taken.contains(id) && healthy.iter().any(|node| node.id == *id);
+        let mut voters = quorum.voters.iter().map(|voter| voter.id);
+        match selector {
+            NodeSelector::Follower => voters.find(is_free),
+            NodeSelector::Newest => voters.max(),
+            NodeSelector::Broker => {
+                healthy.iter().filter(|node| node.kafka_address.is_some()).map(|node| node.id).find(is_free)
+            }
+            _ => Some(quorum.leader).filter(|id| healthy.iter().any(|node| node.id == *id)),
+        }
+    }
+
+    /// `previous` are the nodes of the last step that had any. The error says why there are none.
+    pub(super) async fn select(self, step: &Step, previous: &[i32]) -> Result<Vec<i32>, String> {
+        let those = |is_wanted: &dyn Fn(Condition) -> bool| {
+            self.nodes(|node| !node.condition.is_retired && is_wanted(node.condition)).into_iter().map(|node| node.id)
+        };
+        let mut ids = Vec::new();
+        if step.selectors.is_empty() {
+            ids.extend(those(&|now| {
+                if step.action == Action::Restart { now.is_down } else { step.action.applies_to(now) }
+            }));
+        }
+        for selector in &step.selectors {
+            match *selector {
+                NodeSelector::Id(id) => ids.push(id),
+                NodeSelector::Same => ids.extend(previous),
+                NodeSelector::All => ids.extend(those(&|now| step.action.applies_to(now))),
+                NodeSelector::Each => ids.extend(those(&|now| !now.is_down)),
+                selector => {
+                    let began = Instant::now();
+                    let id = loop {
+                        match self.holder(selector, &ids).await {
+                            Some(id) => break id,
+                            None if began.elapsed() < TIMEOUT => sleep(PERIOD).await,
+                            None => return Err(format!("no node had the role `{selector:?}` for 10 s").to_lowercase()),
+                        }
+                    };
+                    ids.push(id);
+                }
+            }
+        }
+        ids.sort_unstable();
+        ids.dedup();
+        match self.nodes(|node| ids.contains(&node.id) && !step.action.applies_to(node.condition)).first() {
+            Some(node) => Err(format!("node {} is in no state for that", node.id)),
+            None if ids.is_empty() => Err("there is no node to do that to".to_owned()),
+            None => Ok(ids),
+        }
+    }
+}
