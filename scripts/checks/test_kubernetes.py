@@ -14,7 +14,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from bench import BINARY, DEADLINE_S, ROOT, cluster, eventually, free_port, output_of, running
+
+from scripts.harness.bench import BINARY, DEADLINE_S, ROOT, cluster, eventually, free_port, output_of, running
 
 INDEX = "batch.kubernetes.io/job-completion-index"
 LABEL = 'a "b": $(JOB_COMPLETION_INDEX) $$ #é\\'
@@ -90,6 +91,13 @@ def test_the_job_is_accepted_and_its_pods_merge(submit, tmp_path):
         logs = "".join(logs_of(container, range(3), tmp_path))
     merged = json.loads(output_of(BINARY, "merge", "-", "--json-output", "-", stdin=logs))
     assert (merged["total_messages"], merged["label"], merged["workload"]["linger_ms"]) == (600, LABEL, 2)
+
+
+def test_a_job_with_a_token_command_is_accepted(submit):
+    flags = "--shards 2 --image example.invalid/bench:1 -b 127.0.0.1:1 -X security.protocol=SASL_SSL --token-command a"
+    (container,) = submit(output_of(BINARY, "kubernetes", *flags.split()))["spec"]["template"]["spec"]["containers"]
+    sources = {variable["name"]: variable["valueFrom"] for variable in container["env"]}
+    assert sources["TOKEN_COMMAND"] == {"secretKeyRef": {"name": "chronik-bench", "key": "token-command"}}
 
 
 def test_the_documented_commands_run_again_and_stop_at_an_error(submit, tmp_path):

@@ -3,8 +3,9 @@
 import shutil
 
 import pytest
-from bench import BINARY, ROOT, measure, output_of
 from playwright.sync_api import sync_playwright
+
+from scripts.harness.bench import BINARY, ROOT, measure, output_of
 
 LABELS = ["v1.0", "=1+1", "<script>document.title='ran'</script>"]
 

@@ -6,7 +6,8 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
-from bench import BINARY, ROOT, cluster, eventually, free_port, output_of, running
+
+from scripts.harness.bench import BINARY, ROOT, cluster, eventually, free_port, output_of, running
 
 # Scripts for chronik-bench 0.1 rely on these names, whose units promtool's linter dislikes.
 NAMES_OF_0_1 = {f"chronik_bench_latency_{name}_microseconds" for name in ["p50", "p90", "p99", "p999"]} | {

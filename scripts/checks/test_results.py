@@ -4,8 +4,9 @@ import json
 import subprocess
 
 import pytest
-from bench import BINARY, DEADLINE_S, ROOT, cluster, eventually, measure, output_of
 from hdrh.histogram import HdrHistogram
+
+from scripts.harness.bench import BINARY, DEADLINE_S, ROOT, cluster, eventually, measure, output_of
 
 SAMPLES = ROOT.parent / "shared/samples"
 PERCENTILES = {"p50_us": 50, "p90_us": 90, "p95_us": 95, "p99_us": 99, "p999_us": 99.9, "p9999_us": 99.99}

@@ -5,10 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, Self
 
-from bench import DEADLINE_S, eventually
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, TopicPartition
 from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]  # Documented, but not declared as exported.
-from shared_kafka import SharedKafka
+
+from scripts.clients.shared_kafka import SharedKafka
+from scripts.harness.bench import DEADLINE_S, eventually
 
 PARTITIONS = 3
 # In each partition: where the application commits, and how many messages follow.

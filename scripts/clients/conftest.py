@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 import pytest
-from shared_kafka import SharedKafka, shared_kafka
+
+from scripts.clients.shared_kafka import SharedKafka, shared_kafka
 
 
 @pytest.fixture(scope="session")

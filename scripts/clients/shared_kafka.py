@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jmx
-from apache_kafka import Kafka, apache_kafka
-from bench import BINARY, DEADLINE_S, eventually
 from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
+from scripts.harness import jmx
+from scripts.harness.apache_kafka import BRIEF_JVM_OPTIONS, SECURE, Kafka, apache_kafka
+from scripts.harness.bench import BINARY, DEADLINE_S, eventually
+
 DRIVERS = ["rdkafka", "native"]
-# These nodes live too briefly for the optimising compiler to pay.
-JVM_OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 SETTINGS = {
     "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
     # That is everyone on the plaintext listener. A login may do only what a test allows it.
@@ -102,7 +101,13 @@ def write(producer: Producer, topic: str, partitions: int, count: int, size: int
 @contextmanager
 def shared_kafka(folder: Path) -> Iterator[SharedKafka]:
     with apache_kafka(
-        folder, 2, is_secure=True, jvm_options=JVM_OPTIONS, more_settings=SETTINGS, has_counters=True, has_racks=True
+        folder,
+        2,
+        secure_listeners=SECURE,
+        jvm_options=BRIEF_JVM_OPTIONS,
+        more_settings=SETTINGS,
+        has_counters=True,
+        has_racks=True,
     ) as nodes:
         kafka = SharedKafka(nodes, folder)
         kafka.settle()

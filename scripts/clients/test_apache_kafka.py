@@ -1,96 +1,38 @@
-"""The benchmark against a real Apache Kafka: through TLS and SASL, and through the loss of its controller."""
+"""The benchmark against three nodes of Apache Kafka, in plaintext and over SASL_SSL, and through the loss of one."""
 
 import json
 import subprocess
-import time
+from contextlib import ExitStack
 
 import pytest
-from apache_kafka import LOGIN, apache_kafka
-from bench import BINARY, DEADLINE_S, measure, output_of
-from certificates import PASSWORD
 
-TRUST = f"ssl.truststore.location=trust.p12\nssl.truststore.password={PASSWORD}\n"
-KEYS = f"ssl.keystore.location=client.p12\nssl.keystore.password={PASSWORD}\nssl.key.password={PASSWORD}\n"
+from scripts.clients.shared_kafka import DRIVERS, succeed
+from scripts.harness.apache_kafka import BRIEF_JVM_OPTIONS, apache_kafka, tool
+from scripts.harness.bench import BINARY, DEADLINE_S, eventually, measure, output_of
+from scripts.harness.logins import WORKING
 
-
-def login(protocol, mechanism, password=LOGIN[1]):
-    module = "plain.PlainLoginModule" if mechanism == "PLAIN" else "scram.ScramLoginModule"
-    return (
-        f"security.protocol={protocol}\nsasl.mechanism={mechanism}\n{TRUST}"
-        f"sasl.jaas.config=org.apache.kafka.common.security.{module} required \\\n"
-        f'    username="{LOGIN[0]}" \\\n    password="{password}";\n'
-    )
+# Those that watch the controller die: a driver over SASL_SSL, or the default one in plaintext.
+WATCHERS = [*DRIVERS, "plaintext"]
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("secure")
+    return tmp_path_factory.mktemp("three-nodes")
 
 
 @pytest.fixture(scope="module")
 def kafka(folder):
-    with apache_kafka(folder, is_secure=True) as running:
+    with apache_kafka(folder, secure_listeners={"SASL_SSL": "SASL_SSL"}, jvm_options=BRIEF_JVM_OPTIONS) as running:
         yield running
 
 
-def attempt(kafka, folder, listener, text):
-    (folder / "client.properties").write_text(text)
-    load = f"-b {kafka.listeners[listener]} -t safe --create-topic -p 3 -r 3 -m round-trip --validate -n 50 -w 0 -v"
-    outputs = ["--json-output", "-", "--html-output", folder / "page.html"]
-    command = [BINARY, *load.split(), "--client-config", folder / "client.properties", *outputs]
-    done = subprocess.run(command, check=False, capture_output=True, text=True, timeout=DEADLINE_S)
-    shown = done.stdout + done.stderr + ((folder / "page.html").read_text() if done.returncode == 0 else "")
-    assert "hunter2" not in shown and "PRIVATE KEY" not in shown
-    return done
+@pytest.fixture(scope="module")
+def login(kafka, folder):
+    return WORKING["scram-sha-512"].write(folder / "client.properties", kafka.listeners, folder)
 
 
-def inline(folder, name):
-    return (folder / name).read_text().strip().replace("\n", " \\\n  ")
-
-
-@pytest.mark.parametrize(
-    ("listener", "text"),
-    [
-        ("SSL", f"security.protocol=SSL\n{TRUST}"),
-        ("SSL", "security.protocol=SSL\nssl.truststore.type=PEM\nssl.truststore.location=ca.pem"),
-        ("MUTUAL", f"security.protocol=SSL\n{TRUST}{KEYS}"),
-        (
-            "MUTUAL",
-            "security.protocol=ssl\nssl.ca.location=ca.pem\nssl.key.location=client.key\nssl.certificate.location=client.pem",
-        ),
-        (
-            "MUTUAL",
-            "security.protocol=SSL\nssl.truststore.certificates={ca}\nssl.keystore.key={key}\nssl.keystore.certificate.chain={chain}",
-        ),
-        ("SASL_PLAINTEXT", login("SASL_PLAINTEXT", "PLAIN")),
-        ("SASL_SSL", login("SASL_SSL", "PLAIN")),
-        ("SASL_SSL", login("SASL_SSL", "SCRAM-SHA-256")),
-        ("SASL_SSL", login("SASL_SSL", "SCRAM-SHA-512")),
-    ],
-)
-def test_each_way_in_works(kafka, folder, listener, text):
-    pem = {"ca": inline(folder, "ca.pem"), "key": inline(folder, "client.key"), "chain": inline(folder, "client.pem")}
-    done = attempt(kafka, folder, listener, text.format(**pem))
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    assert result["integrity"]["acknowledged"] == result["total_messages"] == 50
-    assert result["control_plane"]["elections"] is None and result["control_plane"]["source"] == "metadata"
-    assert "setting_ignored" not in [warning["code"] for warning in result["warnings"]]
-
-
-@pytest.mark.parametrize(
-    ("listener", "text", "cause"),
-    [
-        ("SASL_SSL", login("SASL_SSL", "PLAIN", "wrong-hunter2"), "the login was refused"),
-        ("SASL_SSL", login("SASL_SSL", "SCRAM-SHA-512", "wrong-hunter2"), "the login was refused"),
-        ("SSL", "security.protocol=SSL\nssl.truststore.location=stranger.pem", "certificate is not trusted"),
-        ("MUTUAL", f"security.protocol=SSL\n{TRUST}", "refused this client's certificate"),
-        ("SASL_PLAINTEXT", f"security.protocol=SSL\n{TRUST}", "`security.protocol` is that of the listener"),
-    ],
-)
-def test_a_refusal_is_exit_3_with_its_cause(kafka, folder, listener, text, cause):
-    done = attempt(kafka, folder, listener, text)
-    assert done.returncode == 3 and cause in done.stderr, done.stderr
+def describe_quorum(*flags):
+    return json.loads(output_of(BINARY, "quorum", "describe", "--format", "json", *flags))
 
 
 @pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
@@ -105,15 +47,60 @@ def test_the_native_driver_gets_back_what_it_sent(kafka, codec):
     assert measure(f"{consume} -d 3")["total_messages"] == 3800
 
 
-def test_the_loss_of_the_controller_shows_as_an_election_and_a_spike(kafka, folder):
-    servers, page = ",".join(kafka.addresses), folder / "kill.html"
-    leader = json.loads(output_of(BINARY, "quorum", "describe", "-b", servers, "--format", "json"))["leader"]
-    load = f"-b {servers} -t kill --create-topic -p 3 -r 3 --acks all --rate-limit 200 -w 2 -d 20 --json-output -"
-    command = [BINARY, *load.split(), "--report-interval-secs", "1", "--html-output", page]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:
-        assert any(" s] " in line for line in run.stderr)
-        time.sleep(2)
-        kafka.processes[leader - 1].kill()
-        result = json.loads(run.communicate(timeout=DEADLINE_S)[0])
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_a_login_reaches_every_node(login, driver):
+    load = f"--driver {driver} -t safe-{driver} --create-topic -p 3 -r 3 -m round-trip --validate --acks all -n 300"
+    result = succeed(load, "--client-config", login).result
+    assert result["total_messages"] == result["integrity"].pop("acknowledged") == 300
+    assert not any(result["integrity"].values())
+
+
+def test_quorum_behind_a_login_agrees_with_kafkas_own_tool(kafka, login):
+    theirs = [*tool("org.apache.kafka.tools.MetadataQuorumCommand"), "--bootstrap-server", kafka.listeners["SASL_SSL"]]
+
+    def both():
+        """Kafka's answer is taken between two of ours, because a busy machine may cause an election."""
+        before = describe_quorum("--client-config", login)
+        lines = output_of(*theirs, "--command-config", login, "describe", "--status").splitlines()
+        after = describe_quorum("--client-config", login)
+        status = {name: value.strip() for name, value in (line.split(":", 1) for line in lines)}
+        return before["term"] == after["term"] and (before, status, after)
+
+    before, status, after = eventually("a calm quorum", both)
+    assert (after["leader"], after["term"]) == (int(status["LeaderId"]), int(status["LeaderEpoch"]))
+    assert before["committed"] <= int(status["HighWatermark"]) <= after["committed"]
+    assert sorted(voter["id"] for voter in after["voters"]) == sorted(
+        voter["id"] for voter in json.loads(status["CurrentVoters"])
+    )
+
+
+@pytest.fixture(scope="module")
+def controller_loss(kafka, folder, login):
+    """Kills the active controller under a run of each watcher, and gives their exit codes. The node stays dead."""
+    plaintext = ["-b", ",".join(kafka.addresses)]
+    load = "--create-topic -p 3 -r 3 --acks all --rate-limit 200 -w 0 -d 25 --report-interval-secs 1"
+    runs = {}
+
+    def is_measuring(name):
+        return " s] " in (folder / f"{name}.log").read_text() or runs[name].poll() is not None
+
+    with ExitStack() as stack:
+        for name in WATCHERS:
+            target = ["--driver", name, "--client-config", login] if name in DRIVERS else plaintext
+            outputs = ["--json-output", folder / f"{name}.json", "--html-output", folder / f"{name}.html"]
+            log = stack.enter_context((folder / f"{name}.log").open("w"))
+            command = [BINARY, *target, "-t", f"kill-{name}", *load.split(), *outputs]
+            runs[name] = stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log))
+            stack.callback(runs[name].kill)
+        eventually("the runs' windows", lambda: all(map(is_measuring, WATCHERS)))
+        kafka.processes[describe_quorum(*plaintext)["leader"] - 1].kill()
+        return {name: run.wait(DEADLINE_S) for name, run in runs.items()}
+
+
+@pytest.mark.parametrize("watcher", WATCHERS)
+def test_the_loss_of_the_controller_shows_as_an_election_and_a_spike(controller_loss, folder, watcher):
+    assert controller_loss[watcher] == 0, (folder / f"{watcher}.log").read_text()
+    result, page = json.loads((folder / f"{watcher}.json").read_text()), (folder / f"{watcher}.html").read_text()
+    assert result["control_plane"]["source"] == "describe_quorum"
     assert result["control_plane"]["elections"] >= 1 and result["latency_max_us"] > 2_000_000
-    assert "election" in page.read_text() and "▼" in page.read_text()
+    assert "election" in page and "▼" in page

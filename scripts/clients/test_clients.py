@@ -17,8 +17,9 @@ from pathlib import Path
 import confluent_kafka
 import kafka
 import pytest
-from apache_kafka import tool
-from bench import BINARY, ROOT, cluster, eventually, output_of
+
+from scripts.harness.apache_kafka import tool
+from scripts.harness.bench import BINARY, ROOT, cluster, eventually, output_of
 
 HERE = Path(__file__).parent
 NAMES = ["java", "franz-go", "confluent-kafka", "kafka-python", "aiokafka"]

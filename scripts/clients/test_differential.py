@@ -8,9 +8,10 @@ import struct
 import time
 
 import pytest
-from apache_kafka import apache_kafka
-from bench import BINARY, cluster, eventually, measure, output_of
 from kafka.record.default_records import DefaultRecordBatchBuilder
+
+from scripts.harness.apache_kafka import apache_kafka
+from scripts.harness.bench import BINARY, cluster, eventually, measure, output_of
 
 # What a client tries again: a leader or a coordinator that is elsewhere, or not ready.
 RETRIABLE = {5, 6, 14, 15, 16, 78}

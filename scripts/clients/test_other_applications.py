@@ -3,9 +3,10 @@
 import re
 
 import pytest
-from application import COMMITTED, PARTITIONS, Application
-from bench import DEADLINE_S
-from shared_kafka import DRIVERS, succeed
+
+from scripts.clients.application import COMMITTED, PARTITIONS, Application
+from scripts.clients.shared_kafka import DRIVERS, succeed
+from scripts.harness.bench import DEADLINE_S
 
 MODES = {
     "produce": "-m produce -n 60",

@@ -1,10 +1,12 @@
 """The benchmark under a login that Apache Kafka lets read and write one topic, and use no group."""
 
 import pytest
-from apache_kafka import LOGIN
-from bench import DEADLINE_S
 from confluent_kafka.admin import AclBinding, AclOperation, AclPermissionType, ResourcePatternType, ResourceType
-from shared_kafka import attempt, succeed
+
+from scripts.clients.shared_kafka import DRIVERS, attempt, succeed
+from scripts.harness.apache_kafka import LOGIN
+from scripts.harness.bench import DEADLINE_S
+from scripts.harness.logins import WORKING
 
 READABLE, WRITABLE, COUNT = "readable", "writable", 200
 CONSUME = f"-t {READABLE} -m consume -n {COUNT}"
@@ -53,7 +55,18 @@ def test_a_refused_group_is_an_error_that_names_assign(login, tmp_path):
     assert run.exit_code == 3 and "--assign" in run.stderr, run.stderr
 
 
-def test_like_java_falls_back_to_rdkafka_on_a_secured_listener(login, tmp_path):
+def test_like_java_keeps_the_native_driver_on_a_secured_listener(login, tmp_path):
     run = succeed(f"-t {WRITABLE} --like java -n 50", *config(tmp_path, login))
     assert run.result["total_messages"] == 50
-    assert run.result["workload"]["driver"] == "rdkafka" and "defaults_differ" in run.warnings
+    assert run.result["workload"]["driver"] == "native" and "defaults_differ" not in run.warnings
+
+
+@pytest.mark.usefixtures("login")
+@pytest.mark.parametrize("driver", DRIVERS)
+def test_what_a_login_may_not_describe_is_null_and_in_one_warning(apache, tmp_path, driver):
+    file = WORKING["scram-sha-256"].write(tmp_path / "client.properties", apache.nodes.listeners, apache.folder)
+    result = succeed(f"--driver {driver} -t {WRITABLE} -n 50", "--client-config", file).result
+    assert result["total_messages"] == 50 and result["control_plane"]["elections"] is None
+    denials = [w for w in result["warnings"] if w["code"] == "settings_denied" or "AUTHORIZATION" in w["message"]]
+    assert [warning["code"] for warning in denials] == ["settings_denied"]
+    assert "election" in denials[0]["message"] and "settings" in denials[0]["message"], denials

@@ -1,10 +1,11 @@
 """What both drivers read from Apache Kafka: among transactions, under a quota, by rack and after compaction."""
 
-import log_segments
 import pytest
-from apache_kafka import tool
-from bench import DEADLINE_S, eventually, output_of
-from shared_kafka import DRIVERS, attempt, succeed, write
+
+from scripts.clients import log_segments
+from scripts.clients.shared_kafka import DRIVERS, attempt, succeed, write
+from scripts.harness.apache_kafka import tool
+from scripts.harness.bench import DEADLINE_S, eventually, output_of
 
 pytestmark = pytest.mark.parametrize("driver", DRIVERS)
 

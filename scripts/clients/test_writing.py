@@ -1,10 +1,11 @@
 """What the drivers send to Apache Kafka, held against its counters and its logs."""
 
-import jmx
-import log_segments
 import pytest
-from bench import eventually
-from shared_kafka import DRIVERS, succeed
+
+from scripts.clients import log_segments
+from scripts.clients.shared_kafka import DRIVERS, succeed
+from scripts.harness import jmx
+from scripts.harness.bench import eventually
 
 COUNT = 3000
 # Requests are counted after they are answered, so the last of a run may be missing from a reading.

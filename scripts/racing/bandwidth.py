@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import clusters
-import generator
-from markdown_tables import ratio, spread, table
-from peers import marshal
-from rounds import Race, Sample
-from sink import sink
+from scripts.racing import clusters, generator
+from scripts.racing.markdown_tables import ratio, spread, table
+from scripts.racing.peers import go_peer
+from scripts.racing.rounds import Race, Sample
+from scripts.racing.sink import sink
 
 MIB = 1 << 20
 # Each message is a request, so the default bound on those would leave only 5 in flight.
@@ -59,7 +58,7 @@ def section(race: Race) -> str:
         clusters.ours(race.folder / "flushing", nodes=1, flushes=True) as flushing,
     ):
         over_loopback: dict[str, Callable[[], Sample]] = {
-            LOOPBACK: lambda: {SPEED: marshal("loopback", length_ms)},
+            LOOPBACK: lambda: {SPEED: go_peer("loopback", length_ms)},
             f"{generator.NATIVE}, to the sink": partial(to_sink, length_ms),
         }
         to_disk: dict[str, Callable[[], Sample]] = {DISK: partial(raw_disk, race.folder, flushed_count)}

@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import clusters
-import generator
-import startup
-from clusters import KAFKA, OURS, Cluster
-from markdown_tables import ratio, spread, table
-from peers import marshal
-from processes import compiler_cpu_s, peak_memory_bytes
-from rounds import Race, Results, Sample, progress, require
+from scripts.racing import clusters, generator, startup
+from scripts.racing.clusters import KAFKA, OURS, Cluster
+from scripts.racing.markdown_tables import ratio, spread, table
+from scripts.racing.peers import go_peer
+from scripts.racing.processes import compiler_cpu_s, peak_memory_bytes
+from scripts.racing.rounds import Race, Results, Sample, progress, require
 
 
 @dataclass
@@ -64,7 +62,7 @@ def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") ->
         result = run(f"{load.flags} -d {race.scaled('4s', '500ms')} -n {most}")
         compiled_s = compiler_cpu_s(cluster.pids) - compiled_s
         catch_up_s = cluster.confirm(topic, earlier + result["total_messages"])
-        stored = marshal("batches", cluster.servers, topic)
+        stored = go_peer("batches", cluster.servers, topic)
     batch = stored["records"] / stored["batches"]
     return {**figures(result), "batch_records": batch, "catch_up_s": catch_up_s, "compiler_cpu_s": compiled_s}
 

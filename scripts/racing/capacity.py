@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import generator
-from bench import BINARY
-from markdown_tables import median, ratio, spread, table
-from paced import JAVA, LIKE_JAVA, MESSAGE_BYTES, Load, Times
-from rounds import Race, Sample, progress, require
-from testbed import Testbed
+from scripts.harness.bench import BINARY
+from scripts.racing import generator
+from scripts.racing.markdown_tables import median, ratio, spread, table
+from scripts.racing.paced import JAVA, LIKE_JAVA, MESSAGE_BYTES, Load, Times
+from scripts.racing.rounds import Race, Sample, progress, require
+from scripts.racing.testbed import Testbed
 
 LOAD = Load(4000)
 OBJECTIVE_MS, QUICK_OBJECTIVE_MS = 500, 20_000

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from pathlib import Path
 
-import bench
-from apache_kafka import apache_kafka
-from peers import JVM_FLAGS, marshal
-from processes import wait_for
-from rounds import require
+from scripts.harness import bench
+from scripts.harness.apache_kafka import apache_kafka
+from scripts.racing.peers import JVM_FLAGS, go_peer
+from scripts.racing.processes import wait_for
+from scripts.racing.rounds import require
 
 OURS, KAFKA = "Ours", "Apache Kafka"
 KAFKA_JVM_FLAGS = [
@@ -52,7 +52,7 @@ class Cluster:
     def create_topic(self, partitions: int, settings: str = "") -> str:
         """It has a replica on each node."""
         name = f"race{next(TOPIC_NUMBERS)}"
-        marshal("create", self.servers, name, partitions, len(self.pids), settings)
+        go_peer("create", self.servers, name, partitions, len(self.pids), settings)
         return name
 
     @contextmanager
@@ -60,14 +60,14 @@ class Cluster:
         """After a failure it is left to go with the cluster's folder."""
         name = self.create_topic(partitions, settings)
         yield name
-        marshal("delete", self.servers, name)
+        go_peer("delete", self.servers, name)
         wait_for("a topic's files to go", lambda: not any(any(logs.glob(f"{name}-*")) for logs in self.log_folders))
 
     def confirm(self, topic: str, claimed: int) -> float:
         """Fails unless every replica is in sync and has exactly that many records. Gives the time that this took."""
         began = time.monotonic()
         while True:
-            held = marshal("describe", self.servers, topic)
+            held = go_peer("describe", self.servers, topic)
             waited_s = time.monotonic() - began
             require(held["out_of_sync"] == 0, f"{held['out_of_sync']} replicas are out of sync")
             if held["records"] == claimed:

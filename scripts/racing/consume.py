@@ -2,17 +2,16 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-import clusters
-import generator
-import peers
-from bench import output_of
-from efficiency import BATCH_BYTES, SIZES, rated, standings
-from processes import ended_children_cpu_s
-from rounds import Race, Sample, require
+from scripts.harness.bench import BINARY, output_of
+from scripts.racing import clusters, generator, peers
+from scripts.racing.efficiency import BATCH_BYTES, SIZES, rated, standings
+from scripts.racing.processes import ended_children_cpu_s
+from scripts.racing.rounds import Race, Sample, require
 
 FETCH_BYTES = 1 << 20
 FETCHED = "chronik_fetched_bytes_total"
@@ -28,8 +27,8 @@ class Consumers:
     size: int
     batch_bytes: float
 
-    def ours(self, driver: str) -> int:
-        result = generator.measure(driver, self.node.servers, self.topic, f"-m consume -c 1 -n {self.count}")
+    def ours(self, driver: str, binary: str = BINARY) -> int:
+        result = generator.measure(driver, self.node.servers, self.topic, f"-m consume -c 1 -n {self.count}", binary)
         return int(result["total_messages"])
 
     def rdkafka_performance(self) -> int:
@@ -47,7 +46,7 @@ class Consumers:
         return int(counts[-1])
 
     def franz(self) -> int:
-        return int(peers.marshal("consume", self.node.servers, self.topic, self.count, FETCH_BYTES)["records"])
+        return int(peers.go_peer("consume", self.node.servers, self.topic, self.count, FETCH_BYTES)["records"])
 
     def sample(self, contestant: Callable[[], int]) -> Sample:
         fetched_before, cpu_before_s, began = self.node.metric(FETCHED), ended_children_cpu_s(), time.monotonic()
@@ -59,17 +58,22 @@ class Consumers:
         return rated({**work, "records": records, "fetched_bytes": fetched, "batch_bytes": self.batch_bytes})
 
 
+@contextmanager
+def filled_topic(race: Race, node: clusters.Cluster, size: int) -> Iterator[Consumers]:
+    count = race.scaled(1_500_000_000, 10_000_000) // size
+    with node.topic(partitions=1) as topic:
+        fill = f"-s {size} -n {count} -c {20 * BATCH_BYTES // size} --key-pattern none"
+        generator.measure("native", node.servers, topic, f"{fill} --batch-size {BATCH_BYTES} --linger-ms 500")
+        node.confirm(topic, count)
+        stored = peers.go_peer("batches", node.servers, topic)
+        yield Consumers(node, topic, count, size, stored["bytes"] / stored["batches"])
+
+
 def section(race: Race) -> str:
     tables = []
     with clusters.ours(race.folder / "node", nodes=1, flushes=False) as node:
         for case, size in SIZES.items():
-            count = race.scaled(1_500_000_000, 10_000_000) // size
-            with node.topic(partitions=1) as topic:
-                fill = f"-s {size} -n {count} -c {20 * BATCH_BYTES // size} --key-pattern none"
-                generator.measure("native", node.servers, topic, f"{fill} --batch-size {BATCH_BYTES} --linger-ms 500")
-                node.confirm(topic, count)
-                stored = peers.marshal("batches", node.servers, topic)
-                consumers = Consumers(node, topic, count, size, stored["bytes"] / stored["batches"])
+            with filled_topic(race, node, size) as consumers:
                 contestants: dict[str, Callable[[], int]] = {
                     **{name: partial(consumers.ours, driver) for name, driver in generator.DRIVERS.items()},
                     peers.PERFORMANCE: consumers.rdkafka_performance,

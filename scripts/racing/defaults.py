@@ -3,14 +3,13 @@
 from dataclasses import replace
 from functools import partial
 
-import capacity
-import generator
-from generator import DRIVERS, RDKAFKA, UNBOUNDED_REQUESTS
-from markdown_tables import how_often, median, ratio, spread, table
-from paced import JAVA, Load
-from processes import starved
-from rounds import Race, Sample
-from testbed import Testbed
+from scripts.racing import capacity, generator
+from scripts.racing.generator import DRIVERS, RDKAFKA, UNBOUNDED_REQUESTS
+from scripts.racing.markdown_tables import how_often, median, ratio, spread, table
+from scripts.racing.paced import JAVA, Load
+from scripts.racing.processes import starved
+from scripts.racing.rounds import Race, Sample
+from scripts.racing.testbed import Testbed
 
 JAVA_NO_LINGER = "Java, linger 0"
 P50 = "p50_us"

@@ -1,9 +1,9 @@
 """Messages for each CPU-second of a generator, beside its peers."""
 
-from generator import DRIVERS, RDKAFKA
-from markdown_tables import median, ratio, spread, table
-from peers import PERFORMANCE
-from rounds import Results, Sample
+from scripts.racing.generator import DRIVERS, RDKAFKA
+from scripts.racing.markdown_tables import median, ratio, spread, table
+from scripts.racing.peers import PERFORMANCE
+from scripts.racing.rounds import Results, Sample
 
 SIZES = {"100 B": 100, "1 KiB": 1024}
 BATCH_BYTES = 1_000_000
@@ -14,8 +14,12 @@ def rated(work: Sample) -> Sample:
     return {PER_CPU: work["records"] / work["cpu_s"], "messages_per_s": work["records"] / work["seconds"], **work}
 
 
+def fastest_peer(results: Results) -> str:
+    return max((name for name in results if name not in DRIVERS), key=lambda name: median(results[name], PER_CPU))
+
+
 def standings(case: str, results: Results) -> str:
-    fastest = max((name for name in results if name not in DRIVERS), key=lambda name: median(results[name], PER_CPU))
+    fastest = fastest_peer(results)
     header = [case, "Million messages per CPU-second", "To the fastest peer", "Million a second", "Mean batch, KiB"]
     rows = [
         [

@@ -2,13 +2,13 @@
 
 import json
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from bench import BINARY, DEADLINE_S, output_of
-from processes import started, steady_state
-from rounds import Sample, require
+from scripts.harness.bench import BINARY, DEADLINE_S, output_of
+from scripts.racing.processes import started, steady_state
+from scripts.racing.rounds import Sample, require
 
 NATIVE, RDKAFKA = "Ours, native", "Ours, rdkafka"
 DRIVERS = {NATIVE: "native", RDKAFKA: "rdkafka"}
@@ -19,10 +19,10 @@ UNBOUNDED_REQUESTS = "-X max.in.flight.requests.per.connection=1000000"
 
 
 def command(
-    client: str, servers: str, topic: str, flags: str, output: str | Path, warm_up_s: float = 0
+    client: str, servers: str, topic: str, flags: str, output: str | Path, warm_up_s: float = 0, binary: str = BINARY
 ) -> list[str | Path]:
     target = [*CLIENTS[client].split(), "-b", servers, "-t", topic, "-w", f"{warm_up_s * 1000:.0f}ms"]
-    return [BINARY, *target, "--report-interval-secs", "0", "--json-output", output, *flags.split()]
+    return [binary, *target, "--report-interval-secs", "0", "--json-output", output, *flags.split()]
 
 
 def checked(text: str) -> Any:
@@ -33,8 +33,8 @@ def checked(text: str) -> Any:
     return result
 
 
-def measure(client: str, servers: str, topic: str, flags: str) -> Any:
-    return checked(output_of(*command(client, servers, topic, flags, "-")))
+def measure(client: str, servers: str, topic: str, flags: str, binary: str = BINARY) -> Any:
+    return checked(output_of(*command(client, servers, topic, flags, "-", binary=binary)))
 
 
 def observe(
@@ -45,10 +45,13 @@ def observe(
     counters: Callable[[], Sample],
     times_s: tuple[float, float],
     folder: Path,
+    binary: str = BINARY,
+    more_arguments: Sequence[str | Path] = (),
 ) -> tuple[Sample, int]:
     """Gives a window of the steady state after a warm-up, and the number of messages that the whole run claims."""
     output = folder / "result.json"
-    with started(command(driver, servers, topic, f"{flags} -d 0", output), folder / "generator.log") as process:
+    whole = [*command(driver, servers, topic, f"{flags} -d 0", output, binary=binary), *more_arguments]
+    with started(whole, folder / "generator.log") as process:
         window = steady_state(process, counters, *times_s)
         process.send_signal(signal.SIGINT)
         require(process.wait(DEADLINE_S) == 0, f"the generator ended with {process.returncode}")

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from functools import partial
 
-import generator
-from markdown_tables import how_often, median, ratio, spread, table
-from paced import JAVA, LIKE_JAVA, Load, Times
-from peers import marshal
-from rounds import Race, Sample, require
-from testbed import Testbed
+from scripts.racing import generator
+from scripts.racing.markdown_tables import how_often, median, ratio, spread, table
+from scripts.racing.paced import JAVA, LIKE_JAVA, Load, Times
+from scripts.racing.peers import go_peer
+from scripts.racing.rounds import Race, Sample, require
+from scripts.racing.testbed import Testbed
 
 CELLS = {
     1: Load(2000, partitions=6, linger_ms=1),
@@ -68,7 +68,7 @@ def same_partitions(race: Race, testbed: Testbed) -> str:
     with testbed.kafka.topic(KEY_PARTITIONS) as topic:
         written = testbed.application.run(topic, load, Times(0, 1))["acknowledged"]
         generator.measure(generator.LIKE_JAVA, servers, topic, f"{load.flags()} -n {written}")
-        places = marshal("keys", servers, topic, 2 * written)
+        places = go_peer("keys", servers, topic, 2 * written)
     is_paired = len(places) == written and all(len(partitions) == 2 for partitions in places.values())
     require(is_paired, "the two clients wrote different keys")
     same = sum(first == second for first, second in places.values())

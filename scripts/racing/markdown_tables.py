@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable
 
-from rounds import Sample
+from scripts.racing.rounds import Sample
 
 
 def median(samples: list[Sample], key: str) -> float:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import generator
-from apache_kafka import compiled, java
-from bench import output_of
-from peers import JVM_FLAGS
-from processes import Process, conversing, next_answer
-from rounds import Sample, require
+from scripts.harness.apache_kafka import compiled, java
+from scripts.harness.bench import output_of
+from scripts.racing import generator
+from scripts.racing.peers import JVM_FLAGS
+from scripts.racing.processes import Process, conversing, next_answer
+from scripts.racing.rounds import Sample, require
 
 JAVA, LIKE_JAVA = "Java", "`--like java`"
 MESSAGE_BYTES = 1024

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-import generator
-from markdown_tables import spread, table
-from rounds import Race, Sample
-from sink import sink
+from scripts.racing import generator
+from scripts.racing.markdown_tables import spread, table
+from scripts.racing.rounds import Race, Sample
+from scripts.racing.sink import sink
 
 RATE = 10_000
 

@@ -9,13 +9,13 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from apache_kafka import java
-from bench import ROOT, output_of
-from rounds import progress, require
+from scripts.harness.apache_kafka import java
+from scripts.harness.bench import ROOT, output_of
+from scripts.racing.rounds import progress, require
 
 HOME = ROOT / "target/race"
-MARSHAL = HOME / "marshal"
-MARSHAL_SOURCE = Path(__file__).parent / "marshal"
+GO_PEER = HOME / "go-peer"
+GO_MODULE = ROOT / "scripts"
 FRANZ = "franz-go"
 PERFORMANCE = "`rdkafka_performance`"
 # What Kafka's start scripts give the broker and the tools alike.
@@ -45,36 +45,41 @@ def rdkafka_sys() -> Any:
 
 
 def rdkafka_performance() -> Path:
-    return HOME / f"rdkafka_performance-{rdkafka_sys()['version']}"
+    return HOME / f"rdkafka_performance-tls-{rdkafka_sys()['version']}"
 
 
 def build_rdkafka_performance() -> None:
     progress("Building rdkafka_performance, once")
+    headers = subprocess.run(["cc", "-E", "-"], input=b"#include <openssl/ssl.h>", check=False, capture_output=True)
+    require(headers.returncode == 0, "rdkafka_performance needs OpenSSL's headers, which Debian has in libssl-dev")
     with tempfile.TemporaryDirectory(dir=HOME) as name:
         source = Path(name, "librdkafka")
         shutil.copytree(Path(rdkafka_sys()["manifest_path"]).parent / "librdkafka", source)
-        unused = [f"--disable-{part}" for part in ["ssl", "gssapi", "curl", "zlib", "zstd", "lz4-ext"]]
+        unused = [f"--disable-{part}" for part in ["gssapi", "curl", "zlib", "zstd", "lz4-ext"]]
         # Its own flags are -O2, as in the crate's build; -g0 only saves time.
-        build(source, "bash", "configure", "--no-download", "--CFLAGS=-g0", *unused)
+        build(source, "bash", "configure", "--no-download", "--CFLAGS=-g0", "--enable-ssl", *unused)
         build(source, "make", f"-j{os.cpu_count()}", "-C", "src", "librdkafka.a")
-        inputs = ["examples/rdkafka_performance.c", "src/librdkafka.a", "-lm", "-ldl", "-lpthread", "-lrt"]
-        build(source, "cc", "-O2", "-Isrc", "-o", "built", *inputs)
+        inputs = ["examples/rdkafka_performance.c", "src/librdkafka.a"]
+        libraries = ["-lssl", "-lcrypto", "-lm", "-ldl", "-lpthread", "-lrt"]
+        build(source, "cc", "-O2", "-Isrc", "-o", "built", *inputs, *libraries)
         (source / "built").rename(rdkafka_performance())
 
 
 def install(needs_performance: bool) -> None:
-    missing = [name for name in ["cargo", "cc", "make", "go", "java", "javac", "mvn"] if not shutil.which(name)]
+    missing = [
+        name for name in ["cargo", "cc", "make", "go", "java", "javac", "mvn", "openssl"] if not shutil.which(name)
+    ]
     require(not missing, f"the race needs these on the path: {', '.join(missing)}")
     HOME.mkdir(parents=True, exist_ok=True)
-    build(MARSHAL_SOURCE, "go", "vet")
-    build(MARSHAL_SOURCE, "go", "build", "-o", MARSHAL)
+    build(GO_MODULE, "go", "vet", "./go-peer")
+    build(GO_MODULE, "go", "build", "-o", GO_PEER, "./go-peer")
     if needs_performance and not rdkafka_performance().exists():
         build_rdkafka_performance()
     java("kafka.Kafka")
 
 
-def marshal(*arguments: object) -> Any:
-    return json.loads(output_of(MARSHAL, *map(str, arguments)))
+def go_peer(*arguments: object) -> Any:
+    return json.loads(output_of(GO_PEER, *map(str, arguments)))
 
 
 def performance_command(servers: str, topic: str, flags: str, settings: dict[str, object]) -> list[str]:

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from bench import DEADLINE_S
-from rounds import Sample, require
+from scripts.harness.bench import DEADLINE_S
+from scripts.racing.rounds import Sample, require
 
 Process = subprocess.Popen[bytes]
 

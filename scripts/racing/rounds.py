@@ -31,6 +31,8 @@ class Race:
     folder: Path
     # The cells that were asked for, in a section that numbers them. Empty is all.
     cells: list[int] = field(default_factory=list)
+    # An earlier build of chronik-bench, for the section that races against one.
+    release_binary: Path | None = None
     samples: dict[str, Results] = field(default_factory=dict)
     # The bounds that were not met.
     misses: list[str] = field(default_factory=list)

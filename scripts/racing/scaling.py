@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 
-import clusters
-import generator
-from markdown_tables import median, ratio, spread, table
-from peers import marshal
-from processes import cpu_s
-from rounds import Race, Sample, require
+from scripts.racing import clusters, generator
+from scripts.racing.markdown_tables import median, ratio, spread, table
+from scripts.racing.peers import go_peer
+from scripts.racing.processes import cpu_s
+from scripts.racing.rounds import Race, Sample, require
 
 
 @dataclass
@@ -39,7 +38,7 @@ def cost(race: Race, cluster: clusters.Cluster, driver: str, shape: Shape) -> Sa
         flags = f"-s 256 {shape.flags} {generator.UNBOUNDED_REQUESTS}"
         window, claimed = generator.observe(driver, cluster.servers, topic, flags, counters, times_s, race.folder)
         cluster.confirm(topic, claimed)
-        stored = marshal("batches", cluster.servers, topic)
+        stored = go_peer("batches", cluster.servers, topic)
     return {
         "generator_us": window["cpu_s"] / window["records"] * 1e6,
         "nodes_us": window["nodes_cpu_s"] / window["records"] * 1e6,

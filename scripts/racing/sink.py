@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
-from peers import MARSHAL
-from processes import Process, conversing, cpu_s, next_answer
-from rounds import Sample, require
+from scripts.racing.peers import GO_PEER
+from scripts.racing.processes import Process, conversing, cpu_s, next_answer
+from scripts.racing.rounds import Sample, require
 
 
 @dataclass
@@ -20,12 +21,20 @@ class Sink:
         self.process.stdin.write(b"\n")
         return {**next_answer(self.process), "sink_cpu_s": cpu_s(self.process.pid)}
 
+    def ciphers(self) -> list[str]:
+        """Each TLS version and cipher that a connection has used."""
+        assert self.process.stdin
+        self.process.stdin.write(b"ciphers\n")
+        return list(next_answer(self.process))
+
     def confirm(self, claimed: int) -> None:
         received = self.counters()["records"]
         require(received == claimed, f"the generator reports {claimed} messages, and the sink has {received}")
 
 
 @contextmanager
-def sink() -> Iterator[Sink]:
-    with conversing(MARSHAL, "sink") as process:
+def sink(certificates: Path | None = None) -> Iterator[Sink]:
+    """With a folder of certificates, it speaks only TLS."""
+    job = ["tls-sink", f"{certificates}/server.pem", f"{certificates}/server.key"] if certificates else ["sink"]
+    with conversing(GO_PEER, *job) as process:
         yield Sink(process, next_answer(process))

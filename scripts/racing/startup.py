@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
-import clusters
-from bench import BINARY, free_port
-from peers import MARSHAL
-from processes import Process, conversing, next_answer, started
-from rounds import Race, Results, Sample
+from scripts.harness.bench import BINARY, free_port
+from scripts.racing import clusters
+from scripts.racing.peers import GO_PEER
+from scripts.racing.processes import Process, conversing, next_answer, started
+from scripts.racing.rounds import Race, Results, Sample
 
 BeforeStart = Callable[[list[str]], None]
 
@@ -43,7 +43,7 @@ class Stopwatch:
         self.stack = stack
 
     def start(self, addresses: list[str]) -> None:
-        self.client: Process = self.stack.enter_context(conversing(MARSHAL, "ready", ",".join(addresses)))
+        self.client: Process = self.stack.enter_context(conversing(GO_PEER, "ready", ",".join(addresses)))
         next_answer(self.client)
         self.began = time.time()
 

@@ -7,14 +7,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import clusters
-import generator
-import jmx
-import paced
-from paced import Application, Load, Times
-from peers import marshal
-from processes import compiler_cpu_s
-from rounds import Race, Sample, progress
+from scripts.harness import jmx
+from scripts.racing import clusters, generator, paced
+from scripts.racing.paced import Application, Load, Times
+from scripts.racing.peers import go_peer
+from scripts.racing.processes import compiler_cpu_s
+from scripts.racing.rounds import Race, Sample, progress
 
 # Topics are used again and again, so they drop their old records.
 TOPIC_SETTINGS = f"segment.bytes={64 << 20} retention.bytes={64 << 20}"
@@ -56,7 +54,7 @@ class Testbed:
         topic = self.topic(load.partitions)
 
         def counts() -> tuple[float, float]:
-            records = marshal("describe", self.kafka.servers, topic)["records"]
+            records = go_peer("describe", self.kafka.servers, topic)["records"]
             return records, jmx.produce_requests(self.kafka.metrics_addresses)
 
         before = counts()

@@ -27,7 +27,7 @@ func eager(servers string, options ...kgo.Opt) *kgo.Client {
 func persist(ctx context.Context, attempt func() error) {
 	for err := attempt(); err != nil; err = attempt() {
 		if ctx.Err() != nil {
-			log.Fatalf("gave up after %v: %v", patience, err)
+			log.Fatalf("gave up after %v: %v", timeout, err)
 		}
 		time.Sleep(pause)
 	}
@@ -98,7 +98,7 @@ func sampleBatches(ctx context.Context, args []string) {
 	}
 	fetched := must(request.RequestWith(ctx, client.Broker(int(held.first.Leader)))).Topics[0].Partitions[0]
 	check(kerr.ErrorForCode(fetched.ErrorCode))
-	var sample tally
+	var sample counters
 	sample.add(fetched.RecordBatches)
 	answer(sample)
 }

@@ -15,14 +15,14 @@ const (
 	headerBytes = 61
 )
 
-type tally struct {
+type counters struct {
 	Records int64 `json:"records"`
 	Batches int64 `json:"batches"`
 	Bytes   int64 `json:"bytes"`
 }
 
 // add counts the whole batches in data, and gives the length of what follows them.
-func (t *tally) add(data []byte) int {
+func (c *counters) add(data []byte) int {
 	for len(data) >= headerBytes {
 		size := lengthEnd + int(binary.BigEndian.Uint32(data[lengthAt:]))
 		if data[magicAt] != 2 || size < headerBytes {
@@ -31,9 +31,9 @@ func (t *tally) add(data []byte) int {
 		if size > len(data) {
 			break
 		}
-		t.Records += int64(binary.BigEndian.Uint32(data[countAt:]))
-		t.Batches++
-		t.Bytes += int64(size)
+		c.Records += int64(binary.BigEndian.Uint32(data[countAt:]))
+		c.Batches++
+		c.Bytes += int64(size)
 		data = data[size:]
 	}
 	return len(data)

@@ -12,24 +12,30 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-import bandwidth
-import brokers
-import capacity
-import consume
-import defaults
-import like_java
-import lineup
-import pacing
-import peers
-import produce
-import scaling
-from bench import BINARY
-from rounds import Race, progress
-from testbed import SharedTestbed, Testbed
+from scripts.harness.bench import BINARY
+from scripts.racing import (
+    bandwidth,
+    brokers,
+    capacity,
+    consume,
+    defaults,
+    like_java,
+    lineup,
+    pacing,
+    peers,
+    produce,
+    release,
+    scaling,
+    tls,
+)
+from scripts.racing.rounds import Race, progress
+from scripts.racing.testbed import SharedTestbed, Testbed
 
 SECTIONS: dict[str, Callable[[Race], str]] = {
     "produce": produce.section,
     "consume": consume.section,
+    "tls": tls.section,
+    "release": release.section,
     "pacing": pacing.section,
     "brokers": brokers.section,
     "scaling": scaling.section,
@@ -42,13 +48,20 @@ TESTBED_SECTIONS: dict[str, Callable[[Race, Testbed], str]] = {
     "capacity": capacity.section,
 }
 NAMES = [*SECTIONS, *TESTBED_SECTIONS]
+TITLES = {"tls": "TLS"}
 ENDINGS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 FAILURES = (RuntimeError, OSError, subprocess.SubprocessError)
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/race", description=__doc__)
-    parser.add_argument("--only", metavar="SECTION[,…]", default=",".join(NAMES), help="of %(default)s")
+    parser.add_argument("--only", metavar="SECTION[,…]", help=f"of {', '.join(NAMES)}")
+    parser.add_argument(
+        "--release-bin",
+        metavar="PATH",
+        type=Path,
+        help="an earlier chronik-bench; the section release runs only with it",
+    )
     parser.add_argument("--rounds", metavar="N", type=int, help="runs of each contestant: 5, or 1 with --quick")
     parser.add_argument("--quick", action="store_true", help="only proves that all works; its figures mean nothing")
     parser.add_argument("--json-output", metavar="FILE", type=Path, help="every sample, rewritten after each section")
@@ -63,7 +76,14 @@ def parse() -> argparse.Namespace:
         help=f"the most for the Kafka of {', '.join(TESTBED_SECTIONS)}: %(default)s",
     )
     arguments = parser.parse_args()
-    arguments.only = list(dict.fromkeys(arguments.only.split(",")))
+    if arguments.only is None:
+        arguments.only = [name for name in NAMES if name != "release" or arguments.release_bin]
+    else:
+        arguments.only = list(dict.fromkeys(arguments.only.split(",")))
+    if "release" in arguments.only and not arguments.release_bin:
+        parser.error("the section release needs --release-bin, an earlier build to race against")
+    if (earlier := arguments.release_bin) and not (earlier.is_file() and os.access(earlier, os.X_OK)):
+        parser.error(f"{earlier} is no program: correct --release-bin")
     if unknown := [name for name in arguments.only if name not in NAMES]:
         parser.error(f"there is no section {unknown[0]!r}: choose from {', '.join(NAMES)}")
     if arguments.rounds is None:
@@ -100,9 +120,9 @@ def run(arguments: argparse.Namespace, data: Path, shared: SharedTestbed) -> boo
     for name in arguments.only:
         began = time.monotonic()
         with tempfile.TemporaryDirectory(prefix=f"{name}-", dir=data) as folder:
-            race = Race(name, arguments.rounds, arguments.quick, Path(folder), arguments.cells)
+            race = Race(name, arguments.rounds, arguments.quick, Path(folder), arguments.cells, arguments.release_bin)
             try:
-                print(f"\n## {name.capitalize()}\n\n{tables(race, shared)}", flush=True)
+                print(f"\n## {TITLES.get(name, name.capitalize())}\n\n{tables(race, shared)}", flush=True)
             except FAILURES as error:
                 shared.close()
                 errors[name] = "\n  ".join([str(error), *getattr(error, "__notes__", [])])
@@ -125,7 +145,7 @@ def main() -> int:
     for ending in ENDINGS:
         signal.signal(ending, interrupt)
     try:
-        peers.install(needs_performance=bool({"produce", "consume"} & set(arguments.only)))
+        peers.install(needs_performance=bool({"produce", "consume", "tls"} & set(arguments.only)))
         with (
             tempfile.TemporaryDirectory(prefix="data-", dir=peers.HOME) as data,
             closing(SharedTestbed(Path(data), arguments.warm_up)) as shared,

@@ -15,9 +15,17 @@ import (
 // More than the race's messages in flight can fill, so that those are the only bound.
 const requestsInFlight = 100
 
-// produce sends until it is ended, or until a message fails.
 func produce(ctx context.Context, args []string) {
-	client := connect(args[0],
+	produceWith(ctx, args)
+}
+
+func tlsProduce(ctx context.Context, args []string) {
+	produceWith(ctx, args, kgo.DialTLSConfig(trusting(args[6])))
+}
+
+// produceWith sends until it is ended, or until a message fails.
+func produceWith(ctx context.Context, args []string, transport ...kgo.Opt) {
+	client := connect(args[0], append(transport,
 		kgo.DefaultProduceTopic(args[1]),
 		kgo.MaxBufferedRecords(number(args[3])),
 		kgo.ProducerBatchMaxBytes(int32(number(args[4]))),
@@ -27,7 +35,7 @@ func produce(ctx context.Context, args []string) {
 		kgo.MaxProduceRequestsInflightPerBroker(requestsInFlight),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
-	)
+	)...)
 	payload := make([]byte, number(args[2]))
 	must(rand.Read(payload))
 	spare := sync.Pool{New: func() any { return &kgo.Record{Value: payload} }}

@@ -1,4 +1,4 @@
-module marshal
+module chronik-bench/scripts
 
 go 1.26.8
 

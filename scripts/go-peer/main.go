@@ -16,23 +16,25 @@ import (
 
 const (
 	mebibyte = 1 << 20
-	patience = 100 * time.Second
+	timeout  = 100 * time.Second
 )
 
 var jobs = map[string]struct {
 	usage string
 	run   func(ctx context.Context, args []string)
 }{
-	"sink":     {"", sink},
-	"loopback": {"MILLISECONDS", loopback},
-	"produce":  {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS", produce},
-	"consume":  {"SERVERS TOPIC COUNT FETCH_BYTES", consume},
-	"create":   {"SERVERS TOPIC PARTITIONS REPLICAS SETTINGS", create},
-	"delete":   {"SERVERS TOPIC", remove},
-	"describe": {"SERVERS TOPIC", describe},
-	"batches":  {"SERVERS TOPIC", sampleBatches},
-	"keys":     {"SERVERS TOPIC COUNT", locateKeys},
-	"ready":    {"SERVERS", ready},
+	"sink":        {"", sink},
+	"tls-sink":    {"CERTIFICATE_FILE KEY_FILE", tlsSink},
+	"tls-produce": {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS CA_FILE", tlsProduce},
+	"loopback":    {"MILLISECONDS", loopback},
+	"produce":     {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS", produce},
+	"consume":     {"SERVERS TOPIC COUNT FETCH_BYTES", consume},
+	"create":      {"SERVERS TOPIC PARTITIONS REPLICAS SETTINGS", create},
+	"delete":      {"SERVERS TOPIC", remove},
+	"describe":    {"SERVERS TOPIC", describe},
+	"batches":     {"SERVERS TOPIC", sampleBatches},
+	"keys":        {"SERVERS TOPIC COUNT", locateKeys},
+	"ready":       {"SERVERS", ready},
 }
 
 func check(err error) {
@@ -62,15 +64,15 @@ func main() {
 	log.SetFlags(0)
 	if len(os.Args) < 2 || jobs[os.Args[1]].run == nil {
 		for name, job := range jobs {
-			log.Println("usage: marshal", name, job.usage)
+			log.Println("usage: go-peer", name, job.usage)
 		}
 		os.Exit(2)
 	}
 	job, args := jobs[os.Args[1]], os.Args[2:]
 	if len(args) != len(strings.Fields(job.usage)) {
-		log.Fatalln("usage: marshal", os.Args[1], job.usage)
+		log.Fatalln("usage: go-peer", os.Args[1], job.usage)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
 	job.run(ctx, args)
 }

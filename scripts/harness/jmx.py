@@ -4,7 +4,7 @@ from contextlib import closing
 from http.client import HTTPConnection
 from urllib.parse import quote
 
-from bench import DEADLINE_S
+from scripts.harness.bench import DEADLINE_S
 
 PRODUCE = "kafka.network:type=RequestMetrics,request=Produce"
 

@@ -6,11 +6,13 @@ import (
 	"bufio"
 	"context"
 	"crypto/sha256"
+	"crypto/tls"
 	"encoding/binary"
 	"io"
 	"log"
 	"net"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -35,13 +37,23 @@ var served = []kmsg.ApiVersionsResponseApiKey{
 type endpoint struct {
 	address  *net.TCPAddr
 	mutex    sync.Mutex
-	received tally
+	received counters
+	// Each TLS version and cipher that a connection has used.
+	ciphers []string
 }
 
-// sink gives its address, and then its counts for each line of its input. It ends with that input.
 func sink(context.Context, []string) {
-	listener := must(net.Listen("tcp", "127.0.0.1:0"))
-	e := &endpoint{address: listener.Addr().(*net.TCPAddr)}
+	runSink(must(net.Listen("tcp", "127.0.0.1:0")))
+}
+
+func tlsSink(_ context.Context, args []string) {
+	runSink(must(tls.Listen("tcp", "127.0.0.1:0", serving(args[0], args[1]))))
+}
+
+// runSink gives its address, and then answers each line of its input: "ciphers" with those, and any other with its
+// counts. It ends with that input.
+func runSink(listener net.Listener) {
+	e := &endpoint{address: listener.Addr().(*net.TCPAddr), ciphers: []string{}}
 	go func() {
 		for {
 			go e.serve(must(listener.Accept()))
@@ -50,14 +62,33 @@ func sink(context.Context, []string) {
 	answer(e.address.String())
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan(); {
 		e.mutex.Lock()
-		received := e.received
+		received, ciphers := e.received, slices.Clone(e.ciphers)
 		e.mutex.Unlock()
-		answer(received)
+		if lines.Text() == "ciphers" {
+			answer(ciphers)
+		} else {
+			answer(received)
+		}
+	}
+}
+
+func (e *endpoint) noteCipher(name string) {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if !slices.Contains(e.ciphers, name) {
+		e.ciphers = append(e.ciphers, name)
 	}
 }
 
 func (e *endpoint) serve(link net.Conn) {
 	defer link.Close()
+	if secured, isTLS := link.(*tls.Conn); isTLS {
+		if err := secured.Handshake(); err != nil {
+			log.Println("a handshake with the sink failed:", err)
+			return
+		}
+		e.noteCipher(cipherName(secured.ConnectionState()))
+	}
 	// A large request goes past this small buffer, straight into the frame.
 	reader := bufio.NewReader(link)
 	var prefix [4]byte

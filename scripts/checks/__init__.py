@@ -1,0 +1,1 @@
+"""Tests of results, pages, metrics and manifests with other people's tools: `pytest scripts/checks`."""

@@ -1,0 +1,1 @@
+"""Tests with real clients, and against Apache Kafka: `scripts/interop`."""

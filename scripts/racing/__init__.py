@@ -1,0 +1,1 @@
+"""The generator and the broker against their peers: `scripts/race`."""
