@@ -240,7 +240,8 @@ impl<'a> Executor<'a> {
             Action::Pause => view.cluster.pause(ids),
             Action::Cut => view.cluster.cut(ids),
             Action::Kill => view.cluster.kill(ids),
-            _ => view.cluster.stop(ids),
+            Action::Stop => view.cluster.stop(ids),
+            _ => unreachable!("{} is no fault", action.name()),
         }
         let faulty = ids.to_vec();
         let watch = async move {
