@@ -2,17 +2,22 @@
 
 import json
 import os
+import random
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = str(Path(os.environ.get("CHRONIK_BENCH", ROOT / "target/debug/chronik-bench")).resolve())
 DEADLINE_S = 120
+# Below those that the kernel hands out, so that no connection takes one while its server starts.
+PORTS = range(10_000, 32_000)
+PORT_TURNS = count(random.randrange(len(PORTS)))
 
 T = TypeVar("T")
 
@@ -27,8 +32,12 @@ def eventually(what: str, attempt: Callable[[], T | None]) -> T:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
+    """Each call gives another, since a caller may choose several before it binds any."""
+    for turn in islice(PORT_TURNS, len(PORTS)):
+        port = PORTS[turn % len(PORTS)]
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise RuntimeError("found no free port on 127.0.0.1")
 
 
 def output_of(*command: str | Path, stdin: str = "") -> str:

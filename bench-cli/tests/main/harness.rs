@@ -1,9 +1,11 @@
 //! Starts the binary in a folder of its own, and waits for things with a deadline.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -25,10 +27,12 @@ pub(crate) fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) 
     }
 }
 
-/// Below the ports that the kernel hands out, so that no connection takes it meanwhile.
+/// Below the ports that the kernel hands out, so that no connection takes it meanwhile. Each call gives another.
 pub(crate) fn free_port() -> u16 {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     eventually("a free port", || {
-        Some(fastrand::u16(10_000..32_000)).filter(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        Some(fastrand::u16(10_000..32_000))
+            .filter(|port| GIVEN.lock().unwrap().insert(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok())
     })
 }
 
