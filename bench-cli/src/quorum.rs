@@ -20,6 +20,9 @@ use crate::failure::{Failure, Outcome};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const BROKER_RESOURCE: i8 = 4;
+const UNCHANGED: &str = "Nothing was changed. `quorum describe` shows the voters.";
+const STATIC: (&str, &str) =
+    ("the quorum is static", "Upgrade the feature `kraft.version` to 1 with `kafka-features`.");
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Description {
@@ -29,6 +32,21 @@ pub(crate) struct Description {
     pub(crate) committed: i64,
     pub(crate) voters: Vec<Member>,
     pub(crate) learners: Vec<Member>,
+}
+
+impl Description {
+    fn voter(&self, id: i32) -> Option<&Member> {
+        self.voters.iter().find(|voter| voter.id == id)
+    }
+
+    fn is_built_in_broker(&self) -> bool {
+        self.voters.iter().all(|voter| voter.directory.as_bytes().starts_with(b"chronik"))
+    }
+
+    /// Voters that Kafka knows only from its settings have no directory id.
+    fn is_static(&self) -> bool {
+        self.voters.iter().all(|voter| voter.directory.is_nil())
+    }
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -59,10 +77,19 @@ fn check(operation: &str, code: i16, message: Option<&StrBytes>) -> Outcome {
             "Start the node with the cluster's `controller.quorum.voters`, and try again once `quorum describe` shows it."
         }
         ResponseError::ClusterAuthorizationFailed => "Ask for the permission to describe and alter the cluster.",
-        _ => "Nothing was changed. `quorum describe` shows the voters.",
+        _ => UNCHANGED,
     };
     let why = message.filter(|message| !message.is_empty()).map_or_else(|| error.to_string(), StrBytes::to_string);
     Err(Failure::could_not_run(format!("could not {operation}: {why}"), remedy))
+}
+
+/// Apache Kafka calls several kinds of change just invalid. `obstacle` is the cause and the remedy
+/// that the quorum showed beforehand.
+fn check_change(operation: &str, code: i16, message: Option<&StrBytes>, obstacle: Option<(&str, &str)>) -> Outcome {
+    match obstacle.filter(|_| code == ResponseError::InvalidRequest.code()) {
+        Some((why, remedy)) => Err(Failure::could_not_run(format!("could not {operation}: {why}"), remedy)),
+        None => check(operation, code, message),
+    }
 }
 
 pub(crate) struct Quorum(pub(crate) Client);
@@ -128,8 +155,8 @@ impl Quorum {
     /// Waits up to `timeout` for the node to catch up. Apache Kafka needs its `listener`, as `NAME://host:port`.
     pub(crate) async fn add(&self, id: i32, listener: Option<&(String, String, u16)>, timeout: Duration) -> Outcome {
         let operation = &format!("add node {id}");
-        let learners = self.describe().await?.learners;
-        let learner = learners.iter().filter(|learner| learner.id == id).min_by_key(|learner| learner.silent_ms);
+        let before = self.describe().await?;
+        let learner = before.learners.iter().filter(|learner| learner.id == id).min_by_key(|learner| learner.silent_ms);
         let listeners = listener.into_iter().map(|(name, host, port)| {
             let listener = add_raft_voter_request::Listener::default().with_name(name.clone().into());
             listener.with_host(host.clone().into()).with_port(*port)
@@ -141,18 +168,35 @@ impl Quorum {
             .with_voter_directory_id(learner.map_or(Uuid::nil(), |learner| learner.directory))
             .with_listeners(listeners.collect());
         let response = self.call(operation, &request, timeout + TIMEOUT).await?;
-        check(operation, response.error_code, response.error_message.as_ref())
+        let obstacle = match learner {
+            // It names the cause itself, and needs no listener.
+            _ if before.is_built_in_broker() => None,
+            _ if before.is_static() => Some(STATIC),
+            _ if before.voter(id).is_some() => Some(("it is a voter already", UNCHANGED)),
+            None => Some(("it has not joined", "Start the node, and try again once `quorum describe` shows it.")),
+            Some(_) if listener.is_none() => {
+                Some(("its address is needed", "Add `--listener CONTROLLER://host:port`."))
+            }
+            Some(_) => None,
+        };
+        check_change(operation, response.error_code, response.error_message.as_ref(), obstacle)
     }
 
     pub(crate) async fn remove(&self, id: i32) -> Outcome {
         let operation = &format!("remove node {id}");
-        let voter = self.describe().await?.voters.into_iter().find(|voter| voter.id == id);
+        let before = self.describe().await?;
+        let voter = before.voter(id);
         let request = RemoveRaftVoterRequest::default()
             .with_cluster_id(self.cluster_id(operation).await?)
             .with_voter_id(id)
             .with_voter_directory_id(voter.map_or(Uuid::nil(), |voter| voter.directory));
         let response = self.call(operation, &request, TIMEOUT).await?;
-        check(operation, response.error_code, response.error_message.as_ref())
+        let obstacle = match voter {
+            _ if before.is_static() => Some(STATIC),
+            None => Some(("it is no voter", UNCHANGED)),
+            Some(_) => None,
+        };
+        check_change(operation, response.error_code, response.error_message.as_ref(), obstacle)
     }
 
     pub(crate) async fn move_leader(&self, id: i32) -> Outcome {
@@ -161,7 +205,7 @@ impl Quorum {
             AlterableConfig::default().with_name(LEADER_SETTING.into()).with_value(Some(id.to_string().into()));
         let resource = AlterConfigsResource::default().with_resource_type(BROKER_RESOURCE).with_configs(vec![config]);
         // Apache Kafka would store the setting, and do nothing.
-        if !self.describe().await?.voters.iter().all(|voter| voter.directory.as_bytes().starts_with(b"chronik")) {
+        if !self.describe().await?.is_built_in_broker() {
             let cause = format!("could not {operation}: only chronik-bench's own broker offers that");
             return Err(Failure::could_not_run(cause, "Restart the leader, and another voter takes over."));
         }

@@ -74,6 +74,12 @@ def test_quorum_behind_a_login_agrees_with_kafkas_own_tool(kafka, login):
     )
 
 
+@pytest.mark.parametrize("change", ["add", "remove"])
+def test_a_static_quorum_is_named_as_the_obstacle(login, change):
+    with pytest.raises(RuntimeError, match=f"ended with 3:(?s:.*)could not {change} node 1: the quorum is static"):
+        output_of(BINARY, "quorum", change, "1", "--client-config", login)
+
+
 @pytest.fixture(scope="module")
 def controller_loss(kafka, folder, login):
     """Kills the active controller under a run of each watcher, and gives their exit codes. The node stays dead."""

@@ -105,6 +105,7 @@ def apache_kafka(
     before_start: Callable[[list[str]], None] | None = None,
     has_counters: bool = False,
     has_racks: bool = False,
+    has_dynamic_quorum: bool = False,
 ) -> Iterator[Kafka]:
     """`before_start` gets the addresses once the storage is formatted. With racks, node 1 is in `rack-1`, and so on."""
     ids = range(1, nodes + 1)
@@ -115,6 +116,12 @@ def apache_kafka(
     kafka = Kafka(list(clients.values()), [], bootstrap, [f"127.0.0.1:{port}" for port in counter_ports.values()])
     main_class = compiled(Path(__file__).with_name("KafkaWithCounters.java")) if has_counters else "kafka.Kafka"
     users = [f"--add-scram={name}=[name={LOGIN[0]},password={LOGIN[1]}]" for name in SCRAM if secure_listeners]
+    quorum = {"controller.quorum.voters": ",".join(f"{voter}@{controllers[voter]}" for voter in ids)}
+    founders = []
+    if has_dynamic_quorum:
+        quorum = {"controller.quorum.bootstrap.servers": ",".join(controllers.values())}
+        # Each directory id is 16 bytes in base64.
+        founders = ["--initial-controllers", ",".join(f"{voter}@{controllers[voter]}:{voter:021}A" for voter in ids)]
     if secure_listeners:
         certificates.make(folder)
     with ExitStack() as stack:
@@ -125,7 +132,7 @@ def apache_kafka(
                 "process.roles": "broker,controller",
                 "listeners": f"PLAINTEXT://{clients[node]},CONTROLLER://{controllers[node]}{more}",
                 "controller.listener.names": "CONTROLLER",
-                "controller.quorum.voters": ",".join(f"{voter}@{controllers[voter]}" for voter in ids),
+                **quorum,
                 "log.dirs": folder / f"data-{node}",
                 "offsets.topic.replication.factor": min(nodes, 3),
                 "offsets.topic.num.partitions": 6,
@@ -136,7 +143,7 @@ def apache_kafka(
                 **(more_settings or {}),
             }
             file = properties.write(folder / f"{node}.properties", settings)
-            output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file, *users)
+            output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file, *users, *founders)
         if before_start:
             before_start(kafka.addresses)
         for node in ids:
