@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
-use chronik_wire::{decode, frame};
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
+use chronik_wire::client::{decode_response, encode_request};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::protocol::{Request, StrBytes};
 
 use crate::sasl::{self, Credentials};
 use crate::{Error, Transport};
@@ -107,26 +107,9 @@ impl Connection {
 
     async fn exchange_at<R: Request>(&mut self, request: &R, version: i16) -> Result<R::Response, Error> {
         self.correlation_id = self.correlation_id.wrapping_add(1) & i32::MAX;
-        let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(self.client_id.clone()));
-        let mut out = Vec::new();
-        frame::write(&mut out, |out| {
-            header.encode(out, R::header_version(version))?;
-            request.encode(out, version)
-        })
-        .map_err(Error::malformed)?;
+        let out = encode_request(request, version, self.correlation_id, &self.client_id).map_err(Error::malformed)?;
         self.transport.write_all(&out).await?;
-
-        let mut body = self.read_frame().await?;
-        let header: ResponseHeader =
-            decode(&mut body, R::Response::header_version(version)).map_err(Error::malformed)?;
-        if header.correlation_id != self.correlation_id {
-            return Err(Error::malformed("the answer is to another request"));
-        }
-        decode(&mut body, version).map_err(Error::malformed)
+        decode_response::<R>(self.read_frame().await?, version, self.correlation_id).map_err(Error::malformed)
     }
 
     async fn read_frame(&mut self) -> Result<Bytes, Error> {

@@ -4,6 +4,7 @@
 use std::io;
 use std::ops::RangeInclusive;
 
+use bytes::Bytes;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, RequestHeader, ResponseHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion, Request, StrBytes};
@@ -14,6 +15,40 @@ use crate::frame::{self, Frames};
 use crate::{Malformed, decode};
 
 const MAX_RESPONSE_BYTES: usize = 128 << 20;
+
+/// The whole frame of a request.
+pub fn encode_request<R: Request>(
+    request: &R,
+    version: i16,
+    correlation_id: i32,
+    client_id: &StrBytes,
+) -> Result<Vec<u8>, Malformed> {
+    let header = RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(correlation_id)
+        .with_client_id(Some(client_id.clone()));
+    let mut out = Vec::new();
+    frame::write(&mut out, |out| {
+        header.encode(out, R::header_version(version))?;
+        request.encode(out, version)
+    })
+    .map_err(Malformed::because)?;
+    Ok(out)
+}
+
+/// The answer to the request with that correlation id, from a frame without its length.
+pub fn decode_response<R: Request>(
+    mut body: Bytes,
+    version: i16,
+    correlation_id: i32,
+) -> Result<R::Response, Malformed> {
+    let header: ResponseHeader = decode(&mut body, R::Response::header_version(version))?;
+    if header.correlation_id != correlation_id {
+        return Err(Malformed::because("the answer is to another request"));
+    }
+    decode(&mut body, version)
+}
 
 /// After an error or a cancelled call, drop the connection.
 #[derive(Debug)]
@@ -68,24 +103,9 @@ impl Connection {
     pub async fn call_at<R: Request>(&mut self, request: &R, version: i16) -> io::Result<R::Response> {
         let invalid = |error: Malformed| io::Error::new(io::ErrorKind::InvalidData, error);
         self.correlation_id = self.correlation_id.wrapping_add(1);
-        let header = RequestHeader::default()
-            .with_request_api_key(R::KEY)
-            .with_request_api_version(version)
-            .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(self.client_id.clone()));
-        let mut out = Vec::new();
-        frame::write(&mut out, |out| {
-            header.encode(out, R::header_version(version))?;
-            request.encode(out, version)
-        })
-        .map_err(|error| invalid(Malformed::because(error)))?;
+        let out = encode_request(request, version, self.correlation_id, &self.client_id).map_err(invalid)?;
         self.stream.write_all(&out).await?;
-
-        let mut body = self.frames.next(&mut self.stream).await?.freeze();
-        let header: ResponseHeader = decode(&mut body, R::Response::header_version(version)).map_err(invalid)?;
-        if header.correlation_id != self.correlation_id {
-            return Err(invalid(Malformed::because("the answer is to another request")));
-        }
-        decode(&mut body, version).map_err(invalid)
+        let body = self.frames.next(&mut self.stream).await?.freeze();
+        decode_response::<R>(body, version, self.correlation_id).map_err(invalid)
     }
 }
