@@ -41,6 +41,11 @@ pub enum EventKind {
     NodeRestarted,
     /// Of a scenario.
     Step,
+    BrokerDown,
+    BrokerUp,
+    IsrShrink,
+    IsrExpand,
+    VotersChanged,
     /// A kind that a later release added.
     #[serde(other)]
     Other,

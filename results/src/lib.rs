@@ -24,7 +24,7 @@ pub use merge::{MergeError, merge};
 pub use read::{Loaded, ReadError};
 pub use record::{Origin, PERCENTILES, Percentiles, Record, Stretch, settings_of};
 pub use run::{
-    Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Target,
+    Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Software, Target,
     TargetKind, Tool, Usage,
 };
 pub use scenario::{Expectation, Scenario, Step};

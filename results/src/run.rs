@@ -248,7 +248,7 @@ pub enum TargetKind {
     External,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Target {
     pub kind: TargetKind,
@@ -257,6 +257,25 @@ pub struct Target {
     pub nodes: u32,
     /// The settings that affect durability, as far as the cluster tells them.
     pub settings: BTreeMap<String, String>,
+    /// Known for a local cluster.
+    #[serde(default)]
+    pub software: Option<Software>,
+    /// How long a new local cluster carried load before the run, so that its JVMs were steady.
+    #[serde(default)]
+    pub warmed_s: Option<f64>,
+}
+
+/// `warmed_s` is never NaN, which JSON cannot hold.
+impl Eq for Target {}
+
+/// What the brokers run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Software {
+    /// `apache-kafka` or `chronik-bench`.
+    pub name: String,
+    pub version: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -10,6 +10,8 @@ pub struct Scenario {
     pub steps: Vec<Step>,
     /// Empty if the run was cut short.
     pub expectations: Vec<Expectation>,
+    /// A built-in scenario's bounds, on a target that they were not written for. They decide nothing.
+    pub reported: Vec<Expectation>,
 }
 
 impl Scenario {
@@ -36,7 +38,7 @@ pub struct Step {
     pub outage_ms: Option<f64>,
     /// Until the nodes had the metadata of that moment, and were in sync for the topic.
     pub catch_up_ms: Option<f64>,
-    /// Until a change of the quorum was confirmed, or churn had ended.
+    /// Until a change of the quorum or of the brokers was confirmed, or churn had ended.
     pub took_ms: Option<f64>,
     /// While the nodes caught up, summed over them.
     pub snapshots_installed: Option<u64>,
@@ -48,6 +50,15 @@ pub struct Step {
     pub voters: Option<Vec<i32>>,
     /// Creates and deletes of churn.
     pub operations: Option<u64>,
+    /// The size of the replicas that brokers had to copy.
+    pub moved_bytes: Option<u64>,
+    /// Of the load's messages, over the whole seconds that `took_ms` reaches into.
+    pub latency_p50_us: Option<u64>,
+    pub latency_p99_us: Option<u64>,
+    /// The target has no such action, and nothing was done.
+    pub skipped: bool,
+    /// Why it was skipped.
+    pub skip_reason: Option<String>,
 }
 
 impl Step {

@@ -42,6 +42,11 @@ pub(crate) fn serialize_hidden<S: Serializer>(settings: &BTreeMap<String, String
 impl LocalCluster {
     pub fn hide_secrets(&mut self) {
         hide(&mut self.broker_config);
+        for option in &mut self.kafka_jvm {
+            if let Some((name, _)) = option.split_once('=').filter(|(name, value)| holds_secret(name, value)) {
+                *option = format!("{name}={HIDDEN}");
+            }
+        }
     }
 }
 

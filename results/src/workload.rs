@@ -97,6 +97,10 @@ pub struct LocalCluster {
     /// The settings that the user gave.
     pub broker_config: BTreeMap<String, String>,
     pub broker_bin: Option<String>,
+    /// The version of Apache Kafka, or its folder, as it was given.
+    pub kafka: Option<String>,
+    /// The JVM options that the user gave.
+    pub kafka_jvm: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
