@@ -9,8 +9,8 @@ use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData
 use kafka_protocol::messages::describe_quorum_response::ReplicaState;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, DescribeQuorumRequest, IncrementalAlterConfigsRequest, RemoveRaftVoterRequest, TopicName,
-    add_raft_voter_request,
+    AddRaftVoterRequest, DescribeQuorumRequest, DescribeQuorumResponse, IncrementalAlterConfigsRequest,
+    RemoveRaftVoterRequest, TopicName, add_raft_voter_request,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
 use serde::Serialize;
@@ -20,9 +20,13 @@ use crate::failure::{Failure, Outcome};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const BROKER_RESOURCE: i8 = 4;
+const DESCRIBE: &str = "describe the quorum";
 const UNCHANGED: &str = "Nothing was changed. `quorum describe` shows the voters.";
 const STATIC: (&str, &str) =
     ("the quorum is static", "Upgrade the feature `kraft.version` to 1 with `kafka-features`.");
+
+/// A controller's listener: its name, host and port.
+pub(crate) type Listener = (String, String, u16);
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Description {
@@ -35,7 +39,42 @@ pub(crate) struct Description {
 }
 
 impl Description {
-    fn voter(&self, id: i32) -> Option<&Member> {
+    pub(crate) fn of(response: &DescribeQuorumResponse) -> Outcome<Self> {
+        check(DESCRIBE, response.error_code, response.error_message.as_ref())?;
+        let state = response.topics.first().and_then(|topic| topic.partitions.first());
+        let state =
+            state.ok_or_else(|| Failure::could_not_run("the broker described no quorum", "Use its own tools."))?;
+        check(DESCRIBE, state.error_code, state.error_message.as_ref())?;
+        // The leader's own time is its clock's present, which this machine's may differ from.
+        let now_ms = state.current_voters.iter().map(|voter| voter.last_fetch_timestamp).max().unwrap_or(-1);
+        let members = |states: &[ReplicaState]| {
+            let member = |replica: &ReplicaState| {
+                let listener = response.nodes.iter().find(|node| node.node_id == replica.replica_id);
+                Member {
+                    id: replica.replica_id.0,
+                    lag: (replica.log_end_offset >= 0).then(|| (state.high_watermark - replica.log_end_offset).max(0)),
+                    silent_ms: (replica.last_fetch_timestamp >= 0)
+                        .then(|| (now_ms - replica.last_fetch_timestamp).max(0)),
+                    address: listener
+                        .and_then(|node| node.listeners.first())
+                        .map(|at| format!("{}:{}", at.host, at.port)),
+                    directory: replica.replica_directory_id,
+                }
+            };
+            let mut members: Vec<_> = states.iter().map(member).collect();
+            members.sort_by_key(|member| member.id);
+            members
+        };
+        Ok(Self {
+            leader: state.leader_id.0,
+            term: state.leader_epoch,
+            committed: state.high_watermark,
+            voters: members(&state.current_voters),
+            learners: members(&state.observers),
+        })
+    }
+
+    pub(crate) fn voter(&self, id: i32) -> Option<&Member> {
         self.voters.iter().find(|voter| voter.id == id)
     }
 
@@ -44,7 +83,7 @@ impl Description {
     }
 
     /// Voters that Kafka knows only from its settings have no directory id.
-    fn is_static(&self) -> bool {
+    pub(crate) fn is_static(&self) -> bool {
         self.voters.iter().all(|voter| voter.directory.is_nil())
     }
 }
@@ -111,40 +150,7 @@ impl Quorum {
     }
 
     pub(crate) async fn describe(&self) -> Outcome<Description> {
-        let operation = "describe the quorum";
-        let response = self.call(operation, &describe_request(), TIMEOUT).await?;
-        check(operation, response.error_code, response.error_message.as_ref())?;
-        let state = response.topics.first().and_then(|topic| topic.partitions.first());
-        let state =
-            state.ok_or_else(|| Failure::could_not_run("the broker described no quorum", "Use its own tools."))?;
-        check(operation, state.error_code, state.error_message.as_ref())?;
-        // The leader's own time is its clock's present, which this machine's may differ from.
-        let now_ms = state.current_voters.iter().map(|voter| voter.last_fetch_timestamp).max().unwrap_or(-1);
-        let members = |states: &[ReplicaState]| {
-            let member = |replica: &ReplicaState| {
-                let listener = response.nodes.iter().find(|node| node.node_id == replica.replica_id);
-                Member {
-                    id: replica.replica_id.0,
-                    lag: (replica.log_end_offset >= 0).then(|| (state.high_watermark - replica.log_end_offset).max(0)),
-                    silent_ms: (replica.last_fetch_timestamp >= 0)
-                        .then(|| (now_ms - replica.last_fetch_timestamp).max(0)),
-                    address: listener
-                        .and_then(|node| node.listeners.first())
-                        .map(|at| format!("{}:{}", at.host, at.port)),
-                    directory: replica.replica_directory_id,
-                }
-            };
-            let mut members: Vec<_> = states.iter().map(member).collect();
-            members.sort_by_key(|member| member.id);
-            members
-        };
-        Ok(Description {
-            leader: state.leader_id.0,
-            term: state.leader_epoch,
-            committed: state.high_watermark,
-            voters: members(&state.current_voters),
-            learners: members(&state.observers),
-        })
+        Description::of(&self.call(DESCRIBE, &describe_request(), TIMEOUT).await?)
     }
 
     async fn cluster_id(&self, operation: &str) -> Outcome<Option<StrBytes>> {
@@ -153,7 +159,7 @@ impl Quorum {
     }
 
     /// Waits up to `timeout` for the node to catch up. Apache Kafka needs its `listener`, as `NAME://host:port`.
-    pub(crate) async fn add(&self, id: i32, listener: Option<&(String, String, u16)>, timeout: Duration) -> Outcome {
+    pub(crate) async fn add(&self, id: i32, listener: Option<&Listener>, timeout: Duration) -> Outcome {
         let operation = &format!("add node {id}");
         let before = self.describe().await?;
         let learner = before.learners.iter().filter(|learner| learner.id == id).min_by_key(|learner| learner.silent_ms);

@@ -3,6 +3,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
@@ -34,8 +35,19 @@ fn is_full(folder: &Path) -> bool {
     })
 }
 
+/// What the files in a folder take of the disk. Kafka's indexes are mostly holes.
+pub(crate) fn used_bytes(folder: &Path) -> u64 {
+    let of_entry = |entry: fs::DirEntry| {
+        let found = entry.metadata().ok()?;
+        Some(if found.is_dir() { used_bytes(&entry.path()) } else { found.blocks() * 512 })
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(of_entry).sum()
+}
+
 fn logs_a_full_disk(log: &Path) -> bool {
-    let errors = [Errno::NOSPC, Errno::DQUOT].map(|errno| io::Error::from(errno).to_string());
+    // Java gives the system's text alone, without the number after it.
+    let text = |errno| io::Error::from(errno).to_string().split(" (").next().unwrap_or_default().to_owned();
+    let errors = [Errno::NOSPC, Errno::DQUOT].map(text);
     let mut lines =
         File::open(log).into_iter().flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
     lines.any(|line| errors.iter().any(|error| String::from_utf8_lossy(&line).contains(error)))

@@ -6,8 +6,7 @@ use std::collections::BTreeMap;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 
-use super::{Cluster, Condition, Node, NodeStatus};
-use crate::failure::{Failure, Outcome};
+use super::{Cluster, Condition, Kind, Node, NodeAction, NodeStatus, NotDone, Role};
 
 const LAST_INDEX: i64 = 100;
 /// A node that comes back is behind for this many readings of its status.
@@ -88,8 +87,8 @@ impl Simulated {
 }
 
 impl Cluster for Simulated {
-    fn bootstrap_servers(&self) -> String {
-        String::new()
+    fn kind(&self) -> Kind {
+        Kind::Builtin
     }
 
     fn nodes(&self) -> Vec<Node> {
@@ -106,28 +105,22 @@ impl Cluster for Simulated {
         self.node(id).is_some_and(|node| !node.condition.is_down)
     }
 
-    fn new_deaths(&self) -> Vec<String> {
-        Vec::new()
-    }
-
     fn status(&self, id: i32) -> BoxFuture<'_, Option<NodeStatus>> {
         Box::pin(async move { self.read(id) })
     }
 
-    fn start(&self, id: i32) -> Outcome {
-        self.change("start", &[id], |controller| {
-            controller.condition.is_down = false;
-            controller.snapshots_installed = 0;
+    fn apply(&self, action: NodeAction, ids: &[i32]) -> BoxFuture<'_, Result<(), NotDone>> {
+        self.change(action.name(), ids, |controller| {
+            controller.condition = controller.condition.after(action);
+            if action == NodeAction::Start {
+                controller.snapshots_installed = 0;
+            }
         });
-        Ok(())
+        Box::pin(async { Ok(()) })
     }
 
-    fn start_spare(&self) -> Outcome<i32> {
-        Err(Failure::could_not_run("there is no spare", ""))
-    }
-
-    fn stop(&self, ids: &[i32]) {
-        self.change("stop", ids, |controller| controller.condition.is_down = true);
+    fn start_spare(&self, _: Role) -> Result<i32, NotDone> {
+        Err(NotDone::Failed("there is no spare".to_owned()))
     }
 
     fn retire(&self, id: i32) {
@@ -135,25 +128,5 @@ impl Cluster for Simulated {
             controller.condition.is_down = true;
             controller.condition.is_retired = true;
         });
-    }
-
-    fn kill(&self, ids: &[i32]) {
-        self.change("kill", ids, |controller| controller.condition.is_down = true);
-    }
-
-    fn pause(&self, ids: &[i32]) {
-        self.change("pause", ids, |controller| controller.condition.is_paused = true);
-    }
-
-    fn resume(&self, ids: &[i32]) {
-        self.change("resume", ids, |controller| controller.condition.is_paused = false);
-    }
-
-    fn cut(&self, ids: &[i32]) {
-        self.change("cut", ids, |controller| controller.condition.is_cut = true);
-    }
-
-    fn heal(&self, ids: &[i32]) {
-        self.change("heal", ids, |controller| controller.condition.is_cut = false);
     }
 }

@@ -2,39 +2,72 @@
 
 use std::path::PathBuf;
 
-use super::builtin;
+use super::{Kind, builtin, kafka};
 use crate::failure::Outcome;
 
 /// Dedicated controllers count up from here, and brokers from 1.
 pub(super) const FIRST_CONTROLLER_ID: i32 = 101;
+/// The setting that bounds what a node stores.
+pub(super) const DISK_BUDGET: &str = "log.dir.max.bytes";
 
-#[derive(Debug, Clone)]
+/// What a node is added as.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A node of the same kind as the voters.
+    Controller,
+    /// A broker that never votes.
+    Broker,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Spec {
     pub(crate) brokers: u16,
     /// 0 makes every broker a controller too.
     pub(crate) controllers: u16,
     /// For every node. Of two values for one name, the later holds.
     pub(crate) settings: Vec<(String, String)>,
+    /// Another build of our broker.
     pub(crate) bin: Option<PathBuf>,
-    /// Nodes that a scenario adds later, of the same kind as the voters.
-    pub(crate) spares: u16,
+    /// `None` is our broker.
+    pub(crate) kafka: Option<kafka::Options>,
+    /// The replicas of the run's topics, over all brokers, if there is a run.
+    pub(crate) replicas: Option<u64>,
+    /// Nodes that a scenario adds later, in that order.
+    pub(crate) spares: Vec<Role>,
     /// A scenario will cut nodes off from the others.
     pub(crate) can_be_cut: bool,
 }
 
 impl Spec {
-    /// Refuses bad settings before any node starts.
-    pub(crate) fn check(&self) -> Outcome {
-        builtin::check_settings(self)
+    pub(crate) fn kind(&self) -> Kind {
+        if self.kafka.is_some() { Kind::Kafka } else { Kind::Builtin }
     }
 
-    /// The brokers, the dedicated controllers, and then the spares.
-    pub(crate) fn ids(&self) -> Vec<i32> {
-        let (brokers, controllers) = match self.controllers {
-            0 => (self.brokers + self.spares, 0),
-            _ => (self.brokers, self.controllers + self.spares),
+    /// Refuses bad settings before any node starts.
+    pub(crate) fn check(&self) -> Outcome {
+        if self.kafka.is_some() { kafka::check_settings(self) } else { builtin::check_settings(self) }
+    }
+
+    /// Finds the software, and fetches it if need be.
+    pub(crate) fn install(&self) -> Outcome {
+        self.kafka.iter().try_for_each(|options| options.install().map(drop))
+    }
+
+    /// Each node's id and whether it is a controller: the brokers, the dedicated controllers, and then the spares.
+    pub(super) fn members(&self) -> Vec<(i32, bool)> {
+        let (mut broker_ids, mut controller_ids) = (1.., FIRST_CONTROLLER_ID..);
+        let is_mixed = self.controllers == 0;
+        let brokers = std::iter::repeat_n(if is_mixed { Role::Controller } else { Role::Broker }, self.brokers.into());
+        let controllers = std::iter::repeat_n(Role::Controller, self.controllers.into());
+        let member = |role| {
+            let ids = if role == Role::Controller && !is_mixed { &mut controller_ids } else { &mut broker_ids };
+            Some((ids.next()?, role == Role::Controller))
         };
-        (1..=brokers.into()).chain((FIRST_CONTROLLER_ID..).take(controllers.into())).collect()
+        brokers.chain(controllers).chain(self.spares.iter().copied()).filter_map(member).collect()
+    }
+
+    pub(crate) fn ids(&self) -> Vec<i32> {
+        self.members().into_iter().map(|(id, _)| id).collect()
     }
 
     /// Adds a setting that the user's own overrides.
@@ -42,13 +75,17 @@ impl Spec {
         self.settings.insert(0, (name.to_owned(), value.to_string()));
     }
 
+    pub(super) fn setting(&self, name: &str) -> Option<&str> {
+        Some(&self.settings.iter().rfind(|(given, _)| given == name)?.1)
+    }
+
     pub(crate) fn number(&self, name: &str) -> Option<u64> {
-        self.settings.iter().rfind(|(given, _)| given == name)?.1.replace('_', "").parse().ok()
+        self.setting(name)?.replace('_', "").parse().ok()
     }
 
     /// Shares `cluster_bytes` among the brokers, unless the user has set a limit. Gives what each may store.
     pub(crate) fn limit_disk(&mut self, cluster_bytes: u64) -> u64 {
-        self.default_to(builtin::DISK_BUDGET, cluster_bytes / u64::from(self.brokers));
-        self.number(builtin::DISK_BUDGET).unwrap_or(u64::MAX)
+        self.default_to(DISK_BUDGET, cluster_bytes / u64::from(self.brokers));
+        self.number(DISK_BUDGET).unwrap_or(u64::MAX)
     }
 }

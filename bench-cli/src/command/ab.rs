@@ -1,4 +1,4 @@
-//! `chronik-bench ab`: two builds, settings or clusters by turns, and then the verdict.
+//! `chronik-bench ab`: two builds, versions of Kafka, settings or clusters by turns, and then the verdict.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use crate::config::RunFlags;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::run::{Series, run_by_turns};
+use crate::run::{Benchmark, Series, Standby, run_by_turns};
 use crate::values;
 
 const DEFAULT_PAIRS: u64 = 6;
@@ -27,6 +27,12 @@ pub(super) struct Flags {
     /// The build that is the new side's broker [default: this one]
     #[arg(long, value_name = "PATH")]
     new_bin: Option<PathBuf>,
+    /// The version or folder of Apache Kafka that is the base side [default: --kafka, or else our broker]
+    #[arg(long, value_name = "VERSION|DIR", conflicts_with = "base_bin")]
+    base_kafka: Option<PathBuf>,
+    /// The Apache Kafka that is the new side
+    #[arg(long, value_name = "VERSION|DIR", conflicts_with = "new_bin")]
+    new_kafka: Option<PathBuf>,
     /// A broker setting of the base side; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     base_config: Vec<(String, String)>,
@@ -46,16 +52,24 @@ pub(super) struct Flags {
 }
 
 impl Flags {
-    /// The run's flags, as one side has them.
+    /// The run, as one side has it.
     fn side(
         &self,
         name: &str,
         bin: &Option<PathBuf>,
+        kafka: &Option<PathBuf>,
         config: &[(String, String)],
         servers: &Option<String>,
-    ) -> Outcome<RunFlags> {
+    ) -> Outcome<Benchmark> {
         let mut run = self.run.clone();
-        run.local.broker_bin = bin.clone().or(run.local.broker_bin);
+        if bin.is_some() || kafka.is_some() {
+            (run.local.broker_bin, run.local.kafka) = (bin.clone(), kafka.clone());
+        }
+        let has_kafka_side =
+            [&self.base_kafka, &self.new_kafka, &self.run.local.kafka].iter().any(|kafka| kafka.is_some());
+        if run.local.kafka.is_none() && has_kafka_side {
+            (run.local.kafka_jvm, run.local.kafka_warmup) = (Vec::new(), None);
+        }
         run.local.broker_config.extend_from_slice(config);
         run.label = Some(run.label.map_or(name.to_owned(), |label| format!("{label} {name}")));
         if run.bootstrap_servers.is_some() || (servers.is_some() && run.local != Default::default()) {
@@ -68,31 +82,22 @@ impl Flags {
         // Neither the environment nor a broker on the default port may stand in for a side.
         run.bootstrap_servers = servers.clone();
         run.local.controllers = run.local.controllers.or(servers.is_none().then_some(0));
-        Ok(run)
+        let mut prepared = run.prepare()?;
+        prepared.standby = Some(Standby::new(true));
+        Ok(prepared.with_fixed_rate()?.benchmark()?.0)
     }
 }
 
 pub(super) fn run(flags: Flags) -> Outcome {
-    let base = flags
-        .side("base", &flags.base_bin, &flags.base_config, &flags.base_servers)?
-        .prepare()?
-        .with_fixed_rate()?
-        .benchmark()?;
-    let new = flags
-        .side("new", &flags.new_bin, &flags.new_config, &flags.new_servers)?
-        .prepare()?
-        .with_fixed_rate()?
-        .benchmark()?;
+    let base = flags.side("base", &flags.base_bin, &flags.base_kafka, &flags.base_config, &flags.base_servers)?;
+    let new = flags.side("new", &flags.new_bin, &flags.new_kafka, &flags.new_config, &flags.new_servers)?;
     if flags.run.dry_run {
-        let both = serde_json::json!({ "base": base.0.plan.to_workload(), "new": new.0.plan.to_workload() });
+        let both = serde_json::json!({ "base": base.plan.to_workload(), "new": new.plan.to_workload() });
         return Output::Stdout.deliver(&format!("{both:#}\n"));
     }
     let (folder, page, csv) = flags.run.series_outputs()?;
-    let sides = [("base", base), ("new", new)].map(|(name, (benchmark, _))| Series {
-        benchmark,
-        name,
-        folder: folder.join(name),
-    });
+    let sides =
+        [("base", base), ("new", new)].map(|(name, benchmark)| Series { benchmark, name, folder: folder.join(name) });
     sides.iter().try_for_each(|side| side.prepare(flags.run.append))?;
     let reporting = flags.run.begin_reporting()?;
     let [base, new] = sides.each_ref().map(|side| side.benchmark.destination.name());
@@ -110,6 +115,7 @@ pub(super) fn run(flags: Flags) -> Outcome {
         console::say("The two sides are the same, so this shows the noise");
     }
     run::show_live(&reporting);
+    sides.iter().try_for_each(|side| side.benchmark.destination.install())?;
 
     let ran = run_by_turns(&sides, flags.run.repeat.unwrap_or(DEFAULT_PAIRS), &reporting);
     let (base, new) = (sides[0].records()?, sides[1].records()?);

@@ -9,7 +9,7 @@ use super::run;
 use crate::config::{Prepared, RunFlags};
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
-use crate::run::{Goal, find_capacity, with_group};
+use crate::run::{Goal, Standby, find_capacity, with_group};
 use crate::values;
 
 const DEFAULT_CONFIRMATION: Duration = Duration::from_secs(20);
@@ -52,6 +52,7 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
 }
 
 pub(super) fn search(flags: &RunFlags, mut prepared: Prepared, objective: &Objective) -> Outcome {
+    prepared.standby = Some(Standby::new(false));
     let (load, has_concurrency) = (&mut prepared.load, flags.load.concurrency.is_some());
     let confirmation = *load.duration.get_or_insert(DEFAULT_CONFIRMATION);
     let step = objective.step_duration.unwrap_or((confirmation / 4).clamp(*STEPS.start(), *STEPS.end()));

@@ -1,18 +1,21 @@
 //! `chronik-bench cluster`: a local cluster, until Ctrl-C.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use clap::Args;
+use clap::{Args, Parser};
 use serde_json::json;
 
-use crate::cluster::builtin::{Builtin, Layout};
-use crate::cluster::{Cluster, Node, Scratch, Spec};
+use super::Cli;
+use crate::cluster::local::{Layout, Local};
+use crate::cluster::{Cluster, Node, Scratch, Spec, used_bytes};
 use crate::config::LocalFlags;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::replace_file;
+use crate::run::warm_up;
 use crate::{console, interrupt};
 
 const DEFAULT_BASE_PORT: u16 = 9092;
@@ -22,6 +25,10 @@ const READY_FILE: &str = "cluster.json";
 const PORT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The largest message that a run may send, with its framing.
 const MESSAGE_MAX_BYTES: u64 = (64 << 20) + 1024;
+/// The load that warms Kafka, which knows nothing of the runs to come.
+const WARM_UP: [&str; 5] =
+    ["chronik-bench", "--mode=round-trip", "--topic=chronik-bench-warm-up", "--create-topic", "--partitions=6"];
+const BUDGET_PERIOD: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 #[group(id = "cluster")]
@@ -34,12 +41,12 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(flags: Flags) -> Outcome {
-    flags.local.spec()?;
+    let spec = flags.local.spec()?;
     interrupt::listen()?;
-    let outcome = match flags.local.data_dir.clone() {
+    let outcome = spec.install().and_then(|()| match flags.local.data_dir.clone() {
         Some(folder) => in_kept_folder(flags, &folder),
         None => in_scratch_folder(&flags),
-    };
+    });
     // Ctrl-C is how this command ends, also while it starts.
     outcome.or_else(|failure| if failure.exit == Exit::Interrupted { Ok(()) } else { Err(failure) })
 }
@@ -54,12 +61,14 @@ fn in_scratch_folder(flags: &Flags) -> Outcome {
     let (mut spec, base_port) = (spec(flags)?, flags.base_port.unwrap_or(DEFAULT_BASE_PORT));
     Layout::new(&spec, base_port)?;
     let scratch = Scratch::create(None)?;
-    spec.limit_disk(scratch.budget_bytes());
+    let node_budget_bytes = spec.limit_disk(scratch.budget_bytes());
+    // Kafka can only be told a limit for each partition, and the topics are not known.
+    let budget_bytes = spec.kafka.as_ref().map(|_| node_budget_bytes.saturating_mul(spec.brokers.into()));
     let in_memory = if scratch.is_in_memory() { ", which is in memory," } else { "" };
     let fate =
         format!("Data is in {}{in_memory} and is removed at the end; --data-dir keeps it.", scratch.path().display());
-    let outcome =
-        Builtin::start_new(&spec, scratch.path(), base_port).and_then(|cluster| serve(&cluster, scratch.path(), &fate));
+    let outcome = Local::start_new(&spec, scratch.path(), base_port)
+        .and_then(|cluster| serve(&cluster, &spec, scratch.path(), &fate, budget_bytes));
     outcome.map_err(|failure| match failure.exit {
         Exit::CouldNotRun => Failure {
             remedy: format!("{}\nThe nodes' logs are kept in {}.", failure.remedy, scratch.keep_logs().display()),
@@ -103,6 +112,13 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     let layout = match stored_layout(&folder)? {
         None => Layout::new(&spec(&flags)?, flags.base_port.unwrap_or(DEFAULT_BASE_PORT))?,
         Some(layout) => {
+            if layout.kafka_cluster_id.is_some() != flags.local.kafka.is_some() {
+                let (software, remedy) = match flags.local.kafka {
+                    Some(_) => ("our own broker", "Leave out --kafka, or give another --data-dir."),
+                    None => ("Apache Kafka", "Add --kafka with its version, or give another --data-dir."),
+                };
+                return Err(Failure::bad_input(format!("{} holds a cluster of {software}", folder.display()), remedy));
+            }
             let (brokers, controllers) = layout.counts();
             if (*flags.local.nodes.get_or_insert(brokers), *flags.local.controllers.get_or_insert(controllers))
                 != (brokers, controllers)
@@ -119,26 +135,63 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     };
     let text = serde_json::to_string_pretty(&layout).expect("every key is a string") + "\n";
     replace_file(&folder.join(LAYOUT_FILE), text.as_bytes()).map_err(|error| unusable(&folder, error))?;
-    let cluster = Builtin::start_with(&spec(&flags)?, &folder, layout)?;
-    let outcome = serve(&cluster, &folder, &format!("Data is kept in {}.", folder.display()));
+    let spec = spec(&flags)?;
+    let cluster = Local::start_with(&spec, &folder, layout)?;
+    let outcome = serve(&cluster, &spec, &folder, &format!("Data is kept in {}.", folder.display()), None);
     let _ = fs::remove_file(folder.join(READY_FILE));
     cluster.shut_down();
     outcome
 }
 
-fn serve(cluster: &Builtin, folder: &Path, fate: &str) -> Outcome {
-    let (servers, mut nodes, mut text) = (cluster.bootstrap_servers(), Vec::new(), String::new());
+/// Gives the seconds that it took, on Kafka.
+fn warm(cluster: &Local, spec: &Spec) -> Outcome<Option<f64>> {
+    let Some(kafka) = &spec.kafka else { return Ok(None) };
+    let target = format!("--bootstrap-servers={}", cluster.bootstrap_servers());
+    let (benchmark, _) = Cli::parse_from(WARM_UP.into_iter().chain([target.as_str()])).run.prepare()?.benchmark()?;
+    warm_up(&benchmark, cluster, u64::MAX, kafka.warmup).map(Some)
+}
+
+/// The content of the ready file, and the lines that say the same.
+fn describe(cluster: &Local, warmed_s: Option<f64>) -> (String, String) {
+    let (servers, mut nodes, mut listeners) = (cluster.bootstrap_servers(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut text = format!("Serving at {servers}\n");
     for Node { id, pid, kafka_address: kafka, .. } in cluster.nodes() {
-        let (pid, metrics) = pid.zip(cluster.metrics_address(id)).expect("each node is a process with metrics");
+        let (pid, metrics) = (pid.expect("each node is a process"), cluster.metrics_address(id));
         let role = kafka.as_ref().map_or("controller".to_owned(), |address| format!("Kafka at {address}"));
-        text += &format!("  node {id}: {role}, metrics at http://{metrics}/metrics, pid {pid}\n");
+        let metrics_text =
+            metrics.as_ref().map_or(String::new(), |address| format!(", metrics at http://{address}/metrics"));
+        text += &format!("  node {id}: {role}{metrics_text}, pid {pid}\n");
         nodes.push(json!({ "id": id, "pid": pid, "kafka": kafka, "metrics": metrics }));
+        cluster
+            .further_listeners(id)
+            .into_iter()
+            .for_each(|(name, address)| listeners.entry(name).or_default().push(address));
     }
-    let ready = format!("{:#}\n", json!({ "bootstrap_servers": servers, "nodes": nodes }));
+    let listeners: BTreeMap<_, _> =
+        listeners.into_iter().map(|(name, addresses)| (name, addresses.join(","))).collect();
+    text.extend(listeners.iter().map(|(name, servers)| format!("  listener {name}: {servers}\n")));
+    let ready = json!({ "bootstrap_servers": servers, "nodes": nodes, "listeners": listeners, "software": cluster.software(), "warmed_s": warmed_s });
+    (format!("{ready:#}\n"), text)
+}
+
+/// The cluster ends if its files pass `budget_bytes`.
+fn serve(cluster: &Local, spec: &Spec, folder: &Path, fate: &str, budget_bytes: Option<u64>) -> Outcome {
+    cluster.ignored_settings()?.iter().for_each(|warning| console::say(format_args!("warning: {}", warning.message)));
+    let (ready, text) = describe(cluster, warm(cluster, spec)?);
     replace_file(&folder.join(READY_FILE), ready.as_bytes()).map_err(|error| unusable(folder, error))?;
-    let _ = console::print(&format!("Serving at {servers}\n{text}{fate}\nCtrl-C stops the cluster.\n"));
+    let _ = console::print(&format!("{text}{fate}\nCtrl-C stops the cluster.\n"));
+    let mut measured_at = Instant::now();
     while !interrupt::has_come() {
         std::thread::sleep(Duration::from_millis(50));
+        if let Some(budget_bytes) = budget_bytes.filter(|_| measured_at.elapsed() > BUDGET_PERIOD) {
+            if used_bytes(folder) > budget_bytes {
+                let cause = format!("the nodes' files have passed the disk budget of {} MiB", budget_bytes >> 20);
+                let remedy =
+                    "Give a --data-dir, which has no budget, or a lower --broker-config log.retention.bytes=BYTES.";
+                return Err(Failure::could_not_run(cause, remedy));
+            }
+            measured_at = Instant::now();
+        }
         cluster.new_deaths().iter().for_each(|death| console::say(format_args!("{death}; it stays down")));
         if !cluster.nodes().iter().any(|node| cluster.is_running(node.id)) && !interrupt::has_come() {
             return Err(Failure::could_not_run("every node has ended", "Each node's folder holds its node.log."));

@@ -24,7 +24,7 @@ use crate::config::RunFlags;
 use crate::failure::{Exit, Failure};
 use crate::output::Output;
 
-const FIRST_FLAGS: &str = "bootstrap-servers topic client-config nodes mode concurrency message-size duration \
+const FIRST_FLAGS: &str = "bootstrap-servers topic client-config nodes kafka mode concurrency message-size duration \
     rate-limit acks like create-topic json-output";
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +34,7 @@ Examples:
   chronik-bench -m round-trip --validate                   End to end, checking every message
   chronik-bench --nodes 3 --repeat 6 --json-output new     Six runs, for `compare base new`
   chronik-bench scenario leader-kill                       The outage when the leader dies
+  chronik-bench scenario leader-kill --kafka 4.4.0         The same on Apache Kafka
 
 Exit codes: 0 done, 1 a finding, 2 bad input, 3 could not run, 130 interrupted";
 
@@ -62,7 +63,7 @@ enum Command {
     Scenario(Box<scenario::Flags>),
     /// Give a verdict on two sets of results
     Compare(compare::Flags),
-    /// Run two broker builds, settings or clusters by turns, then compare them
+    /// Run two broker builds, Kafka versions, settings or clusters by turns, then compare them
     Ab(Box<ab::Flags>),
     /// Draw one page for one result or many
     Report(report::Flags),
@@ -74,6 +75,8 @@ enum Command {
     Kubernetes(Box<kubernetes::Flags>),
     /// Join the results of a run's shards
     Merge(merge::Flags),
+    #[command(name = crate::cluster::command::RUNNER, hide = true)]
+    RunNodeCommands { program: std::path::PathBuf },
     /// Print completions for a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -118,6 +121,7 @@ pub fn main() -> ExitCode {
         Some(Command::Capacity(flags)) => capacity::run(*flags),
         Some(Command::Kubernetes(flags)) => kubernetes::run(*flags),
         Some(Command::Merge(flags)) => merge::run(flags),
+        Some(Command::RunNodeCommands { program }) => crate::cluster::command::serve(&program),
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command_line(), "chronik-bench", &mut script);

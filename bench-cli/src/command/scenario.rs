@@ -1,32 +1,36 @@
 //! `chronik-bench scenario`: a run with faults or scaling on a timeline.
 
 use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use chronik_results::{Acks, HIDDEN, Mode, holds_secret};
 use clap::{Args, Parser};
 
 use super::{Cli, Command, run};
+use crate::cluster::Kind;
 use crate::config::{LoadFlags, RunFlags};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
 use crate::run::{Benchmark, Destination};
 use crate::scenario::{BUILT_IN, Scenario, ScenarioFile};
 
-/// Under the file's settings. A request's timeout is below the broker's failover, so that an outage is the broker's.
-/// Batches are large because an idempotent librdkafka has about one in flight for each partition, and must
-/// work off a backlog with that.
-const DEFAULTS: [&str; 9] = [
-    "--nodes=3",
+/// Under the file's settings. Batches are large because an idempotent librdkafka has about one in flight for each
+/// partition, and must work off a backlog with that.
+const DEFAULTS: [&str; 6] = [
     "--acks=all",
     "--validate",
     "--rate-limit=5000",
     "--message-size=256",
     "--batch-size=512KiB",
     "--warmup-duration=2s",
-    "--request-timeout-ms=300",
-    "--message-timeout-ms=30000",
 ];
+/// A request's timeout is below the cluster's failover, so that an outage is the cluster's.
+const BUILTIN_TIMEOUTS: [&str; 2] = ["--request-timeout-ms=300", "--message-timeout-ms=30000"];
+const KAFKA_TIMEOUTS: [&str; 2] = ["--request-timeout-ms=1000", "--message-timeout-ms=120000"];
+const LOCAL: [&str; 1] = ["--nodes=3"];
+/// A cluster's own default is often one replica, which no fault would leave available.
+const EXTERNAL: [&str; 4] = ["--create-topic", "--delete-topic-after", "--partitions=3", "--replication-factor=3"];
 const CLUSTER_FLAGS: [&str; 2] = ["nodes", "controllers"];
 
 #[derive(Args)]
@@ -41,8 +45,34 @@ pub(super) struct Flags {
     source: String,
     #[arg(hide = true)]
     shown: Option<String>,
+    /// With -b: your program that does the faults on that cluster. It is run as `PROGRAM ACTION NODE_ID HOST`
+    #[arg(long, value_name = "PROGRAM", requires = "bootstrap_servers")]
+    node_command: Option<PathBuf>,
     #[command(flatten)]
     run: RunFlags,
+}
+
+impl Flags {
+    fn kind(&self) -> Kind {
+        match (&self.node_command, &self.run.local.kafka) {
+            (Some(_), _) => Kind::External,
+            (None, Some(_)) => Kind::Kafka,
+            (None, None) => Kind::Builtin,
+        }
+    }
+}
+
+/// A bare name is a file here, or else one on the `PATH`.
+fn find_program(name: &Path) -> Outcome<PathBuf> {
+    let folders = std::env::var_os("PATH").filter(|_| name.components().count() == 1).unwrap_or_default();
+    let places =
+        [Path::new(".").join(name)].into_iter().chain(std::env::split_paths(&folders).map(|folder| folder.join(name)));
+    let refusal = |why, remedy| Failure::bad_input(format!("the --node-command {} {why}", name.display()), remedy);
+    let program = places.into_iter().find(|place| place.is_file()).map(|place| place.components().collect::<PathBuf>());
+    let program = program.ok_or_else(|| refusal("is no file", "Give the path of a program, without arguments."))?;
+    rustix::fs::access(&program, rustix::fs::Access::EXEC_OK)
+        .map_err(|_| refusal("cannot be run", "Use `chmod +x` on it."))?;
+    Ok(program)
 }
 
 /// Each flag of the load that a file may set, and whether it takes a value.
@@ -56,8 +86,11 @@ fn workload_flags() -> Vec<(String, bool)> {
 }
 
 /// The command line, with the defaults and the file's settings in front of the user's flags.
-fn merged(scenario: &Scenario) -> Outcome<RunFlags> {
-    let mut words: Vec<OsString> = ["chronik-bench", "scenario"].into_iter().chain(DEFAULTS).map(Into::into).collect();
+fn merged(scenario: &Scenario, kind: Kind) -> Outcome<RunFlags> {
+    let timeouts = if kind == Kind::Builtin { BUILTIN_TIMEOUTS } else { KAFKA_TIMEOUTS };
+    let target = if kind == Kind::External { &EXTERNAL[..] } else { &LOCAL };
+    let defaults = [&["chronik-bench", "scenario"][..], &DEFAULTS, &timeouts, target].concat();
+    let mut words: Vec<OsString> = defaults.into_iter().map(Into::into).collect();
     words.push(format!("--duration={}s", scenario.least_duration().as_secs_f64()).into());
     for setting in &scenario.settings {
         if let Err(error) = Cli::try_parse_from(["chronik-bench", &setting.flag]) {
@@ -65,7 +98,7 @@ fn merged(scenario: &Scenario) -> Outcome<RunFlags> {
             let value = if holds_secret(&setting.value, &setting.value) { HIDDEN } else { &setting.value };
             return Err(scenario.mistake(setting.line, format!("`{}` cannot be `{value}`", setting.name), why));
         }
-        words.push((&setting.flag).into());
+        words.extend(setting.scope.covers(kind).then(|| (&setting.flag).into()));
     }
     words.extend(std::env::args_os().skip_while(|word| word != "scenario").skip(1));
     match Cli::parse_from(words).command {
@@ -105,13 +138,14 @@ fn benchmark(scenario: Scenario, flags: &RunFlags) -> Outcome<(Benchmark, String
         return Err(located(&scenario, Failure::bad_input(cause, "Use --acks 1 or all.")));
     }
     if flags.shard.is_some() {
-        let cause = "a scenario runs on a cluster of its own, which shards cannot share";
+        let cause = "each shard would do a scenario's steps again";
         return Err(Failure::bad_input(cause, "Leave out --shard."));
     }
     prepared.load.implied.is_idempotent = true;
     let (mut benchmark, _) = prepared.benchmark().map_err(|failure| located(&scenario, failure))?;
+    scenario.check(&benchmark.plan)?;
     if let Destination::Local { spec, .. } = &mut benchmark.destination {
-        scenario.prepare(spec, &benchmark.plan)?;
+        scenario.fit(spec)?;
     }
     let heading = format!(
         "Scenario {} on {}, topic {}",
@@ -134,14 +168,16 @@ pub(super) fn run(flags: Flags) -> Outcome {
         ("show", Some(name)) => Output::Stdout.deliver(&ScenarioFile::find(name)?.text),
         ("show", None) => Err(Failure::bad_input("`scenario show` needs a name", "`scenario list` has them.")),
         (_, Some(extra)) => Err(Failure::bad_input(format!("`{extra}` is one word too many"), "Give one scenario.")),
-        _ if flags.run.bootstrap_servers.is_some() => Err(Failure::bad_input(
-            "a scenario kills and pauses nodes, so it runs only on a cluster that it starts",
-            "Leave out --bootstrap-servers.",
+        _ if flags.run.bootstrap_servers.is_some() && flags.node_command.is_none() => Err(Failure::bad_input(
+            "a scenario kills and pauses nodes, so it runs only on a cluster that it starts, or through a --node-command",
+            "Leave out --bootstrap-servers, or add a --node-command; docs/scenarios.md has an example.",
         )),
         _ => {
             let scenario = read(&flags.source)?;
-            let flags = merged(&scenario)?;
-            let (benchmark, heading) = benchmark(scenario, &flags)?;
+            let node_command = flags.node_command.as_deref().map(find_program).transpose()?;
+            let flags = merged(&scenario, flags.kind())?;
+            let (mut benchmark, heading) = benchmark(scenario, &flags)?;
+            benchmark.node_command = node_command;
             run::carry_out(&flags, benchmark, &heading)
         }
     }

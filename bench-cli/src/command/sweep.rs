@@ -12,7 +12,7 @@ use crate::config::{LoadFlags, Prepared, RunFlags};
 use crate::failure::{Exit, Failure, Outcome};
 use crate::load::RunId;
 use crate::output::Output;
-use crate::run::{Benchmark, Destination, Outputs, Reporting, summary};
+use crate::run::{Benchmark, Destination, Outputs, Reporting, Standby, summary};
 use crate::values::{Several, only};
 use crate::{console, interrupt};
 
@@ -129,7 +129,8 @@ fn run_all(left: &[(PathBuf, &Benchmark)], reporting: &Reporting) -> Outcome {
 }
 
 pub(super) fn run(Flags { run: flags }: Flags) -> Outcome {
-    let prepared = flags.prepare()?;
+    let mut prepared = flags.prepare()?;
+    prepared.standby = Some(Standby::new(false));
     if prepared.load.mode == Some(Mode::Consume) && prepared.load.consumer_group.is_some() {
         let cause = "each run would go on from where the one before left the consumer group";
         return Err(Failure::bad_input(cause, "Leave out --consumer-group, and each run has a fresh one."));

@@ -17,7 +17,7 @@ use crate::driver::{Access, Driver, Settings};
 use crate::failure::{Failure, Outcome};
 use crate::observe::Endpoint;
 use crate::plan::{Plan, Shard};
-use crate::run::{Benchmark, Destination};
+use crate::run::{Benchmark, Destination, Standby};
 use crate::{console, values};
 
 pub(crate) const DEFAULT_SERVER: &str = "localhost:9092";
@@ -48,6 +48,8 @@ pub(crate) struct Prepared {
     pub(crate) client: Client,
     /// The external cluster, if there is one, and where the choice came from.
     pub(crate) servers: (Option<String>, &'static str),
+    /// For a command whose runs share a warm Kafka cluster.
+    pub(crate) standby: Option<Standby>,
     stated: profile::Stated,
     flags: RunFlags,
     access: Access,
@@ -61,7 +63,7 @@ impl RunFlags {
         Ok(match (&self.bootstrap_servers, self.local != LocalFlags::default()) {
             (Some(_), true) => {
                 return Err(Failure::bad_input(
-                    "--bootstrap-servers names a running cluster, and --nodes, --controllers, --broker-config, --broker-bin and --data-dir start one",
+                    "--bootstrap-servers names a running cluster, and --nodes, --controllers, --broker-config, --broker-bin, --kafka and --data-dir start one",
                     "Give one or the other.",
                 ));
             }
@@ -117,7 +119,19 @@ impl RunFlags {
         warnings.dedup();
         warnings.iter().for_each(|warning| console::warn(&warning.message));
         let (topic, flags, payload) = (self.topic(&load), self.clone(), payload.map(Into::into));
-        Ok(Prepared { load, topic, client, servers, stated, flags, access, payload, metrics_urls, warnings })
+        Ok(Prepared {
+            load,
+            topic,
+            client,
+            servers,
+            standby: None,
+            stated,
+            flags,
+            access,
+            payload,
+            metrics_urls,
+            warnings,
+        })
     }
 }
 
@@ -202,7 +216,14 @@ impl Prepared {
                 let mut spec = self.flags.local.spec()?;
                 let described = self.flags.local.describe(&spec);
                 let plan = self.load.resolve(self.outline(), Some((&mut spec, described)))?;
-                (plan, Destination::Local { spec, data_dir: self.flags.local.data_dir.clone() })
+                (
+                    plan,
+                    Destination::Local {
+                        spec,
+                        data_dir: self.flags.local.data_dir.clone(),
+                        standby: self.standby.clone(),
+                    },
+                )
             }
         };
         for topic in [plan.topics.name.clone()].into_iter().chain(plan.topics.names().pop()) {
@@ -222,8 +243,18 @@ impl Prepared {
         let (payload, metrics_urls) = (self.payload.clone(), self.metrics_urls.clone());
         let warnings = [self.warnings.clone(), warnings].concat();
         let (label, metrics_interval, scenario) = (self.flags.label.clone(), self.flags.metrics_interval, None);
-        let benchmark =
-            Benchmark { plan, destination, label, scenario, access, payload, metrics_urls, metrics_interval, warnings };
+        let benchmark = Benchmark {
+            plan,
+            destination,
+            label,
+            scenario,
+            node_command: None,
+            access,
+            payload,
+            metrics_urls,
+            metrics_interval,
+            warnings,
+        };
         Ok((benchmark, heading))
     }
 }

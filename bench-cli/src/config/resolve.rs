@@ -274,5 +274,8 @@ fn fit(spec: &mut Spec, plan: &Plan) {
         ("default.replication.factor", plan.topics.replication_factor.map(u32::from)),
     ];
     spec.settings.extend(shape.iter().filter_map(|(name, value)| Some(((*name).to_owned(), (*value)?.to_string()))));
+    let shape = plan.topics.partitions.zip(plan.topics.replication_factor);
+    spec.replicas =
+        shape.map(|(partitions, copies)| u64::from(plan.topics.count) * u64::from(partitions) * u64::from(copies));
     spec.default_to("message.max.bytes", batch_limit_bytes(plan).max(1_048_588));
 }

@@ -64,8 +64,9 @@ fn warnings(wanted: &Wanted, search: &GroupSearch) -> Vec<Warning> {
     group.into_iter().chain(topic).collect()
 }
 
-fn count_down() -> Outcome {
-    for left in (1..=COUNTDOWN_SECONDS).rev() {
+/// Gives a user at a terminal the time to stop the run.
+pub(super) fn count_down() -> Outcome {
+    for left in (1..=COUNTDOWN_SECONDS).rev().filter(|_| std::io::stderr().is_terminal()) {
         console::say(format_args!("Starting in {left} s; Ctrl-C stops the run before any load"));
         interrupt::retry(Duration::from_secs(1), || Ok(None::<()>))?;
     }
@@ -92,7 +93,7 @@ pub(super) fn point_out(control: &ControlClient, plan: &Plan, run: RunId) -> Out
     }
     let warnings = warnings(&key.1, &search);
     warnings.iter().for_each(|warning| console::say(format_args!("warning: {}", warning.message)));
-    if !warnings.is_empty() && std::io::stderr().is_terminal() {
+    if !warnings.is_empty() {
         count_down()?;
     }
     Ok(found.entry(key).or_insert(warnings).clone())

@@ -9,8 +9,9 @@ use super::drive::{Driven, drive};
 use super::observers::Observers;
 use super::result::{End, add_endings, add_totals};
 use super::warnings::{Evidence, warnings};
-use super::{Finished, Run, start_at};
+use super::{Finished, Run, in_use, start_at};
 use crate::cluster::Cluster;
+use crate::cluster::command::Commanded;
 use crate::driver::Worker;
 use crate::driver::{ControlClient, Job};
 use crate::failure::Outcome;
@@ -29,11 +30,25 @@ pub(super) struct ReadyRun<'a> {
 }
 
 impl ReadyRun<'_> {
+    /// For a scenario on a user's cluster: finds its nodes, and says what will be done to them.
+    fn take_command(&self) -> Outcome<Option<Commanded>> {
+        let (benchmark, connector) = (self.run.benchmark, self.control.client.connector());
+        let Some((scenario, program)) = benchmark.scenario.as_ref().zip(benchmark.node_command.as_ref()) else {
+            return Ok(None);
+        };
+        let cluster = Commanded::discover(program, connector, &self.control.servers)?;
+        scenario::announce(scenario, &cluster, connector, self.run.plan)?;
+        in_use::count_down()?;
+        Ok(Some(cluster))
+    }
+
     pub(super) fn measure(mut self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
+        let commanded = self.take_command()?;
         let mut observers = Observers::start(&mut self)?;
         interrupt::check()?;
         let Self { run, control, mut draft, cluster } = self;
-        let (plan, scenario) = (run.plan, run.benchmark.scenario.as_deref());
+        let cluster = cluster.or(commanded.as_ref().map(|cluster| cluster as &dyn Cluster));
+        let (plan, scenario) = (run.plan, run.benchmark.scenario.as_deref().zip(cluster));
 
         let timeline = begin_timeline(run, &mut draft)?;
         observers.begin(&timeline);
@@ -42,7 +57,7 @@ impl ReadyRun<'_> {
         let job = Job { plan, timeline: &timeline, gate: &Gate::default(), run: run.id };
         let events = observers.events();
         let load = || drive(job, workers, &mut collector, &mut observers, &draft);
-        let (Driven { endings, was_signalled }, execution) = match scenario.zip(cluster) {
+        let (Driven { endings, was_signalled }, execution) = match scenario {
             Some((scenario, cluster)) => {
                 scenario::run_beside(scenario, cluster, control.client.connector(), job, events, load)?
             }
@@ -76,7 +91,8 @@ impl ReadyRun<'_> {
         result.complete = !is_interrupted && refusal.is_none();
         result.derive_headline();
         result.warnings.splice(0..0, warnings(plan, &result, &evidence));
-        result.scenario = scenario.map(|scenario| scenario::report(scenario, &result, execution, &endings));
+        result.scenario = scenario
+            .map(|(scenario, cluster)| scenario::report(scenario, &result, execution, &endings, cluster.kind()));
         // Cleaning up can take a while, and a second signal would cut it short.
         run.outputs.checkpoint(&result);
         if was_signalled {

@@ -16,9 +16,11 @@ mod prepare;
 mod rate_search;
 mod result;
 mod series;
+mod standby;
 mod start_at;
 mod target;
 mod topics;
+mod warm_up;
 mod warnings;
 
 use std::path::PathBuf;
@@ -34,6 +36,8 @@ pub(crate) use groups::with_group;
 pub(crate) use observers::LiveMetrics;
 pub(crate) use outputs::{Outputs, default_path};
 pub(crate) use series::{Series, prepare_folder, run_by_turns, summary};
+pub(crate) use standby::Standby;
+pub(crate) use warm_up::warm_up;
 
 use crate::cluster::Spec;
 use crate::driver::Access;
@@ -43,26 +47,39 @@ use crate::observe::Endpoint;
 use crate::plan::Plan;
 use crate::scenario::Scenario;
 
+#[derive(Clone)]
 pub(crate) enum Destination {
     External(String),
-    Local { spec: Spec, data_dir: Option<PathBuf> },
+    Local { spec: Spec, data_dir: Option<PathBuf>, standby: Option<Standby> },
 }
 
 impl Destination {
     pub(crate) fn name(&self) -> String {
         match self {
             Self::External(servers) => servers.clone(),
-            Self::Local { spec, .. } => format!("a local cluster of {}", spec.brokers + spec.controllers),
+            Self::Local { spec, .. } => {
+                let software =
+                    spec.kafka.as_ref().map_or(String::new(), |kafka| format!(" (Apache Kafka {})", kafka.source));
+                format!("a local cluster of {}{software}", spec.brokers + spec.controllers)
+            }
         }
+    }
+
+    /// Fetches what a local cluster needs, so that what is missing shows before any run.
+    pub(crate) fn install(&self) -> Outcome {
+        if let Self::Local { spec, .. } = self { spec.install() } else { Ok(()) }
     }
 }
 
 /// A plan, with where it runs and what it needs there.
+#[derive(Clone)]
 pub(crate) struct Benchmark {
     pub(crate) plan: Plan,
     pub(crate) destination: Destination,
     pub(crate) label: Option<String>,
     pub(crate) scenario: Option<Arc<Scenario>>,
+    /// The user's program that carries out a scenario's faults on an external cluster.
+    pub(crate) node_command: Option<PathBuf>,
     pub(crate) access: Access,
     /// The content of the plan's payload file.
     pub(crate) payload: Option<Arc<[u8]>>,
@@ -114,7 +131,11 @@ fn perform<T>(
     let run = Run { benchmark, plan, id, outputs, reporting };
     start_at::await_set_up(plan)?;
     match &benchmark.destination {
-        Destination::External(servers) => finish(prepare::prepare_and_measure(run, servers, None, Vec::new())?),
-        Destination::Local { spec, data_dir } => local::perform(run, spec.clone(), data_dir.as_deref(), finish),
+        Destination::External(servers) => {
+            finish(prepare::prepare_and_measure(run, servers, None, RunResult::default())?)
+        }
+        Destination::Local { spec, data_dir, standby } => {
+            local::perform(run, spec, data_dir.as_deref(), standby.as_ref(), finish)
+        }
     }
 }

@@ -13,16 +13,16 @@ use crate::failure::{Exit, Outcome};
 use crate::observe::host;
 use crate::plan::DriverKind;
 
-/// `local` is the run's own cluster, with the bytes that each node may store.
+/// `local` is the run's own cluster, with the bytes that each node may store. `draft` has what is known of it.
 pub(super) fn prepare_and_measure(
     run: Run<'_>,
     servers: &str,
     local: Option<(&dyn Cluster, u64)>,
-    warnings: Vec<Warning>,
+    mut draft: RunResult,
 ) -> Outcome<Finished> {
-    let (Run { benchmark, plan, .. }, mut draft) = (run, RunResult::default());
-    (draft.label, draft.workload, draft.warnings) =
-        (benchmark.label.clone(), plan.to_workload(), [benchmark.warnings.clone(), warnings].concat());
+    let Run { benchmark, plan, .. } = run;
+    (draft.label, draft.workload) = (benchmark.label.clone(), plan.to_workload());
+    draft.warnings.splice(0..0, benchmark.warnings.iter().cloned());
     (draft.tool, draft.host) = (host::tool(plan), host::host());
     draft.target.kind = if local.is_some() { TargetKind::Local } else { TargetKind::External };
     draft.target.bootstrap_servers = servers.to_owned();

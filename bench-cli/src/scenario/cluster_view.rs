@@ -3,19 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use chronik_client::{Client, Connector};
+use chronik_client::{Client, PartitionId, Placement};
 use futures_util::future::join_all;
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::MetadataResponsePartition as Partition;
-use kafka_protocol::messages::{BrokerId, MetadataRequest, TopicName};
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::{Cluster, Node, NodeStatus};
+use crate::cluster::{Cluster, Kind, Node, NodeStatus};
 use crate::quorum::Quorum;
 
-/// How often it looks, and so how exact its times are.
-pub(super) const PERIOD: Duration = Duration::from_millis(10);
-const READ_TIMEOUT: Duration = Duration::from_millis(500);
 /// A fault that has been undone for this long will cause no new leader any more.
 const AFTERMATH: Duration = Duration::from_secs(3);
 
@@ -24,23 +18,68 @@ pub(super) fn ms_since(began: Instant) -> f64 {
 }
 
 #[derive(Clone, Copy)]
+pub(super) struct Timing {
+    /// How often it looks, and so how exact its times are.
+    pub(super) period: Duration,
+    pub(super) read_timeout: Duration,
+    /// For a role to have a holder: there may be an election under way.
+    pub(super) role_timeout: Duration,
+    /// For a node to stop or to catch up, and for the cluster to absorb a step.
+    pub(super) step_timeout: Duration,
+}
+
+const OF_BUILTIN: Timing = Timing {
+    period: Duration::from_millis(10),
+    read_timeout: Duration::from_millis(500),
+    role_timeout: Duration::from_secs(10),
+    step_timeout: Duration::from_secs(30),
+};
+/// A JVM takes seconds to start, and each request costs it more.
+const OF_OTHERS: Timing = Timing {
+    period: Duration::from_millis(50),
+    read_timeout: Duration::from_secs(1),
+    role_timeout: Duration::from_secs(30),
+    step_timeout: Duration::from_secs(120),
+};
+
+#[derive(Clone, Copy)]
 pub(super) struct ClusterView<'a> {
     pub(super) cluster: &'a dyn Cluster,
-    pub(super) connector: &'a Connector,
+    pub(super) client: &'a Client,
     pub(super) topics: &'a [String],
 }
 
-/// A topic's place among the run's, and a partition's number.
-type PartitionId = (usize, i32);
+pub(super) type Partitions = BTreeMap<PartitionId, Placement>;
 
 /// What some nodes led before a fault.
+#[derive(Clone, Default)]
 pub(super) struct Leaderships {
-    quorum_term: Option<u64>,
+    pub(super) quorum_term: Option<u64>,
     /// Each partition's leader epoch.
-    partitions: BTreeMap<PartitionId, i32>,
+    pub(super) partitions: BTreeMap<PartitionId, i32>,
 }
 
 impl ClusterView<'_> {
+    pub(super) fn timing(self) -> Timing {
+        if self.cluster.kind() == Kind::Builtin { OF_BUILTIN } else { OF_OTHERS }
+    }
+
+    pub(super) async fn pause(self) {
+        sleep(self.timing().period).await;
+    }
+
+    /// Tries until it succeeds, or a step's time is over. Gives the last error then.
+    pub(super) async fn insist<T>(self, attempt: impl AsyncFn() -> Result<T, String>) -> Result<T, String> {
+        let (began, limit) = (Instant::now(), self.timing().step_timeout);
+        loop {
+            match timeout(limit, attempt()).await.unwrap_or(Err("the cluster did not answer".to_owned())) {
+                Err(why) if began.elapsed() > limit => return Err(format!("{why} within {} s", limit.as_secs())),
+                Err(_) => self.pause().await,
+                done => return done,
+            }
+        }
+    }
+
     pub(super) fn nodes(self, is_wanted: impl Fn(&Node) -> bool) -> Vec<Node> {
         self.cluster.nodes().into_iter().filter(is_wanted).collect()
     }
@@ -54,12 +93,16 @@ impl ClusterView<'_> {
         self.healthy().into_iter().filter_map(|node| node.kafka_address).collect()
     }
 
+    pub(super) fn any_broker(self) -> Result<String, String> {
+        fastrand::choice(self.brokers()).ok_or("no broker is up to ask".to_owned())
+    }
+
     pub(super) fn quorum_through(self, broker: &str) -> Quorum {
-        Quorum(Client::new(self.connector.clone(), broker))
+        Quorum(Client::new(self.client.connector().clone(), broker))
     }
 
     pub(super) async fn status(self, id: i32) -> Option<NodeStatus> {
-        timeout(READ_TIMEOUT, self.cluster.status(id)).await.ok()?
+        timeout(self.timing().read_timeout, self.cluster.status(id)).await.ok()?
     }
 
     /// Of each healthy node that answers, with its id.
@@ -69,34 +112,22 @@ impl ClusterView<'_> {
     }
 
     /// The partitions of the run's topics as one broker knows them. `None` unless it knows every topic.
-    async fn partitions_at(self, address: &str) -> Option<BTreeMap<PartitionId, Partition>> {
-        let names = || self.topics.iter().map(|name| Some(TopicName(name.clone().into())));
-        let wanted = names().map(|name| MetadataRequestTopic::default().with_name(name)).collect();
-        let request = MetadataRequest::default().with_topics(Some(wanted)).with_allow_auto_topic_creation(false);
-        let ask = async { self.connector.connect(address).await.ok()?.call(&request).await.ok() };
-        let topics = timeout(READ_TIMEOUT, ask).await.ok()??.topics;
-        let mut listed: BTreeMap<_, _> = topics.into_iter().map(|topic| (topic.name, topic.partitions)).collect();
-        let mut all = BTreeMap::new();
-        for (place, name) in names().enumerate() {
-            let partitions = listed.remove(&name).filter(|partitions| !partitions.is_empty())?;
-            all.extend(partitions.into_iter().map(|partition| ((place, partition.partition_index), partition)));
-        }
-        Some(all)
+    async fn partitions_at(self, address: &str) -> Option<Partitions> {
+        let ask = self.client.replicas_from(address, Some(self.topics));
+        let partitions = timeout(self.timing().read_timeout, ask).await.ok()?.ok()?.partitions;
+        self.topics.iter().all(|name| partitions.contains_key(&(name.clone(), 0))).then_some(partitions)
     }
 
-    pub(super) async fn partitions(self) -> Option<BTreeMap<PartitionId, Partition>> {
-        self.partitions_at(&fastrand::choice(self.brokers())?).await
+    pub(super) async fn partitions(self) -> Option<Partitions> {
+        self.partitions_at(&self.any_broker().ok()?).await
     }
 
     pub(super) async fn leaderships(self, ids: &[i32]) -> Leaderships {
         let leaders = self.statuses().await.filter(|(id, status)| status.leader == Some(*id));
         let terms = leaders.filter(|(id, _)| ids.contains(id)).filter_map(|(_, status)| status.term);
         let led =
-            self.partitions().await.into_iter().flatten().filter(|(_, partition)| ids.contains(&partition.leader_id.0));
-        Leaderships {
-            quorum_term: terms.max(),
-            partitions: led.map(|(id, partition)| (id, partition.leader_epoch)).collect(),
-        }
+            self.partitions().await.into_iter().flatten().filter(|(_, partition)| ids.contains(&partition.leader));
+        Leaderships { quorum_term: terms.max(), partitions: led.map(|(id, partition)| (id, partition.epoch)).collect() }
     }
 
     /// Milliseconds from `began` until `has_come`. `None` if the nodes recovered and it did not.
@@ -106,41 +137,55 @@ impl ClusterView<'_> {
             if has_come().await {
                 return Some(ms_since(began));
             }
-            if !self.nodes(|node| ids.contains(&node.id) && !node.condition.is_healthy()).is_empty() {
+            // A JVM that has been started takes seconds to serve.
+            let is_faulty = !self.nodes(|node| ids.contains(&node.id) && !node.condition.is_healthy()).is_empty();
+            if is_faulty || (self.cluster.kind() != Kind::Builtin && !self.are_back(ids).await) {
                 faulty_at = Instant::now();
             }
-            sleep(PERIOD.max(began.elapsed() / 100)).await;
+            sleep(self.timing().period.max(began.elapsed() / 100)).await;
         }
         None
     }
 
+    async fn are_back(self, ids: &[i32]) -> bool {
+        let nodes = self.nodes(|node| ids.contains(&node.id));
+        join_all(nodes.into_iter().map(|node| self.caught_up(node, None))).await.iter().all(Option::is_some)
+    }
+
+    pub(super) async fn has_leader_after(self, term: u64) -> bool {
+        self.statuses().await.any(|(_, status)| status.term > Some(term) && status.leader.is_some())
+    }
+
     pub(super) async fn new_quorum_leader(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {
         let term = before.quorum_term?;
-        let is_new = |(_, status): (i32, NodeStatus)| status.term > Some(term) && status.leader.is_some();
-        self.until(ids, began, async || self.statuses().await.any(is_new)).await
+        self.until(ids, began, async || self.has_leader_after(term).await).await
     }
 
     pub(super) async fn new_partition_leaders(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {
         before.partitions.first_key_value()?;
-        let has_moved = |(id, now): (&PartitionId, &Partition)| {
-            before.partitions.get(id).is_none_or(|epoch| now.leader_epoch > *epoch && now.leader_id.0 >= 0)
+        let has_moved = |(id, now): (&PartitionId, &Placement)| {
+            before.partitions.get(id).is_none_or(|epoch| now.epoch > *epoch && now.leader >= 0)
         };
         self.until(ids, began, async || self.partitions().await.is_some_and(|all| all.iter().all(has_moved))).await
     }
 
-    /// The last entry that any healthy node has replayed.
-    pub(super) async fn applied_index(self) -> i64 {
-        self.statuses().await.filter_map(|(_, status)| status.applied_index).fold(0, i64::max)
+    /// The last entry that any healthy node has. `None` if none tells.
+    pub(super) async fn applied_index(self) -> Option<i64> {
+        self.statuses().await.filter_map(|(_, status)| status.applied_index).max()
     }
 
-    /// The node's status, if it has replayed up to `index` and is in sync for the topics.
-    pub(super) async fn caught_up(self, node: Node, index: i64) -> Option<NodeStatus> {
-        let status = self.status(node.id).await?;
-        let is_current = status.is_serving && status.applied_index >= Some(index);
-        let (true, Some(address)) = (is_current, node.kafka_address) else { return is_current.then_some(status) };
-        let id = BrokerId(node.id);
-        let is_in_sync = |partition: &Partition| {
-            !partition.replica_nodes.contains(&id) || (partition.isr_nodes.contains(&id) && partition.leader_id.0 >= 0)
+    /// The node's status, if it has the entries up to `index` and is in sync for the topics.
+    pub(super) async fn caught_up(self, node: Node, index: Option<i64>) -> Option<NodeStatus> {
+        // A user's cluster may not describe its quorum.
+        let status = match self.status(node.id).await {
+            None if index.is_none() && self.cluster.kind() == Kind::External && node.kafka_address.is_some() => {
+                NodeStatus::default()
+            }
+            status => status.filter(|status| status.is_serving && status.applied_index >= index.or(Some(0)))?,
+        };
+        let Some(address) = node.kafka_address else { return Some(status) };
+        let is_in_sync = |partition: &Placement| {
+            !partition.replicas.contains(&node.id) || (partition.in_sync.contains(&node.id) && partition.leader >= 0)
         };
         self.partitions_at(&address).await?.values().all(is_in_sync).then_some(status)
     }

@@ -7,8 +7,8 @@ use chronik_results::WarningCode;
 
 use super::ScenarioFile;
 use super::expectations::Bound;
-use super::step::{Action, NodeSelector, Step};
-use crate::cluster::Spec;
+use super::step::{Action, After, NodeSelector, Step};
+use crate::cluster::{Kind, Spec};
 use crate::failure::{Failure, Outcome};
 use crate::plan::Plan;
 
@@ -34,6 +34,25 @@ pub(crate) struct Setting {
     pub(crate) value: String,
     /// The word of a command line that says the same.
     pub(crate) flag: String,
+    pub(crate) scope: Scope,
+}
+
+/// Which targets a setting is for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scope {
+    Any,
+    Local,
+    LocalKafka,
+}
+
+impl Scope {
+    pub(crate) fn covers(self, kind: Kind) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Local => kind != Kind::External,
+            Self::LocalKafka => kind == Kind::Kafka,
+        }
+    }
 }
 
 pub(super) fn mistake_in(file: &str, line: usize, cause: impl Display, remedy: impl Display) -> Failure {
@@ -53,7 +72,8 @@ impl Scenario {
     /// The earliest time of each step.
     fn schedule(&self) -> impl Iterator<Item = (&Step, Duration)> {
         self.steps.iter().scan(Duration::ZERO, |time, step| {
-            *time = step.at.max(time.saturating_add(step.after));
+            let after = if let After::Time(after) = step.after { after } else { Duration::ZERO };
+            *time = step.at.max(time.saturating_add(after));
             Some((step, *time))
         })
     }
@@ -62,9 +82,8 @@ impl Scenario {
         self.schedule().last().map_or(Duration::ZERO, |(_, time)| time).saturating_add(TAIL)
     }
 
-    /// Checks the steps against the cluster and the window, which flags may have changed, and gives the
-    /// cluster what they need.
-    pub(crate) fn prepare(&self, spec: &mut Spec, plan: &Plan) -> Outcome {
+    /// Checks the steps against each other, and against the window, which flags may have changed.
+    pub(crate) fn check(&self, plan: &Plan) -> Outcome {
         for (number, (step, time)) in self.schedule().enumerate() {
             let has_had = |is_it: &dyn Fn(&Step) -> bool| self.steps[..number].iter().any(is_it);
             let lacking = match step.action {
@@ -92,17 +111,28 @@ impl Scenario {
                 );
                 return Err(self.mistake(step.line, cause, "Give a longer duration, or an earlier time."));
             }
-            let ids = spec.ids();
-            if let Some(NodeSelector::Id(id)) =
-                step.selectors.iter().find(|role| matches!(role, NodeSelector::Id(id) if !ids.contains(id)))
-            {
-                let ids: Vec<_> = ids.iter().map(i32::to_string).collect();
-                let remedy = format!("At that step it has nodes {}.", ids.join(", "));
-                return Err(self.mistake(step.line, format!("the cluster has no node {id}"), remedy));
-            }
-            spec.spares += u16::from(step.action == Action::AddController && step.selectors.is_empty());
+        }
+        Ok(())
+    }
+
+    /// `ids` are the cluster's nodes at that step.
+    pub(super) fn check_ids(&self, step: &Step, ids: &[i32]) -> Outcome {
+        let Some(id) = step.selectors.iter().find(|role| matches!(role, NodeSelector::Id(id) if !ids.contains(id)))
+        else {
+            return Ok(());
+        };
+        let remedy =
+            format!("At that step it has nodes {}.", Vec::from_iter(ids.iter().map(i32::to_string)).join(", "));
+        Err(self.mistake(step.line, format!("the cluster has no node {id}"), remedy))
+    }
+
+    /// Checks the steps against a local cluster, and gives it what they need.
+    pub(crate) fn fit(&self, spec: &mut Spec) -> Outcome {
+        for step in &self.steps {
+            self.check_ids(step, &spec.ids())?;
+            spec.spares.extend(step.spare());
             spec.can_be_cut |= step.action == Action::Cut;
-            if spec.spares > 32 {
+            if spec.spares.len() > 32 {
                 return Err(self.mistake(
                     step.line,
                     "that is over the limit of 32 added nodes",

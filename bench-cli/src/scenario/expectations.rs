@@ -6,6 +6,7 @@ use chronik_results::{Expectation, RunResult, Step, WarningCode};
 use super::definition::Scenario;
 use super::step::Action;
 use super::toml_tree::{Entry, Parsed};
+use crate::cluster::Kind;
 use crate::values;
 
 /// Times are in milliseconds.
@@ -110,7 +111,9 @@ pub(super) fn of_step(table: &Entry, action: Action) -> Parsed<Vec<Bound>> {
     let is_measured = |figure: &&Figure<Step>| match (figure.name, action) {
         (_, Action::Wait) => false,
         ("new-leader", _) => action.is_fault(),
-        ("catch-up" | "snapshots-installed", _) => action.is_recovery() || action == Action::AddController,
+        ("catch-up" | "snapshots-installed", _) => {
+            action.is_recovery() || matches!(action, Action::AddController | Action::AddBroker)
+        }
         ("voters", _) => matches!(action, Action::AddController | Action::RemoveController | Action::MoveLeader),
         _ => true,
     };
@@ -147,18 +150,17 @@ impl Bound {
     }
 }
 
-/// What every scenario expects, and then what this one does. `problems` kept steps from running their course.
-pub(super) fn evaluate(
-    scenario: &Scenario,
-    result: &RunResult,
-    steps: &[Step],
-    problems: &[String],
-) -> Vec<Expectation> {
-    let none = |expected: &str, found: Vec<String>, otherwise: &str| Expectation {
+/// Met if nothing was `found`.
+fn none(expected: &str, found: Vec<String>, otherwise: &str) -> Expectation {
+    Expectation {
         expected: expected.to_owned(),
         met: found.is_empty(),
         found: if found.is_empty() { otherwise.to_owned() } else { found.join("; ") },
-    };
+    }
+}
+
+/// What every scenario expects. `problems` kept steps from running their course.
+pub(super) fn of_any(result: &RunResult, problems: &[String], kind: Kind) -> Vec<Expectation> {
     let found = result.integrity.unwrap_or_default();
     let mut damage = vec![(found.lost, "lost"), (found.corrupt, "corrupt"), (found.unverified, "unverified")];
     let mut promise = "nothing lost, corrupt or unverified";
@@ -176,11 +178,21 @@ pub(super) fn evaluate(
     let mut all = vec![
         none(promise, damage.collect(), &format!("{} checked", grouped(found.acknowledged))),
         none("every step runs its course", problems.to_vec(), "all did"),
-        none("no node ends by itself", deaths.map(|warning| warning.message.clone()).collect(), "none did"),
     ];
+    // The processes of a user's cluster are not watched.
+    if kind != Kind::External {
+        all.push(none("no node ends by itself", deaths.map(|warning| warning.message.clone()).collect(), "none did"));
+    }
+    all
+}
+
+/// What the scenario's file expects.
+pub(super) fn of_file(scenario: &Scenario, result: &RunResult, steps: &[Step]) -> Vec<Expectation> {
+    let mut all = Vec::new();
     for planned in &scenario.steps {
         // A restart of a running node is a stop too, which is not what its bounds are about.
-        for step in steps.iter().filter(|step| step.line == planned.line && step.action == planned.action.name()) {
+        let taken = steps.iter().filter(|step| !step.skipped);
+        for step in taken.filter(|step| step.line == planned.line && step.action == planned.action.name()) {
             let prefix = format!("{} (line {}): ", step.title(), step.line);
             all.extend(planned.bounds.iter().map(|bound| bound.hold(&OF_STEP, step, &prefix)));
         }

@@ -13,7 +13,7 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*] };
 }
 
-pub(crate) const BUILT_IN: [(&str, &str); 8] = built_in![
+pub(crate) const BUILT_IN: [(&str, &str); 9] = built_in![
     "leader-kill",
     "leader-pause",
     "network-partition",
@@ -21,7 +21,8 @@ pub(crate) const BUILT_IN: [(&str, &str); 8] = built_in![
     "unclean-shutdown",
     "snapshot-storm",
     "lagging-follower",
-    "scale-quorum"
+    "scale-quorum",
+    "scale-brokers"
 ];
 
 #[derive(Debug)]
@@ -32,6 +33,10 @@ pub(crate) struct ScenarioFile {
 }
 
 impl ScenarioFile {
+    pub(super) fn is_built_in(&self) -> bool {
+        BUILT_IN.iter().any(|(name, _)| *name == self.name)
+    }
+
     /// A built-in name wins over a file of that name, which `./` reaches.
     pub(crate) fn find(name: &str) -> Outcome<Self> {
         if let Some((name, text)) = BUILT_IN.iter().find(|(known, _)| plain(known) == plain(name)) {

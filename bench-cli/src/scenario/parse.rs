@@ -1,7 +1,7 @@
 //! Reads a scenario file. `docs/scenarios.md` describes the format.
 
 use super::ScenarioFile;
-use super::definition::{Scenario, Setting, mistake_in};
+use super::definition::{Scenario, Scope, Setting, mistake_in};
 use super::expectations::{self, Bound};
 use super::step::{Step, parse_step};
 use super::toml_tree::{self, Entry, Parsed};
@@ -10,20 +10,24 @@ use crate::values::switch;
 
 const FORMAT_VERSION: u64 = 1;
 const SECTIONS: [&str; 6] = ["version", "description", "cluster", "workload", "step|steps", "expect|expectations"];
-fn setting(name: &str, entry: &Entry, flag: impl FnOnce(&str) -> String) -> Parsed<Setting> {
+
+fn setting(scope: Scope, name: &str, entry: &Entry, flag: impl FnOnce(&str) -> String) -> Parsed<Setting> {
     let value = entry.text()?;
-    Ok(Setting { line: entry.line, name: name.to_owned(), value: value.to_owned(), flag: flag(value) })
+    Ok(Setting { line: entry.line, name: name.to_owned(), value: value.to_owned(), flag: flag(value), scope })
 }
 
 fn cluster(table: &Entry, flags: &[&str], into: &mut Vec<Setting>) -> Parsed<()> {
-    for (key, entry) in table.fields(&[flags, &["broker-config|settings"]].concat(), "a key of [cluster]")? {
-        if key != "broker-config" {
-            into.push(setting(key, entry, |value| format!("--{key}={value}"))?);
+    for (key, entry) in
+        table.fields(&[flags, &["broker-config|settings", "kafka-config"]].concat(), "a key of [cluster]")?
+    {
+        let scope = if key == "kafka-config" { Scope::LocalKafka } else { Scope::Local };
+        if flags.contains(&key) {
+            into.push(setting(scope, key, entry, |value| format!("--{key}={value}"))?);
             continue;
         }
         for (name, leaf) in entry.leaves()? {
             let name = name.to_lowercase();
-            into.push(setting(&name, leaf, |value| format!("--broker-config={name}={value}"))?);
+            into.push(setting(scope, &name, leaf, |value| format!("--broker-config={name}={value}"))?);
         }
     }
     Ok(())
@@ -33,9 +37,9 @@ fn workload(table: &Entry, flags: &[(String, bool)], into: &mut Vec<Setting>) ->
     let names: Vec<_> = flags.iter().map(|(name, _)| name.as_str()).collect();
     for (key, entry) in table.fields(&names, "a key of [workload]")? {
         if flags.iter().any(|(name, takes_value)| name == key && *takes_value) {
-            into.push(setting(key, entry, |value| format!("--{key}={value}"))?);
+            into.push(setting(Scope::Any, key, entry, |value| format!("--{key}={value}"))?);
         } else if entry.read(switch)? {
-            into.push(setting(key, entry, |_| format!("--{key}"))?);
+            into.push(setting(Scope::Any, key, entry, |_| format!("--{key}"))?);
         }
     }
     Ok(())
@@ -77,6 +81,8 @@ impl Scenario {
                     _ => {}
                 }
             }
+            // Kafka's own come last, and so hold over what ours are translated to.
+            settings.sort_by_key(|setting| setting.scope == Scope::LocalKafka);
             // [[step]] and [[Step]] are two lists to TOML.
             steps.sort_by_key(|step| step.line);
             let timed = || steps.iter().filter(|step| !step.at.is_zero());

@@ -2,28 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::cluster_view::{ClusterView, PERIOD};
+use super::cluster_view::ClusterView;
 use super::step::{Action, NodeSelector, Step};
 use crate::cluster::Condition;
 use crate::quorum::Description;
 
-/// For a role to have a holder: there may be an election under way.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const DESCRIBE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl ClusterView<'_> {
-    pub(super) async fn quorum(self) -> Option<Description> {
-        let broker = fastrand::choice(self.brokers())?;
-        timeout(TIMEOUT / 2, self.quorum_through(&broker).describe()).await.ok()?.ok()
+    pub(super) async fn quorum(self) -> Result<Description, String> {
+        let described = timeout(DESCRIBE_TIMEOUT, self.quorum_through(&self.any_broker()?).describe()).await;
+        described.map_err(|_| "the quorum was not described".to_owned())?.map_err(|failure| failure.cause)
     }
 
-    async fn holder(self, selector: NodeSelector, taken: &[i32]) -> Option<i32> {
+    pub(super) async fn holder(self, selector: NodeSelector, taken: &[i32]) -> Option<i32> {
         if selector == NodeSelector::PartitionLeader {
-            let (_, first) = self.partitions().await?.pop_first()?;
-            return Some(first.leader_id.0).filter(|id| *id >= 0);
+            let first = self.partitions().await?.remove(&(self.topics.first()?.clone(), 0))?;
+            return Some(first.leader).filter(|id| *id >= 0);
         }
-        let (quorum, healthy) = (self.quorum().await?, self.healthy());
+        let (quorum, healthy) = (self.quorum().await.ok()?, self.healthy());
         let is_free =
             |id: &i32| *id != quorum.leader && !taken.contains(id) && healthy.iter().any(|node| node.id == *id);
         let mut voters = quorum.voters.iter().map(|voter| voter.id);
@@ -43,7 +42,10 @@ impl ClusterView<'_> {
             self.nodes(|node| !node.condition.is_retired && is_wanted(node.condition)).into_iter().map(|node| node.id)
         };
         let mut ids = Vec::new();
-        if step.selectors.is_empty() {
+        if step.selectors.is_empty() && step.action == Action::RemoveBroker {
+            let brokers = self.nodes(|node| !node.condition.is_retired && node.kafka_address.is_some());
+            ids.extend(brokers.iter().map(|node| node.id).max());
+        } else if step.selectors.is_empty() {
             ids.extend(those(&|now| {
                 if step.action == Action::Restart { now.is_down } else { step.action.applies_to(now) }
             }));
@@ -55,12 +57,12 @@ impl ClusterView<'_> {
                 NodeSelector::All => ids.extend(those(&|now| step.action.applies_to(now))),
                 NodeSelector::Each => ids.extend(those(&|now| !now.is_down)),
                 selector => {
-                    let began = Instant::now();
+                    let (began, limit) = (Instant::now(), self.timing().role_timeout);
                     let id = loop {
                         match self.holder(selector, &ids).await {
                             Some(id) => break id,
-                            None if began.elapsed() < TIMEOUT => sleep(PERIOD).await,
-                            None => return Err(format!("no node had the role `{selector:?}` for 10 s").to_lowercase()),
+                            None if began.elapsed() < limit => self.pause().await,
+                            None => return Err(format!("no node had the role `{selector}` for {} s", limit.as_secs())),
                         }
                     };
                     ids.push(id);

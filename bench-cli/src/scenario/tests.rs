@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use chronik_results::{Integrity, RunResult, Warning, WarningCode};
 
-use super::{Execution, Executor, Scenario, ScenarioFile, expectations};
+use super::{Churner, ClusterView, Execution, Executor, Scenario, ScenarioFile, client_of, expectations};
+use crate::cluster::Kind;
 use crate::cluster::simulated::{SNAPSHOT_BYTES, Simulated};
-use crate::load::Timeline;
+use crate::load::{RunId, Timeline};
 use crate::observe::Event;
 use crate::threads;
 
@@ -31,8 +32,9 @@ fn play_until(load_ends: Duration, steps: &[&str]) -> Played {
     let (cluster, timeline) = (Simulated::new(3), Timeline::begin(Duration::ZERO, None));
     let (sender, events) = mpsc::channel();
     let is_over = || timeline.end_ns() < u64::MAX || timeline.start().elapsed() > load_ends;
-    let view = super::cluster_view::ClusterView { cluster: &cluster, connector: &Default::default(), topics: &[] };
-    let executing = Executor::new(&scenario, view, &timeline, sender).run(Some(load_ends), is_over);
+    let view = ClusterView { cluster: &cluster, client: &client_of(&cluster, &Default::default()), topics: &[] };
+    let churner = Churner::new(view, RunId::random());
+    let executing = Executor::new(&scenario, view, &churner, &timeline, sender).run(Some(load_ends), is_over);
     let execution = threads::runtime().unwrap().block_on(executing);
     Played { execution, calls: cluster.calls(), events: events.try_iter().collect() }
 }
@@ -99,12 +101,11 @@ fn a_step_that_the_load_does_not_live_to_see_is_a_problem() {
 
 #[test]
 fn a_clients_new_epoch_excuses_copies_and_nothing_else() {
-    let scenario = scenario_of(&["do = 'kill', node = 1"]);
     let passes = |found: Integrity, warning: WarningCode| {
         let mut result = RunResult::default();
         (result.integrity, result.workload.idempotent) = (Some(found), true);
         result.warnings.push(Warning::of(warning, ""));
-        expectations::evaluate(&scenario, &result, &[], &[])[0].met
+        expectations::of_any(&result, &[], Kind::Builtin)[0].met
     };
     let copies = Integrity { duplicated: 167, ..Integrity::default() };
     assert!(passes(copies, WarningCode::Renumbered) && !passes(copies, WarningCode::Resent));

@@ -4,6 +4,7 @@ mod configs;
 mod groups;
 mod metadata;
 mod offsets;
+mod replicas;
 mod topics;
 
 use kafka_protocol::messages::TopicName;
@@ -12,6 +13,7 @@ pub use configs::Resource;
 pub use groups::{GroupMember, GroupOffset};
 pub use metadata::{Metadata, PartitionMetadata, TopicMetadata};
 pub use offsets::{Edge, EpochQuery};
+pub use replicas::{PartitionId, Placement, Replicas};
 pub use topics::NewTopics;
 
 fn topic_name(topic: &str) -> TopicName {

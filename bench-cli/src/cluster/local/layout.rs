@@ -1,55 +1,19 @@
-//! Which nodes our broker's cluster has, on which ports, and with which settings.
+//! Which nodes a local cluster has, and on which ports.
 
 use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::{Path, PathBuf};
 
-use chronik_broker::config::Config;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::Spec;
 use crate::cluster::spec::FIRST_CONTROLLER_ID;
 use crate::failure::{Failure, Outcome};
 
-const FORMAT_VERSION: u32 = 1;
+const BUILTIN_FORMAT_VERSION: u32 = 1;
+/// A release that knows only our broker refuses it, and so leaves Kafka's data alone.
+const KAFKA_FORMAT_VERSION: u32 = 2;
 /// Below the ports that the kernel hands to outgoing connections.
 const FREE_PORTS: std::ops::Range<u16> = 10_000..32_000;
-/// What makes the nodes one cluster.
-const OWN_SETTINGS: [&str; 5] = ["node.id", "process.roles", "listeners", "controller.quorum.voters", "log.dirs"];
-pub(super) const OVERRIDES: &str = "internal.address.overrides";
-
-/// Refuses bad settings before any node starts. Another build checks its own.
-pub(in crate::cluster) fn check_settings(spec: &Spec) -> Outcome {
-    let is_own = |name: &str| OWN_SETTINGS.contains(&name) || (spec.can_be_cut && name == OVERRIDES);
-    if let Some((name, _)) = spec.settings.iter().find(|(name, _)| is_own(name)) {
-        let remedy = "Use --nodes, --controllers and --data-dir, or start each node with `chronik-bench broker`.";
-        return Err(Failure::bad_input(format!("a local cluster sets `{name}` itself"), remedy));
-    }
-    if spec.bin.is_none() {
-        Config::new(&spec.settings)?;
-    }
-    Ok(())
-}
-
-pub(super) fn settings_of(
-    spec: &Spec,
-    layout: &Layout,
-    node: &NodeLayout,
-    folder: &Path,
-) -> Outcome<Vec<(String, String)>> {
-    let not_text =
-        || Failure::bad_input(format!("the path {} is not UTF-8", folder.display()), "Choose another --data-dir.");
-    let data = node.folder(folder).join("data").into_os_string().into_string().map_err(|_| not_text())?;
-    let roles = [(node.kafka_port.is_some(), "broker"), (node.is_voter, "controller")];
-    let roles: Vec<_> = roles.iter().filter(|(has, _)| *has).map(|(_, role)| *role).collect();
-    let kafka = node.kafka_address().map_or_else(String::new, |address| format!("PLAINTEXT://{address},"));
-    let listeners =
-        format!("{kafka}CONTROLLER://{},METRICS://{}", loopback(node.internal_port), node.metrics_address());
-    let voters = layout.nodes.iter().filter(|node| node.is_voter);
-    let voters: Vec<_> = voters.map(|voter| format!("{}@{}", voter.id, loopback(voter.internal_port))).collect();
-    let own = [node.id.to_string(), roles.join(","), listeners, voters.join(","), data];
-    Ok(OWN_SETTINGS.map(str::to_owned).into_iter().zip(own).chain(spec.settings.iter().cloned()).collect())
-}
 
 /// One node's roles and ports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,11 +22,11 @@ pub(crate) struct NodeLayout {
     pub(crate) is_voter: bool,
     /// `None` on a dedicated controller.
     pub(crate) kafka_port: Option<u16>,
-    pub(super) internal_port: u16,
-    metrics_port: u16,
+    pub(in crate::cluster) internal_port: u16,
+    pub(in crate::cluster) metrics_port: u16,
 }
 
-fn loopback(port: u16) -> String {
+pub(in crate::cluster) fn loopback(port: u16) -> String {
     format!("127.0.0.1:{port}")
 }
 
@@ -75,8 +39,10 @@ impl NodeLayout {
         loopback(self.metrics_port)
     }
 
-    pub(super) fn folder(&self, cluster_folder: &Path) -> PathBuf {
-        cluster_folder.join(format!("node-{}", self.id))
+    /// Its `process.roles`.
+    pub(in crate::cluster) fn roles(&self) -> String {
+        let roles = [(self.kafka_port.is_some(), "broker"), (self.is_voter, "controller")];
+        Vec::from_iter(roles.iter().filter(|(has, _)| *has).map(|(_, role)| *role)).join(",")
     }
 }
 
@@ -86,32 +52,42 @@ pub(crate) struct Layout {
     format_version: u32,
     #[serde(rename = "places")]
     pub(crate) nodes: Vec<NodeLayout>,
+    /// If the nodes are Apache Kafka's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) kafka_cluster_id: Option<String>,
 }
 
 fn try_bind(port: u16) -> std::io::Result<()> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(drop)
 }
 
+/// One that is not among those `taken`, and then is.
+pub(in crate::cluster) fn free_port(taken: &mut BTreeSet<u16>) -> Outcome<u16> {
+    let found =
+        (0..1000).map(|_| fastrand::u16(FREE_PORTS)).find(|port| taken.insert(*port) && try_bind(*port).is_ok());
+    found.ok_or_else(|| {
+        Failure::could_not_run("found no free port on 127.0.0.1", "Check that the loopback interface is up.")
+    })
+}
+
+/// 16 bytes in base64, as Kafka writes its ids. The last digit holds only two bits.
+pub(in crate::cluster) fn random_kafka_id() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(21).chain(['A']).collect()
+}
+
 impl Layout {
     /// Kafka ports count up from `base_port`, unless that is 0.
     pub(crate) fn new(spec: &Spec, base_port: u16) -> Outcome<Self> {
         let mut taken: BTreeSet<_> = (0..spec.brokers).filter_map(|index| base_port.checked_add(index)).collect();
-        let mut free_port = || {
-            let found = (0..1000)
-                .map(|_| fastrand::u16(FREE_PORTS))
-                .find(|port| taken.insert(*port) && try_bind(*port).is_ok());
-            found.ok_or_else(|| {
-                Failure::could_not_run("found no free port on 127.0.0.1", "Check that the loopback interface is up.")
-            })
-        };
-        let node = |id| {
-            let is_broker = id < FIRST_CONTROLLER_ID;
-            let (is_voter, kafka_port) =
-                (!is_broker || spec.controllers == 0, is_broker.then(&mut free_port).transpose()?);
+        let mut free_port = || free_port(&mut taken);
+        let node = |(id, is_voter)| {
+            let kafka_port = (id < FIRST_CONTROLLER_ID).then(&mut free_port).transpose()?;
             Ok(NodeLayout { id, is_voter, kafka_port, internal_port: free_port()?, metrics_port: free_port()? })
         };
-        let nodes = spec.ids().into_iter().map(node).collect::<Outcome<_>>()?;
-        Self { format_version: FORMAT_VERSION, nodes }.counting_from(base_port)
+        let nodes = spec.members().into_iter().map(node).collect::<Outcome<_>>()?;
+        let format_version = if spec.kafka.is_some() { KAFKA_FORMAT_VERSION } else { BUILTIN_FORMAT_VERSION };
+        let kafka_cluster_id = spec.kafka.as_ref().map(|_| random_kafka_id());
+        Self { format_version, nodes, kafka_cluster_id }.counting_from(base_port)
     }
 
     /// Moves the Kafka ports, unless `base_port` is 0, and checks that every port is free.
@@ -145,7 +121,7 @@ impl Layout {
     pub(crate) fn from_json(text: &[u8]) -> Result<Self, String> {
         let value: serde_json::Value = serde_json::from_slice(text).map_err(|error| error.to_string())?;
         match value["format_version"].as_u64() {
-            Some(version) if version > FORMAT_VERSION.into() => {
+            Some(version) if version > KAFKA_FORMAT_VERSION.into() => {
                 Err(format!("a newer release wrote it, in format {version}"))
             }
             _ => serde_json::from_value(value).map_err(|error| error.to_string()),

@@ -1,0 +1,72 @@
+//! Each node's status as the quorum's leader describes it, for clusters that offer only the Kafka protocol.
+
+use std::time::{Duration, Instant};
+
+use chronik_client::Client;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::sync::Mutex;
+
+use super::NodeStatus;
+use crate::quorum::{Description, describe_request};
+
+/// One answer serves all nodes that are asked about within this time.
+const FRESH: Duration = Duration::from_millis(20);
+/// A follower's fetch waits at the leader for half a second. Of one that has been silent for much longer, the
+/// leader has only old news.
+pub(super) const IN_TOUCH_MS: i64 = 2000;
+
+#[derive(Default)]
+struct Last {
+    answer: Option<(Instant, Option<Description>)>,
+    highest_term: i32,
+}
+
+pub(super) struct QuorumStatus {
+    client: Client,
+    last: Mutex<Last>,
+}
+
+fn status_in(quorum: &Description, id: i32) -> NodeStatus {
+    let members = quorum.voters.iter().chain(&quorum.learners).filter(|member| member.id == id);
+    let lag = members.filter(|one| one.silent_ms.is_some_and(|ms| ms < IN_TOUCH_MS)).find_map(|member| member.lag);
+    let lag = lag.filter(|_| quorum.committed >= 0);
+    NodeStatus {
+        is_serving: lag.is_some(),
+        leader: Some(quorum.leader).filter(|id| *id >= 0),
+        term: quorum.term.try_into().ok(),
+        applied_index: lag.map(|lag| quorum.committed - lag - 1),
+        ..NodeStatus::default()
+    }
+}
+
+/// Asks at all of `addresses`. A controller answers only if it leads, and a broker passes the request on.
+pub(super) async fn describe(client: &Client, addresses: &[String], least_term: i32) -> Option<Description> {
+    let ask =
+        async |address: &String| Description::of(&client.call(address, &describe_request(), 0..=2).await.ok()?).ok();
+    let (mut answers, mut found) = (FuturesUnordered::from_iter(addresses.iter().map(ask)), None);
+    // A request that is given up costs its connection, so the others get a moment after the first answer.
+    while let Ok(Some(answer)) =
+        tokio::time::timeout(if found.is_some() { FRESH } else { Duration::MAX }, answers.next()).await
+    {
+        found = found.or(answer.filter(|quorum| quorum.term >= least_term));
+    }
+    found
+}
+
+impl QuorumStatus {
+    pub(super) fn new(client: Client) -> Self {
+        Self { client, last: Mutex::default() }
+    }
+
+    /// `None` while no leader answers at `addresses`.
+    pub(super) async fn of(&self, id: i32, addresses: &[String]) -> Option<NodeStatus> {
+        let mut last = self.last.lock().await;
+        if last.answer.as_ref().is_none_or(|(at, _)| at.elapsed() > FRESH) {
+            // A leader that was paused or cut off does not know at once that it has been replaced.
+            let quorum = describe(&self.client, addresses, last.highest_term).await;
+            last.highest_term = quorum.as_ref().map_or(last.highest_term, |quorum| quorum.term);
+            last.answer = Some((Instant::now(), quorum));
+        }
+        Some(status_in(last.answer.as_ref()?.1.as_ref()?, id))
+    }
+}
