@@ -1,37 +1,23 @@
 //! Turns readings into the window's counts and events. No I/O: each reading comes with its time, which
 //! is `None` before the window opens.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use chronik_broker::metrics as names;
-use chronik_results::{ControlPlane, Event, EventKind, Warning, WarningCode};
+use chronik_results::{ControlPlane, EventKind, Warning, WarningCode};
 
 use super::Metrics;
+use super::elections::{Elections, OTHER_RECOVERY_S, OWN_RECOVERY_S, QuorumReading};
+use super::event_log::EventLog;
 use super::exporter::Exported;
 use super::leaders::{Change, History, Leader};
-
-const MAX_EVENTS_OF_A_KIND: usize = 500;
-const STORM_TERMS: usize = 3;
-const STORM_SPAN_S: f64 = 10.0;
-/// For this long after an injected fault, an election is no sign of a storm.
-const EXPLAINED_S: f64 = 5.0;
-const STORM_SNAPSHOTS: u64 = 10;
-const STORM_ENTRIES_EACH: u64 = 100;
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct QuorumReading {
-    pub(super) term: u64,
-    pub(super) leader: Option<i32>,
-    pub(super) committed: Option<u64>,
-}
+use super::snapshots::{Snapshots, Totals};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct NodeReading {
     start_time: f64,
     quorum: QuorumReading,
-    snapshot_index: u64,
-    created: u64,
-    installed: u64,
+    snapshots: Totals,
     leader_changes: u64,
 }
 
@@ -42,9 +28,11 @@ impl NodeReading {
         Some(Self {
             start_time: metrics.get(names::START_TIME)?,
             quorum: QuorumReading { term: count(names::TERM)?, leader, committed: count(names::APPLIED_INDEX) },
-            snapshot_index: count(names::SNAPSHOT_INDEX)?,
-            created: count(names::SNAPSHOTS_CREATED)?,
-            installed: count(names::SNAPSHOTS_INSTALLED)?,
+            snapshots: Totals {
+                created: count(names::SNAPSHOTS_CREATED)?,
+                installed: count(names::SNAPSHOTS_INSTALLED)?,
+                index: Some(count(names::SNAPSHOT_INDEX)?),
+            },
             leader_changes: count(names::PARTITION_LEADER_CHANGES)?,
         })
     }
@@ -60,8 +48,6 @@ struct Node {
     /// It was ended on purpose, and has not been back since.
     is_excused: bool,
     leader_changes: u64,
-    /// The newest snapshots: how many, and the entries that they covered.
-    recent: VecDeque<(u64, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -69,28 +55,20 @@ pub(super) struct Counters {
     /// The run's. Without any, leader changes come from the nodes' counters, not from metadata.
     topics: Vec<String>,
     nodes: BTreeMap<i32, Node>,
-    created: u64,
-    installed: u64,
-    /// The highest term and index so far.
-    quorum: Option<QuorumReading>,
+    /// What the logs of a local Kafka's nodes have told.
+    logged: BTreeMap<i32, Totals>,
+    snapshots: Snapshots,
+    elections: Elections,
     is_described: bool,
     /// Each `--metrics-url` that has given a reading: whether its last did, and its count of takeovers.
     exporters: BTreeMap<usize, (bool, Option<u64>)>,
     was_described: bool,
-    elections: u64,
-    entries: u64,
-    /// When the quorum was last read.
-    quorum_read_s: f64,
-    term_times_s: VecDeque<f64>,
-    explained_until_s: Option<f64>,
     leaders: BTreeMap<(usize, i32), History>,
     has_leaders: bool,
     leader_changes: u64,
     /// Some source was first read only after the window had opened.
     began_late: bool,
-    events: BTreeMap<EventKind, Vec<Event>>,
-    election_storm: Option<String>,
-    snapshot_storm: Option<String>,
+    events: EventLog,
 }
 
 impl Counters {
@@ -98,18 +76,10 @@ impl Counters {
         Self { topics, ..Self::default() }
     }
 
-    fn event(&mut self, at_s: f64, kind: EventKind, node: Option<i32>, detail: String) {
-        let events = self.events.entry(kind).or_default();
-        if events.len() < MAX_EVENTS_OF_A_KIND {
-            events.push(Event { at_s, kind, node: node.filter(|id| *id >= 0), detail });
-        }
-    }
-
     pub(super) fn step(&mut self, at_s: f64, node: Option<i32>, title: String, is_fault: bool) {
-        self.event(at_s, EventKind::Step, node, title);
+        self.events.add(at_s, EventKind::Step, node, title);
         if is_fault {
-            self.explained_until_s = Some(at_s + EXPLAINED_S);
-            self.term_times_s.retain(|term_s| *term_s < at_s);
+            self.elections.fault(at_s, if self.has_nodes() { OWN_RECOVERY_S } else { OTHER_RECOVERY_S });
         }
     }
 
@@ -130,29 +100,18 @@ impl Counters {
     }
 
     fn quorum(&mut self, now: QuorumReading, at_s: Option<f64>) {
-        self.began_late |= self.quorum.is_none() && at_s.is_some();
-        let before = self.quorum.unwrap_or(now);
-        let (term, committed) = (before.term.max(now.term), before.committed.max(now.committed));
-        self.quorum = Some(QuorumReading { term, committed, leader: now.leader });
-        let Some(at_s) = at_s else { return };
-        // Terms that began at some time in a long gap between readings need not be close together.
-        let is_after_gap = at_s - std::mem::replace(&mut self.quorum_read_s, at_s) > STORM_SPAN_S;
-        self.entries += committed.zip(before.committed).map_or(0, |(now, before)| now - before);
-        if term > before.term {
-            self.elections += term - before.term;
-            self.event(at_s, EventKind::Election, None, format!("term {} to {term}", before.term));
-            let unexplained = if is_after_gap || self.explained_until_s >= Some(at_s) { 0 } else { term - before.term };
-            self.term_times_s.extend(std::iter::repeat_n(at_s, unexplained.min(STORM_TERMS as u64) as usize));
-            self.term_times_s.retain(|earlier_s| at_s - earlier_s <= STORM_SPAN_S);
-            if self.term_times_s.len() >= STORM_TERMS {
-                self.election_storm
-                    .get_or_insert(format!("{STORM_TERMS} Raft terms began in the 10 s before {at_s:.1} s"));
-            }
+        self.began_late |= self.elections.highest.is_none() && at_s.is_some();
+        self.elections.observe(now, at_s, &mut self.events);
+    }
+
+    /// What a node's log tells. A node that is first heard of within the window has counted from nothing.
+    pub(super) fn logged(&mut self, id: i32, now: Totals, at_s: Option<f64>) {
+        let mut before = self.logged.insert(id, now).unwrap_or(Totals::NONE);
+        if before.created + before.installed == 0 {
+            before.index.get_or_insert(0);
         }
-        // The winner is known a moment after the term has begun.
-        let latest = self.events.get_mut(&EventKind::Election).and_then(|events| events.last_mut());
-        if let Some(event) = latest.filter(|event| now.term == term && event.node.is_none()) {
-            event.node = now.leader;
+        if let Some(at_s) = at_s.filter(|_| !self.has_nodes()) {
+            self.snapshots.count(id, before, now, at_s, &mut self.events);
         }
     }
 
@@ -177,7 +136,10 @@ impl Counters {
             // Each node counts its own, from 0 again after a restart. Together they stand for the terms.
             Exported::Takeovers(count) => {
                 let new = takeovers.replace(count).map_or(0, |before| count.checked_sub(before).unwrap_or(count));
-                QuorumReading { term: self.quorum.map_or(0, |known| known.term) + new, ..QuorumReading::default() }
+                QuorumReading {
+                    term: self.elections.highest.map_or(0, |known| known.term) + new,
+                    ..QuorumReading::default()
+                }
             }
         };
         self.quorum(now, at_s);
@@ -189,13 +151,14 @@ impl Counters {
         let was_silent = std::mem::replace(&mut node.is_silent, reading.is_none());
         let Some(now) = reading else {
             if let Some(at_s) = at_s.filter(|_| !was_silent) {
-                self.event(at_s, EventKind::NodeUnreachable, Some(id), "its metrics stopped answering".into());
+                self.events.add(at_s, EventKind::NodeUnreachable, Some(id), "its metrics stopped answering".into());
             }
             return;
         };
         // A newcomer replays leader changes that were counted already.
         node.has_restarted |= node.is_newcomer;
-        let unborn = node.is_newcomer.then_some(NodeReading { start_time: now.start_time, ..NodeReading::default() });
+        let unborn = NodeReading { start_time: now.start_time, snapshots: Totals::NONE, ..NodeReading::default() };
+        let unborn = node.is_newcomer.then_some(unborn);
         let before = node.last.replace(now).or(unborn);
         self.began_late |= before.is_none() && at_s.is_some();
         if let Some((before, at_s)) = before.zip(at_s) {
@@ -208,37 +171,18 @@ impl Counters {
         let node = self.nodes.entry(id).or_default();
         let has_restarted = now.start_time != before.start_time;
         if has_restarted {
-            (before.created, before.installed, node.has_restarted, node.is_excused) = (0, 0, true, false);
+            // It may take its last snapshot again, so that says nothing of a storm.
+            before.snapshots = Totals::default();
+            node.has_restarted = true;
+            node.is_excused = false;
         }
         // A restarted node replays changes that were counted already.
         if !node.has_restarted {
             node.leader_changes += now.leader_changes.saturating_sub(before.leader_changes);
         }
-        let (created, installed) =
-            (now.created.saturating_sub(before.created), now.installed.saturating_sub(before.installed));
-        self.created += created;
-        self.installed += installed;
-        if created > 0 {
-            let covered = now.snapshot_index.saturating_sub(before.snapshot_index);
-            node.recent.push_back((created, covered));
-            while node.recent.iter().skip(1).map(|(count, _)| count).sum::<u64>() >= STORM_SNAPSHOTS {
-                node.recent.pop_front();
-            }
-            let (count, entries) = node.recent.iter().fold((0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-            if covered < created && !has_restarted {
-                self.snapshot_storm.get_or_insert(format!("Node {id} saved a snapshot twice at one index"));
-            } else if count >= STORM_SNAPSHOTS && entries < count * STORM_ENTRIES_EACH {
-                self.snapshot_storm
-                    .get_or_insert(format!("Node {id} took {count} snapshots for {entries} new entries"));
-            }
-        }
-        for (count, kind) in [(created, EventKind::SnapshotCreated), (installed, EventKind::SnapshotInstalled)] {
-            if count > 0 {
-                self.event(at_s, kind, Some(id), format!("{count} up to index {}", now.snapshot_index));
-            }
-        }
+        self.snapshots.count(id, before.snapshots, now.snapshots, at_s, &mut self.events);
         if has_restarted {
-            self.event(at_s, EventKind::NodeRestarted, Some(id), "it is a new process".into());
+            self.events.add(at_s, EventKind::NodeRestarted, Some(id), "it is a new process".into());
         }
     }
 
@@ -258,7 +202,7 @@ impl Counters {
                 (true, 1) => format!("{partition} had no leader for a while"),
                 (_, _) => format!("{partition} had {count} new leaders since node {from_node}"),
             };
-            self.event(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
+            self.events.add(at_s, EventKind::PartitionLeaderChange, Some(now.node), detail);
         }
     }
 
@@ -273,11 +217,14 @@ impl Counters {
         // A source that fell silent cannot vouch for a zero.
         let observed = |count: u64, is_heard: bool| (is_heard || count > 0).then_some(count);
         let mut found = ControlPlane::default();
-        found.elections = observed(self.elections, hears_quorum);
-        found.metadata_entries =
-            observed(self.entries, hears_quorum && self.quorum.is_some_and(|known| known.committed.is_some()));
-        found.snapshots_created = observed(self.created, hears_nodes);
-        found.snapshots_installed = observed(self.installed, hears_nodes);
+        found.elections = observed(self.elections.terms, hears_quorum);
+        found.metadata_entries = observed(
+            self.elections.entries,
+            hears_quorum && self.elections.highest.is_some_and(|known| known.committed.is_some()),
+        );
+        let hears_snapshots = hears_nodes || !self.logged.is_empty();
+        found.snapshots_created = observed(self.snapshots.created, hears_snapshots);
+        found.snapshots_installed = observed(self.snapshots.installed, hears_snapshots);
         found.partition_leader_changes = match self.topics.is_empty() {
             true => observed(nodes().map(|node| node.leader_changes).max().unwrap_or(0), hears_nodes),
             false => observed(self.leader_changes, self.has_leaders),
@@ -289,23 +236,25 @@ impl Counters {
             (!self.leaders.is_empty(), "metadata"),
         ];
         found.source = sources.iter().find(|(was_read, _)| *was_read).map(|(_, name)| (*name).to_owned());
-        found.events = self.events.values().flatten().cloned().collect();
-        found.events.sort_by(|a, b| a.at_s.total_cmp(&b.at_s));
+        found.events = self.events.in_order();
 
         let is_partial = self.began_late
             || (has_nodes && self.nodes.values().any(|node| node.is_silent && !node.is_excused))
-            || (self.quorum.is_some() && !hears_quorum);
+            || (self.elections.highest.is_some() && !hears_quorum);
         let partial = is_partial.then(|| "Part of the cluster did not answer for part of the window".to_owned());
         let warnings = [
             (
                 WarningCode::ElectionStorm,
-                &self.election_storm,
+                &self.elections.storm,
                 "Look for an overloaded controller, or raise `controller.quorum.election.timeout.ms`.",
             ),
             (
                 WarningCode::SnapshotStorm,
-                &self.snapshot_storm,
-                "Raise `metadata.log.max.entries.between.snapshots` and its limits of bytes and time.",
+                &self.snapshots.storm,
+                match has_nodes {
+                    true => "Raise `metadata.log.max.entries.between.snapshots` and its limits of bytes and time.",
+                    false => "Raise `metadata.log.max.record.bytes.between.snapshots`.",
+                },
             ),
             (
                 WarningCode::CountersPartial,
@@ -326,7 +275,8 @@ mod tests {
 
     fn reading(start_time: f64, term: u64, created: u64, snapshot_index: u64) -> Option<NodeReading> {
         let quorum = QuorumReading { term, leader: Some(1), committed: Some(snapshot_index) };
-        Some(NodeReading { start_time, quorum, snapshot_index, created, ..NodeReading::default() })
+        let snapshots = Totals { created, installed: 0, index: Some(snapshot_index) };
+        Some(NodeReading { start_time, quorum, snapshots, ..NodeReading::default() })
     }
 
     /// The first reading is the baseline, and the others follow `step_s` apart.
@@ -383,6 +333,39 @@ mod tests {
             counters.node(1, reading(1.0, 4, 0, 0), Some(2.0));
             assert_eq!((counters.report().0.elections, counters.report().1.len()), (Some(3), storms));
         }
+    }
+
+    #[test]
+    fn a_fault_explains_elections_for_longer_on_another_cluster_than_on_ours() {
+        // The quorum is read each second until `heard_s`, and is three terms on at `storm_s`.
+        let cases = [(true, 4, 5, 0), (true, 11, 12, 1), (false, 11, 12, 0), (false, 28, 35, 0), (false, 34, 35, 1)];
+        for (is_ours, heard_s, storm_s, storms) in cases {
+            let mut counters = Counters::new(vec!["t".into()]);
+            let read = |counters: &mut Counters, term, at_s| match is_ours {
+                true => counters.node(1, reading(1.0, term, 0, 0), at_s),
+                false => counters.described(Some(QuorumReading { term, ..QuorumReading::default() }), at_s),
+            };
+            read(&mut counters, 1, None);
+            counters.step(1.0, None, "kill".into(), true);
+            (1..=heard_s).for_each(|at_s| read(&mut counters, 1, Some(f64::from(at_s))));
+            read(&mut counters, 4, Some(f64::from(storm_s)));
+            assert_eq!(counters.report().1.len(), storms, "{is_ours}, at {storm_s} s");
+        }
+    }
+
+    #[test]
+    fn logged_snapshots_count_from_the_window_and_a_new_nodes_from_nothing() {
+        let mut counters = Counters::new(vec!["t".into()]);
+        let totals = |created, installed, index| Totals { created, installed, index: Some(index) };
+        counters.logged(1, totals(5, 1, 5000), None);
+        assert_eq!(counters.report().0.snapshots_created, Some(0));
+        counters.logged(1, totals(7, 1, 7000), Some(1.0));
+        counters.logged(4, totals(0, 1, 7000), Some(2.0));
+        let (found, warnings) = counters.report();
+        assert_eq!((found.snapshots_created, found.snapshots_installed, warnings), (Some(2), Some(1), vec![]));
+        assert_eq!((found.events.len(), found.elections), (2, None));
+        counters.logged(1, totals(17, 1, 7100), Some(3.0));
+        assert!(counters.report().1[0].message.contains("metadata.log.max.record.bytes.between.snapshots"));
     }
 
     #[test]

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::counters::{NodeReading, QuorumReading};
+use super::counters::NodeReading;
+use super::elections::QuorumReading;
 use super::interval::Interval;
 use super::{Endpoint, LEAD, Metrics, PERIOD, Shared};
 

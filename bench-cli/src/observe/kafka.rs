@@ -10,8 +10,8 @@ use chronik_results::Compression;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{DescribeQuorumResponse, FetchRequest, FindCoordinatorRequest, ProduceRequest};
 
-use super::counters::QuorumReading;
 use super::denials::Denials;
+use super::elections::QuorumReading;
 use super::leaders::Leader;
 
 const MOST_WITNESSES: usize = 5;

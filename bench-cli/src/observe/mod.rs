@@ -2,7 +2,9 @@
 
 mod counters;
 mod denials;
+mod elections;
 mod event;
+mod event_log;
 mod exporter;
 pub(crate) mod host;
 mod interval;
@@ -10,6 +12,7 @@ mod kafka;
 mod leaders;
 pub(crate) mod resources;
 mod scrape;
+mod snapshots;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
@@ -30,6 +33,7 @@ pub(crate) use event::Event;
 use exporter::Exporter;
 use kafka::{Kafka, Reading};
 pub(crate) use scrape::{Endpoint, Metrics, scrape};
+use snapshots::Totals;
 
 use crate::failure::Outcome;
 use crate::interrupt;
@@ -72,6 +76,8 @@ pub(crate) struct Probe {
     /// Dropping it asks for the last readings.
     alive: watch::Sender<()>,
     thread: JoinHandle<()>,
+    /// Of the run's loop, so far.
+    ticks: u64,
     /// The cluster's settings that affect durability, with those of the first topic.
     pub(crate) durability: BTreeMap<String, String>,
     pub(crate) unusable_codecs: Vec<Compression>,
@@ -213,7 +219,7 @@ impl Probe {
         };
         let thread = in_background("probe", watch)?;
         let (durability, unusable_codecs) = interrupt::receive(&surveyed)?.unwrap_or_default();
-        Ok(Self { shared, alive, thread, durability, unusable_codecs })
+        Ok(Self { shared, alive, thread, ticks: 0, durability, unusable_codecs })
     }
 
     pub(crate) fn open_window(&self, start: Instant) {
@@ -228,6 +234,18 @@ impl Probe {
     /// The node was ended on purpose.
     pub(crate) fn excuse(&self, id: i32) {
         self.shared.lock().counters.excuse(id);
+    }
+
+    pub(crate) fn count_tick(&mut self) {
+        self.ticks += 1;
+    }
+
+    /// A node's running totals, from its log.
+    pub(crate) fn snapshots(&self, id: i32, created: u64, installed: u64, index: Option<u64>) {
+        let mut shared = self.shared.lock();
+        // Without a warm-up, the window is open already when the first tick tells what happened before it.
+        let at_s = shared.at_s().filter(|_| self.ticks > 1);
+        shared.counters.logged(id, Totals { created, installed, index }, at_s);
     }
 
     pub(crate) fn scrape_error(&self) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use chronik_results::{Mode, RunResult, Warning, WarningCode};
 
-use super::{Evidence, Observer};
+use super::{Evidence, Observer, Tick};
 use crate::failure::Outcome;
 use crate::load::Timeline;
 use crate::observe::{Event, Probe};
@@ -39,10 +39,15 @@ impl Observer for Probe {
         self.open_window(timeline.start());
     }
 
+    fn tick(&mut self, _: Tick<'_>, _: &mut Vec<Event>) {
+        self.count_tick();
+    }
+
     fn event(&mut self, event: &Event) {
         match event {
             Event::Step { at_s, title, node, is_fault } => self.step(*at_s, *node, title.clone(), *is_fault),
             Event::NodeEnded(id) => self.excuse(*id),
+            Event::Snapshots { node, created, installed, index } => self.snapshots(*node, *created, *installed, *index),
             Event::Notice(_) => {}
         }
     }
