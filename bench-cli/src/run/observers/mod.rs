@@ -5,6 +5,7 @@ mod checkpoints;
 mod control_plane;
 mod live_metrics;
 mod node_deaths;
+mod node_snapshots;
 mod progress;
 mod resources;
 mod stalls;
@@ -82,6 +83,7 @@ impl<'a> Observers<'a> {
         ];
         if let Some(cluster) = cluster {
             all.push(Box::new(node_deaths::NodeDeaths::new(cluster)));
+            all.push(Box::new(node_snapshots::NodeSnapshots::new(cluster)));
         }
         all.push(Box::new(control_plane::start(ready)?));
         if let Some(tokens) = ready.control.client.connector().tokens() {
