@@ -63,6 +63,12 @@ pub fn command_line(result: &RunResult) -> String {
             );
             words.settings("broker-config", &local.broker_config);
             words.optional("broker-bin", local.broker_bin.as_ref());
+            words.optional("kafka", local.kafka.as_ref());
+            for option in &local.kafka_jvm {
+                let is_secret =
+                    option.split_once('=').is_some_and(|(name, value)| value == HIDDEN || holds_secret(name, value));
+                words.optional("kafka-jvm", Some(option).filter(|_| !is_secret));
+            }
         }
     }
     words.flag("topic", &workload.topic);
@@ -137,6 +143,15 @@ mod tests {
         let line = line_of(|workload| (workload.like, workload.assign) = (Some(Like::Java), true));
         assert!(line.contains(" --like=java ") && line.contains(" --assign"), "{line}");
         assert!(!line_of(|_| ()).contains("--like") && !line_of(|_| ()).contains("--assign"));
+    }
+
+    #[test]
+    fn kafka_and_its_jvm_options_are_repeated_without_secrets() {
+        let mut local = chronik_results::LocalCluster::default();
+        local.kafka = Some("4.4.0".into());
+        local.kafka_jvm = vec!["-Xmx1g".into(), "-Dstore.password=hunter2".into()];
+        let line = line_of(|workload| workload.local_cluster = Some(local));
+        assert!(line.contains(" --kafka=4.4.0 --kafka-jvm=-Xmx1g --topic"), "{line}");
     }
 
     #[test]

@@ -5,6 +5,7 @@ mod command_line;
 mod html;
 mod number;
 mod series;
+mod side_by_side;
 mod steps;
 mod sweep;
 mod tables;

@@ -40,6 +40,7 @@ pub(crate) fn figure(unit: Unit, value: Option<f64>) -> String {
         (Unit::MessagesPerSecond, Some(rate)) => format!("{} msg/s", trimmed(rate, if rate < 100.0 { 2 } else { 0 })),
         (Unit::Microseconds, Some(micros)) if micros < 999.5 => format!("{} μs", trimmed(micros, 0)),
         (Unit::Microseconds, Some(micros)) => format!("{} ms", trimmed(micros / 1e3, 3)),
+        (Unit::Milliseconds, Some(millis)) => format!("{} ms", trimmed(millis, if millis < 100.0 { 1 } else { 0 })),
         (_, Some(count)) => trimmed(count, 2),
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use chronik_results::{Origin, Record, Warning};
+use chronik_results::{Origin, Record, Software, Warning};
 
 /// Runs that are drawn alike, under one name.
 pub(crate) struct Series<'a> {
@@ -24,7 +24,12 @@ fn source(run: &Record) -> &Path {
     }
 }
 
-/// Runs go by their label and by where they came from, in the order in which they first appear.
+/// Results from before it was recorded are of our own broker too.
+fn other_software(run: &Record) -> Option<&Software> {
+    run.software.as_ref().filter(|software| !software.is_ours())
+}
+
+/// Runs go by their label, their software and where they came from, in the order in which they first appear.
 pub(crate) fn series_of<'a>(runs: &[&'a Record]) -> Vec<Series<'a>> {
     let (mut left, mut all) = (runs.to_vec(), Vec::new());
     while let Some(&first) = left.first() {
@@ -35,9 +40,12 @@ pub(crate) fn series_of<'a>(runs: &[&'a Record]) -> Vec<Series<'a>> {
             (None, place) if place.is_empty() => "unlabelled".to_owned(),
             (None, place) => place,
         };
+        let is_alike = |run: &mut &Record| {
+            (&run.label, source(run), other_software(run)) == (&first.label, source(first), other_software(first))
+        };
         all.push(Series {
-            name,
-            runs: left.extract_if(.., |run| (&run.label, source(run)) == (&first.label, source(first))).collect(),
+            name: other_software(first).map_or(name.clone(), |software| format!("{name} on {}", software.title())),
+            runs: left.extract_if(.., is_alike).collect(),
         });
     }
     all

@@ -1,14 +1,18 @@
 //! Comparisons and repeats as tables of text: for a terminal, and as Markdown.
 
-use chronik_results::compare::{Change, Comparison, METRICS, Pair, Unit, Verdict, by_workload, caveats};
+use chronik_results::compare::{
+    Change, Comparison, METRICS, Pair, RECOVERY_FLOOR_MS, Unit, Verdict, by_workload, caveats,
+};
 use chronik_results::{Record, Warning};
 
 use crate::number::{figure, one_line, trimmed, wrapped};
 use crate::series::{Series, own_warnings, series_of};
+use crate::side_by_side::{reported_bounds, step_rows, targets_line};
 
 pub(crate) const HEADINGS: [&str; 6] = ["Metric", "Base", "New", "Change", "95% interval", "Verdict"];
 pub(crate) const FOOTNOTE: &str =
     "* decides the verdict. Rates and latencies are geometric means over runs, and counts are plain means.";
+const STEP_HEADINGS: [&str; 3] = ["Step", "Base", "New"];
 const WIDTH: usize = 100;
 
 fn percent(value: f64) -> String {
@@ -49,6 +53,29 @@ pub(crate) fn reason(comparison: &Comparison<'_>) -> String {
     }
 }
 
+/// Names the recovery times that are worse and were not asked to decide.
+pub(crate) fn ungated_regressions(comparison: &Comparison<'_>) -> Option<String> {
+    let times = comparison.changes().filter(|change| change.metric.unit == Unit::Milliseconds);
+    let worse = times.filter(|change| change.verdict == Verdict::Regressed && !change.decides);
+    let titles = Vec::from_iter(worse.map(|change| change.metric.title).collect::<std::collections::BTreeSet<_>>());
+    (!titles.is_empty()).then(|| format!("Worse, but deciding only if --gate names it: {}.", titles.join(", ")))
+}
+
+/// How to read a scenario's rows.
+pub(crate) fn recovery_note(pair: &Pair<'_>) -> Option<String> {
+    pair.base.iter().chain(&pair.new).all(|run| run.scenario_name().is_some()).then(|| {
+        format!(
+            "outage, new-leader and catch-up are the worst of a run's steps, and a change within {RECOVERY_FLOOR_MS} ms \
+             counts as none. A step's figures are medians over runs."
+        )
+    })
+}
+
+/// What follows the tables, before any warning.
+fn footnotes(comparison: &Comparison<'_>) -> impl Iterator<Item = String> {
+    [FOOTNOTE.to_owned()].into_iter().chain(comparison.pairs.iter().find_map(recovery_note))
+}
+
 /// A side's label where its runs agree on one, and how many they are.
 pub(crate) fn side_name(side: &str, runs: &[&Record]) -> String {
     let label = runs.first().and_then(|first| first.label.as_deref()).filter(|label| *label != side);
@@ -84,13 +111,27 @@ pub(crate) fn aligned<const N: usize>(headings: [&str; N], rows: impl Iterator<I
 /// The verdict is last, where the eye and `tail` look.
 pub fn comparison_text(comparison: &Comparison<'_>) -> String {
     let table = |pair: &Pair<'_>| {
-        format!("{}\n\n{}\n", one_line(&pair_title(pair)), aligned(HEADINGS, pair.changes.iter().map(cells)))
+        let title: Vec<_> =
+            [pair_title(pair)].into_iter().chain(targets_line(pair)).map(|line| one_line(&line)).collect();
+        let mut text = format!("{}\n\n{}\n", title.join("\n"), aligned(HEADINGS, pair.changes.iter().map(cells)));
+        let mut rows = Vec::new();
+        for step in step_rows(pair) {
+            rows.push(step.heading);
+            rows.extend(step.figures.into_iter().map(|[name, base, new]| [format!("   {name}"), base, new]));
+        }
+        if !rows.is_empty() {
+            text += &(aligned(STEP_HEADINGS, rows.into_iter()) + "\n");
+        }
+        for sentence in reported_bounds(pair) {
+            text += &(wrapped(&sentence, WIDTH).join("\n") + "\n\n");
+        }
+        text
     };
     let warnings = comparison.warnings.iter().map(warning_text);
     let verdict = format!("Verdict: {}. {}", comparison.verdict.as_str(), reason(comparison));
-    let notes: Vec<_> = [FOOTNOTE.to_owned()]
-        .into_iter()
+    let notes: Vec<_> = footnotes(comparison)
         .chain(warnings)
+        .chain(ungated_regressions(comparison))
         .chain([verdict])
         .map(|note| wrapped(&note, WIDTH + 2).join("\n"))
         .collect();
@@ -110,14 +151,30 @@ fn literal(text: &str) -> String {
     one_line(text).chars().map(escape).collect::<String>().replace("://", "\\://")
 }
 
+fn steps_markdown(pair: &Pair<'_>) -> String {
+    let mut text = String::new();
+    for step in step_rows(pair) {
+        let [title, base, new] = step.heading.map(|cell| literal(&cell));
+        text += &format!("| **{}** | {base} | {new} |\n", title.trim_end());
+        text.extend(step.figures.iter().map(|row| format!("| {} |\n", row.join(" | "))));
+    }
+    if !text.is_empty() {
+        text = format!("| {} |\n|:--|--:|--:|\n{text}\n", STEP_HEADINGS.join(" | "));
+    }
+    text.extend(reported_bounds(pair).iter().map(|sentence| literal(sentence) + "\n\n"));
+    text
+}
+
 pub fn comparison_markdown(comparison: &Comparison<'_>) -> String {
     let mut text = format!("## Verdict: {}\n\n{}\n\n", comparison.verdict.as_str(), literal(&reason(comparison)));
+    text.extend(ungated_regressions(comparison).map(|sentence| literal(&sentence) + "\n\n"));
     for warning in &comparison.warnings {
         text += &format!("> **Warning:** {}\n\n", literal(&warning.message));
     }
     for pair in &comparison.pairs {
-        text +=
-            &format!("### {}\n\n| {} |\n|:--|--:|--:|--:|--:|:--|\n", literal(&pair_title(pair)), HEADINGS.join(" | "));
+        text += &format!("### {}\n\n", literal(&pair_title(pair)));
+        text.extend(targets_line(pair).map(|line| literal(&line) + "\n\n"));
+        text += &format!("| {} |\n|:--|--:|--:|--:|--:|:--|\n", HEADINGS.join(" | "));
         for change in &pair.changes {
             let mut cells = cells(change).map(|cell| literal(&cell));
             if change.verdict == Verdict::Regressed {
@@ -126,8 +183,9 @@ pub fn comparison_markdown(comparison: &Comparison<'_>) -> String {
             text += &format!("| {} |\n", cells.join(" | "));
         }
         text += "\n";
+        text += &steps_markdown(pair);
     }
-    text + &literal(FOOTNOTE) + "\n"
+    text + &footnotes(comparison).map(|note| literal(&note)).collect::<Vec<_>>().join("\n\n") + "\n"
 }
 
 fn spread_table(runs: &[&Record]) -> String {

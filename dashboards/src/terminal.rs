@@ -6,7 +6,7 @@
 use chronik_results::{Acks, Capacity, Like, Limit, Mode, RunResult, TargetKind};
 
 use crate::bins::{headline_histogram, log_bins};
-use crate::number::{grouped, latency_text, one_line, wrapped};
+use crate::number::{grouped, latency_text, one_line, trimmed, wrapped};
 use crate::traffic;
 
 const WIDTH: usize = 76;
@@ -83,6 +83,12 @@ fn setting(report: &mut ReportText, result: &RunResult) {
     match target.kind {
         TargetKind::Local => report.field("Target", format!("local cluster, {nodes}")),
         TargetKind::External => report.field("Target", format!("{} ({nodes})", target.bootstrap_servers)),
+    }
+    if let Some(software) = &target.software {
+        report.field("Software", software.title());
+    }
+    if let Some(seconds) = target.warmed_s {
+        report.field("Warmed for", format!("{} s, before the run", trimmed(seconds, 1)));
     }
     let shape = [
         ("topics", Some(workload.topics).filter(|count| *count > 1)),
@@ -190,7 +196,9 @@ fn scenario(report: &mut ReportText, result: &RunResult) {
                 None => lines.push(figure),
             }
         }
-        lines.iter().for_each(|line| report.line(&format!("{:12}{line}", "")));
+        for line in lines.iter().flat_map(|line| wrapped(line, WIDTH - 10)) {
+            report.line(&format!("{:12}{line}", ""));
+        }
     }
     if !scenario.expectations.is_empty() {
         report.section("EXPECTATIONS");
@@ -198,6 +206,12 @@ fn scenario(report: &mut ReportText, result: &RunResult) {
     for expectation in &scenario.expectations {
         let verdict = if expectation.met { "met" } else { "MISSED" };
         hanging(report, verdict, &format!("{} ({})", expectation.expected, expectation.found));
+    }
+    if !scenario.reported.is_empty() {
+        report.section("REPORTED (bounds that decide nothing on this target)");
+    }
+    for bound in &scenario.reported {
+        hanging(report, crate::steps::reported_text(bound), &format!("{} ({})", bound.expected, bound.found));
     }
 }
 
@@ -277,7 +291,7 @@ fn headline(report: &mut ReportText, result: &RunResult) {
 
 #[cfg(test)]
 mod tests {
-    use chronik_results::{Integrity, Latency, Warning};
+    use chronik_results::{Expectation, Integrity, Latency, Scenario, Software, Step, Warning};
 
     use super::*;
 
@@ -327,6 +341,35 @@ mod tests {
         ] {
             assert!(report.contains(&format!("║ {line}\n")), "{line} is not in {report}");
         }
+    }
+
+    #[test]
+    fn the_software_and_what_became_of_each_step_stand_above_the_released_lines() {
+        let mut result = RunResult::default();
+        let released: Vec<_> = terminal_report(&result).lines().rev().take(25).map(str::to_owned).collect();
+        let mut software = Software::default();
+        (software.name, software.version) = ("apache-kafka".into(), Some("4.4.0".into()));
+        (result.target.software, result.target.warmed_s) = (Some(software), Some(41.52));
+        let (mut moved, mut skipped, mut scenario) = (Step::default(), Step::default(), Scenario::default());
+        (moved.moved_bytes, moved.latency_p50_us, moved.latency_p99_us) = (Some(3 << 20), Some(900), Some(12_000));
+        (skipped.skipped, skipped.skip_reason) = (true, Some("the command has no cut ".repeat(5)));
+        scenario.steps = vec![moved, skipped];
+        scenario.reported =
+            vec![Expectation { expected: "outage at most 2 s".into(), found: "9 s".into(), met: false }];
+        result.scenario = Some(scenario);
+        let report = terminal_report(&result);
+        for words in [
+            "Software:         Apache Kafka 4.4.0\n",
+            "Warmed for:       41.5 s",
+            "3 MiB moved",
+            "latency meanwhile: median 900 μs, 99th percentile 12.00 ms",
+            "skipped: the command has no cut",
+            "decide nothing on this target)\n║ outside   outage at most 2 s (9 s)",
+        ] {
+            assert!(report.contains(words), "{words} is not in {report}");
+        }
+        assert!(!report.contains("MISSED") && report.lines().all(|line| line.chars().count() <= 80));
+        assert!(report.lines().rev().take(22).eq(released.iter().take(22)));
     }
 
     #[test]

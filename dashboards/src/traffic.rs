@@ -4,7 +4,7 @@ use chronik_results::Traffic;
 
 use crate::number::{grouped, trimmed};
 
-fn size(bytes: u64) -> String {
+pub(crate) fn size(bytes: u64) -> String {
     match bytes {
         0..1024 => format!("{bytes} B"),
         1024..1_048_576 => format!("{} KiB", trimmed(bytes as f64 / 1024.0, 1)),

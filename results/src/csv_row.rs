@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Like, RunResult};
+use crate::{Like, RunResult, Scenario, Step};
 
 /// Keeps a spreadsheet from running a user's text as a formula.
 pub(crate) fn inert(text: &str) -> String {
@@ -62,6 +62,20 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
     add("wire_bytes_sent", &cell(traffic.wire_bytes_sent));
     add("wire_bytes_received", &cell(traffic.wire_bytes_received));
     add("compression_ratio", &cell(traffic.compression_ratio));
+    let (software, scenario) = (result.target.software.as_ref(), result.scenario.as_ref());
+    add("software", &cell(software.map(|software| inert(&software.name))));
+    add("software_version", &cell(software.and_then(|software| software.version.as_deref()).map(inert)));
+    add("warmed_s", &cell(result.target.warmed_s));
+    add("scenario", &cell(workload.scenario.as_deref().map(inert)));
+    let recovery = scenario.map(Scenario::recovery).unwrap_or_default();
+    add("outage_ms", &cell(recovery.outage_ms));
+    add("new_leader_ms", &cell(recovery.new_leader_ms));
+    add("catch_up_ms", &cell(recovery.catch_up_ms));
+    let of_steps = |count: fn(&Step) -> Option<u64>| scenario.into_iter().flat_map(|all| &all.steps).filter_map(count);
+    add("moved_bytes", &cell(of_steps(|step| step.moved_bytes).reduce(u64::saturating_add)));
+    add("step_latency_p50_us", &cell(of_steps(|step| step.latency_p50_us).max()));
+    add("step_latency_p99_us", &cell(of_steps(|step| step.latency_p99_us).max()));
+    add("skipped_steps", &cell(scenario.map(|all| all.steps.iter().filter(|step| step.skipped).count())));
     columns
 }
 
@@ -92,6 +106,22 @@ mod tests {
         for (label, stored) in [("=1+1", "'=1+1"), (" @x", "' @x"), ("a,\"b\"\nc", "a,\"b\"\nc"), ("v1-2", "v1-2")] {
             assert_eq!(value_of(&RunResult { label: Some(label.into()), ..Default::default() }, "label"), stored);
         }
+    }
+
+    #[test]
+    fn a_scenario_gives_its_worst_times_and_its_total_of_moved_bytes() {
+        let step =
+            |outage_ms, moved_bytes| Step { outage_ms, moved_bytes, latency_p99_us: moved_bytes, ..Step::default() };
+        let steps =
+            vec![step(Some(90.5), Some(3)), step(Some(7.0), Some(4)), Step { skipped: true, ..Step::default() }];
+        let mut result = RunResult { scenario: Some(Scenario { steps, ..Scenario::default() }), ..Default::default() };
+        result.workload.scenario = Some("=a.toml".into());
+        result.target.software = Some(crate::Software { name: "apache-kafka".into(), version: Some("@4".into()) });
+        let columns =
+            "scenario software software_version outage_ms catch_up_ms moved_bytes step_latency_p99_us skipped_steps";
+        let values: Vec<_> = columns.split(' ').map(|column| value_of(&result, column)).collect();
+        assert_eq!(values, ["'=a.toml", "apache-kafka", "'@4", "90.5", "", "7", "4", "1"]);
+        assert_eq!(value_of(&RunResult::default(), "skipped_steps"), "");
     }
 
     #[test]

@@ -27,7 +27,7 @@ pub use run::{
     Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Software, Target,
     TargetKind, Tool, Usage,
 };
-pub use scenario::{Expectation, Scenario, Step};
+pub use scenario::{Expectation, Recovery, Scenario, Step};
 pub use secret::{HIDDEN, holds_secret};
 pub use traffic::Traffic;
 pub use warning::{Warning, WarningCode};

@@ -102,6 +102,8 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
     (all.total_messages, all.total_bytes) = (total(&|one| one.total_messages), total(&|one| one.total_bytes));
     (all.failed_messages, all.unsent_messages) = (total(&|one| one.failed_messages), total(&|one| one.unsent_messages));
     all.longest_outage_ms = shards.iter().filter_map(|result| result.longest_outage_ms).reduce(f64::max);
+    all.target.software = shards.iter().find_map(|result| result.target.software.clone());
+    all.target.warmed_s = shards.iter().filter_map(|result| result.target.warmed_s).reduce(f64::max);
     let by_name = |counts: fn(&RunResult) -> &BTreeMap<String, u64>| {
         let names = shards.iter().flat_map(|result| counts(result).keys());
         names.map(|name| (name.clone(), total(&|one| counts(one).get(name).copied().unwrap_or(0)))).collect()
@@ -200,6 +202,12 @@ mod tests {
                 ..Interval::default()
             };
             result.intervals = [(0.0, 10), (1.0, 20)].map(second).into();
+            if index == 1 {
+                result.target.software = Some(crate::Software { name: "apache-kafka".into(), version: None });
+                result.target.warmed_s = Some(12.0);
+                let kind = crate::EventKind::IsrShrink;
+                result.control_plane.events = vec![crate::Event { at_s: 0.5, kind, node: None, detail: String::new() }];
+            }
             result
         };
         let all = merge(&[("b", &shard(1)), ("a", &shard(0))]).unwrap();
@@ -207,5 +215,8 @@ mod tests {
         assert_eq!((seconds, all.throughput_msg_per_sec), (vec![(10, 4), (30, 8), (20, 4)], 20.0));
         assert_eq!(all.backlog, Some(Backlog { bytes: 10, built_s: Some(2.0), drained_s: None }));
         assert_eq!((all.control_plane.elections, all.warnings[0].code.as_str()), (Some(1), "shards_apart"));
+        assert_eq!((all.target.software.unwrap().name.as_str(), all.target.warmed_s), ("apache-kafka", Some(12.0)));
+        let event = &all.control_plane.events[0];
+        assert_eq!((event.kind, event.at_s), (crate::EventKind::IsrShrink, 1.5));
     }
 }

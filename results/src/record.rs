@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::{Latency, Mode, RunResult, Traffic, Warning, WarningCode};
+use crate::{Latency, Mode, Recovery, RunResult, Scenario, Software, Traffic, Warning, WarningCode};
 
 /// The tool that wrote a file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -74,6 +74,10 @@ pub struct Record {
     pub msg_per_sec: Option<f64>,
     pub mib_per_sec: Option<f64>,
     pub traffic: Traffic,
+    pub longest_outage_ms: Option<f64>,
+    /// Of a scenario.
+    pub recovery: Recovery,
+    pub software: Option<Software>,
     /// What another tool's file gives reason to doubt.
     pub warnings: Vec<Warning>,
     /// The codes of a run's own warnings, which is all that a CSV keeps of them.
@@ -103,6 +107,7 @@ fn flatten(path: &str, value: &Value, into: &mut BTreeMap<String, String>) {
             fields.iter().for_each(|(name, value)| flatten(&format!("{path}.{name}"), value, into))
         }
         Value::Null => {}
+        Value::Array(options) if options.is_empty() && path.ends_with(".kafka_jvm") => {}
         Value::String(text) => drop(into.insert(path.to_owned(), text.clone())),
         Value::Number(number) => drop(into.insert(path.to_owned(), number.as_f64().unwrap_or_default().to_string())),
         other => drop(into.insert(path.to_owned(), other.to_string())),
@@ -114,9 +119,10 @@ pub fn settings_of(result: &RunResult) -> BTreeMap<String, String> {
     let (target, host, mut settings) = (&result.target, &result.host, BTreeMap::new());
     // The kernel's own share differs a little from boot to boot.
     let memory_gib = host.memory_bytes.map(|bytes| bytes.div_ceil(1 << 30));
+    let software = target.software.as_ref().map(Software::title);
     let parts = [
         ("workload", serde_json::json!(result.workload)),
-        ("target", serde_json::json!({ "kind": target.kind, "nodes": target.nodes })),
+        ("target", serde_json::json!({ "kind": target.kind, "nodes": target.nodes, "software": software })),
         ("durability", serde_json::json!(target.settings)),
         (
             "host",
@@ -142,6 +148,20 @@ impl Record {
 
     pub(crate) fn set(&mut self, workload_setting: &str, value: impl ToString) {
         self.settings.insert(format!("workload.{workload_setting}"), value.to_string());
+    }
+
+    /// The name of a built-in scenario, or the path of a file.
+    pub fn scenario_name(&self) -> Option<&str> {
+        self.settings.get("workload.scenario").map(String::as_str)
+    }
+
+    /// Its steps and expectations, which only our JSON has.
+    pub fn scenario(&self) -> Option<&Scenario> {
+        self.whole.as_ref()?.scenario.as_ref()
+    }
+
+    pub(crate) fn is_scenario(&self) -> bool {
+        self.scenario_name().is_some() || self.scenario().is_some()
     }
 
     /// Whether the run, or the reading of its file, gave the warning with this code.
@@ -186,6 +206,9 @@ impl Record {
             msg_per_sec: Some(result.throughput_msg_per_sec),
             mib_per_sec: Some(result.mib_per_sec()).filter(|_| result.mode != Mode::Metadata),
             traffic: result.traffic,
+            longest_outage_ms: result.longest_outage_ms,
+            recovery: result.scenario.as_ref().map(Scenario::recovery).unwrap_or_default(),
+            software: result.target.software.clone(),
             warnings: Vec::new(),
             warning_codes: result.warnings.iter().map(|warning| warning.code.clone()).collect(),
             latency_us: result.percentiles_us().map(|(_, us)| Some(us? as f64)),

@@ -278,6 +278,19 @@ pub struct Software {
     pub version: Option<String>,
 }
 
+impl Software {
+    /// Whether it is the broker that is built in.
+    pub fn is_ours(&self) -> bool {
+        self.name == "chronik-bench"
+    }
+
+    /// Such as `Apache Kafka 4.4.0`.
+    pub fn title(&self) -> String {
+        let name = if self.name == "apache-kafka" { "Apache Kafka" } else { &self.name };
+        self.version.as_ref().map_or(name.to_owned(), |version| format!("{name} {version}"))
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Resources {

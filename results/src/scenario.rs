@@ -18,6 +18,26 @@ impl Scenario {
     pub fn missed(&self) -> impl Iterator<Item = &Expectation> {
         self.expectations.iter().filter(|expectation| !expectation.met)
     }
+
+    pub fn recovery(&self) -> Recovery {
+        let worst = |time: fn(&Step) -> Option<f64>| self.steps.iter().filter_map(time).reduce(f64::max);
+        let leaders = [worst(|step| step.new_quorum_leader_ms), worst(|step| step.new_partition_leaders_ms)];
+        Recovery {
+            outage_ms: worst(|step| step.outage_ms),
+            new_leader_ms: leaders.into_iter().flatten().reduce(f64::max),
+            catch_up_ms: worst(|step| step.catch_up_ms),
+        }
+    }
+}
+
+/// The worst of each time over a scenario's steps. One that no step has is `None`.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Recovery {
+    pub outage_ms: Option<f64>,
+    /// Of the quorum or of the partitions, whichever came later.
+    pub new_leader_ms: Option<f64>,
+    pub catch_up_ms: Option<f64>,
 }
 
 /// Times count from `at_s`. What does not apply to the step, or did not happen, is `None`.

@@ -109,6 +109,8 @@ warning_codes! {
     OneSided = "one_sided",
     OriginalDuration = "original_duration",
     OtherTool = "other_tool",
+    StepsDiffer = "steps_differ",
+    TargetDiffers = "target_differs",
     Unpaired = "unpaired",
     WholeMilliseconds = "whole_milliseconds",
     WorkloadDiffers = "workload_differs",

@@ -1,5 +1,6 @@
 """Each kind of page in a real browser, wide and narrow. Screenshots go to target/screenshots/."""
 
+import json
 import shutil
 
 import pytest
@@ -19,6 +20,16 @@ COLLISIONS = """() => [...document.querySelectorAll('svg')].flatMap(svg => {
 })"""
 
 
+def as_if_on_kafka(result):
+    """Gives a scenario's result other software, a skipped step, and a storm of events."""
+    result["target"] |= {"software": {"name": "apache-kafka", "version": "4.4.0"}, "warmed_s": 40}
+    skipped = {"at_s": 4, "action": "cut", "skipped": True, "skip_reason": "the command has no such action " * 3}
+    result["scenario"]["steps"].append(skipped)
+    kinds = ["broker_down", "broker_up", "isr_shrink", "isr_expand", "voters_changed"]
+    result["control_plane"]["events"] += [{"at_s": n / 200, "kind": kinds[n % 5], "detail": ""} for n in range(900)]
+    return result
+
+
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
@@ -33,10 +44,13 @@ def pages(tmp_path_factory):
     sweep = "sweep --nodes 1 -c 1,64 -s 100,10k --acks 1,all -d 500ms -w 0"
     others = {
         "sweep": f"{sweep} --json-output {folder}/sweep",
-        "scenario": "scenario rolling-restart -d 5 -w 0 --rate-limit 300 --json-output -",
+        "scenario": f"scenario rolling-restart -d 5 -w 0 --rate-limit 300 --json-output {folder}/ours.json",
     }
     for name, command in others.items():
         output_of(BINARY, *command.split(), "--label", LABELS[2], "--html-output", folder / f"{name}.html")
+    (folder / "kafka.json").write_text(json.dumps(as_if_on_kafka(json.loads((folder / "ours.json").read_text()))))
+    sides = [folder / "ours.json", folder / "kafka.json"]
+    output_of(BINARY, "compare", *sides, "--html-output", folder / "targets.html")
     return folder
 
 
@@ -47,7 +61,7 @@ def browser():
 
 
 @pytest.mark.parametrize("width", [1200, 375])
-@pytest.mark.parametrize("name", ["run", "compare", "trend", "sweep", "scenario"])
+@pytest.mark.parametrize("name", ["run", "compare", "trend", "sweep", "scenario", "targets"])
 def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
     page, requests, url = (
         browser.new_page(viewport={"width": width, "height": 800}),

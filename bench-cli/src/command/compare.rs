@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use chronik_dashboards::{comparison_markdown, comparison_page, comparison_text};
-use chronik_results::compare::{CompareError, METRICS, Rules, Verdict, compare};
+use chronik_results::compare::{CompareError, METRICS, RECOVERY_METRICS, Rules, Verdict, compare};
 use chronik_results::{Loaded, Record, Warning};
 use clap::Args;
 
@@ -24,9 +24,9 @@ const FORMATS: [(&str, Format); 4] =
 const FAILING: [(&str, Verdict); 2] = [("regressed", Verdict::Regressed), ("inconclusive", Verdict::Inconclusive)];
 
 fn metric(text: &str) -> Result<&'static str, String> {
-    let titles: Vec<_> = METRICS.iter().map(|metric| (metric.title, metric.name)).collect();
-    let names: Vec<_> =
-        METRICS.iter().map(|metric| (metric.name, metric.name)).chain([("p999", "latency_p999_us")]).collect();
+    let all = || METRICS.iter().chain(RECOVERY_METRICS);
+    let titles: Vec<_> = all().map(|metric| (metric.title, metric.name)).collect();
+    let names: Vec<_> = all().map(|metric| (metric.name, metric.name)).chain([("p999", "latency_p999_us")]).collect();
     choice(text, &names).or_else(|_| choice(text, &titles))
 }
 
@@ -37,7 +37,7 @@ pub(super) struct Judging {
     /// The least change that matters
     #[arg(long, value_name = "PERCENT", default_value = "5%", value_parser = share)]
     threshold: f64,
-    /// The metrics that decide [default: throughput,p50,p99,failures,lost]
+    /// The metrics that decide; a scenario also has outage, new-leader and catch-up [default: throughput,p50,p99,failures,lost]
     #[arg(long, value_name = "METRICS", value_delimiter = ',', value_parser = metric)]
     gate: Vec<&'static str>,
     /// Go by the bare change, whatever the noise and however few the runs
@@ -82,6 +82,9 @@ impl Judging {
         let mut comparison = compare(base, new, &rules).map_err(|error| match error {
             CompareError::NothingInCommon { .. } => {
                 Failure::bad_input(error, "Give one workload on each side to compare them all the same.")
+            }
+            CompareError::DifferentScenarios { .. } => {
+                Failure::bad_input(error, "Run one scenario on both sides. `report` shows any results together.")
             }
             _ => Failure::bad_input(error, "Let the runs finish. `report` shows an incomplete result."),
         })?;

@@ -265,3 +265,116 @@ fn a_consumer_that_timed_out_is_warned_of_in_every_output() {
         }
     }
 }
+
+/// A kill and a restart. The other side is Apache Kafka, whose run is longer and has other nodes.
+fn write_scenarios(desk: &Desk, folder: &str, name: &str, is_kafka: bool) {
+    write_runs(desk, folder, &[99.0, 100.0, 101.0], |result| {
+        let (outage_ms, node, restart_s) = if is_kafka { (9000, 3, 30.0) } else { (500, 1, 8.0) };
+        result["workload"]["scenario"] = name.into();
+        result["scenario"] = json!({ "steps": [
+            { "at_s": 3.0, "action": "kill", "nodes": [node], "outage_ms": outage_ms, "new_partition_leaders_ms": 450 },
+            { "at_s": restart_s, "action": "restart", "nodes": [node], "outage_ms": 20, "catch_up_ms": 700 },
+            { "at_s": restart_s + 1.0, "action": "reassign", "moved_bytes": 3 << 20, "latency_p99_us": 12_000 },
+        ] });
+        result["target"]["software"] = json!({ "name": "chronik-bench", "version": "0.2.0" });
+        if is_kafka {
+            result["target"]["software"] = json!({ "name": "apache-kafka", "version": "4.4.0" });
+            result["target"]["warmed_s"] = 41.5.into();
+            result["intervals"][0]["messages"] = 90_000.into();
+            result["scenario"]["steps"][2] =
+                json!({ "action": "reassign", "skipped": true, "skip_reason": "<b>no|way" });
+            result["scenario"]["reported"] =
+                json!([{ "expected": "outage at most 2 s", "found": "9 s", "met": false }]);
+        }
+    });
+}
+
+#[test]
+fn a_scenario_is_compared_across_targets_and_gated_on_its_recovery() {
+    let desk = Desk::new();
+    write_scenarios(&desk, "ours", "leader-kill", false);
+    write_scenarios(&desk, "kafka", "leader-kill", true);
+    write_scenarios(&desk, "other", "leader-pause", true);
+    for (arguments, verdict, code) in [
+        ("ours kafka", "unchanged", 0),
+        ("ours kafka --gate outage", "regressed", 1),
+        ("kafka ours --gate outage,p99", "improved", 0),
+        ("ours kafka --gate new-leader,catch_up_ms", "unchanged", 0),
+    ] {
+        assert_eq!(compared(&desk, &format!("compare {arguments}"), code)["verdict"], verdict, "{arguments}");
+    }
+    let comparison = compared(&desk, "compare ours kafka", 0);
+    let values = ["outage_ms", "new_leader_ms", "catch_up_ms"].map(|name| metric(&comparison, name)["new"].as_f64());
+    assert_eq!(values, [9000.0, 450.0, 700.0].map(Some));
+    assert_eq!(comparison["warnings"][0]["code"], "target_differs");
+    desk.start("compare ours other").ends_with(2).says(&["different scenarios", "leader-kill", "leader-pause"]);
+
+    for (format, reason) in
+        [("", "<b>no|way"), ("--format markdown", r"&lt;b&gt;no\|way"), ("--html-output -", "&lt;b&gt;no|way")]
+    {
+        let shown = desk.start(&format!("compare ours kafka {format}")).ends_with(0).stdout;
+        for words in [
+            "Base: chronik-bench 0.2.0. New: Apache Kafka 4.4.0, warmed for 41.5 s.",
+            "9,000 ms",
+            "at 8.0 s, node 1",
+            "at 30.0 s, node 3",
+            "3 MiB",
+            "12.00 ms",
+            &format!("skipped: {reason}"),
+            "decide nothing on Apache Kafka 4.4.0 (new): outage at most 2 s (9 s, outside)",
+            "only if --gate names it: outage.",
+        ] {
+            assert!(shown.contains(words), "{words} is not in {shown}");
+        }
+    }
+    let summary = desk.start("report ours kafka").ends_with(0).stdout;
+    for words in ["on Apache Kafka 4.4.0 (3 runs)", "3. reassign: moved", "3. reassign: skipped: <b>no|way"] {
+        assert!(summary.contains(words), "{words} is not in {summary}");
+    }
+    let report = desk.start("report kafka/0.json --html-output -").ends_with(0).stdout;
+    for words in ["Apache Kafka 4.4.0", "41.5 s", "skipped: &lt;b&gt;", "decides nothing", "<td>outside</td>"] {
+        assert!(report.contains(words), "{words}");
+    }
+}
+
+#[test]
+fn both_sides_of_a_scenario_are_drawn_on_the_same_axes() {
+    let desk = Desk::new();
+    write_scenarios(&desk, "ours", "leader-kill", false);
+    write_scenarios(&desk, "kafka", "leader-kill", true);
+    let page = desk.start("compare ours kafka --html-output -").ends_with(0).stdout;
+    assert!(page.contains("leader-kill: chronik-bench 0.2.0 (v1) against Apache Kafka 4.4.0 (v1)</h1>"));
+    let ticks = |panel: &str| -> Vec<String> {
+        let texts = panel.split("</svg>").next().unwrap().split("</text>").filter_map(|text| text.rsplit('>').next());
+        let is_tick = |text: &&str| text.trim_end_matches('k').replace(',', "").parse::<f64>().is_ok();
+        texts.map(str::trim).filter(is_tick).map(str::to_owned).collect()
+    };
+    let panels: Vec<_> = page.split("<figure class=\"panel\">").skip(1).collect();
+    let [our_rate, their_rate, our_latency, their_latency] = panels[..] else { panic!("{} panels", panels.len()) };
+    let (ours, theirs) = (ticks(our_rate), ticks(their_rate));
+    assert!(
+        ours.starts_with(&theirs) && ["30", "50k"].iter().all(|tick| ours.contains(&(*tick).to_owned())),
+        "{ours:?}"
+    );
+    assert!(ticks(our_latency).starts_with(&ticks(their_latency)));
+    assert!(our_rate.contains("1. kill") && our_rate.contains("3. reassign") && !their_rate.contains("3. reassign"));
+}
+
+#[test]
+fn hundreds_of_events_become_a_few_markers() {
+    let desk = Desk::new();
+    let page_with = |kinds: &[&str], count: u32| {
+        let events = |kind| (0..count).map(move |n| json!({ "at_s": f64::from(n) / 1e5, "kind": kind, "detail": "" }));
+        write_runs(&desk, "run", &[1.0], |result| {
+            result["control_plane"]["events"] = kinds.iter().flat_map(events).collect();
+        });
+        desk.start("report run --html-output -").ends_with(0).stdout
+    };
+    let kinds = ["broker_down", "broker_up", "isr_shrink", "isr_expand", "voters_changed"];
+    let (few, many) = (page_with(&kinds, 1), page_with(&kinds, 300));
+    for name in ["broker down", "broker up", "ISR shrink", "ISR expand", "voters changed"] {
+        assert!(many.contains(&format!("</b>{name}</li>")), "{name}");
+    }
+    assert_eq!(many.matches("<polygon").count(), few.matches("<polygon").count());
+    assert!(!page_with(&["isr_expand"], 1).contains("ISR shrink"));
+}

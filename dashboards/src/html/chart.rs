@@ -4,8 +4,9 @@
 use maud::{Markup, PreEscaped, html};
 use plotters::coord::Shift;
 use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::axis::Axis;
+use super::axis::{Axis, LETTER_PX};
 
 /// Okabe and Ito's palette, which colour-blind readers can tell apart. Lines differ in their dashes too.
 pub(super) const COLOURS: [RGBColor; 7] = [
@@ -26,6 +27,7 @@ const LEFT_PX: u32 = 66;
 const RIGHT_PX: u32 = 26;
 const BOTTOM_PX: u32 = 42;
 const PIN_ROW_PX: u32 = 13;
+const MARKER_GAP_PX: i32 = 7;
 
 pub(super) type Point = (f64, f64);
 
@@ -61,6 +63,10 @@ pub(super) struct Markers {
     pub(super) places: Vec<f64>,
     /// Each also gets a line down through the plot.
     pub(super) is_ruled: bool,
+    /// The name and the places of the opposite event, which is drawn hollow in the same row.
+    pub(super) undone: Option<(&'static str, Vec<f64>)>,
+    /// None, or one such as `1. kill` for each place. Where that has no room, its number is written, or nothing.
+    pub(super) labels: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -70,17 +76,61 @@ pub(super) enum MarkerShape {
     Square,
     Wedge,
     Arrow,
+    Disc,
+    Bar,
+    BackArrow,
 }
 
 impl MarkerShape {
-    fn glyph_and_corners(self) -> (&'static str, &'static [(i32, i32)]) {
+    /// The glyphs are filled and hollow.
+    fn glyphs_and_corners(self) -> (&'static str, &'static str, &'static [(i32, i32)]) {
         match self {
-            Self::Triangle => ("▼", &[(-5, -5), (5, -5), (0, 5)]),
-            Self::Diamond => ("◆", &[(0, -5), (5, 0), (0, 5), (-5, 0)]),
-            Self::Square => ("■", &[(-3, -3), (3, -3), (3, 3), (-3, 3)]),
-            Self::Arrow => ("▶", &[(-4, -5), (5, 0), (-4, 5)]),
-            Self::Wedge => ("▲", &[(-5, 5), (5, 5), (0, -5)]),
+            Self::Triangle => ("▼", "▽", &[(-5, -5), (5, -5), (0, 5)]),
+            Self::Diamond => ("◆", "◇", &[(0, -5), (5, 0), (0, 5), (-5, 0)]),
+            Self::Square => ("■", "□", &[(-3, -3), (3, -3), (3, 3), (-3, 3)]),
+            Self::Arrow => ("▶", "▷", &[(-4, -5), (5, 0), (-4, 5)]),
+            Self::Wedge => ("▲", "△", &[(-5, 5), (5, 5), (0, -5)]),
+            Self::Disc => ("●", "○", &[(0, -4), (3, -3), (4, 0), (3, 3), (0, 4), (-3, 3), (-4, 0), (-3, -3)]),
+            Self::Bar => ("▮", "▯", &[(-2, -5), (2, -5), (2, 5), (-2, 5)]),
+            Self::BackArrow => ("◀", "◁", &[(4, -5), (-5, 0), (4, 5)]),
         }
+    }
+}
+
+/// Of markers that would lie on each other, the first.
+fn thinned(places_px: impl Iterator<Item = (i32, i32)>) -> Vec<(i32, i32)> {
+    let mut places_px: Vec<_> = places_px.collect();
+    places_px.sort_unstable();
+    places_px.dedup_by(|next, kept| next.0 - kept.0 < MARKER_GAP_PX);
+    places_px
+}
+
+impl Markers {
+    /// `foot` gives the pixel on the x axis for a place.
+    fn draw(&self, root: &DrawingArea<SVGBackend<'_>, Shift>, y_px: i32, foot: impl Fn(f64) -> (i32, i32)) -> Drawn {
+        let (colour, (_, _, corners)) = (self.line_style.colour(), self.shape.glyphs_and_corners());
+        let outline = |x_px: i32| corners.iter().map(|(right, down)| (x_px + right, y_px + down)).collect::<Vec<_>>();
+        for (x_px, _) in thinned(self.undone.iter().flat_map(|(_, places)| places).copied().map(&foot)) {
+            let mut path = outline(x_px);
+            path.push(path[0]);
+            root.draw(&PathElement::new(path, colour))?;
+        }
+        for (x_px, bottom_px) in thinned(self.places.iter().copied().map(&foot)) {
+            if self.is_ruled {
+                root.draw(&PathElement::new([(x_px, y_px), (x_px, bottom_px)], colour.mix(0.45)))?;
+            }
+            root.draw(&Polygon::new(outline(x_px), colour))?;
+        }
+        let mut places_px: Vec<_> = self.places.iter().map(|place| foot(*place).0).collect();
+        places_px.push(root.dim_in_pixel().0 as i32);
+        let style = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
+        for (label, span) in self.labels.iter().zip(places_px.windows(2)) {
+            let fits = |text: &&str| text.chars().count() as f64 * LETTER_PX <= f64::from(span[1] - span[0] - 12);
+            if let Some(text) = [label.as_str()].into_iter().chain(label.split('.').next()).find(fits) {
+                root.draw_text(text, &style, (span[0] + 8, y_px))?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -91,13 +141,15 @@ pub(super) struct Chart {
     pub(super) marks: Vec<Mark>,
     pub(super) markers: Vec<Markers>,
     pub(super) legend: Vec<(LineStyle, String)>,
+    /// Without the markers, where it is not the usual one.
+    pub(super) height_px: Option<u32>,
 }
 
 type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 impl Chart {
     pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis, marks: Vec<Mark>) -> Self {
-        Self { title: title.into(), x, y, marks, markers: Vec::new(), legend: Vec::new() }
+        Self { title: title.into(), x, y, marks, markers: Vec::new(), legend: Vec::new(), height_px: None }
     }
 
     fn top_px(&self) -> u32 {
@@ -121,18 +173,7 @@ impl Chart {
         mesh.x_desc(&x.title).draw()?;
 
         for (markers, row) in self.markers.iter().zip(0..) {
-            let mut places: Vec<_> =
-                markers.places.iter().map(|place| chart.backend_coord(&(*place, y.range.start))).collect();
-            places.dedup();
-            for (x_px, bottom_px) in places {
-                let (y_px, colour) = (8 + PIN_ROW_PX as i32 * row, markers.line_style.colour());
-                if markers.is_ruled {
-                    root.draw(&PathElement::new([(x_px, y_px), (x_px, bottom_px)], colour.mix(0.45)))?;
-                }
-                let corners =
-                    markers.shape.glyph_and_corners().1.iter().map(|(right, down)| (x_px + right, y_px + down));
-                root.draw(&Polygon::new(corners.collect::<Vec<_>>(), colour))?;
-            }
+            markers.draw(root, 8 + PIN_ROW_PX as i32 * row, |place| chart.backend_coord(&(place, y.range.start)))?;
         }
         for mark in &self.marks {
             match mark {
@@ -166,23 +207,47 @@ impl Chart {
         PreEscaped(svg.replacen(" xmlns=\"http://www.w3.org/2000/svg\"", "", 1))
     }
 
-    pub(super) fn figure(&self) -> Markup {
+    fn with_legend(&self, legend: &Markup) -> Markup {
         html! {
-            figure {
+            figure .panel[self.height_px.is_some()] {
                 figcaption { (self.title) }
-                @if self.legend.len() + self.markers.len() > 0 {
-                    ul .legend {
-                        @for (line_style, name) in &self.legend {
-                            li { i style={ "border-top: 3px " (DASHES[line_style.0 % DASHES.len()].0) " " (line_style.css()) } {} (name) }
-                        }
-                        @for markers in &self.markers {
-                            li { b style={ "color: " (markers.line_style.css()) } { (markers.shape.glyph_and_corners().0) } (markers.name) }
-                        }
-                    }
-                }
+                (legend)
                 @for (class, width, height) in SIZES {
-                    div class=(class) role="img" aria-label=(self.title) { (self.svg(width, height)) }
+                    div class=(class) role="img" aria-label=(self.title) { (self.svg(width, self.height_px.unwrap_or(height))) }
                 }
+            }
+        }
+    }
+
+    pub(super) fn figure(&self) -> Markup {
+        self.with_legend(&legend(&self.legend, self.markers.iter()))
+    }
+
+    /// For one of several charts that share a legend.
+    pub(super) fn panel(&self) -> Markup {
+        self.with_legend(&html! {})
+    }
+}
+
+/// Each kind of marker is named once.
+pub(super) fn legend<'a>(lines: &[(LineStyle, String)], markers: impl Iterator<Item = &'a Markers>) -> Markup {
+    let mut keys = Vec::new();
+    for row in markers {
+        let (filled, hollow, _) = row.shape.glyphs_and_corners();
+        let done = (!row.places.is_empty()).then_some((row.line_style, filled, row.name));
+        for key in done.into_iter().chain(row.undone.iter().map(|(name, _)| (row.line_style, hollow, *name))) {
+            if !keys.contains(&key) {
+                keys.push(key);
+            }
+        }
+    }
+    html! {
+        @if lines.len() + keys.len() > 0 {
+            ul .legend {
+                @for (line_style, name) in lines {
+                    li { i style={ "border-top: 3px " (DASHES[line_style.0 % DASHES.len()].0) " " (line_style.css()) } {} (name) }
+                }
+                @for (line_style, glyph, name) in keys { li { b style={ "color: " (line_style.css()) } { (glyph) } (name) } }
             }
         }
     }

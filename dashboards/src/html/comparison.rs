@@ -7,9 +7,11 @@ use super::figures;
 use super::health::with_trouble;
 use super::many::series_table;
 use super::run::settings;
+use super::timelines::{side_titles, timelines};
 use super::{Finding, Tone, page, table};
 use crate::series::{Series, own_warnings};
-use crate::tables::{FOOTNOTE, HEADINGS, cells, pair_title, reason, side_name};
+use crate::side_by_side::targets_line;
+use crate::tables::{FOOTNOTE, HEADINGS, cells, pair_title, reason, recovery_note, side_name, ungated_regressions};
 
 pub(super) fn finding(comparison: &Comparison<'_>) -> Finding {
     let (tone, headline) = match comparison.verdict {
@@ -18,10 +20,21 @@ pub(super) fn finding(comparison: &Comparison<'_>) -> Finding {
         Verdict::Improved => (Tone::Good, "Improved."),
         Verdict::Unchanged => (Tone::Good, "Unchanged."),
     };
-    Finding { tone, headline: headline.to_owned(), detail: reason(comparison) }
+    let (tone, detail) = match ungated_regressions(comparison) {
+        Some(remark) => (tone.max(Tone::Doubt), format!("{} {remark}", reason(comparison))),
+        None => (tone, reason(comparison)),
+    };
+    Finding { tone, headline: headline.to_owned(), detail }
 }
 
-fn section(pair: &Pair<'_>, threshold_pct: f64) -> Markup {
+/// Such as `leader-kill: chronik-bench 0.2.0 against Apache Kafka 4.4.0`.
+fn scenario_title(pair: &Pair<'_>) -> Option<String> {
+    pair.base.first()?.scenario().and(pair.new.first()?.scenario())?;
+    let [base, new] = side_titles(pair);
+    Some(format!("{}: {base} against {new}", pair.new[0].scenario_name()?))
+}
+
+fn section(pair: &Pair<'_>, threshold_pct: f64, is_alone: bool) -> Markup {
     let sides = [("base", &pair.base), ("new", &pair.new)];
     let overlaid = sides.map(|(side, runs)| Series { name: side_name(side, runs), runs: runs.clone() });
     let each = sides.iter().flat_map(|(side, runs)| {
@@ -31,9 +44,14 @@ fn section(pair: &Pair<'_>, threshold_pct: f64) -> Markup {
     let order = [0, 5, 3, 4, 1, 2];
     let rows = pair.changes.iter().map(cells).map(|row| order.map(|column| row[column].clone()));
     html! {
+        @if let Some(timelines) = timelines(pair) {
+            @if !is_alone { h2 .scenario { (scenario_title(pair).unwrap_or_default()) } }
+            (timelines)
+        }
         h2 { (pair_title(pair)) }
+        @if let Some(line) = targets_line(pair) { p { (line) } }
         (table(order.map(|column| HEADINGS[column]), rows))
-        p .note { (FOOTNOTE) }
+        p .note { (FOOTNOTE) @if let Some(note) = recovery_note(pair) { " Here " (note) } }
         @for chart in [figures::changes(pair, threshold_pct), figures::curves(&overlaid)].iter().flatten() { (chart.figure()) }
         details { summary { "Each run" } (series_table("Run", &each.collect::<Vec<_>>())) }
         @for (side, runs) in sides {
@@ -47,7 +65,10 @@ pub fn comparison_page(comparison: &Comparison<'_>) -> String {
     let is_new = |own: &chronik_results::Warning| comparison.warnings.iter().all(|said| said.code != own.code);
     let warnings: Vec<_> =
         comparison.warnings.iter().cloned().chain(own_warnings(&runs).into_iter().filter(is_new)).collect();
-    let body = html! { @for pair in &comparison.pairs { (section(pair, comparison.rules.threshold * 100.0)) } };
+    let is_alone = comparison.pairs.len() == 1;
+    let title = comparison.pairs.first().filter(|_| is_alone).and_then(scenario_title);
+    let body =
+        html! { @for pair in &comparison.pairs { (section(pair, comparison.rules.threshold * 100.0, is_alone)) } };
     let new: Vec<_> = comparison.pairs.iter().flat_map(|pair| &pair.new).copied().collect();
-    page("Comparison", &with_trouble(finding(comparison), &new), &warnings, &body)
+    page(title.as_deref().unwrap_or("Comparison"), &with_trouble(finding(comparison), &new), &warnings, &body)
 }

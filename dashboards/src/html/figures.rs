@@ -1,21 +1,20 @@
 //! The charts, each from the runs that it shows. A chart is `None` where they lack its data.
 
 use chronik_results::compare::{METRICS, Pair, Unit};
-use chronik_results::{EventKind, PERCENTILES, Record, RunResult, Stretch};
+use chronik_results::{PERCENTILES, Record, RunResult, Stretch};
 
 use super::axis::Axis;
-use super::chart::{COLOURS, Chart, LineStyle, Mark, MarkerShape, Markers, Point};
+use super::chart::{COLOURS, Chart, LineStyle, Mark, Point};
+use super::markers::markers;
 use crate::bins::{headline_histogram, log_bins};
 use crate::series::Series;
 
 const LATENCY_TITLE: &str = "Latency (ms, log scale)";
 pub(super) const RATE_TITLE: &str = "Messages a second";
-/// With more, their lines would cover the chart.
-const MOST_RULES: usize = 40;
 /// Beyond this, an interval runs off the chart's edge.
 const WIDEST_CHANGE_PCT: f64 = 200.0;
 
-fn heights(marks: &[Mark]) -> Vec<f64> {
+pub(super) fn heights(marks: &[Mark]) -> Vec<f64> {
     let points = marks.iter().flat_map(|mark| match mark {
         Mark::Line(_, points) | Mark::Dots(_, points) => &points[..],
         Mark::Block(_, corners, _) | Mark::Whisker(_, corners) => &corners[..],
@@ -49,27 +48,6 @@ fn millis(micros: Option<f64>) -> Option<f64> {
     micros.filter(|micros| *micros > 0.0).map(|micros| micros / 1e3)
 }
 
-fn markers(record: &Record) -> Vec<Markers> {
-    let kinds: [(_, &[EventKind], _, _); 5] = [
-        ("step", &[EventKind::Step], LineStyle(2), MarkerShape::Arrow),
-        ("election", &[EventKind::Election], LineStyle(1), MarkerShape::Triangle),
-        ("leader change", &[EventKind::PartitionLeaderChange], LineStyle(4), MarkerShape::Diamond),
-        ("snapshot", &[EventKind::SnapshotCreated, EventKind::SnapshotInstalled], LineStyle(6), MarkerShape::Square),
-        (
-            "node lost or back",
-            &[EventKind::NodeUnreachable, EventKind::NodeRestarted],
-            LineStyle(3),
-            MarkerShape::Wedge,
-        ),
-    ];
-    let rows = kinds.into_iter().map(|(name, kinds, line_style, shape)| {
-        let events = record.whole.iter().flat_map(|whole| &whole.control_plane.events);
-        let places: Vec<_> = events.filter(|event| kinds.contains(&event.kind)).map(|event| event.at_s).collect();
-        Markers { name, line_style, shape, is_ruled: places.len() <= MOST_RULES, places }
-    });
-    rows.filter(|row| !row.places.is_empty()).collect()
-}
-
 fn time_axis(record: &Record) -> Axis {
     Axis::linear("Time (s)", record.timeline.iter().map(|stretch| stretch.start_s + stretch.length_s))
 }
@@ -78,18 +56,23 @@ fn middle_s(stretch: &Stretch) -> f64 {
     stretch.start_s + stretch.length_s / 2.0
 }
 
-pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
-    record.timeline.first()?;
+pub(super) fn rate_line(record: &Record) -> Mark {
     let steps =
         record.timeline.iter().flat_map(|s| [(s.start_s, s.msg_per_sec), (s.start_s + s.length_s, s.msg_per_sec)]);
-    let marks = vec![Mark::Line(LineStyle(0), steps.collect())];
+    Mark::Line(LineStyle(0), steps.collect())
+}
+
+pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
+    record.timeline.first()?;
+    let marks = vec![rate_line(record)];
     let y = Axis::linear(RATE_TITLE, heights(&marks)).padded();
     Some(Chart { markers: markers(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) })
 }
 
-pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
+/// A line for each of `chosen`, which index [`PERCENTILES`], and their legend.
+pub(super) fn latency_lines(record: &Record, chosen: &[(usize, LineStyle)]) -> (Vec<Mark>, Vec<(LineStyle, String)>) {
     let (mut marks, mut legend) = (Vec::new(), Vec::new());
-    for (index, line_style) in [(0, LineStyle(0)), (3, LineStyle(9)), (4, LineStyle(19)), (5, LineStyle(17))] {
+    for &(index, line_style) in chosen {
         let points: Vec<_> = record
             .timeline
             .iter()
@@ -99,6 +82,12 @@ pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
         legend.extend((!line.is_empty()).then(|| (line_style, PERCENTILES[index].0.to_owned())));
         marks.extend(line);
     }
+    (marks, legend)
+}
+
+pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
+    let chosen = [(0, LineStyle(0)), (3, LineStyle(9)), (4, LineStyle(19)), (5, LineStyle(17))];
+    let (marks, legend) = latency_lines(record, &chosen);
     Some(Chart { markers: markers(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
 }
 

@@ -6,8 +6,10 @@ mod comparison;
 mod figures;
 mod health;
 mod many;
+mod markers;
 mod run;
 mod sweep;
+mod timelines;
 
 use chronik_results::{Record, Warning};
 use maud::{DOCTYPE, Markup, PreEscaped, html};

@@ -1,7 +1,7 @@
 //! The page of one run.
 
 use chronik_results::compare::{METRICS, by_workload, caveats};
-use chronik_results::{Record, RunResult, Scenario, Warning, settings_of};
+use chronik_results::{Record, RunResult, Scenario, Software, Warning, settings_of};
 use maud::{Markup, html};
 
 use super::figures;
@@ -29,6 +29,11 @@ fn tiles(record: &Record) -> Markup {
         ("wire bytes", traffic::wire_bytes(&record.traffic)),
         ("requests", traffic::requests(&record.traffic)),
         ("compression ratio", traffic::compression_ratio(&record.traffic)),
+        ("software", record.software.as_ref().map(Software::title)),
+        (
+            "warmed for",
+            record.whole.as_ref().and_then(|whole| Some(format!("{} s", trimmed(whole.target.warmed_s?, 1)))),
+        ),
         ("driver", client(record)),
         (
             "isolation level",
@@ -61,12 +66,17 @@ fn scenario(scenario: &Scenario) -> Markup {
         let verdict = if expectation.met { "met" } else { "MISSED" };
         [expectation.expected.clone(), verdict.to_owned(), expectation.found.clone()]
     });
+    let reported = scenario
+        .reported
+        .iter()
+        .map(|bound| [bound.expected.clone(), crate::steps::reported_text(bound).to_owned(), bound.found.clone()]);
     html! {
         h2 { "Scenario" }
         p { (scenario.description) }
         div .prose {
             (table(["Step", "At", "What followed"], steps))
             @if !scenario.expectations.is_empty() { (table(["Expected", "Verdict", "Found"], expectations)) }
+            @if !scenario.reported.is_empty() { (table(["Bound that decides nothing on this target", "Result", "Found"], reported)) }
         }
     }
 }

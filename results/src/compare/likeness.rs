@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::scenarios;
 use super::upgrade::is_now_like_java;
 use crate::{Origin, Record, Warning, WarningCode};
 
@@ -25,7 +26,11 @@ pub struct Group<'a> {
 impl Group<'_> {
     /// Whether the two agree in all that both state.
     pub(super) fn matches(&self, other: &Group<'_>) -> bool {
-        self.key.iter().all(|(name, value)| other.key.get(name).is_none_or(|theirs| theirs == value))
+        let (ours, theirs) = (self.runs[0], other.runs[0]);
+        let mut load = self.key.iter().filter(|(name, _)| **name != "scenario");
+        load.all(|(name, value)| other.key.get(name).is_none_or(|theirs| theirs == value))
+            && !scenarios::are_different(ours, theirs)
+            && !scenarios::is_only_one(ours, theirs)
     }
 
     /// In how many settings it differs from a later run of what may be the same command with a driver file.
@@ -92,12 +97,13 @@ fn listed(values: &BTreeSet<&str>) -> String {
 /// In the order of their warnings.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Difference {
+    Target,
     Durability,
     Host,
     Workload,
 }
 
-/// One warning for each of workload, durability and host, which names every difference in it. `sides`
+/// One warning for each of target, workload, durability and host, which names every difference in it. `sides`
 /// are one or two sets of runs.
 pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
     let names: BTreeSet<_> = sides.iter().flat_map(|runs| runs.iter()).flat_map(|run| run.settings.keys()).collect();
@@ -107,13 +113,19 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
         // A client or a cluster that one side does not have at all is named once, not setting by setting.
         let is_implied = name.contains("_settings.") || name.ends_with("local_cluster.controllers");
         // Earlier releases did not record it.
-        let is_implied = is_implied || name == "durability.cleanup.policy";
+        let is_implied = is_implied || name == "durability.cleanup.policy" || name == "target.software";
         let all: BTreeSet<_> = each.iter().flatten().filter(|value| !is_implied || **value != "unset").collect();
-        if all.len() > 1 && !name.ends_with("local_cluster.nodes") {
+        // `target.nodes` and `target.software`, which come earlier, have told these.
+        let is_told = name.ends_with("local_cluster.nodes")
+            || (name.ends_with("local_cluster.kafka") && found.contains_key(&Difference::Target));
+        if all.len() > 1 && !is_told {
             let (kind, short) = match name.split_once('.').unwrap_or(("", name)) {
                 ("durability", short) | ("workload", short @ ("acks" | "replication_factor")) => {
                     (Difference::Durability, short)
                 }
+                ("target", short @ "software") => (Difference::Target, short),
+                ("workload", "local_cluster.kafka") => (Difference::Target, "kafka"),
+                ("workload", "local_cluster.kafka_jvm") => (Difference::Target, "kafka_jvm"),
                 ("host", short) => (Difference::Host, short),
                 ("workload", short) => (Difference::Workload, short.trim_start_matches("local_cluster.")),
                 _ => (Difference::Workload, name.as_str()),
@@ -126,6 +138,7 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
     }
     let warning = |(kind, list): (Difference, Vec<String>)| {
         let (code, subject) = match kind {
+            Difference::Target => (WarningCode::TargetDiffers, "target"),
             Difference::Durability => (WarningCode::DurabilityDiffers, "durability"),
             Difference::Host => (WarningCode::HostDiffers, "host"),
             Difference::Workload => (WarningCode::WorkloadDiffers, "workload"),

@@ -13,6 +13,7 @@ pub enum Unit {
     Microseconds,
     /// The mean over runs.
     Count,
+    Milliseconds,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -51,6 +52,20 @@ pub const METRICS: &[Metric] = &[
     metric("elections", "elections", Unit::Count, |run| Some(run.elections? as f64)),
     metric("snapshots_created", "snapshots", Unit::Count, |run| Some(run.snapshots? as f64)),
 ];
+
+/// How a cluster came through a scenario. Without one, they are compared only if they are gated, and the outage is
+/// the run's longest.
+pub const RECOVERY_METRICS: &[Metric] = &[
+    metric("outage_ms", "outage", Unit::Milliseconds, |run| {
+        if run.is_scenario() { run.recovery.outage_ms } else { run.longest_outage_ms }
+    }),
+    metric("new_leader_ms", "new-leader", Unit::Milliseconds, |run| run.recovery.new_leader_ms),
+    metric("catch_up_ms", "catch-up", Unit::Milliseconds, |run| run.recovery.catch_up_ms),
+];
+
+/// The least change of a recovery time that matters. A scenario looks at the cluster every 10 ms, and a client
+/// retries every 20 ms.
+pub const RECOVERY_FLOOR_MS: f64 = 20.0;
 
 pub(super) const DEFAULT_GATE: [&str; 5] =
     ["throughput_msg_per_sec", "latency_p50_us", "latency_p99_us", FAILURES, LOST];
@@ -96,10 +111,8 @@ impl Metric {
         (self.of)(run)
     }
 
-    /// `None` if neither side has the metric.
-    pub(super) fn judge(&self, workload: &str, base: &[&Record], new: &[&Record], rules: &Rules) -> Option<Change> {
+    pub(super) fn judge(&self, workload: &str, base: &[&Record], new: &[&Record], rules: &Rules) -> Change {
         let (base_value, new_value) = (self.typical(base), self.typical(new));
-        base_value.or(new_value)?;
         let both = base_value.zip(new_value);
         let mut change = Change {
             metric: *self,
@@ -127,11 +140,17 @@ impl Metric {
         if is_finding {
             (change.verdict, change.decides) = (Verdict::Regressed, rules.gates(self.name));
         } else if let Some((base_value, new_value)) = both {
+            // A time of 0 has no logarithm, and is as good as 1 ms.
+            let (least, threshold) = match self.unit {
+                Unit::Milliseconds => (1.0, rules.threshold.max(RECOVERY_FLOOR_MS / base_value.max(1.0))),
+                _ => (0.0, rules.threshold),
+            };
+            let values = |runs| self.values(runs).into_iter().map(|value| value.max(least)).collect::<Vec<_>>();
             match rules.is_tested {
-                true => self.test(&mut change, &self.values(base), &self.values(new), rules.threshold),
+                true => self.test(&mut change, &values(base), &values(new), threshold),
                 false => {
                     change.verdict = self
-                        .verdict([(new_value / base_value).ln(); 2], rules.threshold)
+                        .verdict([(new_value.max(least) / base_value.max(least)).ln(); 2], threshold)
                         .filter(|_| base_value != new_value)
                         .unwrap_or(Verdict::Unchanged)
                 }
@@ -143,12 +162,12 @@ impl Metric {
                 (change.verdict, change.interval_pct, change.runs_to_settle) = (Verdict::Inconclusive, None, None);
             }
         }
-        Some(change)
+        change
     }
 
     /// Where the change is beyond the threshold, on the scale of logarithms.
     fn bounds(threshold: f64) -> [f64; 2] {
-        [(1.0 - threshold).ln(), (1.0 + threshold).ln()]
+        [(1.0 - threshold).max(0.0).ln(), (1.0 + threshold).ln()]
     }
 
     fn verdict(&self, [low, high]: [f64; 2], threshold: f64) -> Option<Verdict> {

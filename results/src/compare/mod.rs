@@ -3,13 +3,14 @@
 
 mod likeness;
 mod metric;
+mod scenarios;
 mod upgrade;
 mod welch;
 
 use serde::Serialize;
 
 pub use likeness::{Group, by_workload, caveats, differences};
-pub use metric::{Change, METRICS, Metric, Unit};
+pub use metric::{Change, METRICS, Metric, RECOVERY_FLOOR_MS, RECOVERY_METRICS, Unit};
 pub use upgrade::{defaults_changed_since, has_workload};
 
 use crate::{Record, Warning, WarningCode};
@@ -84,6 +85,8 @@ pub enum CompareError {
     NothingComplete { side: &'static str, names: String },
     #[error("no workload is on both sides: the base has [{base}], and the new side has [{new}]")]
     NothingInCommon { base: String, new: String },
+    #[error("the two sides are different scenarios: the base is {base}, and the new side is {new}")]
+    DifferentScenarios { base: String, new: String },
 }
 
 fn complete<'a>(
@@ -103,7 +106,18 @@ fn complete<'a>(
     Ok(by_workload(kept))
 }
 
-/// Two sides with one workload each are compared whatever differs. Otherwise workloads are paired.
+/// A metric that neither side has is left out, but two scenarios always show their recovery.
+fn changes(workload: &str, base: &[&Record], new: &[&Record], rules: &Rules) -> Vec<Change> {
+    let are_scenarios = base.iter().chain(new).all(|run| run.is_scenario());
+    let judge = |metric: &Metric| metric.judge(workload, base, new, rules);
+    let is_observed = |change: &Change| change.base.or(change.new).is_some();
+    let recovery = RECOVERY_METRICS.iter().map(judge);
+    let recovery = recovery.filter(|change| are_scenarios || (rules.gates(change.name) && is_observed(change)));
+    METRICS.iter().map(judge).filter(is_observed).chain(recovery).collect()
+}
+
+/// Two sides with one workload each are compared whatever differs, unless they are different scenarios. Otherwise
+/// workloads are paired.
 pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Result<Comparison<'a>, CompareError> {
     let lossy: Vec<_> = new.iter().filter(|run| run.lost > Some(0)).map(|run| run.name.as_str()).collect();
     let mut warnings = Vec::from_iter(
@@ -112,6 +126,10 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     );
     let (base, new) = (complete("base", base, &mut warnings)?, complete("new", new, &mut warnings)?);
     let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
+    if is_single && scenarios::are_different(base[0].runs[0], new[0].runs[0]) {
+        let [base, new] = [base, new].map(|side| side[0].runs[0].scenario_name().unwrap_or_default().to_owned());
+        return Err(CompareError::DifferentScenarios { base, new });
+    }
     let (mut pairs, mut is_paired) = (Vec::new(), vec![false; all.len()]);
     for (base_index, old) in base.iter().enumerate() {
         let mut partners: Vec<_> =
@@ -123,8 +141,7 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
         for (new_index, young) in partners {
             (is_paired[base_index], is_paired[base.len() + new_index]) = (true, true);
             let workload = young.name(if is_single { &[] } else { &all });
-            let changes =
-                METRICS.iter().filter_map(|metric| metric.judge(&workload, &old.runs, &young.runs, rules)).collect();
+            let changes = changes(&workload, &old.runs, &young.runs, rules);
             pairs.push(Pair { workload, base: old.runs.clone(), new: young.runs.clone(), changes });
         }
     }
@@ -175,7 +192,9 @@ fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {
     let runs = [&pair.base[..], &pair.new[..]].concat();
     let mut warnings = [differences(&[&pair.base, &pair.new]), caveats(&runs)].concat();
     warnings.extend(upgrade::changed_defaults(pair.base[0], pair.new[0]));
-    let one_sided = pair.changes.iter().filter(|change| rules.gates(change.name) && !change.decides);
+    warnings.extend(scenarios::steps_differ(pair));
+    let observed = pair.changes.iter().filter(|change| change.base.or(change.new).is_some());
+    let one_sided = observed.filter(|change| rules.gates(change.name) && !change.decides);
     let one_sided: Vec<_> = one_sided.map(|change| change.metric.title).collect();
     if !one_sided.is_empty() {
         warnings.push(Warning::of(

@@ -189,3 +189,126 @@ fn results_from_before_the_defaults_changed_are_paired_with_later_ones_and_the_c
         assert!(alike.warnings.iter().all(|warning| warning.code != "defaults_changed"));
     }
 }
+
+/// Three runs of a scenario that kills a node and restarts it, each with its own nodes and times.
+fn scenario(name: &str, outage_ms: f64, change: impl Fn(&mut crate::RunResult)) -> Vec<Record> {
+    let run = |number: i32| {
+        let mut result = crate::RunResult { complete: true, throughput_msg_per_sec: 100.0, ..Default::default() };
+        let step = |action: &str| crate::Step {
+            action: action.to_owned(),
+            at_s: number.into(),
+            nodes: vec![number],
+            ..Default::default()
+        };
+        let kill = crate::Step {
+            outage_ms: Some(outage_ms * (1.0 + f64::from(number - 1) / 100.0)),
+            new_quorum_leader_ms: Some(400.0),
+            new_partition_leaders_ms: Some(450.0),
+            ..step("kill")
+        };
+        let steps = vec![kill, crate::Step { outage_ms: Some(0.0), ..step("restart") }];
+        result.scenario = Some(crate::Scenario { steps, ..Default::default() });
+        result.workload.scenario = Some(name.to_owned());
+        result.workload.local_cluster = Some(crate::LocalCluster::default());
+        change(&mut result);
+        Record::of("run", result)
+    };
+    (0..3).map(run).collect()
+}
+
+fn gating_outage(is_tested: bool) -> Rules {
+    Rules { gate: vec!["outage_ms"], is_tested, ..Rules::default() }
+}
+
+#[test]
+fn scenarios_show_their_worst_times_which_decide_when_gated() {
+    let (base, new) = (scenario("kill", 500.0, |_| ()), scenario("kill", 9000.0, |_| ()));
+    let comparison = compare(&base, &new, &Rules::default()).unwrap();
+    let times = comparison.changes().filter(|change| change.metric.unit == Unit::Milliseconds);
+    assert_eq!(
+        times.map(|change| (change.name, change.new.map(f64::round), change.verdict)).collect::<Vec<_>>(),
+        [
+            ("outage_ms", Some(9000.0), Verdict::Regressed),
+            ("new_leader_ms", Some(450.0), Verdict::Unchanged),
+            ("catch_up_ms", None, Verdict::Inconclusive)
+        ]
+    );
+    assert_eq!((comparison.verdict, comparison.warnings), (Verdict::Unchanged, vec![]));
+    assert_eq!(compare(&base, &new, &gating_outage(true)).unwrap().verdict, Verdict::Regressed);
+}
+
+#[test]
+fn a_recovery_time_has_to_change_by_more_than_the_polling_can() {
+    for (base, new, expected) in [
+        (4.0, 14.0, Verdict::Unchanged),
+        (14.0, 4.0, Verdict::Unchanged),
+        (0.0, 9.0, Verdict::Unchanged),
+        (100.0, 115.0, Verdict::Unchanged),
+        (100.0, 130.0, Verdict::Regressed),
+        (0.0, 400.0, Verdict::Regressed),
+        (400.0, 0.0, Verdict::Improved),
+        (9000.0, 9100.0, Verdict::Unchanged),
+    ] {
+        let [old, young] = [base, new].map(|outage_ms| scenario("kill", outage_ms, |_| ()));
+        for is_tested in [true, false] {
+            assert_eq!(compare(&old, &young, &gating_outage(is_tested)).unwrap().verdict, expected, "{base} to {new}");
+        }
+    }
+}
+
+#[test]
+fn without_a_scenario_the_longest_outage_is_compared_only_when_gated() {
+    let [base, new] = [100.0, 900.0].map(|ms| with(runs(&[1.0; 3]), |run| run.longest_outage_ms = Some(ms)));
+    assert!(compare(&base, &new, &Rules::default()).unwrap().changes().all(|change| change.name != "outage_ms"));
+    assert_eq!(compare(&base, &new, &gating_outage(true)).unwrap().verdict, Verdict::Regressed);
+}
+
+#[test]
+fn a_scenario_pairs_across_targets_and_the_difference_is_named() {
+    let on = |kafka: Option<&str>, jvm: &[&str]| {
+        let change = |result: &mut crate::RunResult| {
+            let local = result.workload.local_cluster.as_mut().unwrap();
+            local.kafka = kafka.map(str::to_owned);
+            local.kafka_jvm = jvm.iter().map(|option| (*option).to_owned()).collect();
+            let name = if kafka.is_some() { "apache-kafka" } else { "chronik-bench" }.to_owned();
+            result.target.software = Some(crate::Software { name, version: local.kafka.clone() });
+        };
+        [scenario("kill", 500.0, change), scenario("pause", 500.0, change)].concat()
+    };
+    let earlier = [scenario("pause", 500.0, |_| ()), scenario("kill", 500.0, |_| ())].concat();
+    let kafka = on(Some("4.4.0"), &[]);
+    for (base, said) in [
+        (on(None, &[]), "software is chronik-bench against Apache Kafka 4.4.0"),
+        (on(Some("3.9.1"), &[]), "software is Apache Kafka 3.9.1 against Apache Kafka 4.4.0"),
+        (on(Some("4.4.0"), &["-Xmx1g"]), r#"kafka_jvm is ["-Xmx1g"] against unset"#),
+        (earlier.clone(), "kafka is unset against 4.4.0"),
+    ] {
+        let Comparison { pairs, warnings, .. } = compare(&base, &kafka, &Rules::default()).unwrap();
+        assert!(
+            pairs.len() == 2 && pairs.iter().all(|pair| pair.base[0].scenario_name() == pair.new[0].scenario_name())
+        );
+        let message = format!("The target differs, which may explain a change: {said}.");
+        assert_eq!(warnings, [Warning::of(WarningCode::TargetDiffers, message)]);
+    }
+    assert_eq!(compare(&earlier, &on(None, &[]), &Rules::default()).unwrap().warnings, []);
+}
+
+#[test]
+fn different_scenarios_do_not_pair_but_a_copy_of_one_does() {
+    let base = scenario("kill", 500.0, |_| ());
+    let pairs = |new: &[Record]| compare(&base, new, &Rules::default()).map(|comparison| comparison.pairs.len());
+    let shorter = |result: &mut crate::RunResult| drop(result.scenario.as_mut().unwrap().steps.pop());
+    for other in [scenario("pause", 500.0, |_| ()), scenario("kill.toml", 500.0, shorter)] {
+        assert!(matches!(pairs(&other), Err(CompareError::DifferentScenarios { .. })));
+    }
+    let plain = scenario("", 500.0, |result| (result.scenario, result.workload.scenario) = (None, None));
+    assert_eq!(pairs(&[scenario("./mine.toml", 500.0, |_| ()), plain].concat()), Ok(1));
+}
+
+#[test]
+fn a_step_that_one_side_skipped_is_named() {
+    let base = scenario("kill", 500.0, |_| ());
+    let new = scenario("kill", 500.0, |result| result.scenario.as_mut().unwrap().steps[1].skipped = true);
+    let warnings = compare(&base, &new, &Rules::default()).unwrap().warnings;
+    assert!(warnings[0].code == "steps_differ" && warnings[0].message.ends_with("kill, restart against kill."));
+}

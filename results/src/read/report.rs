@@ -23,6 +23,12 @@ fn record(report: &str) -> Result<Record, ParseError> {
     record.latency_us = PERCENTILES.map(|(label, _)| figure(label).filter(|_| figure("max") > Some(0.0)));
     record.is_incomplete = line("Duration").is_some_and(|rest| rest.contains("incomplete"));
     record.label = line("Label").map(str::to_owned);
+    if let Some(scenario) = line("Scenario") {
+        record.set("scenario", scenario);
+    }
+    if let Some(software) = line("Software") {
+        record.settings.insert("target.software".to_owned(), software.to_owned());
+    }
     let found = |kind| {
         line("Integrity")?.split(", ").find_map(|part| number(part.trim_end_matches(',').strip_suffix(kind)?, '.'))
     };

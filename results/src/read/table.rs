@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::{Found, ParseError, damaged, number};
-use crate::{Compression, Mode, Origin, PERCENTILES, Record, SCHEMA_VERSION, Traffic};
+use crate::{Compression, Mode, Origin, PERCENTILES, Record, Recovery, SCHEMA_VERSION, Software, Traffic};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const KEY_COLUMN: &str = "total_messages";
 /// The last columns. Their cells may be empty, and an editor may have dropped those.
-const TRAILING: [&str; 8] = [
+const TRAILING: [&str; 19] = [
     "",
     "warnings",
     "like",
@@ -17,6 +17,17 @@ const TRAILING: [&str; 8] = [
     "wire_bytes_sent",
     "wire_bytes_received",
     "compression_ratio",
+    "software",
+    "software_version",
+    "warmed_s",
+    "scenario",
+    "outage_ms",
+    "new_leader_ms",
+    "catch_up_ms",
+    "moved_bytes",
+    "step_latency_p50_us",
+    "step_latency_p99_us",
+    "skipped_steps",
 ];
 
 /// A column's name without its letter case, and with `_` between its words.
@@ -119,6 +130,20 @@ impl Row<'_> {
             label.strip_prefix('\'').filter(|rest| crate::inert(rest) == label).unwrap_or(label).to_owned()
         };
         record.label = self.text("label").map(as_typed);
+        if let Some(scenario) = self.text("scenario") {
+            record.set("scenario", as_typed(scenario));
+        }
+        if let Some(name) = self.text("software") {
+            let software = Software { name: as_typed(name), version: self.text("software_version").map(as_typed) };
+            record.settings.insert("target.software".to_owned(), software.title());
+            record.software = Some(software);
+        }
+        record.longest_outage_ms = self.figure("longest_outage_ms")?;
+        record.recovery = Recovery {
+            outage_ms: self.figure("outage_ms")?,
+            new_leader_ms: self.figure("new_leader_ms")?,
+            catch_up_ms: self.figure("catch_up_ms")?,
+        };
         record.is_incomplete = self
             .text("complete")
             .is_some_and(|text| !["true", "1", "yes", "wahr", "vrai"].contains(&plain(text).as_str()));

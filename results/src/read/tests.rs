@@ -259,6 +259,19 @@ fn a_csv_gives_the_profile_and_the_traffic_where_it_has_them() {
 }
 
 #[test]
+fn a_csv_gives_the_scenario_its_recovery_and_the_software() {
+    let mut result = ours();
+    let step = crate::Step { outage_ms: Some(557.499), catch_up_ms: Some(1235.0), ..Default::default() };
+    result.scenario = Some(crate::Scenario { steps: vec![step], ..Default::default() });
+    result.workload.scenario = Some("-a.toml".into());
+    result.target.software = Some(crate::Software { name: "apache-kafka".into(), version: Some("4.4.0".into()) });
+    let (row, whole) = (one(to_csv(std::slice::from_ref(&result))), one(result.to_json()));
+    assert_eq!((row.scenario_name(), row.recovery.outage_ms), (Some("-a.toml"), Some(557.499)));
+    assert_eq!((row.recovery, &row.software), (whole.recovery, &whole.software));
+    assert_eq!(row.settings["target.software"], whole.settings["target.software"]);
+}
+
+#[test]
 fn what_cannot_be_read_says_why() {
     for (text, expected) in [
         (" \n".to_owned(), "empty"),
