@@ -353,7 +353,7 @@ fn both_sides_of_a_scenario_are_drawn_on_the_same_axes() {
     let [our_rate, their_rate, our_latency, their_latency] = panels[..] else { panic!("{} panels", panels.len()) };
     let (ours, theirs) = (ticks(our_rate), ticks(their_rate));
     assert!(
-        ours.starts_with(&theirs) && ["30", "50k"].iter().all(|tick| ours.contains(&(*tick).to_owned())),
+        ours.starts_with(&theirs) && ["30", "60k"].iter().all(|tick| ours.contains(&(*tick).to_owned())),
         "{ours:?}"
     );
     assert!(ticks(our_latency).starts_with(&ticks(their_latency)));
