@@ -41,12 +41,12 @@ pub enum EventKind {
     NodeRestarted,
     /// Of a scenario.
     Step,
-    BrokerDown,
+    BrokerDown = 8,
     BrokerUp,
     IsrShrink,
     IsrExpand,
     VotersChanged,
-    /// A kind that a later release added.
+    /// A kind that a later release added. serde needs it last, and it keeps the number that it was released with.
     #[serde(other)]
-    Other,
+    Other = 7,
 }
