@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::counters::NodeReading;
 use super::elections::QuorumReading;
 use super::interval::Interval;
+use super::jmx::Gauges;
 use super::{Endpoint, LEAD, Metrics, PERIOD, Shared};
 
 /// A JMX exporter takes seconds over a large broker.
@@ -26,9 +27,13 @@ pub(super) enum Exported {
     Takeovers(u64),
 }
 
+pub(super) fn raft_gauge(metrics: &Metrics, name: &str) -> Option<f64> {
+    KAFKA_PREFIXES.iter().find_map(|prefix| metrics.get(&format!("{prefix}{name}")))
+}
+
 impl Exported {
     pub(super) fn from_metrics(metrics: &Metrics) -> Option<Self> {
-        let kafka = |name| KAFKA_PREFIXES.iter().find_map(|prefix| metrics.get(&format!("{prefix}{name}")));
+        let kafka = |name| raft_gauge(metrics, name);
         if let Some(term) = kafka("current_epoch") {
             let leader = kafka("current_leader").filter(|id| *id >= 0.0).map(|id| id as i32);
             let committed = kafka("high_watermark").filter(|end| *end >= 0.0).map(|end| end as u64);
@@ -69,7 +74,11 @@ impl Exporter {
         match metrics.as_ref().and_then(NodeReading::from_metrics) {
             // Our own broker does not give its id there.
             Some(reading) => shared.counters.node(-1 - self.number as i32, Some(reading), at_s),
-            None => shared.counters.exported(self.number, metrics.as_ref().and_then(Exported::from_metrics), at_s),
+            None => {
+                shared.counters.exported(self.number, metrics.as_ref().and_then(Exported::from_metrics), at_s);
+                let gauges = metrics.as_ref().and_then(|metrics| Gauges::from_metrics(metrics, began, self.read_at));
+                shared.counters.gauges(self.number, gauges, at_s);
+            }
         }
         match self.interval.complaint(&url.to_string()) {
             // An address that never answers is not a busy one.

@@ -13,6 +13,8 @@ use kafka_protocol::messages::{DescribeQuorumResponse, FetchRequest, FindCoordin
 use super::denials::Denials;
 use super::elections::QuorumReading;
 use super::leaders::Leader;
+use super::membership::{Replicas, View};
+use super::voters::Description;
 
 const MOST_WITNESSES: usize = 5;
 /// Of the broker and of the topic. Where both have one, the topic's holds. The last is no matter of durability.
@@ -39,11 +41,11 @@ pub(super) struct Survey {
     lacks_topic: bool,
 }
 
-/// Each part is `None` if it was not told.
-#[derive(Debug, Default)]
+/// One broker's metadata.
+#[derive(Debug)]
 pub(super) struct Reading {
-    pub(super) leaders: Option<Vec<Leader>>,
-    pub(super) quorum: Option<QuorumReading>,
+    pub(super) leaders: Vec<Leader>,
+    pub(super) view: View,
 }
 
 pub(super) struct Kafka {
@@ -68,13 +70,14 @@ fn is_loopback(address: &str) -> bool {
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
-fn quorum_in(response: &DescribeQuorumResponse) -> Option<QuorumReading> {
+fn quorum_in(response: &DescribeQuorumResponse) -> Option<Description> {
     let state = response.topics.first()?.partitions.first().filter(|state| state.error_code == 0)?;
-    Some(QuorumReading {
+    let quorum = QuorumReading {
         term: state.leader_epoch.try_into().ok()?,
         leader: Some(state.leader_id.0).filter(|id| *id >= 0),
         committed: Some(state.high_watermark.try_into().ok()?),
-    })
+    };
+    Some(Description { quorum, voters: state.current_voters.iter().map(|voter| voter.replica_id.0).collect() })
 }
 
 impl Kafka {
@@ -91,12 +94,16 @@ impl Kafka {
         }
     }
 
-    /// From the broker that last answered. One that failed, or was given up, goes to the back.
+    /// Keeps the broker that last answered. One that failed, or was given up, goes to the back.
+    fn choose_broker(&mut self) {
+        if !std::mem::take(&mut self.has_answered) {
+            self.addresses.rotate_left(1);
+        }
+    }
+
     async fn metadata(&mut self) -> Option<Metadata> {
         for _ in 0..self.addresses.len() {
-            if !std::mem::take(&mut self.has_answered) {
-                self.addresses.rotate_left(1);
-            }
+            self.choose_broker();
             if let Ok(metadata) = self.client.metadata_from(&self.addresses[0], Some(&self.topics)).await {
                 self.has_answered = true;
                 self.brokers.clone_from(&metadata.brokers);
@@ -133,8 +140,13 @@ impl Kafka {
 
     /// One for each of a few brokers, which asks that broker only.
     pub(super) fn witnesses(&self) -> Vec<Self> {
-        let count = if self.topics.is_empty() || self.brokers.len() < 2 { 0 } else { MOST_WITNESSES };
+        let count = if self.brokers.len() < 2 { 0 } else { MOST_WITNESSES };
         self.brokers.values().take(count).map(|address| Self::new(self.client.clone(), address, &self.topics)).collect()
+    }
+
+    /// Another that asks the same brokers, and waits for its own answers.
+    pub(super) fn twin(&self) -> Self {
+        Self::new(self.client.clone(), &self.addresses.join(","), &self.topics)
     }
 
     /// Where the nodes of this moment have their metrics.
@@ -165,30 +177,46 @@ impl Kafka {
         Some(Survey { metrics: metrics.collect(), ..survey })
     }
 
-    /// The leader of each partition of the topics, and the state of the quorum.
-    pub(super) async fn read(&mut self, wants_quorum: bool) -> Reading {
-        let Some(metadata) = self.metadata().await else { return Reading::default() };
-        let mut leaders = Vec::new();
+    /// The brokers, and the leader and the replicas of each partition of the topics.
+    pub(super) async fn read(&mut self) -> Option<Reading> {
+        let asked_at = Instant::now();
+        let mut metadata = self.metadata().await?;
+        let (mut leaders, mut partitions) = (Vec::new(), BTreeMap::new());
         for (topic, name) in self.topics.iter().enumerate() {
-            let partitions = metadata.topics.get(name).into_iter().flat_map(|found| &found.partitions);
-            leaders.extend(partitions.map(|(partition, found)| Leader {
-                topic,
-                partition: *partition,
-                node: found.leader,
-                epoch: found.epoch,
-                has_one_replica: found.replicas == 1,
-            }));
+            let Some(told) = metadata.topics.remove(name) else { continue };
+            for (partition, found) in told.partitions {
+                let (node, epoch) = (found.leader, found.epoch);
+                leaders.push(Leader { topic, partition, node, epoch, has_one_replica: found.replicas == 1 });
+                let replicas = Replicas { epoch, assigned: found.assigned, in_sync: found.in_sync };
+                partitions.insert((topic, told.id, partition), replicas);
+            }
         }
-        let quorum = if wants_quorum && !self.is_quorum_denied { self.quorum().await } else { None };
-        Reading { leaders: Some(leaders).filter(|leaders| !leaders.is_empty()), quorum }
+        let from = self.addresses[0].clone();
+        let view = View { from, asked_at, answered_at: Instant::now(), brokers: metadata.brokers, partitions };
+        Some(Reading { leaders, view })
     }
 
-    async fn quorum(&mut self) -> Option<QuorumReading> {
-        self.has_answered = false;
-        let answer = self.client.call(&self.addresses[0], &crate::quorum::describe_request(), 0..=2).await;
-        self.has_answered = !answer.as_ref().is_err_and(Error::is_retriable);
-        let response = answer.ok()?;
-        self.is_quorum_denied = response.error_code == ResponseError::ClusterAuthorizationFailed.code();
-        quorum_in(&response)
+    /// Asks the next broker if one cannot be reached. One that has no answer is not the first to be asked next time.
+    pub(super) async fn describe_quorum(&mut self) -> Option<Description> {
+        if self.is_quorum_denied {
+            return None;
+        }
+        for _ in 0..self.addresses.len() {
+            self.choose_broker();
+            match self.client.call(&self.addresses[0], &crate::quorum::describe_request(), 0..=2).await {
+                Ok(response) => {
+                    self.is_quorum_denied = response.error_code == ResponseError::ClusterAuthorizationFailed.code();
+                    let description = quorum_in(&response);
+                    self.has_answered = description.is_some();
+                    return description;
+                }
+                Err(error) if error.is_retriable() => {}
+                Err(_) => {
+                    self.has_answered = true;
+                    return None;
+                }
+            }
+        }
+        None
     }
 }

@@ -8,11 +8,15 @@ mod event_log;
 mod exporter;
 pub(crate) mod host;
 mod interval;
+mod jmx;
 mod kafka;
 mod leaders;
+mod membership;
 pub(crate) mod resources;
 mod scrape;
 mod snapshots;
+mod source;
+mod voters;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
@@ -21,26 +25,25 @@ use std::time::{Duration, Instant};
 
 use chronik_client::{Client, Connector};
 use chronik_results::{Compression, ControlPlane, Warning, WarningCode};
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio::time::{sleep_until, timeout};
+use tokio::time::timeout;
 
-use counters::{Counters, NodeReading};
+use counters::Counters;
 use denials::Denials;
 pub(crate) use event::Event;
 use exporter::Exporter;
-use kafka::{Kafka, Reading};
+use kafka::Kafka;
 pub(crate) use scrape::{Endpoint, Metrics, scrape};
 use snapshots::Totals;
+use source::Source;
 
 use crate::failure::Outcome;
 use crate::interrupt;
 use crate::threads::in_background;
 
 const PERIOD: Duration = Duration::from_millis(200);
-const ROUNDS_PER_LOOK: u64 = 3;
 const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// It opens connections, each of which may take a TLS handshake and a login.
 const SURVEY_TIMEOUT: Duration = Duration::from_secs(4);
@@ -83,96 +86,6 @@ pub(crate) struct Probe {
     pub(crate) unusable_codecs: Vec<Compression>,
 }
 
-enum Source {
-    /// With the time that its last answer took.
-    Kafka(Box<Kafka>, Duration),
-    /// A broker that is cut off from the others goes on telling old leaders, so several are asked in turn.
-    /// Each has that long to answer.
-    Witnesses(Vec<Kafka>, Duration),
-    Node(i32, String),
-}
-
-impl Source {
-    async fn read(&mut self, shared: &Mutex<Shared>) {
-        match self {
-            Self::Kafka(kafka, usual) => {
-                let (wants_quorum, began) = (!shared.lock().counters.has_nodes(), Instant::now());
-                // A broker that has hung must not hold up the news of its own successor.
-                let brief = (10 * *usual).clamp(PERIOD, READ_TIMEOUT);
-                let Reading { leaders, quorum } = match timeout(brief, kafka.read(wants_quorum)).await {
-                    Ok(read) => read,
-                    Err(_) => timeout(READ_TIMEOUT, kafka.read(wants_quorum)).await.unwrap_or_default(),
-                };
-                *usual = began.elapsed();
-                let mut shared = shared.lock();
-                let at_s = shared.at_s();
-                shared.counters.leaders(leaders, at_s);
-                shared.counters.described(quorum, at_s);
-                shared.denials.has_quorum = kafka.is_quorum_denied;
-            }
-            Self::Witnesses(witnesses, brief) => {
-                witnesses.rotate_left(1);
-                let Ok(Reading { leaders: Some(mut leaders), .. }) = timeout(*brief, witnesses[0].read(false)).await
-                else {
-                    return;
-                };
-                // Without an epoch, old news could not be told from a move back.
-                leaders.retain(|leader| leader.epoch >= 0);
-                if !leaders.is_empty() {
-                    let mut shared = shared.lock();
-                    let at_s = shared.at_s();
-                    shared.counters.leaders(Some(leaders), at_s);
-                }
-            }
-            Self::Node(id, address) => {
-                let metrics = timeout(READ_TIMEOUT, scrape(address)).await.ok().flatten();
-                let mut shared = shared.lock();
-                let at_s = shared.at_s();
-                shared.counters.node(*id, metrics.as_ref().and_then(NodeReading::from_metrics), at_s);
-            }
-        }
-    }
-
-    /// Begins to read each node that has joined since the last look.
-    async fn look_for_newcomers(
-        &self,
-        shared: &Arc<Mutex<Shared>>,
-        alive: &watch::Receiver<()>,
-        tasks: &mut JoinSet<()>,
-    ) {
-        let Self::Kafka(kafka, _) = self else { return };
-        for (id, address) in timeout(PERIOD, kafka.nodes()).await.ok().flatten().unwrap_or_default() {
-            if shared.lock().counters.welcome(id) {
-                tasks.spawn(Self::Node(id, address).keep_reading(Arc::clone(shared), alive.clone()));
-            }
-        }
-    }
-
-    fn keep_reading(mut self, shared: Arc<Mutex<Shared>>, alive: watch::Receiver<()>) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            let (mut newcomers, mut ending) = (JoinSet::new(), alive.clone());
-            let periodically = async {
-                for round in 1u64.. {
-                    let now = Instant::now();
-                    let lead =
-                        shared.lock().window_start.and_then(|start| start.checked_sub(LEAD)).filter(|at| *at > now);
-                    let next = now + PERIOD;
-                    sleep_until(lead.map_or(next, |lead| lead.min(next)).into()).await;
-                    self.read(&shared).await;
-                    if round.is_multiple_of(ROUNDS_PER_LOOK) && shared.lock().counters.has_nodes() {
-                        self.look_for_newcomers(&shared, &alive, &mut newcomers).await;
-                    }
-                }
-            };
-            tokio::select! {
-                _ = ending.changed() => {}
-                () = periodically => {}
-            }
-            tokio::join!(self.read(&shared), newcomers.join_all());
-        })
-    }
-}
-
 impl Probe {
     /// Finds out what the cluster offers, and takes the first readings. Without `topics`, leader changes are
     /// counted over the whole cluster, where it tells them.
@@ -201,6 +114,7 @@ impl Probe {
             let witnesses = Some(kafka.witnesses())
                 .filter(|all| !all.is_empty())
                 .map(|all| Source::Witnesses(all, (2 * kafka.connecting_time).max(PERIOD)));
+            let mut quorum = Source::Quorum(Box::new(kafka.twin()), READ_TIMEOUT);
             let mut sources: Vec<_> = nodes.chain(witnesses).chain([Source::Kafka(kafka, READ_TIMEOUT)]).collect();
             theirs.lock().denials = survey.denials;
             // Nodes that the cluster has named itself would be counted twice.
@@ -211,6 +125,9 @@ impl Probe {
                 join_all(sources.iter_mut().map(|source| source.read(&theirs))),
                 join_all(exporters.iter_mut().map(|exporter| exporter.read_baseline(&theirs))),
             );
+            // Last, when it is known whether the nodes' own metrics give the quorum's counters.
+            quorum.read(&theirs).await;
+            sources.push(quorum);
             let _ = ready.send((survey.durability, codecs));
             tokio::join!(
                 join_all(sources.into_iter().map(|source| source.keep_reading(Arc::clone(&theirs), is_alive.clone()))),

@@ -10,7 +10,17 @@ use prometheus_scraper::{Format, TextFormat, parse_payload};
 
 const MAX_BODY_BYTES: usize = 128 << 20;
 /// The metrics of this broker, of Kafka's quorum and of Redpanda's. A JMX exporter gives thousands of others.
-const PREFIXES: [&str; 4] = ["chronik_", "process_", "kafka_server_raft", "redpanda_raft_leadership"];
+const PREFIXES: [&str; 7] = [
+    "chronik_",
+    "process_",
+    "kafka_server_raft",
+    "kafka_server_snapshotemitter_",
+    "kafka_server_metadataloader_",
+    "kafka_server_node_id",
+    "redpanda_raft_leadership",
+];
+/// Of the metrics that Kafka has for each partition, only this topic's are read.
+pub(super) const METADATA_TOPIC: &str = "__cluster_metadata";
 
 #[derive(Debug, Clone)]
 struct Sample {
@@ -24,9 +34,13 @@ pub(crate) struct Metrics(BTreeMap<String, Vec<Sample>>);
 
 impl Metrics {
     /// Line by line, so that one which cannot be read costs no other.
-    fn parse(text: &str) -> Self {
+    pub(super) fn parse(text: &str) -> Self {
         let mut metrics = Self::default();
-        for line in text.lines().filter(|line| PREFIXES.iter().any(|prefix| line.starts_with(prefix))) {
+        let is_wanted = |line: &&str| {
+            PREFIXES.iter().any(|prefix| line.starts_with(prefix))
+                || (line.starts_with("kafka_log_") && line.contains(METADATA_TOPIC))
+        };
+        for line in text.lines().filter(is_wanted) {
             let line = format!("{line}\n");
             for family in parse_payload(line.as_bytes(), Format::Text(TextFormat::Prometheus)).flatten() {
                 // Without its `# TYPE` line, every sample is untyped.

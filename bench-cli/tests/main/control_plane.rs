@@ -1,7 +1,10 @@
 //! The quorum's members, its snapshots and its log, on nodes that are started by hand.
 
 use std::fs;
+use std::time::Duration;
 
+use rdkafka::ClientConfig;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -65,6 +68,46 @@ fn voters_change_one_at_a_time_and_never_lose_their_majority() {
 
     let log = fs::read_to_string(desk.path("cluster/node-101/node.log")).unwrap();
     assert!(log.contains("voted for Raft id 101 in term") && log.contains("node 104 leads the quorum"), "{log}");
+}
+
+#[test]
+fn a_run_without_a_scenario_tells_of_brokers_in_sync_sets_and_voters() {
+    let desk = Desk::new();
+    let cluster = desk.cluster("");
+    // The node that dies is the one that the run asks first.
+    let [servers, dying] = [0, 2].map(|node| cluster.nodes[node]["kafka"].as_str().unwrap());
+    let client: BaseConsumer = ClientConfig::new().set("bootstrap.servers", servers).create().unwrap();
+    let run = desk.start_run(&format!("-b {dying} -t t --create-topic -p 4 -r 3 -d 600 --rate-limit 20 --acks all"));
+    let mut run = run.until_measuring();
+    let mut until_in_sync = |count| {
+        eventually("the in-sync sets", || {
+            let metadata = client.fetch_metadata(Some("t"), Duration::from_secs(1)).ok()?;
+            let is_in_sync = metadata.topics()[0].partitions().iter().all(|partition| partition.isr().len() == count);
+            (is_in_sync && metadata.brokers().len() == count).then_some(())
+        });
+        // Two more lines of progress give the probe a whole second to see it.
+        let mut lines = || run.until_it_says(" s] ").matches(" s] ").count();
+        let before = lines();
+        eventually("the run to go on", || (lines() >= before + 2).then_some(()));
+    };
+    kill(&cluster, 3);
+    until_in_sync(2);
+    quorum(&desk, servers, "remove 3");
+    let _node = restart(&desk, 3);
+    until_in_sync(3);
+
+    let result = run.stops_on(Signal::INT, 130).result();
+    let told = |prefix: &str| {
+        let events = result["control_plane"]["events"].as_array().unwrap().iter();
+        let of_node = events.filter(|event| event["node"] == 3).map(|event| event["kind"].as_str().unwrap());
+        of_node.filter(|kind| kind.starts_with(prefix)).collect::<Vec<_>>()
+    };
+    let mut in_sync = told("isr_");
+    // The partitions need not all change between the same two readings.
+    in_sync.dedup();
+    assert_eq!(told("broker_"), ["broker_down", "broker_up"]);
+    assert_eq!(in_sync, ["isr_shrink", "isr_expand"]);
+    assert_eq!(told("voters_"), ["voters_changed"]);
 }
 
 #[test]

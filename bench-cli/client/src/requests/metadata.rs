@@ -30,7 +30,7 @@ pub struct TopicMetadata {
     pub partitions: BTreeMap<i32, PartitionMetadata>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionMetadata {
     /// Negative if there is none.
@@ -38,13 +38,22 @@ pub struct PartitionMetadata {
     /// Negative if the cluster does not tell it.
     pub epoch: i32,
     pub replicas: u16,
+    /// The nodes that have a replica, the preferred leader first.
+    pub assigned: Vec<i32>,
+    pub in_sync: Vec<i32>,
 }
 
 impl Metadata {
     fn of(response: MetadataResponse) -> Self {
         let partition = |one: &MetadataResponsePartition| {
-            let replicas = one.replica_nodes.len() as u16;
-            (one.partition_index, PartitionMetadata { leader: one.leader_id.0, epoch: one.leader_epoch, replicas })
+            let found = PartitionMetadata {
+                leader: one.leader_id.0,
+                epoch: one.leader_epoch,
+                replicas: one.replica_nodes.len() as u16,
+                assigned: one.replica_nodes.iter().map(|id| id.0).collect(),
+                in_sync: one.isr_nodes.iter().map(|id| id.0).collect(),
+            };
+            (one.partition_index, found)
         };
         let topic = |one: &MetadataResponseTopic| {
             let (error, partitions) =

@@ -10,8 +10,11 @@ use super::Metrics;
 use super::elections::{Elections, OTHER_RECOVERY_S, OWN_RECOVERY_S, QuorumReading};
 use super::event_log::EventLog;
 use super::exporter::Exported;
+use super::jmx::{Gauges, JmxNodes};
 use super::leaders::{Change, History, Leader};
+use super::membership::{Membership, View};
 use super::snapshots::{Snapshots, Totals};
+use super::voters::{Description, Voters};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct NodeReading {
@@ -57,7 +60,10 @@ pub(super) struct Counters {
     nodes: BTreeMap<i32, Node>,
     /// What the logs of a local Kafka's nodes have told.
     logged: BTreeMap<i32, Totals>,
+    jmx_nodes: JmxNodes,
     snapshots: Snapshots,
+    membership: Membership,
+    voters: Voters,
     elections: Elections,
     is_described: bool,
     /// Each `--metrics-url` that has given a reading: whether its last did, and its count of takeovers.
@@ -116,12 +122,30 @@ impl Counters {
     }
 
     /// The answer to DescribeQuorum.
-    pub(super) fn described(&mut self, reading: Option<QuorumReading>, at_s: Option<f64>) {
-        self.is_described = reading.is_some();
+    pub(super) fn described(&mut self, description: Option<Description>, at_s: Option<f64>) {
+        self.is_described = description.is_some();
         self.was_described |= self.is_described;
+        let Some(description) = description else { return };
         // It counts entries where a node gives the last one's index, so the two are not mixed.
-        if let Some(reading) = reading.filter(|_| !self.has_nodes()) {
-            self.quorum(reading, at_s);
+        if !self.has_nodes() {
+            self.quorum(description.quorum, at_s);
+        }
+        self.voters.observe(description, at_s, &mut self.events);
+    }
+
+    /// An answer to Metadata.
+    pub(super) fn listed(&mut self, view: View, is_asked_often: bool, at_s: Option<f64>) {
+        self.membership.observe(view, is_asked_often, at_s, &mut self.events);
+    }
+
+    /// What a JMX exporter tells of its node's snapshots. The nodes' logs are exact, and so they come first.
+    pub(super) fn gauges(&mut self, source: usize, gauges: Option<Gauges>, at_s: Option<f64>) {
+        let Some((growth, at_s)) = self.jmx_nodes.observe(source, gauges, at_s.is_some()).zip(at_s) else { return };
+        if self.logged.is_empty() {
+            self.snapshots.count(growth.id, growth.before, growth.now, at_s, &mut self.events);
+        }
+        if growth.has_restarted {
+            self.events.add(at_s, EventKind::NodeRestarted, Some(growth.id), "it is a new process".into());
         }
     }
 
@@ -222,9 +246,14 @@ impl Counters {
             self.elections.entries,
             hears_quorum && self.elections.highest.is_some_and(|known| known.committed.is_some()),
         );
-        let hears_snapshots = hears_nodes || !self.logged.is_empty();
-        found.snapshots_created = observed(self.snapshots.created, hears_snapshots);
-        found.snapshots_installed = observed(self.snapshots.installed, hears_snapshots);
+        let has_gauges = !has_nodes
+            && self.logged.is_empty()
+            && self.jmx_nodes.cover(&(&self.membership.brokers | &self.voters.ever));
+        if has_nodes || has_gauges || !self.logged.is_empty() {
+            let is_heard = if has_gauges { self.jmx_nodes.are_all_heard() } else { hears_nodes || !has_nodes };
+            found.snapshots_created = observed(self.snapshots.created, is_heard);
+            found.snapshots_installed = observed(self.snapshots.installed, is_heard);
+        }
         found.partition_leader_changes = match self.topics.is_empty() {
             true => observed(nodes().map(|node| node.leader_changes).max().unwrap_or(0), hears_nodes),
             false => observed(self.leader_changes, self.has_leaders),
@@ -241,7 +270,20 @@ impl Counters {
         let is_partial = self.began_late
             || (has_nodes && self.nodes.values().any(|node| node.is_silent && !node.is_excused))
             || (self.elections.highest.is_some() && !hears_quorum);
-        let partial = is_partial.then(|| "Part of the cluster did not answer for part of the window".to_owned());
+        let (partial, partial_remedy) = match is_partial {
+            true => (
+                Some("Part of the cluster did not answer for part of the window"),
+                "Read the control plane's counters as lower bounds, and check the nodes.",
+            ),
+            false => (
+                (has_gauges && self.jmx_nodes.may_have_missed()).then_some(
+                    "Kafka's metrics show only a node's newest snapshot, and a node was away or may have written \
+                     several between two readings",
+                ),
+                "Read the counts of snapshots as lower bounds. A shorter --metrics-interval misses fewer.",
+            ),
+        };
+        let partial = partial.map(str::to_owned);
         let warnings = [
             (
                 WarningCode::ElectionStorm,
@@ -256,11 +298,7 @@ impl Counters {
                     false => "Raise `metadata.log.max.record.bytes.between.snapshots`.",
                 },
             ),
-            (
-                WarningCode::CountersPartial,
-                &partial,
-                "Read the control plane's counters as lower bounds, and check the nodes.",
-            ),
+            (WarningCode::CountersPartial, &partial, partial_remedy),
         ];
         let warnings = warnings
             .iter()
@@ -270,124 +308,4 @@ impl Counters {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn reading(start_time: f64, term: u64, created: u64, snapshot_index: u64) -> Option<NodeReading> {
-        let quorum = QuorumReading { term, leader: Some(1), committed: Some(snapshot_index) };
-        let snapshots = Totals { created, installed: 0, index: Some(snapshot_index) };
-        Some(NodeReading { start_time, quorum, snapshots, ..NodeReading::default() })
-    }
-
-    /// The first reading is the baseline, and the others follow `step_s` apart.
-    fn counters(step_s: f64, readings: impl IntoIterator<Item = Option<NodeReading>>) -> (ControlPlane, Vec<String>) {
-        let mut counters = Counters::new(vec!["t".into()]);
-        for (step, reading) in readings.into_iter().enumerate() {
-            counters.node(1, reading, (step > 0).then_some(step as f64 * step_s));
-        }
-        let (found, warnings) = counters.report();
-        (found, warnings.into_iter().map(|warning| warning.code).collect())
-    }
-
-    #[test]
-    fn only_the_window_counts_and_a_restart_takes_nothing_back() {
-        let readings =
-            [reading(1.0, 4, 7, 3500), reading(1.0, 4, 8, 4000), None, reading(2.0, 0, 0, 0), reading(2.0, 5, 1, 4500)];
-        let (found, warnings) = counters(1.0, readings);
-        assert_eq!((found.elections, found.snapshots_created, found.metadata_entries), (Some(1), Some(2), Some(1000)));
-        assert!(
-            found
-                .events
-                .iter()
-                .any(|event| (event.kind, event.node, event.at_s) == (EventKind::Election, Some(1), 4.0))
-        );
-        assert!(warnings.is_empty());
-    }
-
-    #[test]
-    fn silence_is_not_zero() {
-        assert_eq!(counters(1.0, [None, None]), (ControlPlane::default(), vec![]));
-        let (found, warnings) = counters(1.0, [reading(1.0, 1, 0, 0), None]);
-        assert_eq!((found.elections, found.snapshots_created, warnings), (None, None, vec!["counters_partial".into()]));
-    }
-
-    #[test]
-    fn storms_are_told_from_ordinary_work() {
-        let terms = || (1..=4).map(|term| reading(1.0, term, 0, 0));
-        let snapshots = |count, entries| (0..=count).map(move |n| reading(1.0, 1, n, n * entries));
-        assert_eq!(counters(5.0, terms()).1, ["election_storm"]);
-        assert_eq!(counters(1.0, snapshots(10, 99)).1, ["snapshot_storm"]);
-        assert_eq!(counters(1.0, snapshots(1, 0)).1, ["snapshot_storm"]);
-        let far_apart = counters(60.0, [reading(1.0, 1, 0, 0), reading(1.0, 4, 0, 0)]);
-        let calm =
-            [far_apart, counters(5.1, terms()), counters(1.0, snapshots(9, 99)), counters(1.0, snapshots(50, 100))];
-        assert!(calm.iter().all(|(_, warnings)| warnings.is_empty()));
-    }
-
-    #[test]
-    fn elections_that_a_fault_explains_are_no_storm() {
-        for (is_fault, storms) in [(true, 0), (false, 1)] {
-            let mut counters = Counters::new(vec!["t".into()]);
-            counters.node(1, reading(1.0, 1, 0, 0), None);
-            counters.step(1.0, None, "step".into(), is_fault);
-            counters.node(1, reading(1.0, 4, 0, 0), Some(2.0));
-            assert_eq!((counters.report().0.elections, counters.report().1.len()), (Some(3), storms));
-        }
-    }
-
-    #[test]
-    fn a_fault_explains_elections_for_longer_on_another_cluster_than_on_ours() {
-        // The quorum is read each second until `heard_s`, and is three terms on at `storm_s`.
-        let cases = [(true, 4, 5, 0), (true, 11, 12, 1), (false, 11, 12, 0), (false, 28, 35, 0), (false, 34, 35, 1)];
-        for (is_ours, heard_s, storm_s, storms) in cases {
-            let mut counters = Counters::new(vec!["t".into()]);
-            let read = |counters: &mut Counters, term, at_s| match is_ours {
-                true => counters.node(1, reading(1.0, term, 0, 0), at_s),
-                false => counters.described(Some(QuorumReading { term, ..QuorumReading::default() }), at_s),
-            };
-            read(&mut counters, 1, None);
-            counters.step(1.0, None, "kill".into(), true);
-            (1..=heard_s).for_each(|at_s| read(&mut counters, 1, Some(f64::from(at_s))));
-            read(&mut counters, 4, Some(f64::from(storm_s)));
-            assert_eq!(counters.report().1.len(), storms, "{is_ours}, at {storm_s} s");
-        }
-    }
-
-    #[test]
-    fn logged_snapshots_count_from_the_window_and_a_new_nodes_from_nothing() {
-        let mut counters = Counters::new(vec!["t".into()]);
-        let totals = |created, installed, index| Totals { created, installed, index: Some(index) };
-        counters.logged(1, totals(5, 1, 5000), None);
-        assert_eq!(counters.report().0.snapshots_created, Some(0));
-        counters.logged(1, totals(7, 1, 7000), Some(1.0));
-        counters.logged(4, totals(0, 1, 7000), Some(2.0));
-        let (found, warnings) = counters.report();
-        assert_eq!((found.snapshots_created, found.snapshots_installed, warnings), (Some(2), Some(1), vec![]));
-        assert_eq!((found.events.len(), found.elections), (2, None));
-        counters.logged(1, totals(17, 1, 7100), Some(3.0));
-        assert!(counters.report().1[0].message.contains("metadata.log.max.record.bytes.between.snapshots"));
-    }
-
-    #[test]
-    fn a_node_that_joins_counts_from_nothing_and_one_that_is_ended_on_purpose_leaves_no_gap() {
-        let mut counters = Counters::new(vec!["t".into()]);
-        counters.node(1, reading(1.0, 1, 3, 1500), None);
-        assert!(!counters.welcome(1) && counters.welcome(4) && !counters.welcome(4));
-        counters.node(4, reading(9.0, 1, 1, 2000), Some(9.5));
-        counters.excuse(4);
-        counters.node(4, None, Some(11.0));
-        assert_eq!((counters.report().0.snapshots_created, counters.report().1), (Some(1), vec![]));
-    }
-
-    #[test]
-    fn a_stale_answer_or_a_missing_leader_is_no_change() {
-        let mut counters = Counters::new(vec!["t".into()]);
-        for (step, (node, epoch)) in [(1, 0), (-1, 1), (2, 2), (1, 0), (2, 2)].into_iter().enumerate() {
-            counters.leaders(
-                Some(vec![Leader { topic: 0, partition: 0, node, epoch, has_one_replica: false }]),
-                (step > 0).then_some(1.0),
-            );
-        }
-        assert_eq!(counters.report().0.partition_leader_changes, Some(1));
-    }
-}
+mod tests;
