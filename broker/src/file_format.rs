@@ -20,10 +20,11 @@ pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
+/// Takes the expected format and every earlier one, so raise a version only if its reader takes those too.
 /// A later format gives `Unsupported`, so that it is never mistaken for damage and repaired.
 pub(crate) fn check_signature(found: &[u8], expected: &Signature) -> io::Result<()> {
     match found.first_chunk::<8>() {
-        Some(found) if found == expected => Ok(()),
+        Some(found) if found[1..] == expected[1..] && (1..=expected[0]).contains(&found[0]) => Ok(()),
         Some(found) if found[1..] == expected[1..] && found[0] > expected[0] => Err(io::Error::new(
             io::ErrorKind::Unsupported,
             format!("format version {} is newer than this build reads; use a newer chronik-bench", found[0]),

@@ -22,6 +22,7 @@ mod outputs;
 mod profiles;
 mod protocol;
 mod proxy;
+mod reassignment;
 mod scenario_files;
 mod scenarios;
 mod secured;

@@ -71,7 +71,12 @@ fn what_is_advertised_is_served_and_nothing_else_is() {
         DescribeClusterRequest::default(),
         AlterConfigsRequest::default(),
         AddRaftVoterRequest::default(),
-        RemoveRaftVoterRequest::default()
+        RemoveRaftVoterRequest::default(),
+        AlterPartitionReassignmentsRequest::default(),
+        ListPartitionReassignmentsRequest::default(),
+        ElectLeadersRequest::default(),
+        UnregisterBrokerRequest::default(),
+        DescribeLogDirsRequest::default()
     );
     assert_eq!(served, advertised);
 

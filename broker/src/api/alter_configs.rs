@@ -16,7 +16,7 @@ use crate::metadata::controller::Command;
 
 async fn replace(broker: &Broker, resource: &AlterConfigsResource, validate_only: bool) -> Result<(), Refusal> {
     if resource.resource_type != TOPIC {
-        return Err(Refusal::new(ResponseError::InvalidRequest, "only a topic's settings can change while the broker runs"));
+        return Err(Refusal::new(ResponseError::InvalidRequest, "this request changes only topics; use IncrementalAlterConfigs"));
     }
     let topic = broker.users_topic(&resource.resource_name).await?;
     let given = resource.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));

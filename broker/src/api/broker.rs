@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,7 +22,7 @@ use crate::replica::Replicas;
 
 /// For work on the side of a request that has no timeout of its own. The client then asks again.
 pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(3);
-/// How many topics of one request are with the controller at a time.
+/// How many topics or partitions of one request are with the controller at a time.
 pub(super) const CHANGES_AT_ONCE: usize = 32;
 const CATCH_UP_TIMEOUT: Duration = Duration::from_millis(500);
 const VOTER_PAUSE: Duration = Duration::from_millis(10);
@@ -76,6 +77,32 @@ impl Broker {
         }
     }
 
+    /// An image with every change that has been confirmed to a client, by whichever node.
+    pub(super) async fn latest_image(&self, limit: Duration) -> Result<Arc<Image>, Refusal> {
+        let limit = limit.max(CONTROLLER_TIMEOUT);
+        let version = self.quorum.latest_version(limit).await?;
+        self.reach(version, limit).await;
+        let is_behind = || Refusal::new(ResponseError::RequestTimedOut, "this broker is behind the metadata log");
+        Some(self.replicas.image()).filter(|image| image.version >= version).ok_or_else(is_behind)
+    }
+
+    /// The outcome of each change, in order and all within `limit`. One that is refused already stays so.
+    pub(super) async fn change_each(
+        &self,
+        commands: Vec<Result<Command, Refusal>>,
+        limit: Duration,
+    ) -> Vec<Result<(), Refusal>> {
+        let deadline = Instant::now() + limit.max(CONTROLLER_TIMEOUT);
+        let changes = stream::iter(commands).map(|command| async move {
+            let command = command?;
+            match deadline.checked_duration_since(Instant::now()) {
+                Some(left) => self.change(command, left).await,
+                None => Err(ResponseError::RequestTimedOut.into()),
+            }
+        });
+        changes.buffered(CHANGES_AT_ONCE).collect().await
+    }
+
     /// Has the controller make a change, and waits until this node shows it.
     pub(super) async fn change(&self, command: Command, limit: Duration) -> Result<(), Refusal> {
         let limit = limit.max(CONTROLLER_TIMEOUT);
@@ -102,6 +129,11 @@ impl Broker {
                 "the groups' offsets topic cannot be changed",
             ));
         }
+        self.topic(name).await
+    }
+
+    /// Any topic, as it is now.
+    pub(super) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
         self.catch_up().await;
         let topic = self.replicas.image().topic_named(name).cloned();
         topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))

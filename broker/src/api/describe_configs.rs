@@ -8,15 +8,17 @@ use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourc
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
 use super::{Broker, Call, Serve, text};
+use crate::config::Side;
 use crate::metadata::Refusal;
 use crate::metrics::ADDRESSES_SETTING;
 
 pub(super) const TOPIC: i8 = 2;
 pub(super) const BROKER: i8 = 4;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Source {
     Topic = 1,
+    DynamicBroker = 2,
     Broker = 4,
     Default = 5,
 }
@@ -35,7 +37,8 @@ impl Serve for DescribeConfigsRequest {
                     settings.retain(|(name, ..)| keys.is_empty() || keys.iter().any(|key| key == *name));
                     let configs = settings.into_iter().map(|(name, value, source)| {
                         let config = DescribeConfigsResourceResult::default().with_name(name.into()).with_value(Some(text(value)));
-                        config.with_read_only(resource.resource_type != TOPIC).with_config_source(source as i8)
+                        let can_change = resource.resource_type == TOPIC || source == Source::DynamicBroker;
+                        config.with_read_only(!can_change).with_config_source(source as i8)
                     });
                     DescribeConfigsResult::default().with_configs(configs.collect())
                 }
@@ -55,7 +58,9 @@ fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Ve
             let topic = topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))?;
             let settings = config.topic_defaults.stored(&topic.configs);
             let source = |name| if topic.configs.contains_key(name) { Source::Topic } else { Source::Default };
-            Ok(settings.describe().into_iter().map(|(name, value)| (name, value, source(name))).collect())
+            let throttled = Side::BOTH.map(Side::replicas_setting);
+            let throttled = throttled.map(|name| (name, topic.configs.get(name).cloned().unwrap_or_default()));
+            Ok(settings.describe().into_iter().chain(throttled).map(|(name, value)| (name, value, source(name))).collect())
         }
         // The cluster-wide settings that can change at run time: there are none.
         BROKER if name.is_empty() => Ok(Vec::new()),
@@ -64,7 +69,10 @@ fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Ve
             let own = config.settings.all().map(|(name, value, is_given)| (name, value.to_owned(), source(is_given)));
             let addresses: Vec<_> =
                 image.nodes().map(|node| format!("{}@{}", node.registration.id, node.registration.metrics)).collect();
-            Ok(own.chain([(ADDRESSES_SETTING, addresses.join(","), Source::Broker)]).collect())
+            let rates = Side::BOTH.map(Side::rate_setting).into_iter().filter_map(|name| {
+                Some((name, image.broker_configs(config.node_id).get(name)?.clone(), Source::DynamicBroker))
+            });
+            Ok(own.chain(rates).chain([(ADDRESSES_SETTING, addresses.join(","), Source::Broker)]).collect())
         }
         _ => Err(Refusal::new(ResponseError::InvalidRequest, format!("ask for a topic, or for broker {}", config.node_id))),
     }

@@ -22,7 +22,8 @@ use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 pub(crate) use response::Response;
 
-use crate::metadata::Refusal;
+use crate::ids::PartitionId;
+use crate::metadata::{Image, Refusal};
 
 /// A response frame that is not ready yet.
 pub(crate) type PendingResponse = BoxFuture<'static, Result<Response, Malformed>>;
@@ -110,6 +111,11 @@ apis! {
     alter_configs: AlterConfigsRequest,
     add_raft_voter: AddRaftVoterRequest,
     remove_raft_voter: RemoveRaftVoterRequest,
+    alter_partition_reassignments: AlterPartitionReassignmentsRequest,
+    list_partition_reassignments: ListPartitionReassignmentsRequest,
+    elect_leaders: ElectLeadersRequest,
+    unregister_broker: UnregisterBrokerRequest,
+    describe_log_dirs: DescribeLogDirsRequest,
 }
 
 /// Begins a request. A response that is ready is appended to `out`.
@@ -147,6 +153,12 @@ fn is_produce(frame: &[u8]) -> bool {
 /// The error code and the message of an admin request's result.
 fn verdict(outcome: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
     outcome.map_or_else(|refusal| (refusal.code, Some(text(refusal))), |()| (0, None))
+}
+
+/// The partition that an admin request names.
+fn partition_named(image: &Image, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
+    let unknown = || Refusal::new(ResponseError::UnknownTopicOrPartition, "the partition does not exist");
+    image.partition_named(topic, index).ok_or_else(unknown)
 }
 
 fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {

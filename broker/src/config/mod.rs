@@ -4,6 +4,7 @@ mod address;
 mod properties;
 mod settings;
 mod snapshots;
+mod throttle;
 mod topic;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ pub(crate) use address::{Address, Listeners};
 pub use properties::{parse_properties, properties_text, read_properties};
 use settings::Settings;
 pub(crate) use snapshots::{CatchUp, SnapshotThresholds};
+pub(crate) use throttle::{Side, ThrottledReplicas, parse_rate};
 pub(crate) use topic::{MAX_PARTITIONS, TopicSettings};
 
 use crate::ids::NodeId;

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::ThrottledReplicas;
+
 /// In the whole cluster.
 pub(crate) const MAX_PARTITIONS: usize = 200_000;
 
@@ -67,6 +69,10 @@ impl TopicSettings {
             "flush.messages" | "flush.ms" => return Err("left out while `log.flush.before.ack` is false".to_owned()),
             "compression.type" => one_of(&["producer"]).map(drop)?,
             "unclean.leader.election.enable" => one_of(&["false"]).map(drop)?,
+            // They differ from one replica to the next, so they are only checked here.
+            _ if ThrottledReplicas::is_setting(name) => {
+                ThrottledReplicas::parse(value).ok_or("`*`, or a list such as `0:1,1:2` of partition:broker")?;
+            }
             _ => return Err("left out, as this broker has no such topic setting".to_owned()),
         }
         Ok(())
@@ -86,12 +92,16 @@ impl TopicSettings {
         self
     }
 
+    pub(crate) fn cleanup_policy(&self) -> String {
+        let policies = [(self.compacts, "compact"), (self.deletes, "delete")].into_iter().filter(|(is_on, _)| *is_on);
+        policies.map(|(_, name)| name).collect::<Vec<_>>().join(",")
+    }
+
     /// The settings under Kafka's names.
     pub(crate) fn describe(&self) -> [(&'static str, String); 13] {
         let limit = |value: Option<u64>| value.map_or("-1".to_owned(), |value| value.to_string());
-        let policies = [(self.compacts, "compact"), (self.deletes, "delete")].into_iter().filter(|(is_on, _)| *is_on);
         [
-            ("cleanup.policy", policies.map(|(_, name)| name).collect::<Vec<_>>().join(",")),
+            ("cleanup.policy", self.cleanup_policy()),
             ("compression.type", "producer".to_owned()),
             ("delete.retention.ms", self.tombstone_retention_ms.to_string()),
             ("max.message.bytes", self.max_batch_bytes.to_string()),

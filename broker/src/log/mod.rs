@@ -388,15 +388,21 @@ impl Log {
         outcome.map(|()| removed)
     }
 
-    /// Removes the log's own files, and its directory unless something else is in it.
+    /// Removes the log's own files, and its directory unless something else is in it. The first segment goes
+    /// last: what a crash leaves must not look like a log that retention has trimmed, in case the replica is
+    /// wanted again.
     pub(crate) fn destroy(mut self) -> io::Result<()> {
         if self.segments.is_empty() {
             return Ok(());
         }
         self.set_size(0);
         let disk = &*self.storage.disk;
-        self.segments.iter_mut().try_for_each(|segment| segment.remove(disk).map(drop))?;
         disk.remove(&self.dir.join(recovery::CHECKPOINT_FILE))?;
+        let (first, later) = self.segments.split_at_mut(1);
+        for segments in [later, first].into_iter().filter(|segments| !segments.is_empty()) {
+            segments.iter_mut().rev().try_for_each(|segment| segment.remove(disk).map(drop))?;
+            disk.sync_dir(&self.dir)?;
+        }
         disk.remove_dir(&self.dir)
     }
 

@@ -1,12 +1,13 @@
 //! The cluster's metadata at one version. Only replay changes it, and a copy costs nothing.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use uuid::Uuid;
 
-use super::{History, PartitionState, Record, Registration, Topic};
+use super::{History, PartitionState, Reassignment, Record, Registration, Topic};
 use crate::ids::{BrokerEpoch, NodeId, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +26,9 @@ pub(crate) struct Image {
     topics: OrdMap<TopicId, Arc<Topic>>,
     names: OrdMap<String, TopicId>,
     partition_count: usize,
+    reassignments: OrdMap<PartitionId, Reassignment>,
+    broker_configs: OrdMap<NodeId, BTreeMap<String, String>>,
+    unregistered: OrdMap<NodeId, History>,
 }
 
 impl Image {
@@ -38,7 +42,8 @@ impl Image {
         match record {
             Record::ClusterId(id) => self.cluster_id = Some(*id),
             Record::Node(registration, epoch) => {
-                let history = self.node(registration.id).map(|node| node.history).unwrap_or_default();
+                let history = self.node(registration.id).map(|node| node.history);
+                let history = history.or(self.unregistered.remove(&registration.id)).unwrap_or_default();
                 let node = Node { registration: registration.clone(), epoch: *epoch, is_active: false, history };
                 self.nodes.insert(registration.id, node);
             }
@@ -56,6 +61,14 @@ impl Image {
                 }
             }
             Record::NodeRemoved(id) => drop(self.nodes.remove(id)),
+            Record::BrokerUnregistered(id, history) => {
+                self.nodes.remove(id);
+                self.unregistered.insert(*id, *history);
+            }
+            Record::BrokerConfigs(id, configs) if configs.is_empty() => drop(self.broker_configs.remove(id)),
+            Record::BrokerConfigs(id, configs) => drop(self.broker_configs.insert(*id, configs.clone())),
+            Record::Reassignment(id, Some(reassignment)) => drop(self.reassignments.insert(*id, reassignment.clone())),
+            Record::Reassignment(id, None) => drop(self.reassignments.remove(id)),
             Record::Topic(topic) => {
                 self.partition_count += topic.partitions.len();
                 self.names.insert(topic.name.clone(), topic.id);
@@ -66,6 +79,9 @@ impl Image {
                 if let Some(topic) = self.topics.remove(id) {
                     self.partition_count -= topic.partitions.len();
                     self.names.remove(&topic.name);
+                    for index in 0..topic.partitions.len() as u32 {
+                        self.reassignments.remove(&PartitionId { topic: *id, index });
+                    }
                 }
             }
             Record::Partition(id, state) => {
@@ -90,7 +106,12 @@ impl Image {
             ]
         });
         let topics = self.topics().cloned().map(Record::Topic);
-        self.cluster_id.map(Record::ClusterId).into_iter().chain(nodes).chain(topics).collect()
+        let mut records: Vec<_> =
+            self.cluster_id.map(Record::ClusterId).into_iter().chain(nodes).chain(topics).collect();
+        records.extend(self.reassignments().map(|(id, moving)| Record::Reassignment(id, Some(moving.clone()))));
+        records.extend(self.broker_configs.iter().map(|(id, configs)| Record::BrokerConfigs(*id, configs.clone())));
+        records.extend(self.unregistered.iter().map(|(id, history)| Record::BrokerUnregistered(*id, *history)));
+        records
     }
 
     pub(crate) fn restore(version: Version, records: &[Record]) -> Self {
@@ -110,6 +131,21 @@ impl Image {
     /// Every node that serves clients, running or not.
     pub(crate) fn brokers(&self) -> impl Iterator<Item = &Node> {
         self.nodes().filter(|node| node.registration.kafka.is_some())
+    }
+
+    pub(crate) fn is_broker(&self, id: NodeId) -> bool {
+        self.node(id).is_some_and(|node| node.registration.kafka.is_some())
+    }
+
+    /// Whether it was a broker, and has not registered since it was unregistered.
+    pub(crate) fn is_unregistered(&self, id: NodeId) -> bool {
+        self.unregistered.contains_key(&id)
+    }
+
+    /// The settings that a broker was given while it ran.
+    pub(crate) fn broker_configs(&self, id: NodeId) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.broker_configs.get(&id).unwrap_or(&NONE)
     }
 
     pub(crate) fn is_active(&self, id: NodeId) -> bool {
@@ -137,10 +173,34 @@ impl Image {
         self.topic(id.topic)?.partitions.get(id.index as usize)
     }
 
+    pub(crate) fn partition_named(&self, topic: &str, index: i32) -> Option<PartitionId> {
+        let (topic, index) = (self.topic_named(topic)?, u32::try_from(index).ok()?);
+        ((index as usize) < topic.partitions.len()).then_some(PartitionId { topic: topic.id, index })
+    }
+
     pub(crate) fn partitions(&self) -> impl Iterator<Item = (PartitionId, &PartitionState)> {
         self.topics().flat_map(|topic| {
             (0..).zip(&topic.partitions).map(|(index, state)| (PartitionId { topic: topic.id, index }, state))
         })
+    }
+
+    pub(crate) fn reassignment(&self, id: PartitionId) -> Option<&Reassignment> {
+        self.reassignments.get(&id)
+    }
+
+    pub(crate) fn reassignments(&self) -> impl Iterator<Item = (PartitionId, &Reassignment)> {
+        self.reassignments.iter().map(|(id, reassignment)| (*id, reassignment))
+    }
+
+    /// A partition's replicas, or those that it is moving to.
+    pub(crate) fn assigned_replicas(&self, id: PartitionId) -> &[NodeId] {
+        let target = self.reassignment(id).map(|reassignment| &reassignment.target);
+        target.or_else(|| Some(&self.partition(id)?.replicas)).map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether a replica is new to a partition that is moving, and so is not expected to be in sync.
+    pub(crate) fn is_being_added(&self, id: PartitionId, replica: NodeId) -> bool {
+        self.reassignment(id).is_some_and(|reassignment| !reassignment.original.contains(&replica))
     }
 
     pub(crate) fn partition_count(&self) -> usize {

@@ -8,7 +8,7 @@ mod topic_name;
 
 pub(crate) use image::Image;
 use kafka_protocol::ResponseError;
-pub(crate) use record::{History, PartitionState, Record, Registration, Topic};
+pub(crate) use record::{History, PartitionState, Reassignment, Record, Registration, Topic};
 use serde::{Deserialize, Serialize};
 pub(crate) use topic_name::OFFSETS_TOPIC;
 pub use topic_name::check_topic_name;

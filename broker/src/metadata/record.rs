@@ -1,7 +1,7 @@
 //! The records of the metadata log. A snapshot is a list of them too.
 //!
 //! These types are a stored format, encoded by position: add a variant at the end, and never
-//! change or reorder what is here.
+//! change or reorder what is here. A new variant needs a new version of the log's and the snapshot's files.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,6 +25,30 @@ pub(crate) enum Record {
     Partition(PartitionId, PartitionState),
     NodeRemoved(NodeId),
     NodeHistory(NodeId, History),
+    /// From format 2 on, like those below. `None` ends a move.
+    Reassignment(PartitionId, Option<Reassignment>),
+    /// All the settings that a broker was given while it ran.
+    BrokerConfigs(NodeId, BTreeMap<String, String>),
+    /// Its history stays, in case it comes back.
+    BrokerUnregistered(NodeId, History),
+}
+
+/// A move under way. Meanwhile the partition's replicas are the target, followed by those that will go.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Reassignment {
+    /// What a cancellation goes back to.
+    pub(crate) original: Vec<NodeId>,
+    pub(crate) target: Vec<NodeId>,
+}
+
+impl Reassignment {
+    pub(crate) fn adding(&self) -> impl Iterator<Item = NodeId> {
+        self.target.iter().copied().filter(|node| !self.original.contains(node))
+    }
+
+    pub(crate) fn removing(&self, state: &PartitionState) -> impl Iterator<Item = NodeId> {
+        state.replicas.iter().copied().filter(|node| !self.target.contains(node))
+    }
 }
 
 /// What outlives a node's registrations. Times are versions of the image.

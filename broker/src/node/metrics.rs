@@ -31,8 +31,13 @@ impl NodeMetrics {
         let active = image.brokers().filter(|node| node.is_active).count();
         add(metrics::ACTIVE_BROKERS, "Brokers whose sessions are alive.", active as f64);
         add("chronik_partitions", "Partitions in the cluster.", image.partition_count() as f64);
-        let short = image.partitions().filter(|(_, state)| state.in_sync.len() < state.replicas.len()).count();
-        add(metrics::UNDER_REPLICATED, "Partitions in the cluster with a replica out of sync.", short as f64);
+        let short = image.partitions().filter(|(id, state)| {
+            state
+                .replicas
+                .iter()
+                .any(|replica| !state.in_sync.contains(replica) && !image.is_being_added(*id, *replica))
+        });
+        add(metrics::UNDER_REPLICATED, "Partitions in the cluster with a replica out of sync.", short.count() as f64);
         add(metrics::TERM, "The Raft term. Each election begins one.", self.quorum.term() as f64);
         add(
             metrics::LEADER,

@@ -109,6 +109,7 @@ impl Quorum {
             let config = &quorum.0.dialer.config;
             let mut tick = interval(config.broker_heartbeat);
             tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            let mut has_warned = false;
             loop {
                 tick.tick().await;
                 match quorum
@@ -116,6 +117,11 @@ impl Quorum {
                     .await
                 {
                     Err(refusal) if refusal.is(ResponseError::StaleBrokerEpoch) => return refusal,
+                    // The process goes on, because it may be a voter.
+                    Err(refusal) if refusal.is(ResponseError::BrokerIdNotRegistered) && !has_warned => {
+                        tracing::warn!("this broker has been unregistered; it leads nothing until it is restarted");
+                        has_warned = true;
+                    }
                     _ => {}
                 }
             }

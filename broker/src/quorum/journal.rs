@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::types::{StoredLogId, StoredPayload, StoredVote};
 use crate::file_format::{self, Signature, at, damaged};
 
-const SIGNATURE: &Signature = b"\x01CHRONRL";
+/// Format 2 only adds kinds of records to format 1.
+const SIGNATURE: &Signature = b"\x02CHRONRL";
 
 /// A stored format, encoded by position: only add variants, at the end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -110,11 +111,18 @@ impl Journal {
         };
         let closed = numbers.into_iter().map(|number| Ok(read(number)?.0)).collect::<io::Result<_>>()?;
         let (active, valid_bytes) = read(last)?;
-        let file = File::options().append(true).open(path_of(dir, last))?;
+        let mut file = File::options().read(true).append(true).open(path_of(dir, last))?;
         file.set_len(valid_bytes)?;
         // What a killed process left in the page cache is about to be treated as durable.
         file.sync_data()?;
-        Ok(Self { dir: dir.to_owned(), closed, active, file, unwritten: Vec::new() })
+        let mut signature = Signature::default();
+        file.read_exact(&mut signature)?;
+        let mut journal = Self { dir: dir.to_owned(), closed, active, file, unwritten: Vec::new() };
+        // A file of an earlier format is left as it is, so that it holds nothing that its version does not allow.
+        if signature != *SIGNATURE {
+            journal.begin_file(&[])?;
+        }
+        Ok(journal)
     }
 
     pub(super) fn add(&mut self, step: &Step) -> io::Result<()> {
@@ -130,6 +138,14 @@ impl Journal {
     /// Begins a new file with `carried`, the state that must outlive the old ones, and removes
     /// those that hold no entry after `purged_index`.
     pub(super) fn roll(&mut self, carried: &[Step], purged_index: u64) -> io::Result<()> {
+        self.begin_file(carried)?;
+        while let Some(part) = self.closed.pop_front_if(|part| part.last_index <= Some(purged_index)) {
+            fs::remove_file(path_of(&self.dir, part.number))?;
+        }
+        Ok(())
+    }
+
+    fn begin_file(&mut self, carried: &[Step]) -> io::Result<()> {
         self.write(true)?;
         let next = JournalFile { number: self.active.number + 1, last_index: None };
         let (path, mut bytes) = (path_of(&self.dir, next.number), SIGNATURE.to_vec());
@@ -137,9 +153,6 @@ impl Journal {
         file_format::write_durably(&path, &bytes)?;
         self.file = File::options().append(true).open(path)?;
         self.closed.push_back(std::mem::replace(&mut self.active, next));
-        while let Some(part) = self.closed.pop_front_if(|part| part.last_index <= Some(purged_index)) {
-            fs::remove_file(path_of(&self.dir, part.number))?;
-        }
         Ok(())
     }
 }
@@ -181,6 +194,19 @@ mod tests {
             fs::write(&path, bytes).unwrap();
             assert!(indexes(dir.path()).is_err(), "byte {at}");
         }
+    }
+
+    #[test]
+    fn a_file_of_format_1_is_read_and_left_unchanged() {
+        let dir = tempfile::tempdir().unwrap();
+        append(&mut indexes(dir.path()).unwrap().0, 0..2);
+        let mut old = fs::read(path_of(dir.path(), 0)).unwrap();
+        old[0] = 1;
+        fs::write(path_of(dir.path(), 0), &old).unwrap();
+        append(&mut indexes(dir.path()).unwrap().0, 2..4);
+        assert_eq!(indexes(dir.path()).unwrap().1, [0, 1, 2, 3]);
+        assert_eq!(fs::read(path_of(dir.path(), 0)).unwrap(), old);
+        assert!(fs::read(path_of(dir.path(), 1)).unwrap().starts_with(SIGNATURE));
     }
 
     #[test]

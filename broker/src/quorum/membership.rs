@@ -185,7 +185,7 @@ impl QuorumMembership {
     }
 }
 
-/// A broker stays a member while it is away, because partitions still name it.
+/// A broker stays a member while it is away, because partitions still name it, unless it is unregistered.
 pub(super) async fn remove_departed_members(quorum: &Quorum) {
     let (membership, mut led_for) = (&quorum.0.membership, Duration::ZERO);
     loop {
@@ -206,7 +206,7 @@ pub(super) async fn remove_departed_members(quorum: &Quorum) {
                 && quorum.change(Command::Unregister(state.node), FORGET_AFTER).await.is_ok()
                 && membership.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
             {
-                tracing::info!("controller {} has left the cluster", state.node);
+                tracing::info!("node {} has left the cluster", state.node);
             }
         }
     }

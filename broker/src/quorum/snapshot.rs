@@ -12,7 +12,8 @@ use crate::file_format::{self, Signature, at};
 use crate::ids::Version;
 use crate::metadata::{Image, Record};
 
-const SIGNATURE: &Signature = b"\x01CHRONSN";
+/// Format 2 only adds kinds of records to format 1.
+const SIGNATURE: &Signature = b"\x02CHRONSN";
 const KEPT: usize = 2;
 const REJOIN: &str = "Started on an empty directory, the node copies its data from the others";
 

@@ -89,7 +89,8 @@ impl StateMachine {
     /// founded, or has never seen the node that it was founded with.
     pub(super) fn awaits_founder(&self, node: NodeId, founding_id: u64) -> bool {
         let Replayed { members, image, .. } = &self.shared.lock().replayed;
-        members.log_id().is_none() || (members.get_node(&founding_id).is_some() && image.node(node).is_none())
+        let was_seen = image.node(node).is_some() || image.is_unregistered(node);
+        members.log_id().is_none() || (members.get_node(&founding_id).is_some() && !was_seen)
     }
 
     fn publish(&self) {

@@ -14,6 +14,8 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::Replicas;
 use super::messages::{self, Action, Fetch, Position, Updates, Watermarks};
 use super::partition::{Link, Partition};
+use super::throttle::THROTTLE_PAUSE;
+use crate::config::Side;
 use crate::file_format::damaged;
 use crate::ids::{BrokerEpoch, NodeId, PartitionId};
 
@@ -45,6 +47,8 @@ pub(super) struct FollowerSession {
     queue: VecDeque<PartitionId>,
     /// Partitions whose high watermark the follower will still have to be told.
     unsettled: BTreeSet<PartitionId>,
+    /// Partitions that the throttle holds back.
+    throttled: BTreeSet<PartitionId>,
     /// The follower has applied the last answer.
     is_ready: bool,
     /// The next answer is sent even if it is empty.
@@ -66,16 +70,19 @@ pub(crate) async fn serve_follower(
     let mut session = FollowerSession::new(replicas, link, broker_epoch);
     let mut keep_alive = interval(KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut throttle_pause = interval(THROTTLE_PAUSE);
+    throttle_pause.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut frames, mut out) = (Frames::new(MAX_FETCH_BYTES), Vec::new());
     loop {
         tokio::select! {
             biased;
             _ = keep_alive.tick() => session.tick()?,
+            _ = throttle_pause.tick(), if !session.throttled.is_empty() => session.retry_throttled(),
             Ok(()) = images.changed(), if !session.early.is_empty() => session.retry_early_positions(Instant::now()),
             frame = frames.next(&mut stream) => session.receive(&frame?, Instant::now())?,
             () = changed.wait(), if session.is_ready => {}
         }
-        if session.next_answer(&mut out)? {
+        if session.next_answer(&mut out, Instant::now())? {
             timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
         }
     }
@@ -91,6 +98,7 @@ impl FollowerSession {
             early: BTreeMap::new(),
             queue: VecDeque::new(),
             unsettled: BTreeSet::new(),
+            throttled: BTreeSet::new(),
             is_ready: false,
             is_due: false,
             silent_ticks: 0,
@@ -117,8 +125,13 @@ impl FollowerSession {
         self.record_position(early.into_iter().map(|(id, position)| (id, Some(position))), now);
     }
 
+    /// Call this every [`THROTTLE_PAUSE`].
+    pub(super) fn retry_throttled(&mut self) {
+        std::mem::take(&mut self.throttled).into_iter().for_each(|id| self.enqueue(id));
+    }
+
     /// True if there is a frame to send, which `out` then holds.
-    pub(super) fn next_answer(&mut self, out: &mut Vec<u8>) -> io::Result<bool> {
+    pub(super) fn next_answer(&mut self, out: &mut Vec<u8>, now: Instant) -> io::Result<bool> {
         if !self.is_ready {
             return Ok(false);
         }
@@ -131,7 +144,7 @@ impl FollowerSession {
         self.marked = marked;
         out.clear();
         out.shrink_to(2 * ANSWER_BYTES);
-        let is_sent = frame::write(out, |out| self.answer(out, is_due))? || is_due;
+        let is_sent = frame::write(out, |out| self.answer(out, is_due, now))? || is_due;
         (self.is_ready, self.is_due) = (!is_sent, false);
         Ok(is_sent)
     }
@@ -168,7 +181,7 @@ impl FollowerSession {
     }
 
     /// Builds an answer, and says whether it is worth sending.
-    fn answer(&mut self, out: &mut Vec<u8>, with_marks: bool) -> io::Result<bool> {
+    fn answer(&mut self, out: &mut Vec<u8>, with_marks: bool, now: Instant) -> io::Result<bool> {
         let mut updates = Updates::new();
         while let Some(id) = self.queue.pop_front() {
             let Some(followed) = self.followed.get_mut(&id) else { continue };
@@ -177,12 +190,18 @@ impl FollowerSession {
                 continue;
             }
             let (partition, position) = (&followed.partition, followed.position);
-            let update = partition.answer(position, PARTITION_BYTES, out).unwrap_or_else(|error| {
+            let max_bytes = partition.allowance_bytes(Side::Leader, self.link.follower, now).min(PARTITION_BYTES);
+            if max_bytes == 0 {
+                self.throttled.insert(id);
+                continue;
+            }
+            let update = partition.answer(position, max_bytes, out).unwrap_or_else(|error| {
                 tracing::error!("{}: cannot read for node {}: {error}", partition.name, self.link.follower);
                 None
             });
             let Some(update) = update else { continue };
             if let Action::Append { records_bytes, watermarks } = update.action {
+                partition.charge(Side::Leader, self.link.follower, records_bytes, now);
                 let is_urgent = records_bytes > 0 || watermarks.flush_to != followed.watermarks.flush_to;
                 if !with_marks || watermarks.high_watermark < position.end {
                     self.unsettled.insert(id);

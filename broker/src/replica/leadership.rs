@@ -32,6 +32,10 @@ struct Follower {
 }
 
 impl Follower {
+    fn new(id: NodeId, asked: Progress, now: Instant) -> Self {
+        Self { id, report: None, caught_up_at: now, goal: (asked, now) }
+    }
+
     fn measure(&mut self, asked: Progress, now: Instant) {
         let Some((_, progress)) = self.report else { return };
         if progress.covers(self.goal.0) {
@@ -54,7 +58,7 @@ pub(super) struct Leadership {
 impl Leadership {
     pub(super) fn new(me: NodeId, state: PartitionState, asked: Progress, now: Instant) -> Self {
         let followers = state.replicas.iter().filter(|id| **id != me);
-        let followers = followers.map(|&id| Follower { id, report: None, caught_up_at: now, goal: (asked, now) });
+        let followers = followers.map(|&id| Follower::new(id, asked, now));
         Self { inherited: asked.written, followers: followers.collect(), state, proposal: None }
     }
 
@@ -66,8 +70,15 @@ impl Leadership {
         self.state.in_sync.len()
     }
 
-    pub(super) fn update(&mut self, state: &PartitionState) {
+    pub(super) fn has_follower(&self, id: NodeId) -> bool {
+        self.followers.iter().any(|follower| follower.id == id)
+    }
+
+    /// Within a leader epoch, a move may add replicas. None goes.
+    pub(super) fn update(&mut self, state: &PartitionState, asked: Progress, now: Instant) {
         if state.epoch != self.state.epoch {
+            let added = state.replicas.iter().filter(|id| !self.state.replicas.contains(id));
+            self.followers.extend(added.map(|&id| Follower::new(id, asked, now)));
             (self.state, self.proposal) = (state.clone(), None);
         }
     }
@@ -95,7 +106,7 @@ impl Leadership {
     }
 
     /// A replica counts from when its addition is proposed until its removal is confirmed.
-    fn counts(&self, id: NodeId) -> bool {
+    pub(super) fn counts(&self, id: NodeId) -> bool {
         let is_joining = |change: &InSyncChange| change.add.iter().any(|(joining, _)| *joining == id);
         self.state.in_sync.contains(&id) || self.proposal.as_ref().is_some_and(is_joining)
     }
@@ -224,7 +235,7 @@ mod tests {
         }
         assert_eq!(change.unwrap().remove, [NodeId(3)]);
         assert_eq!(leader.committed(at(11, 0)), Some(at(0, 0)));
-        leader.update(&state(&[1, 2], 1));
+        leader.update(&state(&[1, 2], 1), at(11, 0), start);
         assert_eq!(leader.committed(at(11, 0)), Some(at(10, 0)));
     }
 

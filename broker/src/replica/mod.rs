@@ -14,10 +14,12 @@ mod replication;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod throttle;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -32,7 +34,7 @@ use partition::PartitionContext;
 pub(crate) use reconcile::{follow_metadata, maintain_in_sync_sets};
 use tokio::sync::watch;
 
-use crate::config::{Config, TopicSettings};
+use crate::config::{Config, Side, ThrottledReplicas, TopicSettings, parse_rate};
 use crate::ids::{NodeId, PartitionId, TopicId};
 use crate::log::{Disk, Log, Storage};
 use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
@@ -94,6 +96,7 @@ impl Replicas {
             to_flush,
             over_budget,
             to_review: Changed::default(),
+            throttles: Default::default(),
         };
         let replicas = Arc::new(Self {
             dir,
@@ -140,6 +143,16 @@ impl Replicas {
         self.around.storage.used_bytes()
     }
 
+    /// `None` unless this node holds a replica of the partition.
+    pub(crate) fn size_bytes(&self, id: PartitionId) -> Option<u64> {
+        Some(self.get(id)?.state.lock().log.size_bytes())
+    }
+
+    /// Whether an image gives this node a replica of the partition.
+    fn is_assigned(&self, image: &Image, id: PartitionId) -> bool {
+        image.partition(id).is_some_and(|state| state.replicas.contains(&self.around.me))
+    }
+
     fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
         self.held.read().get(&id.topic)?.get(&id.index).cloned()
     }
@@ -156,17 +169,23 @@ impl Replicas {
 
     /// The partition that a client names.
     pub(crate) fn find(&self, topic: &str, index: i32) -> Result<Arc<Partition>, ResponseError> {
-        let id = {
-            let image = self.image.borrow();
-            let id = image.topic_named(topic).zip(u32::try_from(index).ok());
-            let id = id.map(|(topic, index)| PartitionId { topic: topic.id, index });
-            id.filter(|id| image.partition(*id).is_some()).ok_or(ResponseError::UnknownTopicOrPartition)?
-        };
+        let id = self.image.borrow().partition_named(topic, index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         self.get(id).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
-    /// Makes the partitions match an image, and returns the logs of deleted topics.
-    fn adopt(&self, image: Arc<Image>, now: Instant, fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>) -> Vec<Log> {
+    /// Makes the partitions match an image, and returns the logs of deleted topics and of replicas that have
+    /// moved away. Such a log has to be gone before an image that assigns it again is adopted.
+    fn adopt(
+        &self,
+        image: Arc<Image>,
+        now: Instant,
+        fetcher_for: &mut impl FnMut(NodeId) -> Arc<Changed>,
+    ) -> Vec<(PartitionId, Log)> {
+        let me = self.around.me;
+        for side in Side::BOTH {
+            let rate = image.broker_configs(me).get(side.rate_setting()).and_then(|value| parse_rate(value));
+            self.around.throttles[side as usize].lock().set_rate(rate, now);
+        }
         let mut recovered = std::mem::take(&mut *self.recovered.lock());
         let mut doomed = Vec::new();
         let earlier = self.image();
@@ -178,23 +197,35 @@ impl Replicas {
         for (id, topic) in image.topics_changed_since(&earlier) {
             let Some(topic) = topic else {
                 let partitions = self.held.write().remove(&id).unwrap_or_default();
-                doomed.extend(partitions.values().map(|partition| partition.close()));
+                doomed.extend(partitions.values().map(|partition| (partition.id, partition.close())));
                 continue;
             };
             let settings = self.settings_of(topic);
-            for (index, state) in
-                (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&self.around.me))
-            {
+            let throttled = Side::BOTH.map(|side| ThrottledReplicas::of(&topic.configs, side));
+            doomed.extend(self.release_moved(&image, id));
+            for (index, state) in (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&me)) {
                 let id = PartitionId { topic: id, index };
                 let partition = self.get(id).unwrap_or_else(|| self.hold(topic, id, settings, recovered.remove(&id)));
                 partition.state.lock().settings = settings;
+                for (is_throttled, replicas) in partition.is_throttled.iter().zip(&throttled) {
+                    is_throttled.store(replicas.contains(index, me), Relaxed);
+                }
                 partition.assume(state, now, &mut *fetcher_for);
             }
         }
         self.image.send_replace(image);
-        doomed.extend(recovered.into_values());
-        doomed.retain(|log| log.size_bytes() > 0);
+        doomed.extend(recovered);
+        doomed.retain(|(_, log)| log.size_bytes() > 0);
         doomed
+    }
+
+    /// Closes the topic's replicas that the image no longer gives this node, and hands over their logs.
+    fn release_moved(&self, image: &Image, topic: TopicId) -> Vec<(PartitionId, Log)> {
+        let moved: Vec<_> = match self.held.write().get_mut(&topic) {
+            Some(held) => held.extract_if(|_, partition| !self.is_assigned(image, partition.id)).collect(),
+            None => Vec::new(),
+        };
+        moved.into_iter().map(|(_, partition)| (partition.id, partition.close())).collect()
     }
 
     fn settings_of(&self, topic: &Topic) -> TopicSettings {

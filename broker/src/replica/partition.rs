@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::Instant;
 
@@ -11,6 +12,7 @@ use tokio::sync::{Notify, oneshot};
 
 use super::leadership::{Leadership, Progress};
 use super::messages::Changed;
+use super::throttle::Throttle;
 use crate::config::TopicSettings;
 use crate::ids::{LeaderEpoch, NodeId, Offset, PartitionId};
 use crate::log::{Flush, Log, Storage};
@@ -28,6 +30,8 @@ pub(super) struct PartitionContext {
     pub(super) over_budget: mpsc::SyncSender<()>,
     /// Partitions where a follower outside the in-sync set may be ready to join.
     pub(super) to_review: Changed,
+    /// By side.
+    pub(super) throttles: [Mutex<Throttle>; 2],
 }
 
 pub(crate) struct Partition {
@@ -36,6 +40,8 @@ pub(crate) struct Partition {
     pub(super) name: String,
     /// Kept whatever the disk budget says.
     pub(super) is_internal: bool,
+    /// By side: whether its topic names this replica for the throttle.
+    pub(super) is_throttled: [AtomicBool; 2],
     pub(super) around: Arc<PartitionContext>,
     pub(super) state: Mutex<State>,
 }
@@ -44,6 +50,8 @@ pub(super) struct State {
     pub(super) log: Log,
     pub(super) settings: TopicSettings,
     pub(super) role: Role,
+    /// As far as this node's image says.
+    pub(super) is_in_sync: bool,
     /// Records below this are hidden at once, and removed with their segments.
     pub(super) deleted_below: Offset,
     pub(super) high_watermark: Offset,
@@ -57,7 +65,7 @@ pub(super) struct State {
 pub(super) enum Role {
     /// There is no leader.
     Idle,
-    /// The topic is deleted, or the node is stopping. No role follows this one.
+    /// The topic is deleted, the replica has moved away, or the node is stopping. No role follows this one.
     Closed,
     Leader(Box<Leading>),
     Follower {
@@ -116,12 +124,13 @@ impl Partition {
             log,
             settings,
             role: Role::Idle,
+            is_in_sync: false,
             deleted_below: Offset(0),
             flush_to,
             is_flushing: false,
             readers: Vec::new(),
         };
-        Self { id, name, is_internal, around, state: Mutex::new(state) }
+        Self { id, name, is_internal, is_throttled: Default::default(), around, state: Mutex::new(state) }
     }
 
     pub(crate) fn settings(&self) -> TopicSettings {
@@ -138,9 +147,11 @@ impl Partition {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         state.deleted_below = given.deleted_below;
+        state.is_in_sync = given.in_sync.contains(&self.around.me);
+        let asked = state.asked();
         match &mut state.role {
             Role::Leader(leading) if leading.leadership.epoch() == given.leader_epoch => {
-                leading.leadership.update(given)
+                leading.leadership.update(given, asked, now)
             }
             Role::Follower { epoch, .. } if *epoch == given.leader_epoch => {}
             Role::Closed => {}

@@ -5,18 +5,38 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, sleep_until};
 
 use super::fetcher::Fetcher;
 use super::messages::Changed;
 use super::{Partition, Replicas};
-use crate::ids::{BrokerEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId, PartitionId};
+use crate::log::Log;
 use crate::metadata::controller::Command;
 use crate::quorum::Quorum;
 
 pub(super) const REVIEW_INTERVAL: Duration = Duration::from_millis(500);
 const REVIEW_PAUSE: Duration = Duration::from_millis(10);
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Logs that another thread is deleting.
+struct Removal {
+    partitions: Vec<PartitionId>,
+    task: JoinHandle<()>,
+}
+
+impl Removal {
+    fn start(logs: Vec<(PartitionId, Log)>) -> Self {
+        let partitions = logs.iter().map(|(id, _)| *id).collect();
+        let task = spawn_blocking(|| {
+            for error in logs.into_iter().filter_map(|(_, log)| log.destroy().err()) {
+                tracing::warn!("cannot remove the files of a partition that was deleted or moved: {error}");
+            }
+        });
+        Self { partitions, task }
+    }
+}
 
 /// Call this only once the quorum's image holds the node's registration as `broker_epoch`. An older image
 /// could still name the node as a leader, with records that it has lost.
@@ -32,15 +52,19 @@ pub(crate) async fn follow_metadata(replicas: Arc<Replicas>, quorum: Quorum, bro
         Arc::clone(fetchers.entry(leader).or_insert_with(start))
     };
     let mut images = quorum.images();
+    let mut removals: Vec<Removal> = Vec::new();
     loop {
         let image = images.borrow_and_update().clone();
+        removals.retain(|removal| !removal.task.is_finished());
+        // A replica that comes back gets the directory of the log that is being removed.
+        let is_in_the_way =
+            |removal: &mut Removal| removal.partitions.iter().any(|id| replicas.is_assigned(&image, *id));
+        for removal in removals.extract_if(.., is_in_the_way).collect::<Vec<_>>() {
+            let _ = removal.task.await;
+        }
         let doomed = replicas.adopt(image, Instant::now(), &mut fetcher_for);
         if !doomed.is_empty() {
-            tokio::task::spawn_blocking(|| {
-                for error in doomed.into_iter().filter_map(|log| log.destroy().err()) {
-                    tracing::warn!("cannot remove a deleted topic's files: {error}");
-                }
-            });
+            removals.push(Removal::start(doomed));
         }
         if images.changed().await.is_err() {
             return;

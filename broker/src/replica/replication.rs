@@ -29,8 +29,8 @@ fn repair(log: &Log, position: Position) -> Option<Action> {
 }
 
 impl Partition {
-    /// On the leader: a follower says where it is. False if this node does not lead that epoch,
-    /// which it may do a moment later.
+    /// On the leader: a follower says where it is. False if this node does not lead that epoch or
+    /// know that follower, which it may do a moment later.
     pub(super) fn record_position(
         &self,
         link: &Link,
@@ -42,7 +42,7 @@ impl Partition {
         let state = &mut *guard;
         let asked = state.asked();
         let Role::Leader(leading) = &mut state.role else { return false };
-        if leading.leadership.epoch() != position.leader_epoch {
+        if leading.leadership.epoch() != position.leader_epoch || !leading.leadership.has_follower(link.follower) {
             return false;
         }
         if !leading.links.iter().any(|known| known.as_ptr() == Arc::as_ptr(&link.changed)) {

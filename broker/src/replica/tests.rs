@@ -38,6 +38,7 @@ impl Replica {
             to_flush,
             over_budget: mpsc::sync_channel(1).0,
             to_review: Default::default(),
+            throttles: Default::default(),
         };
         let settings = crate::config::tests::config(&[("log.segment.bytes", "1024")]).unwrap().topic_defaults;
         let id = PartitionId { topic: TopicId::default(), index: 0 };

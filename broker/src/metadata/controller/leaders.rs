@@ -1,10 +1,11 @@
 //! Who leads each partition, and who is in its in-sync set.
 
+use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::Policy;
 use crate::ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, Version};
-use crate::metadata::{Image, PartitionState, Record};
+use crate::metadata::{Image, PartitionState, Record, Refusal};
 
 /// A leader's request to change its partition's in-sync set.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +18,7 @@ pub(crate) struct InSyncChange {
     pub(crate) add: Vec<(NodeId, BrokerEpoch)>,
 }
 
-fn next(state: &PartitionState, in_sync: Vec<NodeId>, leader: Option<NodeId>) -> PartitionState {
+pub(super) fn next(state: &PartitionState, in_sync: Vec<NodeId>, leader: Option<NodeId>) -> PartitionState {
     PartitionState {
         replicas: state.replicas.clone(),
         in_sync,
@@ -51,18 +52,34 @@ fn without(state: &PartitionState, node: NodeId) -> PartitionState {
 }
 
 /// `emptied` was the last in sync when it left, and has lost its disk since. The others would copy its empty
-/// log, so the replica that was active last takes its place, with what it has.
+/// log, so the replica that was active last takes its place, with what it has. One that a move is adding may
+/// have next to nothing.
 pub(super) fn replace_last_member(image: &Image, emptied: NodeId, left_at: Version) -> Vec<Record> {
     let orphaned = image.partitions().filter(|(_, state)| state.in_sync == [emptied]);
     let replace = |(id, state): (PartitionId, &PartitionState)| {
         let others =
             state.replicas.iter().filter(|replica| **replica != emptied).filter_map(|replica| image.node(*replica));
-        let heir =
-            others.max_by_key(|node| (node.history.emptied_at <= left_at, node.is_active, node.history.left_at))?;
+        let heir = others.max_by_key(|node| {
+            let is_original = !image.is_being_added(id, node.registration.id);
+            (node.history.emptied_at <= left_at, is_original, node.is_active, node.history.left_at)
+        })?;
         let heir_id = heir.registration.id;
         Some(Record::Partition(id, next(state, vec![heir_id], heir.is_active.then_some(heir_id))))
     };
     orphaned.filter_map(replace).collect()
+}
+
+pub(super) fn elect_preferred(image: &Image, id: PartitionId) -> Result<Record, Refusal> {
+    let state = image.partition(id).ok_or(ResponseError::UnknownTopicOrPartition)?;
+    let preferred = state.replicas[0];
+    if state.leader == Some(preferred) {
+        Err(Refusal::new(ResponseError::ElectionNotNeeded, format!("broker {preferred} leads already")))
+    } else if state.in_sync.contains(&preferred) && image.is_active(preferred) {
+        Ok(Record::Partition(id, next(state, state.in_sync.clone(), Some(preferred))))
+    } else {
+        let message = format!("broker {preferred} is down or not in sync");
+        Err(Refusal::new(ResponseError::PreferredLeaderNotAvailable, message))
+    }
 }
 
 pub(super) fn delete_records(image: &Image, id: PartitionId, below: Offset) -> Option<Record> {
@@ -83,6 +100,8 @@ pub(super) fn change_in_sync(image: &Image, leader: NodeId, change: &InSyncChang
     let stays = |node: &NodeId| state.in_sync.contains(node) && (*node == leader || !change.remove.contains(node));
     let joins = |node: &NodeId| change.add.iter().any(|(id, epoch)| id == node && image.is_active_as(*id, *epoch));
     let in_sync = state.replicas.iter().copied().filter(|node| stays(node) || joins(node)).collect();
-    let preferred = state.replicas.first().copied().filter(|node| policy.restore_preferred_leaders && joins(node));
+    // A move changes the leader only if it removes it, as in Kafka.
+    let restores = policy.restore_preferred_leaders && image.reassignment(change.partition).is_none();
+    let preferred = state.replicas.first().copied().filter(|node| restores && joins(node));
     Some(Record::Partition(change.partition, next(state, in_sync, preferred.or(Some(leader)))))
 }

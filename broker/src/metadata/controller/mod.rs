@@ -1,6 +1,7 @@
 //! The controller's decisions: pure functions from the image and a command to records.
 
 mod leaders;
+mod reassignments;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
 pub(crate) use leaders::InSyncChange;
+pub(crate) use reassignments::Move;
 use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Sessions;
 pub(crate) use topics::{Growth, NewTopic, Placement, TopicRef};
@@ -37,6 +39,12 @@ pub(crate) enum Command {
     RegisterOn(Registration, u64),
     /// Forgets a dedicated controller.
     Unregister(NodeId),
+    Reassign(Move),
+    CancelReassignment(PartitionId),
+    ElectPreferred(PartitionId),
+    UnregisterBroker(NodeId),
+    /// `None` takes a setting away.
+    ConfigureBroker(NodeId, BTreeMap<String, Option<String>>),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -52,7 +60,9 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
             check_epoch(image, *id, *epoch)?;
             Ok(leaders::set_active(image, *id, *is_active))
         }
-        Command::RegisterOn(registration, directory) => Ok(register_on(image, registration, *directory)),
+        Command::RegisterOn(registration, directory) => {
+            Ok(reassignments::with_completions(image, register_on(image, registration, *directory)))
+        }
         Command::Unregister(id) => {
             let controller = image.node(*id).filter(|node| node.registration.kafka.is_none());
             Ok(Vec::from_iter(controller.map(|_| Record::NodeRemoved(*id))))
@@ -63,14 +73,43 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
         Command::ConfigureTopic(id, changes) => topics::configure(image, *id, changes),
         Command::DeleteRecords(id, below) => Ok(leaders::delete_records(image, *id, *below).into_iter().collect()),
         Command::ChangeInSync { leader, changes } => {
-            Ok(changes.iter().filter_map(|change| leaders::change_in_sync(image, *leader, change, policy)).collect())
+            let records = changes.iter().filter_map(|change| leaders::change_in_sync(image, *leader, change, policy));
+            Ok(reassignments::with_completions(image, records.collect()))
+        }
+        Command::Reassign(wanted) => reassignments::begin(image, wanted),
+        Command::CancelReassignment(id) => reassignments::cancel(image, *id),
+        Command::ElectPreferred(id) => Ok(vec![leaders::elect_preferred(image, *id)?]),
+        Command::UnregisterBroker(id) => unregister_broker(image, *id),
+        Command::ConfigureBroker(id, changes) => {
+            let mut configs = image.broker_configs(*id).clone();
+            change_configs(&mut configs, changes);
+            Ok(Vec::from_iter((configs != *image.broker_configs(*id)).then_some(Record::BrokerConfigs(*id, configs))))
         }
     }
+}
+
+fn change_configs(configs: &mut BTreeMap<String, String>, changes: &BTreeMap<String, Option<String>>) {
+    configs.retain(|name, _| !changes.contains_key(name));
+    configs.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+}
+
+fn not_registered(id: NodeId) -> Refusal {
+    Refusal::new(ResponseError::BrokerIdNotRegistered, format!("no broker {id} is registered"))
+}
+
+/// As in Kafka, partitions may go on naming it as a replica.
+fn unregister_broker(image: &Image, id: NodeId) -> Result<Vec<Record>, Refusal> {
+    let (mut records, mut after) = (leaders::set_active(image, id, false), image.clone());
+    after.apply(&records);
+    let broker = after.node(id).filter(|_| image.is_broker(id)).ok_or_else(|| not_registered(id))?;
+    records.push(Record::BrokerUnregistered(id, broker.history));
+    Ok(records)
 }
 
 pub(crate) fn check_epoch(image: &Image, id: NodeId, epoch: BrokerEpoch) -> Result<(), Refusal> {
     match image.node(id) {
         Some(node) if node.epoch == epoch => Ok(()),
+        None if image.is_unregistered(id) => Err(not_registered(id)),
         _ => Err(Refusal::new(ResponseError::StaleBrokerEpoch, format!("another process has registered as node {id}"))),
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_PARTITIONS;
-use crate::ids::{NodeId, TopicId};
+use crate::ids::{NodeId, PartitionId, TopicId};
 use crate::metadata::{Image, OFFSETS_TOPIC, PartitionState, Record, Refusal, Topic, check_topic_name};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,8 +52,8 @@ fn copy_of(image: &Image, id: TopicId) -> Result<Topic, Refusal> {
 
 pub(super) fn grow(image: &Image, growth: &Growth) -> Result<Vec<Record>, Refusal> {
     let mut topic = copy_of(image, growth.topic)?;
-    let (has, wanted, replication) =
-        (topic.partitions.len(), growth.counts.end as usize, topic.partitions[0].replicas.len());
+    let (has, wanted) = (topic.partitions.len(), growth.counts.end as usize);
+    let replication = image.assigned_replicas(PartitionId { topic: topic.id, index: 0 }).len();
     if has == wanted && !growth.counts.is_empty() {
         return Ok(Vec::new());
     } else if wanted <= has || image.partition_count() + (wanted - has) > MAX_PARTITIONS {
@@ -79,8 +79,7 @@ pub(super) fn configure(
     changes: &BTreeMap<String, Option<String>>,
 ) -> Result<Vec<Record>, Refusal> {
     let mut topic = copy_of(image, id)?;
-    topic.configs.retain(|name, _| !changes.contains_key(name));
-    topic.configs.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
+    super::change_configs(&mut topic.configs, changes);
     Ok(vec![Record::Topic(Arc::new(topic))])
 }
 
@@ -131,7 +130,7 @@ fn spread(image: &Image, partitions: usize, replication: usize) -> Result<Vec<Ve
 
 fn first_state(image: &Image, replicas: Vec<NodeId>) -> Result<PartitionState, Refusal> {
     let in_sync: Vec<_> = replicas.iter().copied().filter(|id| image.is_active(*id)).collect();
-    let is_broker = |id: &&NodeId| image.node(**id).is_some_and(|node| node.registration.kafka.is_some());
+    let is_broker = |id: &&NodeId| image.is_broker(**id);
     if in_sync.is_empty() || replicas.iter().filter(is_broker).collect::<BTreeSet<_>>().len() != replicas.len() {
         let message = "a partition's replicas are different, known brokers, and at least one is up";
         return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));

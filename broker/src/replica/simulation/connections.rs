@@ -117,6 +117,7 @@ impl World {
     }
 
     pub(super) fn receive(&mut self, connection: usize, end: End) -> Checked {
+        let now = self.events.instant();
         let Socket { node, ref mut incoming, .. } = *self.socket(connection, end);
         match (incoming.pop_front(), end) {
             (None, _) => return Ok(()),
@@ -138,12 +139,12 @@ impl World {
                 let frame = &frame[LENGTH_BYTES..];
                 self.trace.note(|| format!("  {:?}", postcard::from_bytes::<Fetch>(frame)));
                 let Some((session, _)) = &mut self.connections[connection].session else { return Ok(()) };
-                session.receive(frame, self.events.instant()).or_violation()?;
+                session.receive(frame, now).or_violation()?;
             }
             (Some(Packet::Frame(frame)), End::Follower) => {
                 let frame = &frame[LENGTH_BYTES..];
                 self.trace.note(|| format!("  {:?}", messages::read_answer(frame).map(|(_, updates)| updates)));
-                self.fetcher_of(connection).following.receive(frame).or_violation()?;
+                self.fetcher_of(connection).following.receive(frame, now).or_violation()?;
             }
         }
         self.speak(connection, end)
@@ -151,9 +152,18 @@ impl World {
 
     pub(super) fn tick(&mut self, connection: usize, end: End) -> Checked {
         let Socket { node, is_open: true, .. } = *self.socket(connection, end) else { return Ok(()) };
+        let now = self.events.instant();
+        // The throttle's timer shares this slower one.
         let (outcome, interval) = match (&mut self.connections[connection].session, end) {
-            (Some((session, _)), End::Leader) => (session.tick(), KEEP_ALIVE),
-            _ => (self.fetcher_of(connection).following.tick(), TICK),
+            (Some((session, _)), End::Leader) => {
+                session.retry_throttled();
+                (session.tick(), KEEP_ALIVE)
+            }
+            _ => {
+                let following = &mut self.fetcher_of(connection).following;
+                following.retry_throttled(now);
+                (following.tick(), TICK)
+            }
         };
         if outcome.is_err() {
             self.close(connection, end, true);
@@ -165,10 +175,10 @@ impl World {
 
     /// Sends what that end has to say, if anything.
     fn speak(&mut self, connection: usize, end: End) -> Checked {
-        let mut out = Vec::new();
+        let (mut out, now) = (Vec::new(), self.events.instant());
         let has_frame = match (&mut self.connections[connection].session, end) {
-            (Some((session, _)), End::Leader) => session.next_answer(&mut out),
-            _ => self.fetcher_of(connection).following.next_fetch(&mut out),
+            (Some((session, _)), End::Leader) => session.next_answer(&mut out, now),
+            _ => self.fetcher_of(connection).following.next_fetch(&mut out, now),
         };
         if has_frame.or_violation()? {
             self.send(connection, end, Packet::Frame(out));

@@ -1,11 +1,15 @@
 //! Once the faults are over, the cluster has to become whole by itself.
 
+use std::path::Path;
 use std::time::Duration;
 
 use super::event_queue::ms;
 use super::mirror::{Records, content_of};
 use super::rules::{Checked, Rule};
 use super::world::{CALM_AT, Event, World, node_id};
+use crate::ids::PartitionId;
+use crate::log::Disk;
+use crate::replica::parse_dir_name;
 
 /// Enough for a few connections in a row to be given up for their silence.
 const TIME_TO_CONVERGE: Duration = ms(20_000);
@@ -36,7 +40,14 @@ impl World {
                 return Some(format!("node {node} is not active, or is behind the metadata log"));
             }
         }
+        if let Some((id, reassignment)) = image.reassignments().next() {
+            return Some(format!("partition {} is still moving: {reassignment:?}", id.index));
+        }
         for (id, given) in image.partitions() {
+            let is_stray = |node: &usize| !given.replicas.contains(&node_id(*node)) && self.has_files(*node, id);
+            if let Some(node) = (0..self.nodes.len()).find(is_stray) {
+                return Some(format!("node {node} keeps files of partition {}, which has moved away", id.index));
+            }
             let mirrors = || given.replicas.iter().map(|node| &self.nodes[node.0 as usize].mirrors[id.index as usize]);
             let end = mirrors().map(|mirror| mirror.end()).max();
             let is_whole = given.in_sync.len() == given.replicas.len()
@@ -49,6 +60,13 @@ impl World {
         }
         let waiting = self.producers.iter().position(|own| own.is_idempotent && own.acknowledged < own.batches.len());
         waiting.map(|producer| format!("producer {producer} still waits"))
+    }
+
+    /// What recovery has set aside is not counted: that is kept for people.
+    fn has_files(&self, node: usize, id: PartitionId) -> bool {
+        let (root, disk) = (Path::new("/logs"), &self.nodes[node].disk);
+        let dirs = disk.list(root).unwrap_or_default().into_iter().filter(|name| parse_dir_name(name) == Some(id));
+        dirs.flat_map(|name| disk.list(&root.join(name)).unwrap_or_default()).any(|name| !name.ends_with(".cut"))
     }
 
     /// Reads every log whole, in case the step-by-step copies missed something.

@@ -8,6 +8,7 @@ mod faults;
 mod mirror;
 mod network;
 mod node;
+mod operator;
 mod producers;
 mod quorum;
 mod rules;
@@ -18,6 +19,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use operator::Operator;
 use rules::{Rule, Violation};
 use trace::{Count, Totals, Trace};
 use world::World;
@@ -36,15 +38,15 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
     (!seeds.is_empty()).then_some(seeds)
 }
 
-fn run(seed: u64, trace: Trace) -> (Trace, Result<(), Violation>) {
-    let mut world = World::new(seed, trace);
+fn run(seed: u64, operator: Operator, trace: Trace) -> (Trace, Result<(), Violation>) {
+    let mut world = World::new(seed, operator, trace);
     let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
     (world.trace, outcome.unwrap_or_else(|_| Err(Rule::NothingFails.broken("a panic, printed above"))))
 }
 
 /// Runs a seed that failed once more, this time keeping its trace.
-fn explain(seed: u64, first_time: &Violation, lines: usize) -> String {
-    let (trace, outcome) = run(seed, Trace::kept());
+fn explain(seed: u64, operator: Operator, first_time: &Violation, lines: usize) -> String {
+    let (trace, outcome) = run(seed, operator, Trace::kept());
     let Violation { rule, detail } = first_time;
     let doubt = if outcome.as_ref().err() == Some(first_time) { "" } else { " (it did not replay the same way)" };
     format!(
@@ -57,13 +59,22 @@ fn explain(seed: u64, first_time: &Violation, lines: usize) -> String {
 
 #[test]
 fn every_rule_holds_under_faults() {
+    check_seeds(Operator::Absent);
+}
+
+#[test]
+fn every_rule_holds_while_partitions_move() {
+    check_seeds(Operator::MovesPartitions);
+}
+
+fn check_seeds(operator: Operator) {
     let seeds = std::env::var(SEEDS_VARIABLE).map_or(DEFAULT_SEEDS, |text| {
         parse_seeds(&text)
             .unwrap_or_else(|| panic!("{SEEDS_VARIABLE} is `{text}`; give a seed as `7`, or several as `0..100`"))
     });
     let (mut totals, mut failures) = (Totals::default(), Vec::new());
     for seed in seeds.clone() {
-        let (trace, outcome) = run(seed, Trace::default());
+        let (trace, outcome) = run(seed, operator, Trace::default());
         totals.add_all(&trace.totals);
         failures.extend(outcome.err().map(|broken| (seed, broken)));
     }
@@ -76,16 +87,19 @@ fn every_rule_holds_under_faults() {
             println!("{rule:?} is broken in {} seed(s), first in {:?}", seeds.len(), &seeds[..seeds.len().min(5)]);
         }
         let lines = if seeds.end - seeds.start == 1 { usize::MAX } else { LAST_LINES };
-        panic!("{} seed(s) failed. The first ends:\n{}", failures.len(), explain(*seed, broken, lines));
+        panic!("{} seed(s) failed. The first ends:\n{}", failures.len(), explain(*seed, operator, broken, lines));
     }
     if seeds.end - seeds.start >= DEFAULT_SEEDS.end {
-        assert_eq!(totals.never_seen(), [], "these never happened, so the seeds prove less than they seem to");
+        let mut never_seen = totals.never_seen();
+        never_seen.retain(|count| operator == Operator::MovesPartitions || !count.needs_operator());
+        assert_eq!(never_seen, [], "these never happened, so the seeds prove less than they seem to");
     }
 }
 
 #[test]
 fn a_seed_replays_exactly_and_seeds_differ() {
-    let digests = || (0..5).map(|seed| run(seed, Trace::kept()).0.digest()).collect::<Vec<_>>();
+    let digests =
+        || (0..5).map(|seed| run(seed, Operator::MovesPartitions, Trace::kept()).0.digest()).collect::<Vec<_>>();
     let first = digests();
     assert_eq!(first, digests());
     assert_eq!(first.iter().collect::<BTreeSet<_>>().len(), first.len());

@@ -16,9 +16,9 @@ use super::rules::{Checked, OrViolation};
 use super::trace::Count;
 use super::world::{Event, MAX_NODES, Task, World, node_id, partition_id};
 use crate::config::Address;
-use crate::ids::BrokerEpoch;
-use crate::log::Flush;
+use crate::ids::{BrokerEpoch, PartitionId};
 use crate::log::simulated::SimulatedDisk;
+use crate::log::{Flush, Log};
 use crate::metadata::controller::Command;
 use crate::metadata::{Image, Registration};
 use crate::replica::reconcile::REVIEW_INTERVAL;
@@ -55,6 +55,8 @@ pub(super) struct Process {
     background: BackgroundWork,
     flushes: Vec<Option<(Arc<Partition>, Stage)>>,
     is_review_planned: bool,
+    /// The logs of replicas that have moved away. A crash may come before their removal.
+    doomed: Vec<(PartitionId, Log)>,
 }
 
 /// Anything may happen between two stages of a flush, as it may beside a flusher's thread.
@@ -111,6 +113,7 @@ impl World {
             background,
             flushes: Vec::new(),
             is_review_planned: false,
+            doomed: Vec::new(),
         });
         self.on_after(node, ms(0), Task::Heartbeat);
         self.plan_replay(node);
@@ -147,7 +150,7 @@ impl World {
     }
 
     /// Takes the roles in the node's image, once that holds its registration.
-    pub(super) fn adopt(&mut self, node: usize) {
+    pub(super) fn adopt(&mut self, node: usize) -> Checked {
         let now = self.events.instant();
         let process = self.nodes[node].running();
         let registered = process.image.node(node_id(node)).filter(|known| known.registration == process.registration);
@@ -160,16 +163,39 @@ impl World {
             // An earlier run's registration came late. The next heartbeat is refused, which ends the process.
             self.on_after(node, self.config.broker_heartbeat, Task::Stop(Stop::Superseded));
         }
-        let Process { replicas, held, image, fetchers, broker_epoch: Some(_), .. } = self.nodes[node].running() else {
-            return;
+        let Process { replicas, image, .. } = self.nodes[node].running();
+        let (replicas, image) = (Arc::clone(replicas), image.clone());
+        self.remove_logs(node, |id| replicas.is_assigned(&image, id))?;
+        let Process { replicas, held, doomed, fetchers, broker_epoch: Some(_), .. } = self.nodes[node].running() else {
+            return Ok(());
         };
-        replicas.adopt(Arc::new(image.clone()), now, &mut |leader| {
+        let moved = replicas.adopt(Arc::new(image), now, &mut |leader| {
             fetchers[leader.0 as usize].get_or_insert_with(|| Fetcher::new(replicas, leader)).changed.clone()
         });
         *held = (0..self.plan.partitions)
             .filter_map(|number| Some((number, replicas.get(partition_id(number))?)))
             .collect();
+        if !moved.is_empty() {
+            doomed.extend(moved);
+            // They come in the order of a hash map, which a seed does not decide.
+            doomed.sort_by_key(|(id, _)| *id);
+            let delay = self.up_to(ms(1000));
+            self.on_after(node, delay, Task::RemoveLogs);
+        }
         self.observe_in_sync_sets(node);
+        Ok(())
+    }
+
+    pub(super) fn remove_logs(&mut self, node: usize, is_due: impl Fn(PartitionId) -> bool) -> Checked {
+        let due: Vec<_> = self.nodes[node].running().doomed.extract_if(.., |(id, _)| is_due(*id)).collect();
+        for (id, log) in due {
+            self.trace.note(|| format!("  partition {}: its log is removed", id.index));
+            self.trace.count(Count::LogsRemoved, 1);
+            log.destroy().or_violation()?;
+            self.nodes[node].mirrors[id.index as usize] = Mirror::default();
+            self.check_replicas(id.index as usize)?;
+        }
+        Ok(())
     }
 
     pub(super) fn review(&mut self, node: usize, is_round: bool) {

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use super::event_queue::ms;
 use super::network::CONTROLLER;
+use super::operator::count_operations;
 use super::rules::{Checked, Rule};
 use super::trace::{Count, Trace};
 use super::world::{Event, Task, World, node_id, partition_id};
@@ -115,11 +116,12 @@ impl World {
         }
     }
 
-    fn submit(&mut self, command: &Command) {
+    pub(super) fn submit(&mut self, command: &Command) {
         let Some(Controller { ahead, .. }) = &mut self.quorum.controller else { return };
         let policy = Policy { restore_preferred_leaders: self.config.restore_preferred_leaders };
         let records = controller::decide(ahead, command, policy).unwrap_or_default();
         if !records.is_empty() {
+            count_operations(&mut self.trace, command, &records);
             ahead.apply(&records);
             self.quorum.in_flight.push_back(records);
             let delay = self.delay();
@@ -194,7 +196,7 @@ impl World {
         if reached < committed {
             self.plan_replay(node);
         }
-        self.adopt(node);
+        self.adopt(node)?;
         self.retry_early_positions(node)
     }
 }

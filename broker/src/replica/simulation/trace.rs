@@ -34,6 +34,16 @@ counts! {
     CommandsRepeated,
     LateRegistrations,
     SnapshotsRestored,
+    MovesCompleted,
+    MovesCancelled,
+    PreferredElections,
+    LogsRemoved,
+}
+
+impl Count {
+    pub(super) fn needs_operator(self) -> bool {
+        matches!(self, Self::MovesCompleted | Self::MovesCancelled | Self::PreferredElections | Self::LogsRemoved)
+    }
 }
 
 #[derive(Default)]

@@ -9,6 +9,7 @@ use super::event_queue::{EventQueue, ms};
 use super::faults::Stop;
 use super::network::Network;
 use super::node::Node;
+use super::operator::Operator;
 use super::producers::Producer;
 use super::quorum::{ControllerRequest, Quorum};
 use super::rules::{Checked, History, Rule};
@@ -53,6 +54,7 @@ pub(super) enum Event {
         acknowledged: Option<usize>,
     },
     Fault,
+    Operate,
     Inspect,
 }
 
@@ -62,6 +64,7 @@ pub(super) enum Task {
     Replay,
     Review { is_round: bool },
     Flush { job: usize },
+    RemoveLogs,
     Connect { leader: usize },
     Receive { connection: usize, end: End },
     Tick { connection: usize, end: End },
@@ -72,6 +75,7 @@ pub(super) enum Task {
 /// The shape of one seed's cluster.
 #[derive(Debug)]
 pub(super) struct Plan {
+    pub(super) operator: Operator,
     pub(super) nodes: usize,
     pub(super) partitions: usize,
     pub(super) replication: u16,
@@ -113,9 +117,10 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 }
 
 impl World {
-    pub(super) fn new(seed: u64, trace: Trace) -> Self {
+    pub(super) fn new(seed: u64, operator: Operator, trace: Trace) -> Self {
         let mut random = Rng::with_seed(seed);
         let plan = Plan {
+            operator,
             nodes: pick(&mut random, &[3, 3, 4, MAX_NODES]),
             partitions: pick(&mut random, &[2, 2, 3]),
             replication: pick(&mut random, &[2, 3, 3, 3]),
@@ -176,6 +181,9 @@ impl World {
         (0..self.nodes.len()).for_each(|node| self.events.at(ms(0), Event::Start { node }));
         (0..self.producers.len()).for_each(|producer| self.events.at(ms(500), Event::Write { producer }));
         self.events.at(ms(1000), Event::Fault);
+        if self.plan.operator == Operator::MovesPartitions {
+            self.events.at(ms(1000), Event::Operate);
+        }
         self.events.at(CALM_AT, Event::Inspect);
         while !self.has_ended {
             let event = self.events.advance().ok_or_else(|| Rule::Converges.broken("nothing is left to happen"))?;
@@ -209,6 +217,7 @@ impl World {
             Event::Write { producer } => self.write(producer),
             Event::Answer { producer, attempt, batch, is_ok } => self.hear_answer(producer, attempt, batch, is_ok),
             Event::Retry { producer, attempt, acknowledged } => self.retry(producer, attempt, acknowledged),
+            Event::Operate => self.operate(),
             Event::Fault => self.inject_fault(),
         }
         Ok(())
@@ -221,6 +230,7 @@ impl World {
             Task::Replay => self.replay(node)?,
             Task::Review { is_round } => self.review(node, is_round),
             Task::Flush { job } => self.advance_flush(node, job),
+            Task::RemoveLogs => self.remove_logs(node, |_| true)?,
             Task::Connect { leader } => self.connect(node, leader),
             Task::Receive { connection, end } => self.receive(connection, end)?,
             Task::Tick { connection, end } => self.tick(connection, end)?,

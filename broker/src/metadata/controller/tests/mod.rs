@@ -1,3 +1,5 @@
+mod scaling;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -26,15 +28,18 @@ fn set_active(image: &mut Image, id: i32, is_active: bool) {
     run(image, Command::SetActive(NodeId(id), epoch(image, id), is_active)).unwrap();
 }
 
-fn start(image: &mut Image, id: i32) {
-    let registration = Registration {
+fn registration(image: &Image, id: i32) -> Registration {
+    Registration {
         id: NodeId(id),
         incarnation: Uuid::from_u128(image.version.0.into()),
         kafka: Some(Address::loopback(1)),
         internal: Address::loopback(2),
         metrics: Address::loopback(3),
-    };
-    run(image, Command::Register(registration)).unwrap();
+    }
+}
+
+fn start(image: &mut Image, id: i32) {
+    run(image, Command::Register(registration(image, id))).unwrap();
     set_active(image, id, true);
 }
 
