@@ -165,7 +165,7 @@ fn brokers_that_join_later_take_over_a_topic_under_load_and_its_group() {
     let committed = clients::committed(&servers, "g", "t");
     assert!(committed > 0);
 
-    let run = nodes.desk.start_run(&format!("-b {servers} -t t -d 600 --rate 200 --validate")).until_measuring();
+    let run = nodes.desk.start_run(&format!("-b {servers} -t t -d 600 --rate-limit 200 --validate")).until_measuring();
     nodes.start([4, 5]);
     let mut admin = nodes.client(4);
     assert_eq!(["t", OFFSETS].map(|name| reassign(&mut admin, name, Some(&[4, 5]))), [0; 2]);
@@ -173,8 +173,10 @@ fn brokers_that_join_later_take_over_a_topic_under_load_and_its_group() {
     assert_eq!(["t", OFFSETS].map(|name| placement(&mut admin, name)), [(4, vec![4, 5]), (4, vec![4, 5])]);
     let end_after_move = admin.offset_at(-1);
     eventually("writes to the new leader", || (admin.offset_at(-1) > end_after_move.max(0) + 20).then_some(()));
-    let integrity = run.stops_on(Signal::INT, 0).result()["integrity"].take();
-    assert!(integrity["acknowledged"].as_u64() > Some(0) && integrity["lost"] == 0, "{integrity}");
+    let integrity = run.stops_on(Signal::INT, 130).result()["integrity"].take();
+    let acknowledged = integrity["acknowledged"].as_u64().unwrap() as usize;
+    assert!(acknowledged > 0 && integrity["lost"] == 0 && integrity["duplicated"] == 0, "{integrity}");
+    assert!(admin.read(0).unwrap().len() >= 100 + acknowledged);
 
     for id in 1..=FOUNDERS {
         let is_gone = || !nodes.has_files_of(id, "t-0") && !nodes.has_files_of(id, OFFSETS);

@@ -13,6 +13,8 @@ mod policy;
 mod snapshot;
 mod state_machine;
 mod store;
+#[cfg(test)]
+mod stored_formats;
 mod ticker;
 mod timer;
 mod transport;
