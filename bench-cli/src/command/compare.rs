@@ -83,9 +83,6 @@ impl Judging {
             CompareError::NothingInCommon { .. } => {
                 Failure::bad_input(error, "Give one workload on each side to compare them all the same.")
             }
-            CompareError::DifferentScenarios { .. } => {
-                Failure::bad_input(error, "Run one scenario on both sides. `report` shows any results together.")
-            }
             _ => Failure::bad_input(error, "Let the runs finish. `report` shows an incomplete result."),
         })?;
         comparison.warnings.extend(warnings);

@@ -307,7 +307,8 @@ fn a_scenario_is_compared_across_targets_and_gated_on_its_recovery() {
     let values = ["outage_ms", "new_leader_ms", "catch_up_ms"].map(|name| metric(&comparison, name)["new"].as_f64());
     assert_eq!(values, [9000.0, 450.0, 700.0].map(Some));
     assert_eq!(comparison["warnings"][0]["code"], "target_differs");
-    desk.start("compare ours other").ends_with(2).says(&["different scenarios", "leader-kill", "leader-pause"]);
+    let warnings = compared(&desk, "compare ours other", 0)["warnings"].to_string();
+    assert!(warnings.contains("scenario is leader-kill against leader-pause"), "{warnings}");
 
     for (format, reason) in
         [("", "<b>no|way"), ("--format markdown", r"&lt;b&gt;no\|way"), ("--html-output -", "&lt;b&gt;no|way")]

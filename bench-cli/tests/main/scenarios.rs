@@ -145,6 +145,30 @@ fn scale_quorum_with_mixed_nodes() {
 }
 
 #[test]
+fn scale_brokers() {
+    let result = whole("scale-brokers", "");
+    let [added, moved, removed] = ["add-broker", "reassign", "remove-broker"].map(|action| steps(&result, action)[0]);
+    assert!(added["nodes"] == json!([4]) && removed["nodes"] == json!([4]));
+    // Nine replicas of twelve partitions hold three quarters of what has been written by then.
+    for step in [moved, removed] {
+        let written_bytes = |at_s: f64| at_s * 300.0 * 1024.0 * 0.75;
+        let (from_s, to_s) = (number(step, "at_s"), number(step, "at_s") + number(step, "took_ms") / 1e3);
+        let bounds = written_bytes(from_s) * 0.7..written_bytes(to_s) * 1.5;
+        assert!(bounds.contains(&number(step, "moved_bytes")), "{bounds:?} {step}");
+        assert!(number(step, "latency_p99_us") >= number(step, "latency_p50_us"));
+    }
+}
+
+#[test]
+fn a_step_after_recovery_waits_for_a_failover_however_slow() {
+    let text = "step = [{ do = 'kill', node = 'partition-leader' }, { after = 'recovery', do = 'restart' }]";
+    let result = play(&Desk::new(), text, "--broker-config broker.session.timeout.ms=3000").ends_with(0).result();
+    let (kill, restart) = (steps(&result, "kill")[0], steps(&result, "restart")[0]);
+    assert!(number(kill, "new_partition_leaders_ms") > 2000.0, "{kill}");
+    assert!(number(restart, "at_s") > number(kill, "at_s") + number(kill, "new_partition_leaders_ms") / 1e3);
+}
+
+#[test]
 fn a_node_that_comes_back_from_a_partition_causes_no_election() {
     // Long timeouts, so that a busy machine causes none either.
     let text = r#"

@@ -85,8 +85,6 @@ pub enum CompareError {
     NothingComplete { side: &'static str, names: String },
     #[error("no workload is on both sides: the base has [{base}], and the new side has [{new}]")]
     NothingInCommon { base: String, new: String },
-    #[error("the two sides are different scenarios: the base is {base}, and the new side is {new}")]
-    DifferentScenarios { base: String, new: String },
 }
 
 fn complete<'a>(
@@ -116,8 +114,7 @@ fn changes(workload: &str, base: &[&Record], new: &[&Record], rules: &Rules) -> 
     METRICS.iter().map(judge).filter(is_observed).chain(recovery).collect()
 }
 
-/// Two sides with one workload each are compared whatever differs, unless they are different scenarios. Otherwise
-/// workloads are paired.
+/// Two sides with one workload each are compared whatever differs. Otherwise workloads are paired.
 pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Result<Comparison<'a>, CompareError> {
     let lossy: Vec<_> = new.iter().filter(|run| run.lost > Some(0)).map(|run| run.name.as_str()).collect();
     let mut warnings = Vec::from_iter(
@@ -126,10 +123,6 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
     );
     let (base, new) = (complete("base", base, &mut warnings)?, complete("new", new, &mut warnings)?);
     let (all, is_single) = ([&base[..], &new[..]].concat(), base.len() == 1 && new.len() == 1);
-    if is_single && scenarios::are_different(base[0].runs[0], new[0].runs[0]) {
-        let [base, new] = [base, new].map(|side| side[0].runs[0].scenario_name().unwrap_or_default().to_owned());
-        return Err(CompareError::DifferentScenarios { base, new });
-    }
     let (mut pairs, mut is_paired) = (Vec::new(), vec![false; all.len()]);
     for (base_index, old) in base.iter().enumerate() {
         let mut partners: Vec<_> =

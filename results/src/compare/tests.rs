@@ -299,7 +299,9 @@ fn different_scenarios_do_not_pair_but_a_copy_of_one_does() {
     let pairs = |new: &[Record]| compare(&base, new, &Rules::default()).map(|comparison| comparison.pairs.len());
     let shorter = |result: &mut crate::RunResult| drop(result.scenario.as_mut().unwrap().steps.pop());
     for other in [scenario("pause", 500.0, |_| ()), scenario("kill.toml", 500.0, shorter)] {
-        assert!(matches!(pairs(&other), Err(CompareError::DifferentScenarios { .. })));
+        assert_eq!(pairs(&other), Ok(1), "one workload on each side is compared whatever differs");
+        let several = [other, scenario("restart", 500.0, |_| ())].concat();
+        assert!(matches!(pairs(&several), Err(CompareError::NothingInCommon { .. })));
     }
     let plain = scenario("", 500.0, |result| (result.scenario, result.workload.scenario) = (None, None));
     assert_eq!(pairs(&[scenario("./mine.toml", 500.0, |_| ()), plain].concat()), Ok(1));
