@@ -29,7 +29,7 @@ class Batch:
 
 def batches(folder: Path, topic: str) -> Iterator[Batch]:
     """Those of every replica under a cluster's folder."""
-    for segment in folder.glob(f"data-*/{topic}-[0-9]/*.log"):
+    for segment in folder.glob(f"node-*/data/{topic}-[0-9]/*.log"):
         # The cleaner may have removed it since.
         with suppress(FileNotFoundError), segment.open("rb") as file:
             while start := file.read(LENGTH.stop):

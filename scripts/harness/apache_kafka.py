@@ -1,23 +1,28 @@
-"""Apache Kafka from Maven Central, in KRaft mode on loopback. Run by itself, it serves until Ctrl-C."""
+"""Apache Kafka as `chronik-bench cluster --kafka` starts it, and its tools. Run by itself, it serves until Ctrl-C."""
 
-import argparse
+import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import Any
+from zipfile import ZipFile
 
-from scripts.harness import certificates, properties
-from scripts.harness.bench import ROOT, eventually, free_port, output_of
+from scripts.harness import certificates
+from scripts.harness.bench import BINARY, ROOT, eventually, free_ports, is_running, output_of
 
 VERSION = os.environ.get("KAFKA_VERSION", "4.4.0")
-HOME = ROOT / f"target/kafka-{VERSION}"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "chronik-bench/kafka"
 CLASSES = ROOT / "target/java"
-CLUSTER_ID = "Y2hyb25pay1iZW5jaC1rYQ"
+# A first start fetches Kafka.
+START_DEADLINE_S = 900
 STARTED = "Kafka Server started"
 LOGIN = ("bench", "login-hunter2")
 # Each further listener of a secure cluster, with its protocol.
@@ -25,23 +30,21 @@ SECURE = {"SSL": "SSL", "MUTUAL": "SSL", "SASL_PLAINTEXT": "SASL_PLAINTEXT", "SA
 SCRAM = ["SCRAM-SHA-256", "SCRAM-SHA-512"]
 # For nodes that live too briefly for the optimising compiler to pay.
 BRIEF_JVM_OPTIONS = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
+# Kafka's own defaults, where `cluster` has others; and a smaller buffer.
+SETTINGS = {
+    "num.partitions": 1,
+    "default.replication.factor": 1,
+    "message.max.bytes": 1_048_588,
+    "log.cleaner.dedupe.buffer.size": 16 << 20,
+}
 
 
 def libraries() -> str:
-    """Kafka's jars, as a class path. The first call downloads them."""
-    if not (HOME / "ready").exists():
-        artifacts = [("org.apache.kafka", name, VERSION) for name in ["kafka_2.13", "kafka-tools"]]
-        artifacts.append(("org.slf4j", "slf4j-simple", "1.7.36"))
-        form = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
-        HOME.mkdir(parents=True, exist_ok=True)
-        (HOME / "pom.xml").write_text(
-            "<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>kafka</artifactId>"
-            f"<version>1</version><dependencies>{''.join(form.format(*a) for a in artifacts)}</dependencies></project>"
-        )
-        fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
-        subprocess.run(fetch, cwd=HOME, check=True, timeout=900)
-        (HOME / "ready").touch()
-    return f"{HOME}/lib/*"
+    """Kafka's jars, as a class path. The launcher fetches them for its first cluster."""
+    if not (CACHE / VERSION).exists():
+        with tempfile.TemporaryDirectory() as folder, apache_kafka(Path(folder), nodes=1):
+            pass
+    return f"{CACHE / VERSION}/*"
 
 
 def java(main_class: str, *options: str) -> list[str]:
@@ -61,20 +64,39 @@ def tool(main_class: str, *options: str) -> list[str]:
     return java(main_class, "-XX:TieredStopAtLevel=1", "-Dorg.slf4j.simpleLogger.defaultLogLevel=error", *options)
 
 
+@cache
+def counters_agent() -> Path:
+    name = compiled(Path(__file__).with_name("CountersAgent.java"))
+    with ZipFile(CLASSES / "counters.jar", "w") as jar:
+        jar.writestr("META-INF/MANIFEST.MF", f"Premain-Class: {name}\n")
+        jar.write(CLASSES / f"{name}.class", f"{name}.class")
+    return CLASSES / "counters.jar"
+
+
+@dataclass
+class Node:
+    pid: int
+    # It holds `node.log`, `node.properties` and `data`.
+    folder: Path
+
+    def kill(self) -> None:
+        os.kill(self.pid, signal.SIGKILL)
+        eventually("the node to end", lambda: not is_running(self.pid))
+
+
 @dataclass
 class Kafka:
     addresses: list[str]
-    processes: list[subprocess.Popen[bytes]]
+    processes: list[Node]
     # The nodes' addresses on each secure listener, as bootstrap servers.
     listeners: dict[str, str]
-    # Where `jmx` reads each node's counters.
+    # Where each node's agent serves, if a JVM option has `{metrics_port}`.
     counters: list[str]
 
 
 def security(folder: Path, listeners: Mapping[str, str]) -> dict[str, str]:
-    protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **listeners}
     settings = {
-        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in protocols.items()),
+        "listener.security.protocol.map": ",".join(f"{name}:{protocol}" for name, protocol in listeners.items()),
         "listener.name.mutual.ssl.client.auth": "required",
         "sasl.enabled.mechanisms": ",".join(["PLAIN", *SCRAM]),
     }
@@ -89,10 +111,37 @@ def security(folder: Path, listeners: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
-def has_started(process: subprocess.Popen[bytes], log: Path) -> bool:
-    if process.poll() is not None:
-        raise RuntimeError(f"Kafka ended with {process.returncode}:\n{log.read_text()[-4000:]}")
-    return STARTED in log.read_text()
+def await_line(launcher: subprocess.Popen[bytes], log: Path, start: str) -> None:
+    deadline = time.monotonic() + START_DEADLINE_S
+    while f"\n{start}" not in f"\n{log.read_text()}":
+        if launcher.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"Kafka did not start:\n{log.read_text()}")
+        time.sleep(0.01)
+
+
+def add_login(address: str) -> None:
+    # Kafka takes one change of a user in a request.
+    for mechanism in SCRAM:
+        change = ["--alter", "--user", LOGIN[0], "--add-config", f"{mechanism}=[password={LOGIN[1]}]"]
+        output_of(*tool("kafka.admin.ConfigCommand"), "--bootstrap-server", address, *change)
+
+
+@contextmanager
+def launched(folder: Path, flags: Sequence[str], when_formatted: Callable[[], None]) -> Iterator[Any]:
+    """Gives the content of cluster.json. The nodes are killed at the end, with their launcher."""
+    log, pids = folder / "launcher.log", []
+    command = [BINARY, "cluster", "--kafka", VERSION, "--kafka-warmup", "0", "--data-dir", str(folder), *flags]
+    with log.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as launcher:
+        try:
+            await_line(launcher, log, "Starting Apache Kafka")
+            when_formatted()
+            await_line(launcher, log, "Serving at")
+            ready = json.loads((folder / "cluster.json").read_text())
+            pids = [node["pid"] for node in ready["nodes"]]
+            yield ready
+        finally:
+            launcher.kill()
+            eventually("the nodes to end", lambda: not any(map(is_running, pids)))
 
 
 @contextmanager
@@ -102,72 +151,36 @@ def apache_kafka(
     secure_listeners: Mapping[str, str] | None = None,
     jvm_options: Sequence[str] = (),
     more_settings: Mapping[str, object] | None = None,
+    more_certificates: Callable[[], None] | None = None,
     before_start: Callable[[list[str]], None] | None = None,
     has_counters: bool = False,
     has_racks: bool = False,
     has_dynamic_quorum: bool = False,
 ) -> Iterator[Kafka]:
     """`before_start` gets the addresses once the storage is formatted. With racks, node 1 is in `rack-1`, and so on."""
-    ids = range(1, nodes + 1)
-    clients, controllers = ({node: f"127.0.0.1:{free_port()}" for node in ids} for _ in range(2))
-    secure = {node: {name: f"127.0.0.1:{free_port()}" for name in secure_listeners or {}} for node in ids}
-    counter_ports = {node: free_port() for node in ids if has_counters}
-    bootstrap = {name: ",".join(secure[node][name] for node in ids) for name in secure[1]}
-    kafka = Kafka(list(clients.values()), [], bootstrap, [f"127.0.0.1:{port}" for port in counter_ports.values()])
-    main_class = compiled(Path(__file__).with_name("KafkaWithCounters.java")) if has_counters else "kafka.Kafka"
-    users = [f"--add-scram={name}=[name={LOGIN[0]},password={LOGIN[1]}]" for name in SCRAM if secure_listeners]
-    quorum = {"controller.quorum.voters": ",".join(f"{voter}@{controllers[voter]}" for voter in ids)}
-    founders = []
-    if has_dynamic_quorum:
-        quorum = {"controller.quorum.bootstrap.servers": ",".join(controllers.values())}
-        # Each directory id is 16 bytes in base64.
-        founders = ["--initial-controllers", ",".join(f"{voter}@{controllers[voter]}:{voter:021}A" for voter in ids)]
+    settings = {
+        **SETTINGS,
+        "kraft.version": int(has_dynamic_quorum),
+        **({"broker.rack": "rack-{id}"} if has_racks else {}),
+        **(security(folder, secure_listeners) if secure_listeners else {}),
+        **(more_settings or {}),
+    }
     if secure_listeners:
         certificates.make(folder)
-    with ExitStack() as stack:
-        for node in ids:
-            more = "".join(f",{name}://{address}" for name, address in secure[node].items())
-            settings = {
-                "node.id": node,
-                "process.roles": "broker,controller",
-                "listeners": f"PLAINTEXT://{clients[node]},CONTROLLER://{controllers[node]}{more}",
-                "controller.listener.names": "CONTROLLER",
-                **quorum,
-                "log.dirs": folder / f"data-{node}",
-                "offsets.topic.replication.factor": min(nodes, 3),
-                "offsets.topic.num.partitions": 6,
-                "group.initial.rebalance.delay.ms": 0,
-                "log.cleaner.dedupe.buffer.size": 16 << 20,
-                **({"broker.rack": f"rack-{node}"} if has_racks else {}),
-                **(security(folder, secure_listeners) if secure_listeners else {}),
-                **(more_settings or {}),
-            }
-            file = properties.write(folder / f"{node}.properties", settings)
-            output_of(*tool("kafka.tools.StorageTool"), "format", "-t", CLUSTER_ID, "-c", file, *users, *founders)
-        if before_start:
-            before_start(kafka.addresses)
-        for node in ids:
-            log = stack.enter_context((folder / f"{node}.log").open("w"))
-            counters = [f"-Dcounters.port={counter_ports[node]}"] if has_counters else []
-            command = [*java(main_class, *jvm_options, *counters), str(folder / f"{node}.properties")]
-            kafka.processes.append(stack.enter_context(subprocess.Popen(command, stdout=log, stderr=log)))
-            stack.callback(kafka.processes[-1].kill)
-        for node, process in zip(ids, kafka.processes, strict=True):
-            eventually("Kafka", partial(has_started, process, folder / f"{node}.log"))
-        yield kafka
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--nodes", type=int, default=3)
-    nodes = parser.parse_args().nodes
-    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as name, apache_kafka(Path(name), nodes) as kafka:
-        print(
-            f"Serving at {','.join(kafka.addresses)}, pids {[process.pid for process in kafka.processes]}", flush=True
-        )
-        while any(process.poll() is None for process in kafka.processes):
-            time.sleep(1)
+    if more_certificates:
+        more_certificates()
+    agent = [f"-javaagent:{counters_agent()}={{metrics_port}}"] if has_counters else []
+    ports = free_ports(nodes)
+    addresses = [f"127.0.0.1:{port}" for port in ports]
+    flags = [f"--nodes={nodes}", f"--base-port={ports[0]}"]
+    flags += [f"--kafka-jvm={option}" for option in ["-Xmx512m", *jvm_options, *agent]]
+    flags += [f"--broker-config={name}={value}" for name, value in settings.items()]
+    with launched(folder, flags, lambda: before_start(addresses) if before_start else None) as ready:
+        if secure_listeners:
+            add_login(addresses[0])
+        processes = [Node(node["pid"], folder / f"node-{node['id']}") for node in ready["nodes"]]
+        yield Kafka(addresses, processes, ready["listeners"], [n["metrics"] for n in ready["nodes"] if n["metrics"]])
 
 
 if __name__ == "__main__":
-    main()
+    os.execv(BINARY, [BINARY, "cluster", "--kafka", VERSION, "--kafka-warmup", "0", "--base-port", "0", *sys.argv[1:]])

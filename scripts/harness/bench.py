@@ -40,6 +40,22 @@ def free_port() -> int:
     raise RuntimeError("found no free port on 127.0.0.1")
 
 
+def free_ports(size: int) -> list[int]:
+    """They count up."""
+    for _ in PORTS:
+        ports = [free_port() for _ in range(size)]
+        if ports[-1] == ports[0] + size - 1:
+            return ports
+    raise RuntimeError(f"found no {size} free ports in a row on 127.0.0.1")
+
+
+def is_running(pid: int) -> bool:
+    """One that has ended, and that nobody has reaped, is not. Its first thread can end before the others."""
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return len(os.listdir(f"/proc/{pid}/task")) > 1 or ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    return False
+
+
 def output_of(*command: str | Path, stdin: str = "") -> str:
     done = subprocess.run(command, check=False, input=stdin, capture_output=True, text=True, timeout=DEADLINE_S)
     if done.returncode != 0:

@@ -1,4 +1,4 @@
-"""What Apache Kafka's nodes have counted, as KafkaWithCounters.java serves it."""
+"""What Apache Kafka's nodes have counted, as CountersAgent.java serves it."""
 
 from contextlib import closing
 from http.client import HTTPConnection

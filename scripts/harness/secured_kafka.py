@@ -6,6 +6,7 @@ Run by itself, it writes a properties file for each login into FOLDER/logins, an
 import argparse
 import shlex
 import signal
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from pathlib import Path
 
 from scripts.harness import certificates, jmx, logins
 from scripts.harness.apache_kafka import BRIEF_JVM_OPTIONS, SCRAM, SECURE, Kafka, apache_kafka
+from scripts.harness.bench import is_running
 from scripts.harness.oauth_issuer import AUDIENCE, Issuer, oauth_issuer
 
 LISTENERS = {**SECURE, "REAUTH": "SASL_SSL", "OUT_OF_DATE": "SSL", "MISNAMED": "SSL"}
@@ -75,7 +77,7 @@ def settings(folder: Path, issuer: Issuer) -> dict[str, object]:
 
 @contextmanager
 def secured_kafka(folder: Path) -> Iterator[SecuredKafka]:
-    def add_certificates(_: list[str]) -> None:
+    def add_certificates() -> None:
         certificates.add_client_stores(folder)
         certificates.add_faulty_servers(folder)
 
@@ -87,7 +89,7 @@ def secured_kafka(folder: Path) -> Iterator[SecuredKafka]:
             secure_listeners=LISTENERS,
             jvm_options=[*BRIEF_JVM_OPTIONS, issuer.java_option],
             more_settings=settings(folder, issuer),
-            before_start=add_certificates,
+            more_certificates=add_certificates,
             has_counters=True,
         ) as node,
     ):
@@ -120,7 +122,9 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     with suppress(KeyboardInterrupt), secured_kafka(folder) as kafka:
         print(describe(kafka), flush=True)
-        raise SystemExit(f"Kafka ended with {kafka.node.processes[0].wait()}: see {folder / '1.log'}")
+        while is_running(kafka.node.processes[0].pid):
+            time.sleep(1)
+        raise SystemExit(f"Kafka ended: see {folder / 'node-1/node.log'}")
 
 
 if __name__ == "__main__":

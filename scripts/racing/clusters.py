@@ -20,8 +20,6 @@ KAFKA_JVM_FLAGS = [
     *JVM_FLAGS,
     "-Xms1g",
     "-Xmx1g",
-    # Its line tells that a node has started.
-    "-Dorg.slf4j.simpleLogger.log.kafka.server.KafkaRaftServer=info",
 ]
 # The three nodes share the cores with each other and with the generator.
 CORES_FOR_A_NODE = max(1, len(os.sched_getaffinity(0)) // 4)
@@ -117,4 +115,4 @@ def kafka(
         has_counters=has_counters,
     ) as nodes:
         pids = [node.pid for node in nodes.processes]
-        yield Cluster(",".join(nodes.addresses), pids, list(folder.glob("data-*")), nodes.counters)
+        yield Cluster(",".join(nodes.addresses), pids, list(folder.glob("node-*/data")), nodes.counters)

@@ -1,4 +1,4 @@
-// A Kafka node that also serves its JMX counters over HTTP, on the port of loopback that `counters.port` names.
+// Makes a Kafka node serve its JMX counters over HTTP, on the port of loopback that is the agent's argument.
 // The JDK's own agent would open a second port on every interface, and need a JVM to read it.
 
 import com.sun.net.httpserver.HttpExchange;
@@ -10,7 +10,7 @@ import java.nio.charset.StandardCharsets;
 import javax.management.JMException;
 import javax.management.ObjectName;
 
-public class KafkaWithCounters {
+public class CountersAgent {
     static double sum(String pattern, String attribute) throws JMException {
         var beans = ManagementFactory.getPlatformMBeanServer();
         double total = 0;
@@ -38,10 +38,9 @@ public class KafkaWithCounters {
         }
     }
 
-    public static void main(String[] args) throws IOException {
-        var server = HttpServer.create(new InetSocketAddress("127.0.0.1", Integer.getInteger("counters.port")), 0);
-        server.createContext("/", KafkaWithCounters::answer);
+    public static void premain(String port) throws IOException {
+        var server = HttpServer.create(new InetSocketAddress("127.0.0.1", Integer.parseInt(port)), 0);
+        server.createContext("/", CountersAgent::answer);
         server.start();
-        kafka.Kafka.main(args);
     }
 }
