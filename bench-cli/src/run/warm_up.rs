@@ -1,10 +1,10 @@
 //! Loads a new Kafka cluster until its JVMs have compiled what the run will use.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chronik_client::{Client, Connector, within};
-use chronik_results::{Mode, RunResult};
+use chronik_results::{Mode, RunResult, WarningCode};
 
 use super::prepare::prepare_and_measure;
 use super::{Benchmark, Outputs, Reporting, Run};
@@ -78,7 +78,7 @@ pub(super) fn remove_topics(cluster: &Local, is_wanted: impl Fn(&str) -> bool) -
     removed?.ok_or_else(|| not_removed("they were still there after 2 minutes".to_owned()))
 }
 
-/// For at most `longest`. Gives the seconds that it took, and leaves none of its topics behind.
+/// Gives the seconds of load, which are at most `longest`, and leaves none of its topics behind.
 pub(crate) fn warm_up(
     benchmark: &Benchmark,
     cluster: &Local,
@@ -92,18 +92,16 @@ pub(crate) fn warm_up(
         "Warming the JVMs until they are steady, for at most {}",
         humantime::format_duration(longest)
     ));
-    let (began, servers, mut costs) = (Instant::now(), cluster.bootstrap_servers(), Vec::new());
+    let (mut warmed, servers, mut costs) = (Duration::ZERO, cluster.bootstrap_servers(), Vec::new());
     let (outputs, reporting) = (&Outputs::nowhere(), &Reporting { report_interval_s: 0, live: None });
-    while !is_steady(&costs) && began.elapsed() + SHORTEST_ROUND <= longest {
-        let plan = plan_of_round(&benchmark.plan, ROUND.min(longest - began.elapsed()));
+    while !is_steady(&costs) && warmed + SHORTEST_ROUND <= longest {
+        let plan = plan_of_round(&benchmark.plan, ROUND.min(longest - warmed));
         let benchmark = &Benchmark { plan, scenario: None, metrics_urls: Vec::new(), ..benchmark.clone() };
         let run = Run { benchmark, plan: &benchmark.plan, id: RunId::random(), outputs, reporting };
         let finished = prepare_and_measure(run, &servers, Some((cluster, node_budget_bytes)), RunResult::default())?;
         interrupt::check()?;
-        let (result, death) = (
-            &finished.result,
-            finished.result.warnings.iter().find(|one| one.is(chronik_results::WarningCode::NodeDied)),
-        );
+        let (result, death) =
+            (&finished.result, finished.result.warnings.iter().find(|one| one.is(WarningCode::NodeDied)));
         if let Some(death) = death {
             return Err(Failure::could_not_run("a node ended during the warm-up", &death.message));
         }
@@ -111,11 +109,12 @@ pub(crate) fn warm_up(
         if finished.refusal.is_some() {
             break;
         }
+        warmed += benchmark.plan.pace.duration;
         costs.push(cost_of(result));
         let rate = chronik_dashboards::grouped(result.throughput_msg_per_sec as u64);
-        console::say(format_args!("  {:.0} s: {rate} a second", began.elapsed().as_secs_f64()));
+        console::say(format_args!("  {:.0} s: {rate} a second", warmed.as_secs_f64()));
     }
-    let warmed_s = began.elapsed().as_secs_f64();
+    let warmed_s = warmed.as_secs_f64();
     let names = benchmark.plan.topics.names();
     remove_topics(cluster, |topic| benchmark.plan.mode == Mode::Metadata || names.iter().any(|name| name == topic))?;
     console::say(match is_steady(&costs) {
