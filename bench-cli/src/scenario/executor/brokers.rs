@@ -1,6 +1,6 @@
 //! The steps that add and remove brokers, and move partitions between them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use chronik_client::{Error, PartitionId, Resource, within};
@@ -31,6 +31,25 @@ fn new_replicas(before: &Partitions, moves: &Moves) -> BTreeMap<i32, Vec<Partiti
         }
     }
     new
+}
+
+/// For each topic, the `partition:broker` of the replicas that send and of those that copy.
+type Throttled<'a> = BTreeMap<&'a str, [Vec<String>; 2]>;
+
+/// As Kafka's own tool names them. With `*`, Kafka would also hold back followers that are in sync, whenever a
+/// leader epoch begins.
+fn throttled_replicas<'a>(before: &Partitions, moves: &'a Moves) -> Throttled<'a> {
+    let mut topics = Throttled::new();
+    for (partition, replicas) in moves {
+        let (old, named) = (&before[partition].replicas, |id: &i32| format!("{}:{id}", partition.1));
+        let new: Vec<_> = replicas.iter().filter(|id| !old.contains(id)).map(named).collect();
+        if !new.is_empty() {
+            let [senders, copiers] = topics.entry(&partition.0).or_default();
+            senders.extend(old.iter().map(named));
+            copiers.extend(new);
+        }
+    }
+    topics
 }
 
 impl Executor<'_> {
@@ -121,8 +140,7 @@ impl Executor<'_> {
     ) -> Done {
         let moves =
             spread(&before.iter().map(|(id, partition)| (id.clone(), partition.replicas.clone())).collect(), brokers)?;
-        let (new, topics) =
-            (new_replicas(before, &moves), BTreeSet::from_iter(moves.keys().map(|(topic, _)| topic.as_str())));
+        let (new, topics) = (new_replicas(before, &moves), throttled_replicas(before, &moves));
         if throttle.is_some() {
             self.set_throttle(&topics, throttle).await?;
         }
@@ -138,15 +156,15 @@ impl Executor<'_> {
         moved
     }
 
-    /// A replica that is in sync is never throttled, so all can be named. `None` lifts the throttle.
-    async fn set_throttle(&self, topics: &BTreeSet<&str>, bytes_per_s: Option<u64>) -> Done {
+    /// `None` lifts the throttle.
+    async fn set_throttle(&self, topics: &Throttled<'_>, bytes_per_s: Option<u64>) -> Done {
         let (client, what) = (self.view.client, "set the throttle");
         for (id, address) in self.brokers() {
             let rates = RATES.map(|name| (name, bytes_per_s.map(|rate| rate.to_string())));
             self.ask(what, async |_| client.change_settings(&address, Resource::Broker(id), &rates).await).await?;
         }
-        for topic in topics {
-            let replicas = THROTTLED.map(|name| (name, bytes_per_s.map(|_| "*".to_owned())));
+        for (topic, sides) in topics {
+            let replicas = [0, 1].map(|side| (THROTTLED[side], bytes_per_s.map(|_| sides[side].join(","))));
             self.ask(what, async |broker| client.change_settings(broker, Resource::Topic(topic), &replicas).await)
                 .await?;
         }
