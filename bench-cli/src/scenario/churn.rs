@@ -100,7 +100,7 @@ impl<'a> Churner<'a> {
             let delete = async || {
                 let answers = match within(2 * CALL_TIMEOUT, self.view.client.delete_topics(names, CALL_TIMEOUT)).await
                 {
-                    Ok(answers) => answers.into_iter().filter_map(|(_, answer)| answer.err()).collect(),
+                    Ok(answers) => answers.into_values().filter_map(Result::err).collect(),
                     Err(error) => vec![error],
                 };
                 match answers.into_iter().find(|error| error.code() != Some(Code::UnknownTopicOrPartition)) {

@@ -95,7 +95,9 @@ impl ByHand {
 
 impl Drop for ByHand {
     fn drop(&mut self) {
-        IDS.into_iter().for_each(|id| drop(self.example("kill", id)));
+        for id in IDS {
+            self.example("kill", id);
+        }
     }
 }
 
