@@ -17,6 +17,8 @@ from scripts.harness.witness import witness
 
 OURS, DEFAULTS, SHORT = "ours", "defaults", "short"
 TITLES = {OURS: "ours", DEFAULTS: "Kafka", SHORT: "Kafka, short timeouts"}
+# What a scenario has on Kafka by default.
+SAME_CLIENT = ["--driver", "native", "--linger-ms", "10"]
 LONGEST_S = 180
 # Each is a broker's session and the quorum's fetch timeout, from the shortest.
 CANDIDATES_MS = [(500, 500), (1000, 750), (2000, 1000), (3000, 1500), (4500, 2000)]
@@ -112,7 +114,7 @@ def main() -> None:
     options = parser.parse_args()
     folder, targets = options.folder.resolve(), options.target or list(TITLES)
     kafka = ["--kafka", VERSION, "--kafka-warmup", options.kafka_warmup]
-    flags = {OURS: [], DEFAULTS: kafka, SHORT: [*kafka, *shortest_calm(folder, kafka)] if SHORT in targets else []}
+    flags = {OURS: SAME_CLIENT, DEFAULTS: kafka, SHORT: [*kafka, *shortest_calm(folder, kafka)] if SHORT in targets else []}
     names = options.only or [line.split()[0] for line in output_of(BINARY, "scenario", "list").splitlines()]
     runs: dict[tuple[str, str], list[Any]] = {(name, target): [] for name in names for target in targets}
     for number in range(1, options.repeat + 1):

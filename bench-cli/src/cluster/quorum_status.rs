@@ -13,7 +13,7 @@ use crate::quorum::{Description, describe_request};
 const FRESH: Duration = Duration::from_millis(20);
 /// A follower's fetch waits at the leader for half a second. Of one that has been silent for much longer, the
 /// leader has only old news.
-pub(super) const IN_TOUCH_MS: i64 = 2000;
+const IN_TOUCH_MS: i64 = 2000;
 
 #[derive(Default)]
 struct Last {
@@ -40,7 +40,7 @@ fn status_in(quorum: &Description, id: i32) -> NodeStatus {
 }
 
 /// Asks at all of `addresses`. A controller answers only if it leads, and a broker passes the request on.
-pub(super) async fn describe(client: &Client, addresses: &[String], least_term: i32) -> Option<Description> {
+async fn describe(client: &Client, addresses: &[String], least_term: i32) -> Option<Description> {
     let ask =
         async |address: &String| Description::of(&client.call(address, &describe_request(), 0..=2).await.ok()?).ok();
     let (mut answers, mut found) = (FuturesUnordered::from_iter(addresses.iter().map(ask)), None);
@@ -58,10 +58,17 @@ impl QuorumStatus {
         Self { client, last: Mutex::default() }
     }
 
+    /// The one that gave the last answer.
+    pub(super) fn leader(&self) -> Option<i32> {
+        Some(self.last.try_lock().ok()?.answer.as_ref()?.1.as_ref()?.leader)
+    }
+
     /// `None` while no leader answers at `addresses`.
     pub(super) async fn of(&self, id: i32, addresses: &[String]) -> Option<NodeStatus> {
         let mut last = self.last.lock().await;
         if last.answer.as_ref().is_none_or(|(at, _)| at.elapsed() > FRESH) {
+            // If this reading is given up, the next must not rely on the one before.
+            last.answer = None;
             // A leader that was paused or cut off does not know at once that it has been replaced.
             let quorum = describe(&self.client, addresses, last.highest_term).await;
             last.highest_term = quorum.as_ref().map_or(last.highest_term, |quorum| quorum.term);

@@ -12,6 +12,7 @@ use crate::cluster::Kind;
 use crate::config::{LoadFlags, RunFlags};
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
+use crate::plan::DriverKind;
 use crate::run::{Benchmark, Destination};
 use crate::scenario::{BUILT_IN, Scenario, ScenarioFile};
 
@@ -29,6 +30,11 @@ const DEFAULTS: [&str; 6] = [
 const BUILTIN_TIMEOUTS: [&str; 2] = ["--request-timeout-ms=300", "--message-timeout-ms=30000"];
 const KAFKA_TIMEOUTS: [&str; 2] = ["--request-timeout-ms=1000", "--message-timeout-ms=120000"];
 const LOCAL: [&str; 1] = ["--nodes=3"];
+/// Without it, the client sends as many requests as Kafka can take, which leaves no time for a node that starts.
+const KAFKA_LINGER_MS: u64 = 10;
+/// With fewer cores, the optimising compilers of a few JVMs keep all of them busy for minutes.
+const CORES_TO_OPTIMISE: usize = 8;
+const QUICK_COMPILER_ONLY: &str = "-XX:TieredStopAtLevel=1";
 /// A cluster's own default is often one replica, which no fault would leave available.
 const EXTERNAL: [&str; 4] = ["--create-topic", "--delete-topic-after", "--partitions=3", "--replication-factor=3"];
 const CLUSTER_FLAGS: [&str; 2] = ["nodes", "controllers"];
@@ -85,6 +91,19 @@ fn workload_flags() -> Vec<(String, bool)> {
     flags.map(|(name, takes_value)| (name.to_owned(), takes_value)).collect()
 }
 
+/// Fills in what neither the file nor a flag has said, and differs from our broker.
+fn suited_to(kind: Kind, mut flags: RunFlags) -> RunFlags {
+    // An idempotent librdkafka spins while a batch waits for the one before it, which on Kafka costs up to a core.
+    if kind != Kind::Builtin && flags.load.like.is_none() {
+        flags.load.driver.get_or_insert(DriverKind::Native);
+        flags.load.linger_ms.get_or_insert(KAFKA_LINGER_MS);
+    }
+    if kind == Kind::Kafka && std::thread::available_parallelism().is_ok_and(|cores| cores.get() < CORES_TO_OPTIMISE) {
+        flags.local.kafka_jvm.insert(0, QUICK_COMPILER_ONLY.to_owned());
+    }
+    flags
+}
+
 /// The command line, with the defaults and the file's settings in front of the user's flags.
 fn merged(scenario: &Scenario, kind: Kind) -> Outcome<RunFlags> {
     let timeouts = if kind == Kind::Builtin { BUILTIN_TIMEOUTS } else { KAFKA_TIMEOUTS };
@@ -102,7 +121,7 @@ fn merged(scenario: &Scenario, kind: Kind) -> Outcome<RunFlags> {
     }
     words.extend(std::env::args_os().skip_while(|word| word != "scenario").skip(1));
     match Cli::parse_from(words).command {
-        Some(Command::Scenario(flags)) => Ok(flags.run),
+        Some(Command::Scenario(flags)) => Ok(suited_to(kind, flags.run)),
         _ => unreachable!("the words begin with the subcommand"),
     }
 }

@@ -16,6 +16,9 @@ const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurre
 /// What `--like java` gives other defaults.
 const OF_PROFILE: [&str; 6] = ["driver", "like", "acks", "idempotent", "linger_ms", "concurrency"];
 
+/// What a scenario gives other defaults on any target but our broker.
+const OF_SCENARIO_TARGET: [&str; 2] = ["driver", "linger_ms"];
+
 /// The runs of one workload.
 #[derive(Debug, Clone)]
 pub struct Group<'a> {
@@ -27,7 +30,10 @@ impl Group<'_> {
     /// Whether the two agree in all that both state.
     pub(super) fn matches(&self, other: &Group<'_>) -> bool {
         let (ours, theirs) = (self.runs[0], other.runs[0]);
-        let mut load = self.key.iter().filter(|(name, _)| **name != "scenario");
+        let has_other_defaults =
+            ours.is_scenario() && scenarios::is_on_builtin(ours) != scenarios::is_on_builtin(theirs);
+        let is_free = |name: &str| name == "scenario" || (has_other_defaults && OF_SCENARIO_TARGET.contains(&name));
+        let mut load = self.key.iter().filter(|(name, _)| !is_free(name));
         load.all(|(name, value)| other.key.get(name).is_none_or(|theirs| theirs == value))
             && !scenarios::are_different(ours, theirs)
             && !scenarios::is_only_one(ours, theirs)

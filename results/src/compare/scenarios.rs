@@ -19,6 +19,12 @@ pub(super) fn are_different(a: &Record, b: &Record) -> bool {
     ours != theirs && !(has_file && is_copy)
 }
 
+/// Whether it ran on a local cluster of our own broker.
+pub(super) fn is_on_builtin(run: &Record) -> bool {
+    let local = run.whole.as_ref().and_then(|result| result.workload.local_cluster.as_ref());
+    local.is_some_and(|local| local.kafka.is_none())
+}
+
 /// Whether one is a scenario, and the other is known to be none.
 pub(super) fn is_only_one(a: &Record, b: &Record) -> bool {
     [(a, b), (b, a)]

@@ -294,6 +294,20 @@ fn a_scenario_pairs_across_targets_and_the_difference_is_named() {
 }
 
 #[test]
+fn a_scenario_pairs_with_the_client_that_it_has_on_kafka_and_only_there() {
+    let with_native = |kafka: Option<&str>| {
+        let change = |result: &mut crate::RunResult| {
+            result.workload.local_cluster.as_mut().unwrap().kafka = kafka.map(str::to_owned);
+            (result.workload.driver, result.workload.linger_ms) = ("native".to_owned(), 10);
+        };
+        [scenario("kill", 500.0, change), scenario("pause", 500.0, change)].concat()
+    };
+    let base = [scenario("kill", 500.0, |_| ()), scenario("pause", 500.0, |_| ())].concat();
+    let pairs = |new: &[Record]| compare(&base, new, &Rules::default()).map(|comparison| comparison.pairs.len()).ok();
+    assert_eq!([pairs(&with_native(Some("4.4.0"))), pairs(&with_native(None))], [Some(2), None]);
+}
+
+#[test]
 fn different_scenarios_do_not_pair_but_a_copy_of_one_does() {
     let base = scenario("kill", 500.0, |_| ());
     let pairs = |new: &[Record]| compare(&base, new, &Rules::default()).map(|comparison| comparison.pairs.len());

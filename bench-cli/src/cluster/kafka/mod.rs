@@ -203,12 +203,16 @@ impl Launcher for Kafka {
         self.jvm_options.iter().any(|option| option.contains(METRICS_PORT)).then(|| node.metrics_address())
     }
 
-    /// The controllers are asked themselves, since a broker may take long to find a new leader.
+    /// The controllers are asked themselves, since a broker may take long to find a new leader. Only the leader is
+    /// asked for as long as it answers.
     fn status(&self, id: i32, nodes: Vec<Node>) -> BoxFuture<'_, Option<NodeStatus>> {
         let healthy =
             nodes.iter().filter(|node| node.condition.is_healthy()).filter_map(|node| self.site.node(node.id));
-        let controllers: Vec<_> =
-            healthy.filter(|node| node.is_voter).map(|node| loopback(node.internal_port)).collect();
+        let mut controllers: Vec<_> = healthy.filter(|node| node.is_voter).collect();
+        if let Some(leader) = self.quorum.leader().and_then(|id| controllers.iter().find(|node| node.id == id)) {
+            controllers = vec![leader];
+        }
+        let controllers: Vec<_> = controllers.iter().map(|node| loopback(node.internal_port)).collect();
         Box::pin(async move {
             let status = self.quorum.of(id, &controllers).await?;
             let snapshots_installed = self.logs.lock().get_mut(&id).and_then(NodeLog::installed_by_process);

@@ -133,7 +133,7 @@ impl Executor<'_> {
                 None if began.elapsed() > timing.step_timeout => {
                     return Err(format!("node {id} did not catch up within {} s", timing.step_timeout.as_secs()));
                 }
-                None => sleep(timing.period / 2).await,
+                None => sleep((timing.period / 2).max(began.elapsed() / 100)).await,
             }
         };
         let all = join_all(ids.iter().map(one)).await.into_iter().collect::<Result<Option<Vec<_>>, _>>()?;
