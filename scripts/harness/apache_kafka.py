@@ -120,10 +120,13 @@ def await_line(launcher: subprocess.Popen[bytes], log: Path, start: str) -> None
 
 
 def add_login(address: str) -> None:
+    [jar] = (CACHE / VERSION).glob("kafka_2.*.jar")
+    with ZipFile(jar) as broker:
+        package = "kafka.admin" if "kafka/admin/ConfigCommand.class" in broker.namelist() else "org.apache.kafka.tools"
     # Kafka takes one change of a user in a request.
     for mechanism in SCRAM:
         change = ["--alter", "--user", LOGIN[0], "--add-config", f"{mechanism}=[password={LOGIN[1]}]"]
-        output_of(*tool("kafka.admin.ConfigCommand"), "--bootstrap-server", address, *change)
+        output_of(*tool(f"{package}.ConfigCommand"), "--bootstrap-server", address, *change)
 
 
 @contextmanager
