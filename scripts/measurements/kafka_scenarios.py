@@ -20,6 +20,7 @@ TITLES = {OURS: "ours", DEFAULTS: "Kafka", SHORT: "Kafka, short timeouts"}
 # What a scenario has on Kafka by default.
 SAME_CLIENT = ["--driver", "native", "--linger-ms", "10"]
 LONGEST_S = 180
+JVM_START_MS = 500
 # Each is a broker's session and the quorum's fetch timeout, from the shortest.
 CANDIDATES_MS = [(500, 500), (1000, 750), (2000, 1000), (3000, 1500), (4500, 2000)]
 CALM_LOAD = "-m round-trip --acks all -c 128 -s 256 -d 60s"
@@ -77,6 +78,9 @@ def complaints(run: Any) -> list[str]:
     ]:
         if count is None or not run[name][0] <= count <= run[name][1]:
             found.append(f"counted {count}, and Kafka's {name} are {run[name]}")
+    steps = run["result"]["scenario"]["steps"]
+    if any(step["action"] == "restart" and (step["catch_up_ms"] or 0) < JVM_START_MS for step in steps):
+        found.append("a node caught up before its JVM can have started")
     return found + ([f"took {run['took_s']:.0f} s"] if run["took_s"] > LONGEST_S else [])
 
 

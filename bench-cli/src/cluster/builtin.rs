@@ -84,6 +84,7 @@ fn status_from(metrics: &Metrics) -> NodeStatus {
         leader: metrics.get(names::LEADER).filter(|id| *id >= 0.0).map(|id| id as i32),
         term: count(names::TERM),
         applied_index: metrics.get(names::APPLIED_INDEX).map(|index| index as i64),
+        heard_at: None,
         snapshots_installed: count(names::SNAPSHOTS_INSTALLED),
         received_bytes: count(names::RECEIVED_BYTES),
     }

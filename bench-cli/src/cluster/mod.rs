@@ -11,6 +11,8 @@ mod scratch;
 pub(crate) mod simulated;
 mod spec;
 
+use std::time::Instant;
+
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 
@@ -179,6 +181,8 @@ pub(crate) struct NodeStatus {
     pub(crate) term: Option<u64>,
     /// The last entry of the metadata log that it has.
     pub(crate) applied_index: Option<i64>,
+    /// If this is the leader's view of the node: it has heard from it since then.
+    pub(crate) heard_at: Option<Instant>,
     /// Both count from the start of its process, and only some kinds of cluster tell them.
     pub(crate) snapshots_installed: Option<u64>,
     pub(crate) received_bytes: Option<u64>,

@@ -15,9 +15,15 @@ const FRESH: Duration = Duration::from_millis(20);
 /// leader has only old news.
 const IN_TOUCH_MS: i64 = 2000;
 
+struct Answer {
+    asked_at: Instant,
+    came_at: Instant,
+    quorum: Option<Description>,
+}
+
 #[derive(Default)]
 struct Last {
-    answer: Option<(Instant, Option<Description>)>,
+    answer: Option<Answer>,
     highest_term: i32,
 }
 
@@ -26,15 +32,17 @@ pub(super) struct QuorumStatus {
     last: Mutex<Last>,
 }
 
-fn status_in(quorum: &Description, id: i32) -> NodeStatus {
-    let members = quorum.voters.iter().chain(&quorum.learners).filter(|member| member.id == id);
-    let lag = members.filter(|one| one.silent_ms.is_some_and(|ms| ms < IN_TOUCH_MS)).find_map(|member| member.lag);
-    let lag = lag.filter(|_| quorum.committed >= 0);
+fn status_in(quorum: &Description, asked_at: Instant, id: i32) -> NodeStatus {
+    let mut members = quorum.voters.iter().chain(&quorum.learners).filter(|member| member.id == id);
+    let member = members.find(|one| one.silent_ms.is_some_and(|ms| ms < IN_TOUCH_MS));
+    let silence = member.and_then(|member| member.silent_ms).map(|ms| Duration::from_millis(ms as u64));
+    let lag = member.and_then(|member| member.lag).filter(|_| quorum.committed >= 0);
     NodeStatus {
         is_serving: lag.is_some(),
         leader: Some(quorum.leader).filter(|id| *id >= 0),
         term: quorum.term.try_into().ok(),
         applied_index: lag.map(|lag| quorum.committed - lag - 1),
+        heard_at: silence.and_then(|silence| asked_at.checked_sub(silence)),
         ..NodeStatus::default()
     }
 }
@@ -60,20 +68,22 @@ impl QuorumStatus {
 
     /// The one that gave the last answer.
     pub(super) fn leader(&self) -> Option<i32> {
-        Some(self.last.try_lock().ok()?.answer.as_ref()?.1.as_ref()?.leader)
+        Some(self.last.try_lock().ok()?.answer.as_ref()?.quorum.as_ref()?.leader)
     }
 
     /// `None` while no leader answers at `addresses`.
     pub(super) async fn of(&self, id: i32, addresses: &[String]) -> Option<NodeStatus> {
         let mut last = self.last.lock().await;
-        if last.answer.as_ref().is_none_or(|(at, _)| at.elapsed() > FRESH) {
+        if last.answer.as_ref().is_none_or(|answer| answer.came_at.elapsed() > FRESH) {
             // If this reading is given up, the next must not rely on the one before.
             last.answer = None;
+            let asked_at = Instant::now();
             // A leader that was paused or cut off does not know at once that it has been replaced.
             let quorum = describe(&self.client, addresses, last.highest_term).await;
             last.highest_term = quorum.as_ref().map_or(last.highest_term, |quorum| quorum.term);
-            last.answer = Some((Instant::now(), quorum));
+            last.answer = Some(Answer { asked_at, came_at: Instant::now(), quorum });
         }
-        Some(status_in(last.answer.as_ref()?.1.as_ref()?, id))
+        let answer = last.answer.as_ref()?;
+        Some(status_in(answer.quorum.as_ref()?, answer.asked_at, id))
     }
 }

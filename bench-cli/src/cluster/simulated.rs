@@ -80,6 +80,7 @@ impl Simulated {
             leader: *leader,
             term: Some(*term),
             applied_index: Some(LAST_INDEX - i64::from(controller.readings_behind)),
+            heard_at: None,
             snapshots_installed: Some(controller.snapshots_installed),
             received_bytes: Some(controller.snapshots_installed * SNAPSHOT_BYTES),
         })

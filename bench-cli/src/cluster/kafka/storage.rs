@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::distribution::release_of;
 use super::process_group::Task;
 use super::{Kafka, settings};
-use crate::cluster::local::{NodeLayout, loopback, random_kafka_id};
+use crate::cluster::local::{NodeLayout, loopback};
 use crate::console;
 use crate::failure::{Failure, Outcome};
 
@@ -25,9 +25,12 @@ impl Kafka {
             console::say(format_args!("Formatting the storage of Apache Kafka {}", self.distribution.version));
         }
         let founders = self.site.founders().iter().filter(|node| node.is_voter);
-        let voter = |node| (node, loopback(self.listeners.controller_port(node)), random_kafka_id());
-        let voters: Vec<_> =
-            founders.map(voter).map(|(node, at, directory)| format!("{}@{at}:{directory}", node.id)).collect();
+        // The same at each start, which may have to finish the formatting of an earlier one.
+        let directory = |id: i32| format!("{cluster_id:.16}{id:05}A");
+        let voter = |node: &NodeLayout| {
+            format!("{}@{}:{}", node.id, loopback(self.listeners.controller_port(node)), directory(node.id))
+        };
+        let voters: Vec<_> = founders.map(voter).collect();
         for nodes in new.chunks(TOOLS_AT_ONCE) {
             let tasks = nodes.iter().map(|node| self.begin_format(node, cluster_id, &voters.join(",")));
             for task in tasks.collect::<Outcome<Vec<_>>>()? {

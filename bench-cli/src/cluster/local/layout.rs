@@ -71,7 +71,7 @@ pub(in crate::cluster) fn free_port(taken: &mut BTreeSet<u16>) -> Outcome<u16> {
 }
 
 /// 16 bytes in base64, as Kafka writes its ids. The last digit holds only two bits.
-pub(in crate::cluster) fn random_kafka_id() -> String {
+fn random_kafka_id() -> String {
     std::iter::repeat_with(fastrand::alphanumeric).take(21).chain(['A']).collect()
 }
 

@@ -15,7 +15,7 @@ use rustix::process::Signal;
 
 pub(super) use launcher::{Launcher, Readiness, Site};
 pub(crate) use layout::Layout;
-pub(super) use layout::{NodeLayout, free_port, loopback, random_kafka_id};
+pub(super) use layout::{NodeLayout, free_port, loopback};
 pub(super) use process::Death;
 use process::Process;
 pub(super) use relays::{Relays, Route};

@@ -1,18 +1,27 @@
 //! The steps that kill, stop, pause and cut off nodes, and those that bring them back.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{Begun, Done, Executor, FollowUps, POLL_PERIOD};
-use crate::cluster::NodeAction;
+use crate::cluster::{Node, NodeAction, NodeStatus};
 use crate::observe::Event;
 use crate::observe::resources::peak_memory_bytes_of;
 use crate::scenario::cluster_view::ms_since;
 use crate::scenario::definition::TAIL;
 use crate::scenario::step::Action;
+
+/// The last fetch of a Kafka node that has ended can wait this long at the leader, and then counts as news of it.
+const LAST_FETCH: Duration = Duration::from_millis(600);
+
+/// Whether a status may be from before the node came back at `began`. A broker has answered itself by then.
+fn is_stale(node: &Node, status: &NodeStatus, began: Instant, is_new_process: bool) -> bool {
+    let since = if is_new_process { began + LAST_FETCH } else { began };
+    node.kafka_address.is_none() && status.heard_at.is_some_and(|heard_at| heard_at < since)
+}
 
 impl Executor<'_> {
     pub(super) async fn inject_fault<'s>(
@@ -120,9 +129,11 @@ impl Executor<'_> {
         (number, began): Begun,
     ) -> Result<(), String> {
         let (view, timing) = (self.view, self.view.timing());
+        let action = Action::from_name(&self.state.reports.borrow()[number].action);
+        let is_new_process = !matches!(action, Some(Action::Resume | Action::Heal));
         let one = async |id: &i32| loop {
             let Some(node) = view.healthy().into_iter().find(|node| node.id == *id) else { return Ok(None) };
-            match view.caught_up(node, index).await {
+            match view.caught_up(node.clone(), index).await.filter(|now| !is_stale(&node, now, began, is_new_process)) {
                 Some(now) => {
                     let before = self.state.counters.borrow_mut().remove(id).unwrap_or_default();
                     let growth = |now: Option<u64>, before: Option<u64>| Some(now?.saturating_sub(before.unwrap_or(0)));
@@ -146,5 +157,27 @@ impl Executor<'_> {
             });
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_leader_heard_from_a_controllers_last_process_is_no_catch_up() {
+        let (began, node) =
+            (Instant::now(), Node { id: 101, pid: None, kafka_address: None, condition: Default::default() });
+        let stale = |after_ms, is_new_process| {
+            let heard_at = Some(began + Duration::from_millis(after_ms));
+            is_stale(
+                &node,
+                &NodeStatus { heard_at, ..NodeStatus::default() },
+                began + Duration::from_secs(1),
+                is_new_process,
+            )
+        };
+        assert_eq!([stale(900, true), stale(1400, true), stale(1700, true)], [true, true, false]);
+        assert_eq!([stale(900, false), stale(1010, false)], [true, false]);
     }
 }
