@@ -48,10 +48,7 @@ impl ClusterView<'_> {
             return Ok(());
         }
         if let Some(term) = before.quorum_term {
-            self.insist(async || {
-                self.has_leader_after(term).await.then_some(()).ok_or("the quorum had no new leader".to_owned())
-            })
-            .await?;
+            self.until_leader_after(term).await?;
         }
         let moved = async || {
             let partitions = self.partitions().await.filter(|all| all.values().all(|one| does_without(one, faulty)));

@@ -152,8 +152,13 @@ impl ClusterView<'_> {
         join_all(nodes.into_iter().map(|node| self.caught_up(node, None))).await.iter().all(Option::is_some)
     }
 
-    pub(super) async fn has_leader_after(self, term: u64) -> bool {
+    async fn has_leader_after(self, term: u64) -> bool {
         self.statuses().await.any(|(_, status)| status.term > Some(term) && status.leader.is_some())
+    }
+
+    pub(super) async fn until_leader_after(self, term: u64) -> Result<(), String> {
+        let missing = || "the quorum had no new leader".to_owned();
+        self.insist(async || self.has_leader_after(term).await.then_some(()).ok_or_else(missing)).await
     }
 
     pub(super) async fn new_quorum_leader(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {

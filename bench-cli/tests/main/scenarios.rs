@@ -132,6 +132,9 @@ fn scales(flags: &str, nodes_left: usize) {
     assert_eq!(sizes, [4, 5, 5, 4, 3, 4, 5, 4, 3]);
     assert_eq!(steps(&result, "move-leader")[0]["nodes"], steps(&result, "add-controller")[1]["nodes"]);
     assert_eq!(steps(&result, "restart").len(), nodes_left);
+    // The first to leave is the leader.
+    let removals = steps(&result, "remove-controller");
+    assert!(number(removals[0], "new_quorum_leader_ms") > 0.0 && removals[1]["new_quorum_leader_ms"].is_null());
 }
 
 #[test]

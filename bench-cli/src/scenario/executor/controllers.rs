@@ -31,8 +31,16 @@ impl Executor<'_> {
     }
 
     pub(super) async fn remove_controller(&self, line: usize, id: i32) -> Done {
-        let action = Action::RemoveController;
-        self.change_quorum(action, id, self.begin(line, action, &[id])).await?;
+        let (action, led_in) = (Action::RemoveController, self.view.leaderships(&[id]).await.quorum_term);
+        let (number, began) = self.begin(line, action, &[id]);
+        let succession = async {
+            if let Some(term) = led_in {
+                self.view.until_leader_after(term).await?;
+                self.note(number, |report| report.new_quorum_leader_ms = Some(ms_since(began)));
+            }
+            Ok(())
+        };
+        tokio::try_join!(self.change_quorum(action, id, (number, began)), succession)?;
         if self.view.cluster.node(id).is_some_and(|node| node.kafka_address.is_none()) {
             self.view.cluster.retire(id);
             let _ = self.events.send(Event::NodeEnded(id));
