@@ -118,7 +118,11 @@ def main() -> None:
     options = parser.parse_args()
     folder, targets = options.folder.resolve(), options.target or list(TITLES)
     kafka = ["--kafka", VERSION, "--kafka-warmup", options.kafka_warmup]
-    flags = {OURS: SAME_CLIENT, DEFAULTS: kafka, SHORT: [*kafka, *shortest_calm(folder, kafka)] if SHORT in targets else []}
+    flags = {
+        OURS: SAME_CLIENT,
+        DEFAULTS: kafka,
+        SHORT: [*kafka, *shortest_calm(folder, kafka)] if SHORT in targets else [],
+    }
     names = options.only or [line.split()[0] for line in output_of(BINARY, "scenario", "list").splitlines()]
     runs: dict[tuple[str, str], list[Any]] = {(name, target): [] for name in names for target in targets}
     for number in range(1, options.repeat + 1):
