@@ -92,8 +92,15 @@ fn warning_text(warning: &Warning) -> String {
     format!("warning [{}]: {}", warning.code, warning.message)
 }
 
+/// A pair is named for its new side. This gives ` in leader-kill` if the base ran that scenario instead.
+pub(crate) fn other_scenario_of_base(pair: &Pair<'_>) -> String {
+    let [base, new] = [&pair.base, &pair.new].map(|runs| runs.first().and_then(|run| run.scenario_name()));
+    base.filter(|_| base != new).map_or(String::new(), |name| format!(" in {name}"))
+}
+
 pub(crate) fn pair_title(pair: &Pair<'_>) -> String {
-    format!("{}: {} against {}", pair.workload, side_name("base", &pair.base), side_name("new", &pair.new))
+    let (base, new) = (side_name("base", &pair.base), side_name("new", &pair.new));
+    format!("{}: {base}{} against {new}", pair.workload, other_scenario_of_base(pair))
 }
 
 /// The first column is set to the left, and the others to the right.

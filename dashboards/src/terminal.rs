@@ -88,7 +88,8 @@ fn setting(report: &mut ReportText, result: &RunResult) {
         report.field("Software", software.title());
     }
     if let Some(seconds) = target.warmed_s {
-        report.field("Warmed for", format!("{} s, before the run", trimmed(seconds, 1)));
+        let warmed = (seconds > 0.0).then(|| format!("{} s, before the run", trimmed(seconds, 1)));
+        report.field("Warmed for", warmed.unwrap_or("not warmed".to_owned()));
     }
     let shape = [
         ("topics", Some(workload.topics).filter(|count| *count > 1)),

@@ -125,6 +125,19 @@ def test_a_kept_directory_of_format_2_has_its_records_again(tmp_path):
         assert cluster.returncode == 0
 
 
+def test_ctrl_c_in_the_warm_up_leaves_no_topic_in_a_kept_directory(tmp_path):
+    def logs():
+        return list(tmp_path.glob("node-1/data/chronik-bench-warm-up-?"))
+
+    command = [BINARY, "cluster", *KAFKA, "--nodes", "1", "--base-port", "0", "--data-dir", tmp_path]
+    with subprocess.Popen(command) as cluster:
+        try:
+            eventually("the warm-up", logs)
+        finally:
+            cluster.send_signal(signal.SIGINT)
+    assert cluster.returncode == 0 and not logs()
+
+
 @pytest.mark.parametrize(
     ("flags", "code", "cause"),
     [

@@ -62,7 +62,10 @@ pub(super) fn search(flags: &RunFlags, mut prepared: Prepared, objective: &Objec
         (load.backlog > Some(0), "a backlog"),
         (flags.repeat.is_some(), "--repeat"),
         (flags.shard.is_some() || flags.start_at.is_some(), "--shard or --start-at"),
-        (step.min(confirmation) < *STEPS.start(), "a window under 2 s, in which no backlog would show"),
+        (
+            step.min(confirmation) < *STEPS.start(),
+            "a --duration or --step-duration under 2 s, in which no backlog would show",
+        ),
         (objective.max_rate == Some(0), "--max-rate 0"),
     ];
     if let Some((_, what)) = conflicts.iter().find(|(conflicts, _)| *conflicts) {

@@ -15,7 +15,7 @@ use crate::cluster::{Cluster, Node, Scratch, Spec, used_bytes};
 use crate::config::LocalFlags;
 use crate::failure::{Exit, Failure, Outcome};
 use crate::output::replace_file;
-use crate::run::warm_up;
+use crate::run::{abandon_warm_up, warm_up};
 use crate::{console, interrupt};
 
 const DEFAULT_BASE_PORT: u16 = 9092;
@@ -148,7 +148,11 @@ fn warm(cluster: &Local, spec: &Spec) -> Outcome<Option<f64>> {
     let Some(kafka) = &spec.kafka else { return Ok(None) };
     let target = format!("--bootstrap-servers={}", cluster.bootstrap_servers());
     let (benchmark, _) = Cli::parse_from(WARM_UP.into_iter().chain([target.as_str()])).run.prepare()?.benchmark()?;
-    warm_up(&benchmark, cluster, u64::MAX, kafka.warmup).map(Some)
+    let warmed = warm_up(&benchmark, cluster, u64::MAX, kafka.warmup);
+    if warmed.is_err() {
+        abandon_warm_up(&benchmark, cluster)?;
+    }
+    warmed.map(Some)
 }
 
 /// The content of the ready file, and the lines that say the same.

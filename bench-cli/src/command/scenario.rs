@@ -52,7 +52,7 @@ pub(super) struct Flags {
     #[arg(hide = true)]
     shown: Option<String>,
     /// With -b: your program that does the faults on that cluster. It is run as `PROGRAM ACTION NODE_ID HOST`
-    #[arg(long, value_name = "PROGRAM", requires = "bootstrap_servers")]
+    #[arg(long, value_name = "PROGRAM")]
     node_command: Option<PathBuf>,
     #[command(flatten)]
     run: RunFlags,
@@ -190,6 +190,10 @@ pub(super) fn run(flags: Flags) -> Outcome {
         _ if flags.run.bootstrap_servers.is_some() && flags.node_command.is_none() => Err(Failure::bad_input(
             "a scenario kills and pauses nodes, so it runs only on a cluster that it starts, or through a --node-command",
             "Leave out --bootstrap-servers, or add a --node-command; docs/scenarios.md has an example.",
+        )),
+        _ if flags.run.bootstrap_servers.is_none() && flags.node_command.is_some() => Err(Failure::bad_input(
+            "--node-command does the faults on a cluster of your own, and a local cluster needs none",
+            "Name your cluster with --bootstrap-servers, or leave out --node-command.",
         )),
         _ => {
             let scenario = read(&flags.source)?;

@@ -37,7 +37,7 @@ pub(crate) use observers::LiveMetrics;
 pub(crate) use outputs::{Outputs, default_path};
 pub(crate) use series::{Series, prepare_folder, run_by_turns, summary};
 pub(crate) use standby::Standby;
-pub(crate) use warm_up::warm_up;
+pub(crate) use warm_up::{abandon_warm_up, warm_up};
 
 use crate::cluster::Spec;
 use crate::driver::Access;
@@ -59,7 +59,7 @@ impl Destination {
             Self::External(servers) => servers.clone(),
             Self::Local { spec, .. } => {
                 let software =
-                    spec.kafka.as_ref().map_or(String::new(), |kafka| format!(" (Apache Kafka {})", kafka.source));
+                    spec.kafka.as_ref().map_or(String::new(), |kafka| format!(" ({})", kafka.source.title()));
                 format!("a local cluster of {}{software}", spec.brokers + spec.controllers)
             }
         }

@@ -78,6 +78,15 @@ pub(super) fn remove_topics(cluster: &Local, is_wanted: impl Fn(&str) -> bool) -
     removed?.ok_or_else(|| not_removed("they were still there after 2 minutes".to_owned()))
 }
 
+/// For a cluster whose data is kept, after a warm-up that was cut short. It does not wait for the logs to go.
+pub(crate) fn abandon_warm_up(benchmark: &Benchmark, cluster: &Local) -> Outcome {
+    let (client, names) =
+        (Client::new(Connector::default(), &cluster.bootstrap_servers()), benchmark.plan.topics.names());
+    // What stays is deleted by the next warm-up.
+    let _ = threads::runtime()?.block_on(within(CALL_TIMEOUT, client.delete_topics(&names, CALL_TIMEOUT)));
+    Ok(())
+}
+
 /// Gives the seconds of load, which are at most `longest`, and leaves none of its topics behind.
 pub(crate) fn warm_up(
     benchmark: &Benchmark,
@@ -112,7 +121,7 @@ pub(crate) fn warm_up(
         warmed += benchmark.plan.pace.duration;
         costs.push(cost_of(result));
         let rate = chronik_dashboards::grouped(result.throughput_msg_per_sec as u64);
-        console::say(format_args!("  {:.0} s: {rate} a second", warmed.as_secs_f64()));
+        console::say(format_args!("  {:.0} s: {rate} msg/s", warmed.as_secs_f64()));
     }
     let warmed_s = warmed.as_secs_f64();
     let names = benchmark.plan.topics.names();

@@ -309,6 +309,8 @@ fn a_scenario_is_compared_across_targets_and_gated_on_its_recovery() {
     assert_eq!(comparison["warnings"][0]["code"], "target_differs");
     let warnings = compared(&desk, "compare ours other", 0)["warnings"].to_string();
     assert!(warnings.contains("scenario is leader-kill against leader-pause"), "{warnings}");
+    let table = desk.start("compare ours other").ends_with(0).stdout;
+    assert!(table.starts_with("leader-pause") && table.contains("(3 runs) in leader-kill against new"), "{table}");
 
     for (format, reason) in
         [("", "<b>no|way"), ("--format markdown", r"&lt;b&gt;no\|way"), ("--html-output -", "&lt;b&gt;no|way")]

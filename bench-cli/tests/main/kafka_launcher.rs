@@ -17,8 +17,11 @@ fn bad_flags_are_refused_with_their_cause() {
     let desk = desk_with_jars();
     for (flags, cause) in [
         ("--kafka tmp", "no Apache Kafka in tmp: it has no jar"),
-        ("--kafka 4.4", "--kafka takes a version such as 4.4.0"),
+        ("--kafka 4.4", "`4.4` is neither a version with all three of its numbers nor a folder"),
+        ("--kafka kafka/libs/kafka_2.13-4.4.0.jar", "has to be unpacked first"),
         ("--kafka 3.8.1", "too old"),
+        ("--kafka v3.8.1", "Apache Kafka 3.8.1 is too old"),
+        ("scenario leader-kill --kafka kafka --node-command true", "a local cluster needs none"),
         ("--kafka kafka -b 127.0.0.1:1", "Give one or the other"),
         ("--kafka kafka --broker-config log.dirs=x", "sets `log.dirs` itself"),
         ("--kafka kafka --kafka-jvm Xmx1G", "one option of `java`"),

@@ -11,7 +11,10 @@ use super::timelines::{side_titles, timelines};
 use super::{Finding, Tone, page, table};
 use crate::series::{Series, own_warnings};
 use crate::side_by_side::targets_line;
-use crate::tables::{FOOTNOTE, HEADINGS, cells, pair_title, reason, recovery_note, side_name, ungated_regressions};
+use crate::tables::{
+    FOOTNOTE, HEADINGS, cells, other_scenario_of_base, pair_title, reason, recovery_note, side_name,
+    ungated_regressions,
+};
 
 pub(super) fn finding(comparison: &Comparison<'_>) -> Finding {
     let (tone, headline) = match comparison.verdict {
@@ -31,7 +34,7 @@ pub(super) fn finding(comparison: &Comparison<'_>) -> Finding {
 fn scenario_title(pair: &Pair<'_>) -> Option<String> {
     pair.base.first()?.scenario().and(pair.new.first()?.scenario())?;
     let [base, new] = side_titles(pair);
-    Some(format!("{}: {base} against {new}", pair.new[0].scenario_name()?))
+    Some(format!("{}: {base}{} against {new}", pair.new[0].scenario_name()?, other_scenario_of_base(pair)))
 }
 
 fn section(pair: &Pair<'_>, threshold_pct: f64, is_alone: bool) -> Markup {

@@ -10,6 +10,8 @@ use crate::{Origin, Record, Warning, WarningCode};
 const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
     producers driver like linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
     backlog_bytes random_share shard";
+/// What Kafka answers for a limit that nobody has set, such as `flush.messages`.
+const NO_LIMIT: &str = "9223372036854775807";
 /// A workload is always named by these.
 const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurrency", "rate_limit"];
 
@@ -93,7 +95,7 @@ pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<
 /// The values that runs have for a setting. Only a whole result of ours says, by silence, that one is unset.
 fn values<'a>(runs: &[&'a Record], name: &str) -> BTreeSet<&'a str> {
     let value = |run: &&'a Record| run.settings.get(name).map(String::as_str).or(run.whole.as_ref().map(|_| "unset"));
-    runs.iter().filter_map(value).collect()
+    runs.iter().filter_map(value).map(|value| if value == NO_LIMIT { "unset" } else { value }).collect()
 }
 
 fn listed(values: &BTreeSet<&str>) -> String {

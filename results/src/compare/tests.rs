@@ -141,6 +141,16 @@ fn each_difference_is_named() {
 }
 
 #[test]
+fn a_limit_that_kafka_leaves_open_is_named_as_unset() {
+    let side = |limit: &str| {
+        let settings = [("durability.flush.messages".to_owned(), limit.to_owned())].into();
+        vec![Record { settings, ..run(1.0) }]
+    };
+    let text = compare(&side("1"), &side(&i64::MAX.to_string()), &Rules::default()).unwrap().to_json();
+    assert!(text.contains("flush.messages is 1 against unset"), "{text}");
+}
+
+#[test]
 fn disasters_are_regressions_whatever_the_noise() {
     let (base, rare) = (runs(&[100.0; 3]), with(runs(&[100.0; 3]), |run| run.failed = Some(1)));
     let surge = [rare.clone(), with(runs(&[100.0]), |run| run.failed = Some(3_000_000))].concat();

@@ -48,9 +48,25 @@ fn check_release(version: &str) -> Outcome {
 impl Source {
     /// A version wins over a folder of that name, which `./` reaches. Nothing is fetched yet.
     pub(crate) fn of(text: &Path) -> Outcome<Self> {
-        match text.to_str().map(str::trim).filter(|text| release_of(text).is_some()) {
+        let version = text.to_str().map(|text| text.trim().trim_start_matches(['v', 'V']));
+        match version.filter(|version| release_of(version).is_some()) {
             Some(version) => check_release(version).map(|()| Self::Version(version.to_owned())),
+            None if text.is_file() => Err(Failure::bad_input(
+                format!("{} is a file; an archive has to be unpacked first", text.display()),
+                WHAT_TO_GIVE,
+            )),
+            None if matches!(text.try_exists(), Ok(false)) => Err(Failure::bad_input(
+                format!("`{}` is neither a version with all three of its numbers nor a folder", text.display()),
+                WHAT_TO_GIVE,
+            )),
             None => Distribution::in_folder(text).map(|_| Self::Folder(text.to_owned())),
+        }
+    }
+
+    pub(crate) fn title(&self) -> String {
+        match self {
+            Self::Version(version) => format!("Apache Kafka {version}"),
+            Self::Folder(folder) => format!("Apache Kafka from {}", folder.display()),
         }
     }
 
