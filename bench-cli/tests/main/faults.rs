@@ -102,6 +102,15 @@ fn copies_that_a_new_epoch_makes_are_put_down_to_the_client(driver: &'static str
     );
 }
 
+#[test]
+fn requests_behind_one_that_timed_out_do_not_wait_for_timeouts_of_their_own() {
+    let desk = Desk::driving("native");
+    let (_broker, front) = proxy::broker_behind(&desk, Fault::TimeOut(300));
+    let flags = "--acks all -p 1 -n 20 -c 5 --batch-size 1 --request-timeout-ms 300 --message-timeout-ms 10000";
+    let result = desk.measure(&format!("-b {front} {flags}"));
+    assert_eq!([&result["total_messages"], &result["failed_messages"]], [20, 0]);
+}
+
 fn a_message_that_failed_counts_nowhere_else_although_it_was_stored(driver: &'static str) {
     let desk = Desk::driving(driver);
     let (_broker, front) = proxy::broker_behind(&desk, Fault::Sever(20));

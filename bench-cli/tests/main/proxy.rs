@@ -5,6 +5,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
 use bytes::BytesMut;
 use chronik_wire::batch::Batch;
@@ -38,6 +39,9 @@ pub(crate) enum Fault {
     /// Of three produce requests in flight, the first is stored and answered with an error, and the second is
     /// refused. The broker then finds the third out of order.
     Gap,
+    /// The first connection to produce leads to a leader that has no followers: each request in turn waits so many
+    /// milliseconds, and has then timed out.
+    TimeOut(u64),
     /// The batch at this offset reaches every consumer with a format that does not exist.
     UnknownFormat(i64),
     /// Each answer to a fetch says that the client is throttled for so many milliseconds.
@@ -121,17 +125,20 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                 }
             });
             thread::spawn(move || {
-                let mut held = Vec::new();
+                let (mut held, mut is_victim) = (Vec::new(), false);
                 while let Some(frame) = read_frame(&mut client) {
                     let mut body = BytesMut::from(&frame[4..]);
                     let header = Header::read(&mut body).unwrap();
                     let _ = asked.send(header);
                     let is_produce = header.api == ApiKey::Produce
-                        && matches!(fault, Fault::Lose | Fault::Double | Fault::Sever(_) | Fault::Gap);
+                        && matches!(
+                            fault,
+                            Fault::Lose | Fault::Double | Fault::Sever(_) | Fault::Gap | Fault::TimeOut(_)
+                        );
                     let is_struck = |number| match fault {
                         Fault::Sever(every) => number % every == every - 1,
                         Fault::Gap => GAP.contains(&number),
-                        _ => number == VICTIM,
+                        _ => number == VICTIM || is_victim,
                     };
                     let _ = match (is_produce && is_struck(ours.fetch_add(1, Ordering::Relaxed))).then_some(fault) {
                         Some(Fault::Sever(_)) => {
@@ -140,6 +147,13 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                         Some(Fault::Lose) => {
                             let request = Request::read(body, header.version).unwrap();
                             to_client.lock().write_all(&acknowledgement(header, &request.topics[0], 0, VICTIM))
+                        }
+                        Some(Fault::TimeOut(millis)) => {
+                            is_victim = true;
+                            thread::sleep(Duration::from_millis(millis));
+                            let (request, error) =
+                                (Request::read(body, header.version).unwrap(), ResponseError::RequestTimedOut);
+                            to_client.lock().write_all(&acknowledgement(header, &request.topics[0], error.code(), -1))
                         }
                         Some(Fault::Gap) => {
                             held.push(frame);

@@ -54,7 +54,7 @@ pub(super) struct Pipeline {
     /// If the rules take lingering batches: partitions that may have one.
     pub(super) lingering: VecDeque<u32>,
     pub(super) inbox: Inbox,
-    /// Since when the broker has owed an answer, and given none.
+    /// Since when the broker has owed an answer, and given none but that a request has timed out.
     pub(super) silent_since_ns: u64,
     /// The broker has asked for a pause.
     pub(super) throttled_until_ns: u64,

@@ -104,7 +104,10 @@ impl NativeProducer {
             let request = (expected == Some(correlation_id)).then(|| pipeline.take_written()).flatten();
             let request = request.ok_or_else(|| garbled("the answer is to another request"))?;
             self.log.answered(self.network.links[link].broker, answer_bytes, now_ns);
-            pipeline.silent_since_ns = now_ns;
+            // Kafka serves a connection's requests one at a time, so each of the others would get a timeout of its own.
+            if self.answers.iter().all(|answer| answer.error_code != ResponseError::RequestTimedOut.code()) {
+                pipeline.silent_since_ns = now_ns;
+            }
             if throttle_ms > 0 {
                 self.throttled_ms += throttle_ms as u64;
                 // The broker reads nothing meanwhile.
