@@ -153,6 +153,12 @@ impl Probe {
         self.shared.lock().counters.excuse(id);
     }
 
+    pub(crate) fn elected(&self, term: u64, leader: i32) {
+        let mut shared = self.shared.lock();
+        let at_s = shared.at_s();
+        shared.counters.elected(term, leader, at_s);
+    }
+
     pub(crate) fn count_tick(&mut self) {
         self.ticks += 1;
     }

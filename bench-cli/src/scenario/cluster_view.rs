@@ -1,5 +1,6 @@
 //! Watches the cluster after a step, more closely than the probe does.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -152,18 +153,29 @@ impl ClusterView<'_> {
         join_all(nodes.into_iter().map(|node| self.caught_up(node, None))).await.iter().all(Option::is_some)
     }
 
-    async fn has_leader_after(self, term: u64) -> bool {
-        self.statuses().await.any(|(_, status)| status.term > Some(term) && status.leader.is_some())
+    /// A later term than `term`, and its leader.
+    async fn leader_after(self, term: u64) -> Option<(u64, i32)> {
+        self.statuses().await.find_map(|(_, status)| status.term.filter(|now| *now > term).zip(status.leader))
     }
 
     pub(super) async fn until_leader_after(self, term: u64) -> Result<(), String> {
         let missing = || "the quorum had no new leader".to_owned();
-        self.insist(async || self.has_leader_after(term).await.then_some(()).ok_or_else(missing)).await
+        self.insist(async || self.leader_after(term).await.map(drop).ok_or_else(missing)).await
     }
 
-    pub(super) async fn new_quorum_leader(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {
-        let term = before.quorum_term?;
-        self.until(ids, began, async || self.has_leader_after(term).await).await
+    /// The milliseconds that it took, and the new term with its leader.
+    pub(super) async fn new_quorum_leader(
+        self,
+        ids: &[i32],
+        before: &Leaderships,
+        began: Instant,
+    ) -> Option<(f64, (u64, i32))> {
+        let (term, elected) = (before.quorum_term?, Cell::new(None));
+        let has_come = async || {
+            elected.set(self.leader_after(term).await);
+            elected.get().is_some()
+        };
+        self.until(ids, began, has_come).await.zip(elected.get())
     }
 
     pub(super) async fn new_partition_leaders(self, ids: &[i32], before: &Leaderships, began: Instant) -> Option<f64> {

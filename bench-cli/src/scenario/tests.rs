@@ -49,6 +49,7 @@ fn only_the_leaders_death_is_followed_by_a_new_leader() {
         let played = play(&[&format!("do = 'kill', node = {node}"), "do = 'restart', after = '50ms'"]);
         assert_eq!(played.calls, [format!("kill [{node}]"), format!("start [{node}]")]);
         assert_eq!(played.execution.steps[0].new_quorum_leader_ms.is_some(), has_new_leader, "node {node}");
+        assert_eq!(played.events.iter().any(|event| matches!(event, Event::Elected { .. })), has_new_leader);
         assert!(played.execution.problems.is_empty());
     }
 }

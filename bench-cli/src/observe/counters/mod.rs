@@ -133,6 +133,13 @@ impl Counters {
         self.voters.observe(description, at_s, &mut self.events);
     }
 
+    /// What a scenario has seen. It adds to DescribeQuorum, whose terms are the same.
+    pub(super) fn elected(&mut self, term: u64, leader: i32, at_s: Option<f64>) {
+        if self.was_described && !self.has_nodes() {
+            self.quorum(QuorumReading { term, leader: Some(leader), committed: None }, at_s);
+        }
+    }
+
     /// An answer to Metadata.
     pub(super) fn listed(&mut self, view: View, is_asked_often: bool, at_s: Option<f64>) {
         self.membership.observe(view, is_asked_often, at_s, &mut self.events);

@@ -82,6 +82,20 @@ fn a_fault_explains_elections_for_longer_on_another_cluster_than_on_ours() {
 }
 
 #[test]
+fn an_election_that_a_step_saw_counts_once_and_at_its_time() {
+    let mut counters = Counters::new(vec!["t".into()]);
+    let in_term = |term| {
+        Some(Description { quorum: QuorumReading { term, ..QuorumReading::default() }, ..Description::default() })
+    };
+    counters.described(in_term(1), None);
+    counters.elected(2, 3, Some(5.0));
+    counters.described(in_term(2), Some(16.0));
+    let found = counters.report().0;
+    let events: Vec<_> = found.events.iter().map(|event| (event.at_s, event.node)).collect();
+    assert_eq!((found.elections, events), (Some(1), vec![(5.0, Some(3))]));
+}
+
+#[test]
 fn logged_snapshots_count_from_the_window_and_a_new_nodes_from_nothing() {
     let mut counters = Counters::new(vec!["t".into()]);
     let totals = |created, installed, index| Totals { created, installed, index: Some(index) };

@@ -47,6 +47,7 @@ impl Observer for Probe {
         match event {
             Event::Step { at_s, title, node, is_fault } => self.step(*at_s, *node, title.clone(), *is_fault),
             Event::NodeEnded(id) => self.excuse(*id),
+            Event::Elected { term, leader } => self.elected(*term, *leader),
             Event::Snapshots { node, created, installed, index } => self.snapshots(*node, *created, *installed, *index),
             Event::Notice(_) => {}
         }

@@ -93,7 +93,7 @@ impl Observer for Progress {
         match event {
             Event::Notice(line) => self.say(line),
             Event::Step { at_s, title, .. } => self.say(&format!("At {at_s:.2} s: {title}")),
-            Event::NodeEnded(_) | Event::Snapshots { .. } => {}
+            Event::NodeEnded(_) | Event::Elected { .. } | Event::Snapshots { .. } => {}
         }
     }
 

@@ -46,7 +46,12 @@ impl Executor<'_> {
             let quorum = view.new_quorum_leader(&faulty, &led, began);
             let partitions = view.new_partition_leaders(&faulty, &led, began);
             tokio::join!(
-                quorum.map(|ms| self.note(number, |report| report.new_quorum_leader_ms = ms)),
+                quorum.map(|found| {
+                    if let Some((ms, (term, leader))) = found {
+                        self.note(number, |report| report.new_quorum_leader_ms = Some(ms));
+                        let _ = self.events.send(Event::Elected { term, leader });
+                    }
+                }),
                 partitions.map(|ms| self.note(number, |report| report.new_partition_leaders_ms = ms)),
             );
         };
