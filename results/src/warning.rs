@@ -72,6 +72,7 @@ warning_codes! {
     NodeDied = "node_died",
     NotCommitted = "not_committed",
     NotCompressed = "not_compressed",
+    NotSteady = "not_steady",
     NotValidated = "not_validated",
     OpenFiles = "open_files",
     RateNotMet = "rate_not_met",

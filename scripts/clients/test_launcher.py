@@ -70,6 +70,8 @@ def test_a_scenario_counts_what_kafkas_tool_files_and_logs_show(tmp_path):
     result, counters = seen.result, seen.result["control_plane"]
     assert result["target"]["software"] == {"name": "apache-kafka", "version": VERSION}
     assert result["target"]["warmed_s"] > 0 and result["integrity"]["acknowledged"] == result["total_messages"]
+    assert int(re.search(r"(\d+)% of the CPU time compiling", seen.output)[1]) > 0
+    assert "not_steady" in [warning["code"] for warning in result["warnings"]]
     ignored = [warning["message"] for warning in result["warnings"] if warning["code"] == "setting_ignored"]
     assert len(ignored) == 1 and "`no.such.setting`" in ignored[0]
 

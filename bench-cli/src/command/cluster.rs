@@ -152,7 +152,7 @@ fn warm(cluster: &Local, spec: &Spec) -> Outcome<Option<f64>> {
     if warmed.is_err() {
         abandon_warm_up(&benchmark, cluster)?;
     }
-    warmed.map(Some)
+    warmed.map(|(seconds, _)| Some(seconds))
 }
 
 /// The content of the ready file, and the lines that say the same.

@@ -36,6 +36,34 @@ pub(crate) fn peak_memory_bytes_of(pid: u32) -> Option<u64> {
     peak_memory_bytes(&Process::new(pid).folder)
 }
 
+/// The CPU time so far of some JVMs, and of each of their threads that compile.
+pub(crate) struct JvmTimes {
+    total_s: f64,
+    compilers_s: BTreeMap<PathBuf, f64>,
+}
+
+impl JvmTimes {
+    pub(crate) fn of(pids: impl Iterator<Item = u32>) -> Self {
+        let folders: Vec<_> = pids.map(|pid| Process::new(pid).folder).collect();
+        let threads = folders.iter().flat_map(|folder| fs::read_dir(folder.join("task"))).flatten().flatten();
+        // HotSpot's are named such as `C2 CompilerThread0`.
+        let compiles =
+            |thread: &PathBuf| fs::read_to_string(thread.join("comm")).is_ok_and(|name| name.contains(" Compil"));
+        let compilers = threads.map(|entry| entry.path()).filter(compiles);
+        Self {
+            total_s: folders.iter().filter_map(|folder| cpu_s(folder)).sum(),
+            compilers_s: compilers.filter_map(|thread| Some((thread.clone(), cpu_s(&thread)?))).collect(),
+        }
+    }
+
+    /// From 0 to 1. `None` if no time was used.
+    pub(crate) fn compiling_share_since(&self, before: &Self) -> Option<f64> {
+        let growth_s = |(thread, now_s): (&PathBuf, &f64)| now_s - before.compilers_s.get(thread).unwrap_or(&0.0);
+        let used_s = self.total_s - before.total_s;
+        (used_s > 0.0).then(|| self.compilers_s.iter().map(growth_s).sum::<f64>() / used_s)
+    }
+}
+
 /// CPU time at the first sample and at the latest.
 #[derive(Debug, Clone, Copy)]
 struct Span(f64, f64);

@@ -36,7 +36,9 @@ fn start(run: Run<'_>, spec: &Spec, scratch: &Scratch, node_budget_bytes: u64) -
     }
     draft.target.software = Some(cluster.software());
     if let Some(kafka) = &spec.kafka {
-        draft.target.warmed_s = Some(warm_up(run.benchmark, &cluster, node_budget_bytes, kafka.warmup)?);
+        let (seconds, warning) = warm_up(run.benchmark, &cluster, node_budget_bytes, kafka.warmup)?;
+        draft.target.warmed_s = Some(seconds);
+        draft.warnings.extend(warning);
     }
     Ok((cluster, draft))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use chronik_client::{Client, Connector, within};
-use chronik_results::{Mode, RunResult, WarningCode};
+use chronik_results::{Mode, RunResult, Warning, WarningCode};
 
 use super::prepare::prepare_and_measure;
 use super::{Benchmark, Outputs, Reporting, Run};
@@ -12,6 +12,7 @@ use crate::cluster::Cluster;
 use crate::cluster::local::Local;
 use crate::failure::{Failure, Outcome};
 use crate::load::RunId;
+use crate::observe::resources::JvmTimes;
 use crate::plan::{Pace, Plan};
 use crate::{console, interrupt, threads};
 
@@ -20,6 +21,8 @@ const SHORTEST_ROUND: Duration = Duration::from_millis(500);
 /// The cluster is steady once this many rounds have not been cheaper than an earlier one by `GAIN`.
 const CALM_ROUNDS: usize = 2;
 const GAIN: f64 = 0.05;
+/// Of the nodes' CPU time in a round. While the compilers take more, the cost can stand still and later fall to a fifth.
+const MOST_COMPILING: f64 = 0.1;
 /// In place of a rate. The compiler goes by how often code runs, and so by requests.
 const CONCURRENCY: u64 = 128;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +35,11 @@ fn cost_of(result: &RunResult) -> f64 {
     cpu_s.filter(|cpu_s| *cpu_s > 0.0).unwrap_or(result.duration.as_secs_f64()) / result.total_messages as f64
 }
 
-fn is_steady(costs: &[f64]) -> bool {
+/// `compiling` is the compilers' share of the last round.
+fn is_steady(costs: &[f64], compiling: Option<f64>) -> bool {
+    if compiling > Some(MOST_COMPILING) {
+        return false;
+    }
     let (earlier, recent) = costs.split_at(costs.len().saturating_sub(CALM_ROUNDS));
     let least = |costs: &[f64]| costs.iter().copied().reduce(f64::min);
     least(earlier).zip(least(recent)).is_some_and(|(earlier, recent)| recent > earlier * (1.0 - GAIN))
@@ -87,15 +94,15 @@ pub(crate) fn abandon_warm_up(benchmark: &Benchmark, cluster: &Local) -> Outcome
     Ok(())
 }
 
-/// Gives the seconds of load, which are at most `longest`, and leaves none of its topics behind.
+/// Gives the seconds of load, which are at most `longest`, and a warning if they were too few. It leaves no topic behind.
 pub(crate) fn warm_up(
     benchmark: &Benchmark,
     cluster: &Local,
     node_budget_bytes: u64,
     longest: Duration,
-) -> Outcome<f64> {
+) -> Outcome<(f64, Option<Warning>)> {
     if longest < SHORTEST_ROUND {
-        return Ok(0.0);
+        return Ok((0.0, None));
     }
     console::say(format_args!(
         "Warming the JVMs until they are steady, for at most {}",
@@ -103,10 +110,12 @@ pub(crate) fn warm_up(
     ));
     let (mut warmed, servers, mut costs) = (Duration::ZERO, cluster.bootstrap_servers(), Vec::new());
     let (outputs, reporting) = (&Outputs::nowhere(), &Reporting { report_interval_s: 0, live: None });
-    while !is_steady(&costs) && warmed + SHORTEST_ROUND <= longest {
+    let (jvm_times, mut compiling) = (|| JvmTimes::of(cluster.nodes().into_iter().filter_map(|node| node.pid)), None);
+    while !is_steady(&costs, compiling) && warmed + SHORTEST_ROUND <= longest {
         let plan = plan_of_round(&benchmark.plan, ROUND.min(longest - warmed));
         let benchmark = &Benchmark { plan, scenario: None, metrics_urls: Vec::new(), ..benchmark.clone() };
         let run = Run { benchmark, plan: &benchmark.plan, id: RunId::random(), outputs, reporting };
+        let before = jvm_times();
         let finished = prepare_and_measure(run, &servers, Some((cluster, node_budget_bytes)), RunResult::default())?;
         interrupt::check()?;
         let (result, death) =
@@ -120,19 +129,24 @@ pub(crate) fn warm_up(
         }
         warmed += benchmark.plan.pace.duration;
         costs.push(cost_of(result));
+        compiling = jvm_times().compiling_share_since(&before);
         let rate = chronik_dashboards::grouped(result.throughput_msg_per_sec as u64);
-        console::say(format_args!("  {:.0} s: {rate} msg/s", warmed.as_secs_f64()));
+        let share =
+            compiling.map_or(String::new(), |share| format!(", {:.0}% of the CPU time compiling", share * 100.0));
+        console::say(format_args!("  {:.0} s: {rate} msg/s{share}", warmed.as_secs_f64()));
     }
     let warmed_s = warmed.as_secs_f64();
     let names = benchmark.plan.topics.names();
     remove_topics(cluster, |topic| benchmark.plan.mode == Mode::Metadata || names.iter().any(|name| name == topic))?;
-    console::say(match is_steady(&costs) {
-        true => format!("Steady after {warmed_s:.0} s"),
-        false => {
-            format!("Not shown to be steady after {warmed_s:.0} s; a longer --kafka-warmup may give better figures")
-        }
-    });
-    Ok(warmed_s)
+    if is_steady(&costs, compiling) {
+        console::say(format_args!("Steady after {warmed_s:.0} s"));
+        return Ok((warmed_s, None));
+    }
+    let message = format!(
+        "Not shown to be steady after {warmed_s:.0} s of warm-up, so Kafka may still get faster. Give a longer --kafka-warmup."
+    );
+    console::say(&message);
+    Ok((warmed_s, Some(Warning::of(WarningCode::NotSteady, message))))
 }
 
 #[cfg(test)]
@@ -140,7 +154,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_cluster_is_steady_once_two_rounds_have_gained_nothing() {
+    fn a_cluster_is_steady_once_two_rounds_have_gained_nothing_and_its_compilers_rest() {
         let cases: [(&[f64], bool); 6] = [
             (&[9.0, 9.0], false),
             (&[9.0, 9.0, 8.8], true),
@@ -150,7 +164,8 @@ mod tests {
             (&[f64::INFINITY; 4], false),
         ];
         for (costs, expected) in cases {
-            assert_eq!(is_steady(costs), expected, "{costs:?}");
+            assert_eq!(is_steady(costs, Some(0.05)), expected, "{costs:?}");
+            assert!(!is_steady(costs, Some(0.4)), "{costs:?}");
         }
     }
 }
