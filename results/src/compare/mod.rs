@@ -168,7 +168,7 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
 }
 
 /// A run's warnings that something held it back, and what each means for a comparison.
-const LIMITS: [(WarningCode, &str); 4] = [
+const LIMITS: [(WarningCode, &str); 5] = [
     (
         WarningCode::RateNotMet,
         "Some runs fell behind their rate, so their latencies grow with their length. Lower --rate-limit.",
@@ -179,6 +179,10 @@ const LIMITS: [(WarningCode, &str); 4] = [
         "The client's way of sending was the limit in some runs, which can hide a change in the target.",
     ),
     (WarningCode::Throttled, "A quota throttled some runs, which can hide a change in the target."),
+    (
+        WarningCode::NotSteady,
+        "Kafka was still warming up in some runs, which can fake a change or hide one. Give a longer --kafka-warmup.",
+    ),
 ];
 
 fn doubts(pair: &Pair<'_>, rules: &Rules) -> Vec<Warning> {

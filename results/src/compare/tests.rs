@@ -151,6 +151,13 @@ fn a_limit_that_kafka_leaves_open_is_named_as_unset() {
 }
 
 #[test]
+fn a_kafka_that_was_not_steady_puts_the_comparison_in_doubt() {
+    let cold = scenario("leader-kill", 400.0, |result| result.warnings.push(Warning::of(WarningCode::NotSteady, "")));
+    let warnings = compare(&scenario("leader-kill", 400.0, |_| {}), &cold, &Rules::default()).unwrap().warnings;
+    assert!(warnings.iter().any(|warning| warning.message.contains("still warming up")), "{warnings:?}");
+}
+
+#[test]
 fn disasters_are_regressions_whatever_the_noise() {
     let (base, rare) = (runs(&[100.0; 3]), with(runs(&[100.0; 3]), |run| run.failed = Some(1)));
     let surge = [rare.clone(), with(runs(&[100.0]), |run| run.failed = Some(3_000_000))].concat();
