@@ -165,7 +165,9 @@ fn brokers_that_join_later_take_over_a_topic_under_load_and_its_group() {
     let committed = clients::committed(&servers, "g", "t");
     assert!(committed > 0);
 
-    let run = nodes.desk.start_run(&format!("-b {servers} -t t -d 600 --rate-limit 200 --validate")).until_measuring();
+    // With --acks 1, what the old leader has not passed on goes with it. Without idempotence, a retry may be a copy.
+    let load = "-t t -d 600 --rate-limit 200 --validate --acks all --idempotent";
+    let run = nodes.desk.start_run(&format!("-b {servers} {load}")).until_measuring();
     nodes.start([4, 5]);
     let mut admin = nodes.client(4);
     assert_eq!(["t", OFFSETS].map(|name| reassign(&mut admin, name, Some(&[4, 5]))), [0; 2]);
@@ -175,7 +177,8 @@ fn brokers_that_join_later_take_over_a_topic_under_load_and_its_group() {
     eventually("writes to the new leader", || (admin.offset_at(-1) > end_after_move.max(0) + 20).then_some(()));
     let integrity = run.stops_on(Signal::INT, 130).result()["integrity"].take();
     let acknowledged = integrity["acknowledged"].as_u64().unwrap() as usize;
-    assert!(acknowledged > 0 && integrity["lost"] == 0 && integrity["duplicated"] == 0, "{integrity}");
+    let damage = ["lost", "duplicated", "reordered", "corrupt", "unverified"];
+    assert!(acknowledged > 0 && damage.iter().all(|kind| integrity[kind] == 0), "{integrity}");
     assert!(admin.read(0).unwrap().len() >= 100 + acknowledged);
 
     for id in 1..=FOUNDERS {
