@@ -198,8 +198,10 @@ fn a_throttled_move_outlasts_a_crash_of_every_node_and_holds_back_no_replica_in_
         throttle(&mut admin, "leader", broker, Some("0"));
         throttle(&mut admin, "follower", broker, Some("0"));
     }
+    // A new replica of an empty log would be in sync at once.
+    write(&mut admin, "a");
     assert_eq!(reassign(&mut admin, "t", Some(&[4, 2])), 0);
-    ["a", "b", "c"].into_iter().for_each(|value| write(&mut admin, value));
+    ["b", "c"].into_iter().for_each(|value| write(&mut admin, value));
     let under_way = [[vec![4, 2, 1], vec![4], vec![1]]];
     assert_eq!(moves(&mut admin), under_way);
 

@@ -1,5 +1,4 @@
-//! The leader's list of members: it admits learners, changes voters one at a time, and forgets those
-//! that have left.
+//! The leader's list of members: it admits learners, and changes voters one at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,20 +7,17 @@ use std::time::{Duration, Instant};
 use openraft::async_runtime::WatchReceiver;
 use openraft::raft::Precondition;
 use openraft::{EntryPayload, Instant as _, Membership, RaftMetrics};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::Quorum;
 use super::control::not_controller;
+use super::departures::Arrivals;
 use super::types::{Member, Members, Raft, Types};
 use super::voters::{self, Decision, MemberHealth, VoterChange};
 use crate::config::{Address, Config};
 use crate::ids::NodeId;
 use crate::metadata::Refusal;
-use crate::metadata::controller::Command;
-
-/// A controller without a vote that is silent for this long has left. If it has not, it joins again.
-const FORGET_AFTER: Duration = Duration::from_secs(5);
 
 /// The quorum, as its leader sees it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,6 +60,7 @@ fn states(metrics: &RaftMetrics<Types>) -> impl Iterator<Item = MemberState> {
 pub(super) struct QuorumMembership {
     pub(super) raft: Raft,
     pub(super) config: Arc<Config>,
+    pub(super) arrivals: Arc<Mutex<Arrivals>>,
 }
 
 impl QuorumMembership {
@@ -78,12 +75,12 @@ impl QuorumMembership {
         }
     }
 
-    fn members(&self) -> Arc<Members> {
+    pub(super) fn members(&self) -> Arc<Members> {
         self.raft.metrics().borrow_watched().membership_config.clone()
     }
 
     /// One entry, which has no effect unless `seen` is still the membership.
-    async fn rewrite(
+    pub(super) async fn rewrite(
         &self,
         seen: &Members,
         edit: impl FnOnce(&mut BTreeSet<u64>, &mut BTreeMap<u64, Member>),
@@ -99,6 +96,9 @@ impl QuorumMembership {
 
     /// Whether the node is a member. If not, this begins to make it one, and the node asks again.
     pub(super) fn admit(&self, raft_id: u64, member: Member) -> bool {
+        if !self.arrivals.lock().may_join(raft_id, Instant::now()) {
+            return false;
+        }
         let (membership, seen) = (self.clone(), self.members());
         if seen.get_node(&raft_id) == Some(&member) || seen.voter_ids().any(|voter| voter == raft_id) {
             return true;
@@ -181,33 +181,6 @@ impl QuorumMembership {
             && let Some(to) = voters::successor(&self.health(|health| voters::successor(health).is_some()).await.1)
         {
             self.transfer(to).await;
-        }
-    }
-}
-
-/// A broker stays a member while it is away, because partitions still name it, unless it is unregistered.
-pub(super) async fn remove_departed_members(quorum: &Quorum) {
-    let (membership, mut led_for) = (&quorum.0.membership, Duration::ZERO);
-    loop {
-        sleep(FORGET_AFTER / 5).await;
-        led_for = if membership.raft.is_leader() { led_for + FORGET_AFTER / 5 } else { Duration::ZERO };
-        if led_for <= FORGET_AFTER {
-            continue;
-        }
-        let image = quorum.images().borrow().clone();
-        let has_left = |state: &MemberState| {
-            let is_controller = image.node(state.node).is_none_or(|node| node.registration.kafka.is_none());
-            let is_silent = state.silence.is_none_or(|silence| silence > FORGET_AFTER);
-            !state.is_voter && is_controller && is_silent
-        };
-        for state in membership.describe().members.into_iter().filter(has_left) {
-            let seen = membership.members();
-            if seen.voter_ids().all(|voter| voter != state.raft_id)
-                && quorum.change(Command::Unregister(state.node), FORGET_AFTER).await.is_ok()
-                && membership.rewrite(&seen, |_, nodes| drop(nodes.remove(&state.raft_id))).await.is_ok()
-            {
-                tracing::info!("node {} has left the cluster", state.node);
-            }
         }
     }
 }

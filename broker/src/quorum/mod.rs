@@ -4,6 +4,7 @@
 mod client;
 mod compaction;
 mod control;
+mod departures;
 mod joining;
 mod journal;
 mod listener;
@@ -187,7 +188,7 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let raft = Raft::new(raft_id, Arc::new(raft_config(&config)?), dialer.clone(), store.clone(), machine.clone());
     let raft = raft.await.map_err(io::Error::other)?;
     tracing::info!("node {} has Raft id {raft_id}", config.node_id);
-    let membership = QuorumMembership { raft: raft.clone(), config: Arc::clone(&config) };
+    let membership = QuorumMembership { raft: raft.clone(), config: Arc::clone(&config), arrivals: Arc::default() };
     let timer = Arc::new(Mutex::new(ElectionTimer::new(config.election_timeout, Instant::now())));
     let quorum = Quorum(Arc::new(Inner {
         raft: raft.clone(),
@@ -208,7 +209,7 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let joining = async {
         tokio::join!(
             joining::found(&raft, raft_id, &config, &advertised),
-            membership::remove_departed_members(&quorum)
+            departures::remove_departed_members(&quorum)
         );
         Ok(())
     };
