@@ -109,6 +109,16 @@ def test_a_sweep_starts_one_cluster_and_gives_each_run_an_empty_topic(tmp_path):
     assert [result["integrity"]["acknowledged"] for result in results] == [200, 200]
 
 
+def test_ab_gives_each_run_new_jvms_and_a_side_without_kafka_is_our_broker(tmp_path):
+    new_side = ["--new-kafka" if flag == "--kafka" else flag for flag in COLD]
+    flags = "--nodes 1 --repeat 2 -n 200 -w 0 --json-output out"
+    done = attempt("ab", *new_side, *flags.split(), cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.count("Starting Apache Kafka") == 2, done.stderr
+    for side, name in [("base", "chronik-bench"), ("new", "apache-kafka")]:
+        results = [json.loads(file.read_text()) for file in (tmp_path / "out" / side).glob("*.json")]
+        assert [(one["target"]["software"]["name"], one["total_messages"]) for one in results] == [(name, 200)] * 2
+
+
 def test_a_kept_directory_of_format_2_has_its_records_again(tmp_path):
     layout = json.loads((ROOT / "bench-cli/tests/fixtures/layout-v2.json").read_text())
     layout["places"][0] |= {port: free_port() for port in ["kafka_port", "internal_port", "metrics_port"]}

@@ -12,7 +12,7 @@ use crate::config::RunFlags;
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::output::Output;
-use crate::run::{Benchmark, Series, Standby, run_by_turns};
+use crate::run::{Benchmark, Series, run_by_turns};
 use crate::values;
 
 const DEFAULT_PAIRS: u64 = 6;
@@ -52,6 +52,10 @@ pub(super) struct Flags {
 }
 
 impl Flags {
+    fn has_kafka_side(&self) -> bool {
+        [&self.base_kafka, &self.new_kafka, &self.run.local.kafka].iter().any(|kafka| kafka.is_some())
+    }
+
     /// The run, as one side has it.
     fn side(
         &self,
@@ -65,9 +69,7 @@ impl Flags {
         if bin.is_some() || kafka.is_some() {
             (run.local.broker_bin, run.local.kafka) = (bin.clone(), kafka.clone());
         }
-        let has_kafka_side =
-            [&self.base_kafka, &self.new_kafka, &self.run.local.kafka].iter().any(|kafka| kafka.is_some());
-        if run.local.kafka.is_none() && has_kafka_side {
+        if run.local.kafka.is_none() && self.has_kafka_side() {
             (run.local.kafka_jvm, run.local.kafka_warmup) = (Vec::new(), None);
         }
         run.local.broker_config.extend_from_slice(config);
@@ -82,9 +84,7 @@ impl Flags {
         // Neither the environment nor a broker on the default port may stand in for a side.
         run.bootstrap_servers = servers.clone();
         run.local.controllers = run.local.controllers.or(servers.is_none().then_some(0));
-        let mut prepared = run.prepare()?;
-        prepared.standby = Some(Standby::new(true));
-        Ok(prepared.with_fixed_rate()?.benchmark()?.0)
+        Ok(run.prepare()?.with_fixed_rate()?.benchmark()?.0)
     }
 }
 
@@ -113,6 +113,12 @@ pub(super) fn run(flags: Flags) -> Outcome {
         flags.base_servers == flags.new_servers && secrets(&flags.base_config) == secrets(&flags.new_config);
     if sides[0].benchmark.plan == sides[1].benchmark.plan && has_same_target {
         console::say("The two sides are the same, so this shows the noise");
+    }
+    if flags.has_kafka_side() {
+        console::say(
+            "Each run on Kafka starts and warms new JVMs, since two of one version differ in speed. \
+             A lower --repeat or --kafka-warmup saves time",
+        );
     }
     run::show_live(&reporting);
     sides.iter().try_for_each(|side| side.benchmark.destination.install())?;

@@ -52,7 +52,7 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
 }
 
 pub(super) fn search(flags: &RunFlags, mut prepared: Prepared, objective: &Objective) -> Outcome {
-    prepared.standby = Some(Standby::new(false));
+    prepared.standby = Some(Standby::default());
     let (load, has_concurrency) = (&mut prepared.load, flags.load.concurrency.is_some());
     let confirmation = *load.duration.get_or_insert(DEFAULT_CONFIRMATION);
     let step = objective.step_duration.unwrap_or((confirmation / 4).clamp(*STEPS.start(), *STEPS.end()));

@@ -130,7 +130,7 @@ fn run_all(left: &[(PathBuf, &Benchmark)], reporting: &Reporting) -> Outcome {
 
 pub(super) fn run(Flags { run: flags }: Flags) -> Outcome {
     let mut prepared = flags.prepare()?;
-    prepared.standby = Some(Standby::new(false));
+    prepared.standby = Some(Standby::default());
     if prepared.load.mode == Some(Mode::Consume) && prepared.load.consumer_group.is_some() {
         let cause = "each run would go on from where the one before left the consumer group";
         return Err(Failure::bad_input(cause, "Leave out --consumer-group, and each run has a fresh one."));

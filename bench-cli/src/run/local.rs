@@ -52,7 +52,7 @@ pub(super) fn perform<T>(
 ) -> Outcome<T> {
     let standby = standby.filter(|_| spec.kafka.is_some());
     let mut limited = spec.clone();
-    let (scratch, node_budget_bytes, kept) = match standby.map(|standby| standby.take(spec)).transpose()?.flatten() {
+    let (scratch, node_budget_bytes, kept) = match standby.and_then(|standby| standby.take(spec)) {
         Some(Started { cluster, scratch, node_budget_bytes, draft }) => {
             (scratch, node_budget_bytes, Some((cluster, draft)))
         }

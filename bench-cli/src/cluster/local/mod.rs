@@ -68,11 +68,6 @@ impl Local {
         }
     }
 
-    /// Freezes every node, until [`Self::wake`].
-    pub(crate) fn suspend(&self) {
-        self.processes.lock().iter_mut().for_each(|process| process.signal(Signal::STOP));
-    }
-
     fn act(&self, action: NodeAction, ids: &[i32]) -> Outcome {
         for process in self.processes.lock().iter_mut().filter(|process| ids.contains(&process.layout.id)) {
             let condition = process.condition.after(action);

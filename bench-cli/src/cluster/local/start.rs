@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use rustix::process::Signal;
 
 use super::{Launcher, Layout, Local, Process, Readiness, Site};
 use crate::cluster::builtin::Builtin;
@@ -16,8 +15,6 @@ use crate::{console, interrupt, threads};
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 /// Replicas that are catching up after a restart hold up the start only this long.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(10);
-/// After a suspension, the nodes' timeouts run out at once. They have this long to act on that.
-const WAKE_TIME: Duration = Duration::from_secs(4);
 /// A port that was free a moment ago can be taken by the time that a node binds it.
 const START_ATTEMPTS: usize = 3;
 
@@ -62,13 +59,6 @@ impl Local {
     /// Starts on the ports of `layout`.
     pub(crate) fn start_with(spec: &Spec, folder: &Path, layout: Layout) -> Outcome<Self> {
         Ok(Self::try_start(spec, folder, layout)?)
-    }
-
-    /// Lets suspended nodes go on, and returns once they have found each other again.
-    pub(crate) fn wake(&self) -> Outcome {
-        self.processes.lock().iter_mut().for_each(|process| process.signal(Signal::CONT));
-        interrupt::retry(WAKE_TIME, || Ok(None::<()>))?;
-        Ok(self.await_serving()?)
     }
 
     fn try_start(spec: &Spec, folder: &Path, layout: Layout) -> Result<Self, StartError> {
