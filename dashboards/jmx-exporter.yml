@@ -8,7 +8,16 @@ includeObjectNames:
   - kafka.server:type=MetadataLoader,name=HandleLoadSnapshotCount
   - kafka.server:type=app-info,id=*
   - kafka.log:type=Log,name=LogStartOffset,topic=__cluster_metadata,partition=0
+  - kafka.network:type=RequestMetrics,name=RequestQueueTimeMs,request=Produce
+  - kafka.network:type=RequestMetrics,name=LocalTimeMs,request=Produce
+  - kafka.network:type=RequestMetrics,name=RemoteTimeMs,request=Produce
+  - kafka.network:type=RequestMetrics,name=ThrottleTimeMs,request=Produce
 rules:
+  - pattern: 'kafka.network<type=RequestMetrics, name=(\w+), request=Produce><>(Count|Mean):'
+    name: kafka_network_requestmetrics_$1_$2
+    labels:
+      request: Produce
+    type: UNTYPED
   - pattern: 'kafka.server<type=raft-metrics><>(current-epoch|current-leader|high-watermark|log-end-offset):'
     name: kafka_server_raftmetrics_$1
     type: GAUGE

@@ -2,6 +2,7 @@
 
 mod bins;
 mod command_line;
+mod diagnosis;
 mod html;
 mod number;
 mod series;

@@ -121,6 +121,9 @@ pub fn comparison_text(comparison: &Comparison<'_>) -> String {
         let title: Vec<_> =
             [pair_title(pair)].into_iter().chain(targets_line(pair)).map(|line| one_line(&line)).collect();
         let mut text = format!("{}\n\n{}\n", title.join("\n"), aligned(HEADINGS, pair.changes.iter().map(cells)));
+        if let Some(explanation) = &pair.explanation {
+            text += &(wrapped(&explanation.text, WIDTH).join("\n") + "\n\n");
+        }
         let mut rows = Vec::new();
         for step in step_rows(pair) {
             rows.push(step.heading);
@@ -190,6 +193,7 @@ pub fn comparison_markdown(comparison: &Comparison<'_>) -> String {
             text += &format!("| {} |\n", cells.join(" | "));
         }
         text += "\n";
+        text.extend(pair.explanation.iter().map(|explanation| literal(&explanation.text) + "\n\n"));
         text += &steps_markdown(pair);
     }
     text + &footnotes(comparison).map(|note| literal(&note)).collect::<Vec<_>>().join("\n\n") + "\n"
@@ -216,6 +220,17 @@ fn spread_table(runs: &[&Record]) -> String {
     }
 }
 
+/// All of one run's diagnosis, and of several runs the first cause of each.
+fn diagnoses(runs: &[&Record]) -> Option<String> {
+    let first =
+        |run: &&Record| Some(format!("{}: {}", run.name, run.whole.as_ref()?.diagnosis.as_ref()?.first()?.summary()));
+    let texts = match runs {
+        [run] => crate::diagnosis::paragraphs(run.whole.as_ref()?),
+        _ => runs.iter().filter_map(first).collect(),
+    };
+    (!texts.is_empty()).then(|| texts.iter().map(|text| wrapped(text, WIDTH).join("\n") + "\n").collect())
+}
+
 /// What the runs of each workload, label and place came to. Incomplete ones stand apart.
 pub fn summary_text(records: &[Record]) -> String {
     let (groups, mut parts) = (by_workload(records), Vec::new());
@@ -229,6 +244,7 @@ pub fn summary_text(records: &[Record]) -> String {
             let remarks: String = remarks.iter().filter(|(holds, _)| *holds).map(|(_, remark)| *remark).collect();
             let title = format!("{}: {name} ({}{remarks})", group.name(&groups), count_of(&runs));
             parts.push(format!("{}\n\n{}", one_line(&title), spread_table(&runs)));
+            parts.extend(diagnoses(&runs));
             let steps = Some(crate::steps::spread(&runs)).filter(|rows| !rows.is_empty());
             parts.extend(steps.map(|rows| aligned(["Step", "Median", "Least", "Most"], rows.into_iter())));
         }

@@ -6,6 +6,7 @@
 use chronik_results::{Acks, Capacity, Like, Limit, Mode, RunResult, TargetKind};
 
 use crate::bins::{headline_histogram, log_bins};
+use crate::diagnosis::paragraphs;
 use crate::number::{grouped, latency_text, one_line, trimmed, wrapped};
 use crate::traffic;
 
@@ -47,6 +48,7 @@ pub fn terminal_report(result: &RunResult) -> String {
     wire(&mut report, result);
     details(&mut report, result);
     distribution(&mut report, result);
+    brokers(&mut report, result);
     scenario(&mut report, result);
     if !result.warnings.is_empty() {
         report.section("WARNINGS");
@@ -55,6 +57,10 @@ pub fn terminal_report(result: &RunResult) -> String {
                 .iter()
                 .for_each(|line| report.line(line));
         }
+    }
+    if result.diagnosis.is_some() {
+        report.section("DIAGNOSIS");
+        paragraphs(result).iter().flat_map(|text| wrapped(text, WIDTH)).for_each(|line| report.line(&line));
     }
     headline(&mut report, result);
     report.rule('╚');
@@ -178,6 +184,19 @@ fn details(report: &mut ReportText, result: &RunResult) {
     let control = &result.control_plane;
     report.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
     report.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+}
+
+fn brokers(report: &mut ReportText, result: &RunResult) {
+    let Some(breakdown) = result.breakdown.as_ref().filter(|breakdown| !breakdown.brokers.is_empty()) else { return };
+    let row = |name: &str, [count, median, tail, slowest]: [&str; 4]| {
+        format!("{name:<17} {count:>12} {median:>11} {tail:>11} {slowest:>11}")
+    };
+    report.section(&row("BROKERS", ["count", "median", "99th pct", "slowest"]));
+    for broker in &breakdown.brokers {
+        let [median, tail, slowest] =
+            [broker.p50_us, broker.p99_us, broker.max_us].map(|us| us.map_or("-".to_owned(), latency_text));
+        report.line(&row(&format!("broker {}", broker.id), [&grouped(broker.messages), &median, &tail, &slowest]));
+    }
 }
 
 fn scenario(report: &mut ReportText, result: &RunResult) {

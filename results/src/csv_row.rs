@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Like, RunResult, Scenario, Step};
+use crate::{Like, Phases, RunResult, Scenario, Step};
 
 /// Keeps a spreadsheet from running a user's text as a formula.
 pub(crate) fn inert(text: &str) -> String {
@@ -76,6 +76,16 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
     add("step_latency_p50_us", &cell(of_steps(|step| step.latency_p50_us).max()));
     add("step_latency_p99_us", &cell(of_steps(|step| step.latency_p99_us).max()));
     add("skipped_steps", &cell(scenario.map(|all| all.steps.iter().filter(|step| step.skipped).count())));
+    let first = result.diagnosis.as_ref().map(|causes| causes.first());
+    add("cause", &cell(first.map(|first| first.map_or("none", |one| one.cause.as_str()))));
+    add("cause_node", &cell(first.flatten().and_then(|one| one.node)));
+    add("cause_share_of_tail", &cell(first.flatten().map(|one| one.share_of_tail)));
+    let phases = result.breakdown.as_ref().map(|breakdown| breakdown.phases).unwrap_or_default();
+    for (prefix, means) in [("phase", phases.all), ("tail", phases.slowest_1pct)] {
+        for (index, name) in Phases::NAMES.iter().enumerate() {
+            add(&format!("{prefix}_{name}_us"), &cell(means.get(index)));
+        }
+    }
     columns
 }
 

@@ -1,9 +1,12 @@
 //! The result of a benchmark run, its files, those of other tools, and the verdict on two sets of runs.
 
+mod breakdown;
 mod capacity;
 pub mod compare;
 mod control_plane;
 mod csv_row;
+mod diagnosis;
+mod evidence;
 mod latency;
 mod merge;
 mod read;
@@ -15,10 +18,15 @@ mod traffic;
 mod warning;
 mod workload;
 
+pub use breakdown::{
+    Breakdown, BrokerLatency, BrokerParts, HeatMap, HeatRow, PartitionLatency, PhaseMeans, Phases, notable_partitions,
+};
 pub use capacity::{Capacity, Limit, Trial};
 pub use control_plane::{ControlPlane, Event, EventKind};
 use csv_row::inert;
 pub use csv_row::to_csv;
+pub use diagnosis::{Cause, Diagnosis, diagnose};
+pub use evidence::{EndOffsets, Evidence, HostLoad, Pings, SlowMessage, Span, SpanKind, SpanLog};
 pub use latency::{Latencies, Latency, Micros, decode_histogram, encode_histogram, new_histogram, percentile};
 pub use merge::{MergeError, merge};
 pub use read::{Loaded, ReadError};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::latency::added;
 use crate::{
-    Capacity, Compression, ControlPlane, Latencies, Latency, Micros, Mode, Scenario, Traffic, Warning, Workload,
-    encode_histogram, percentile,
+    Breakdown, Capacity, Compression, ControlPlane, Diagnosis, Evidence, Latencies, Latency, Micros, Mode, Scenario,
+    Traffic, Warning, Workload, encode_histogram, percentile,
 };
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -45,6 +45,9 @@ pub struct RunResult {
     pub unsent_messages: u64,
     pub longest_outage_ms: Option<f64>,
     pub warnings: Vec<Warning>,
+    /// Why messages were slow, the largest cause first. It is empty for a calm run.
+    #[serde(default)]
+    pub diagnosis: Option<Vec<Diagnosis>>,
     pub errors: BTreeMap<String, u64>,
     /// Of the messages that timed out, how many did so after each error.
     #[serde(default)]
@@ -64,6 +67,10 @@ pub struct RunResult {
     pub latency: Latencies,
     pub slowest: Vec<SlowSecond>,
     pub intervals: Vec<Interval>,
+    #[serde(default)]
+    pub breakdown: Option<Breakdown>,
+    #[serde(default)]
+    pub evidence: Option<Evidence>,
 }
 
 impl RunResult {

@@ -20,7 +20,7 @@ const RENEWAL_SHARE: f64 = 0.75;
 /// After an error or a cancelled call, drop it.
 pub struct Connection {
     transport: Transport,
-    client_id: StrBytes,
+    pub(crate) client_id: StrBytes,
     correlation_id: i32,
     /// Each API's key, and its oldest and newest version.
     served: Box<[[i16; 3]]>,

@@ -208,6 +208,7 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     let interval = flags.run.metrics_interval.map(|time| format!("--metrics-interval={}s", time.as_secs_f64()));
     let header = flags.run.metrics_header.as_deref().map(|path| files.add(path)).transpose()?;
     let words = words.chain(interval).chain(header.map(|path| format!("--metrics-header={path}")));
+    let words = words.chain(flags.run.no_ping.then(|| "--no-ping".to_owned()));
     // Kubernetes reads `$(NAME)` as a variable, and `$$` as a dollar sign.
     let mut arguments: Vec<_> = words.map(|word| word.replace('$', "$$")).collect();
     let has_command = flags.run.client.token_command.is_some();

@@ -253,6 +253,7 @@ impl Prepared {
             payload,
             metrics_urls,
             metrics_interval,
+            pings: !self.flags.no_ping,
             warnings,
         };
         Ok((benchmark, heading))

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 
 use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{ClientError, Ending, Job, SharedRecorder, TICK, event_loop};
-use crate::load::{Kind, Reading, Share, Stamp};
+use crate::load::{Group, Kind, NO_BROKER, Place, Reading, Share, Stamp, Trip};
 
 const DRAINED_AFTER_NS: u64 = 5_000_000_000;
 const MAINTENANCE_PERIOD_NS: u64 = 50_000_000;
@@ -53,6 +53,12 @@ struct ConsumeLoop<'a, M> {
     /// The record that waits for its turn, with its number.
     early: Option<(u64, Taken)>,
     now_ns: u64,
+    /// When the last answer to a fetch came, if the client tells.
+    fetched_ns: Option<u64>,
+    /// Of the records that arrived last.
+    place: Place,
+    /// No record has been taken since they arrived.
+    is_new_arrival: bool,
     /// When the consumer ran out of records, while it waits.
     ran_out_ns: Option<u64>,
     /// By partition, as far as any has been at its end.
@@ -83,6 +89,9 @@ pub(crate) async fn consume(
         recorder,
         early: None,
         now_ns,
+        fetched_ns: None,
+        place: Place { topic: topic as u32, ..Place::default() },
+        is_new_arrival: true,
         ran_out_ns: Some(now_ns),
         is_at_end: Vec::new(),
         outage_ns: 0,
@@ -116,12 +125,17 @@ pub(crate) async fn consume(
         member.store_positions();
     }
     member.set_reading(false);
-    member.take_fetches().record(&mut consumer.ending.fetched, &mut recorder.borrow_mut());
+    member.take_fetches().record(&mut consumer.ending.fetched, &mut recorder.borrow_mut(), job.timeline);
     consumer.ending
 }
 
 impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
+    fn fetched(&mut self) {
+        self.fetched_ns = Some(self.job.timeline.now_ns());
+    }
+
     fn arrive(&mut self) -> bool {
+        self.is_new_arrival = true;
         self.now_ns = self.job.timeline.now_ns();
         self.recorder.borrow_mut().advance(self.now_ns);
         self.is_done |= self.now_ns >= self.job.timeline.end_ns();
@@ -134,8 +148,8 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
         let (Record { partition, offset, payload, is_damaged }, now_ns) = (record, self.now_ns);
         let place = || (broker(), Some(partition));
         let Some(number) = self.claim() else { return self.stop() };
-        if let Some(ran_out_ns) = self.ran_out_ns.take() {
-            self.recorder.borrow_mut().time(Kind::Poll, ran_out_ns, place);
+        if self.is_new_arrival {
+            self.note_arrival(partition, broker());
         }
         if let Reading::Whole(stamp) = Stamp::read(payload)
             && let Some(due_ns) = self.job.timeline.in_window(stamp.due_wall_ns).filter(|due_ns| *due_ns <= now_ns)
@@ -152,7 +166,12 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
 
     async fn resume(&mut self) -> Next {
         let Some((number, taken)) = self.early.take() else { return Next::Go };
-        if self.wait_for_turn(number).await { self.count_record(taken) } else { self.stop() }
+        if !self.wait_for_turn(number).await {
+            return self.stop();
+        }
+        // The thread's other consumers have read meanwhile.
+        self.recorder.borrow_mut().read_from(self.place);
+        self.count_record(taken)
     }
 
     fn note(&mut self, notice: Notice) {
@@ -178,6 +197,21 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
 }
 
 impl<M: Consumer> ConsumeLoop<'_, M> {
+    /// With the first record that is taken after an arrival. It ends the wait of a consumer that had run out.
+    #[inline(never)]
+    fn note_arrival(&mut self, partition: i32, broker: Option<i32>) {
+        let (mut recorder, end_ns) = (self.recorder.borrow_mut(), self.now_ns);
+        self.is_new_arrival = false;
+        self.place = Place { partition: partition as u32, broker: broker.unwrap_or(NO_BROKER), ..self.place };
+        recorder.read_from(self.place);
+        let Some(ran_out_ns) = self.ran_out_ns.take() else { return };
+        recorder.time(Kind::Poll, ran_out_ns, || (broker, Some(partition)));
+        let (mut wait, fetched_ns) = (Group::at(ran_out_ns), self.fetched_ns.unwrap_or(end_ns));
+        wait.add(1, ran_out_ns, 0);
+        recorder.trace.time(self.place.broker, end_ns.saturating_sub(ran_out_ns), 1);
+        recorder.trace.add_group(&Trip { place: self.place, fetched_ns, end_ns, ..Trip::default() }, &wait);
+    }
+
     fn stop(&mut self) -> Next {
         self.is_done = true;
         Next::Stop
@@ -258,7 +292,7 @@ impl<M: Consumer> ConsumeLoop<'_, M> {
             _ => {}
         }
         self.member.maintain();
-        self.member.take_fetches().record(&mut self.ending.fetched, &mut self.recorder.borrow_mut());
+        self.member.take_fetches().record(&mut self.ending.fetched, &mut self.recorder.borrow_mut(), timeline);
         if !self.pass.is_warmup {
             if now_ns >= self.store_ns {
                 self.member.store_positions();

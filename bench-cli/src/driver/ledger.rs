@@ -3,18 +3,30 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use chronik_results::Mode;
+use chronik_results::{Mode, SpanKind};
 
 use super::sender::stuck_ns;
 use super::{ClientError, Ending, Job, Part, RequestTiming, SharedRecorder, WireCounts};
 use crate::failure::Failure;
-use crate::load::{Clerk, InFlight, Kind, Ticket};
+use crate::load::{Clerk, Departure, Group, InFlight, Kind, Place, Receipts, RequestTimes, Ticket, Trip};
+
+/// In a round trip, so many departures are kept for the readers: in all, and for one partition.
+const MOST_DEPARTURES: u64 = 1 << 19;
+const DEPARTURES_OF_A_PARTITION: (u64, u64) = (4, 4096);
 
 pub(crate) struct Ledger<'a> {
     pub(super) job: Job<'a>,
     pub(super) recorder: &'a SharedRecorder,
     pub(super) in_flight: InFlight,
     topic: String,
+    /// Its place among the run's.
+    topic_number: u32,
+    /// When there was last no room for another message.
+    pub(super) full_at_ns: Option<u64>,
+    /// In a round trip, with how many departures each partition keeps.
+    receipts: Option<(&'a Receipts, usize)>,
+    /// From the warm-up on.
+    all_acknowledged: u64,
     /// Acknowledgements that the gate has not been told of.
     untold: u64,
     /// If the run reads back.
@@ -35,7 +47,17 @@ impl<'a> Ledger<'a> {
             InFlight::new(part.share.part_of(plan.pace.concurrency) as usize, part.partitions, timeline.start_ns());
         in_flight.listed_ns = plan.scenario.as_ref().map(|_| Vec::new());
         let (topic, clerk) = (part.topic.to_owned(), part.receipts.map(|receipts| receipts.clerk()));
+        let (least, most) = DEPARTURES_OF_A_PARTITION;
+        let departures =
+            (MOST_DEPARTURES * plan.pace.shard_count() / part.share.of / u64::from(part.partitions)).clamp(least, most);
         Self {
+            topic_number: part.topic_number,
+            full_at_ns: None,
+            receipts: part
+                .receipts
+                .filter(|_| plan.mode == Mode::RoundTrip)
+                .map(|receipts| (receipts, departures as usize)),
+            all_acknowledged: 0,
             job,
             recorder,
             in_flight,
@@ -64,6 +86,29 @@ impl<'a> Ledger<'a> {
         ticket.due_ns >= self.job.timeline.start_ns()
     }
 
+    /// Enters the phases of a batch that `broker` has acknowledged. Call it before its tickets succeed.
+    #[inline]
+    pub(super) fn trace(&mut self, tickets: &[Ticket], broker: i32, request: RequestTimes, now_ns: u64) {
+        let (Some(first), full_at_ns) = (tickets.first(), self.full_at_ns) else { return };
+        let request = RequestTimes { answered_ns: now_ns, ..request };
+        let Some((receipts, most)) = self.receipts else {
+            let place = Place { topic: self.topic_number, partition: first.partition, broker };
+            let trip = Trip { place, request, fetched_ns: now_ns, end_ns: now_ns, full_at_ns };
+            return self.recorder.borrow_mut().trace.add_batch(&trip, tickets);
+        };
+        Group::for_each(tickets, self.job.timeline.start_ns(), now_ns, |group, members| {
+            let (first_sequence, due_ns, schedule_ns) =
+                (members[0].sequence, group.mean_due_ns(), group.mean_schedule_ns());
+            let end_sequence = first_sequence + group.count;
+            let departure = Departure { first_sequence, end_sequence, due_ns, schedule_ns, request, full_at_ns };
+            receipts.departures(first.partition as usize).add(departure, most);
+        });
+    }
+
+    pub(super) fn note_throttle(&mut self, broker: i32, at_ns: u64, millis: u64) {
+        self.recorder.borrow_mut().trace.throttle(SpanKind::ProducerThrottle, broker, at_ns, millis);
+    }
+
     /// `last_offset` is that of the ticket's last message, and negative if the broker named none.
     #[inline]
     pub(super) fn succeed(
@@ -75,6 +120,7 @@ impl<'a> Ledger<'a> {
     ) {
         self.has_succeeded = true;
         let count = u64::from(ticket.count);
+        self.all_acknowledged += count;
         if now_ns >= self.job.timeline.start_ns() {
             self.acknowledged += count;
         }
@@ -141,6 +187,7 @@ impl<'a> Ledger<'a> {
     pub(super) fn close(self, unsent: u64, (counts, timings): (WireCounts, Vec<RequestTiming>)) -> Ending {
         Ending {
             unsent,
+            acknowledged: self.all_acknowledged,
             produced: Some(WireCounts { records: self.acknowledged, ..counts }),
             timings,
             longest_outage_ns: self.in_flight.longest_outage_ns(),

@@ -107,6 +107,8 @@ pub(crate) struct Job<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Ending {
     pub(crate) unsent: u64,
+    /// From the warm-up on.
+    pub(crate) acknowledged: u64,
     pub(crate) longest_outage_ns: Option<u64>,
     /// In a scenario: when partitions waited for an acknowledgement, from the window's start.
     pub(crate) waits_ns: Vec<std::ops::Range<u64>>,

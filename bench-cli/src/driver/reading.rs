@@ -4,10 +4,12 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 pub(super) use chronik_client::Edge;
+use chronik_results::SpanKind;
 
+use super::traffic::Throttle;
 use super::{ClientError, WireCounts};
 use crate::failure::Outcome;
-use crate::load::Recorder;
+use crate::load::{Recorder, Timeline};
 
 /// Positions are stored for the next commit this often, as that visits every partition.
 pub(super) const STORE_PERIOD_NS: u64 = 1_000_000_000;
@@ -60,20 +62,35 @@ impl Damage {
 }
 
 /// A consumer's fetches over some time.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Fetches {
     pub(super) counts: WireCounts,
-    pub(super) throttled_ms: u64,
+    pub(super) throttles: Vec<Throttle>,
+    /// It has no partitions at the end of that time.
+    pub(super) is_rebalancing: bool,
 }
 
 impl Fetches {
-    pub(super) fn record(self, total: &mut Option<WireCounts>, recorder: &mut Recorder) {
+    pub(super) fn record(self, total: &mut Option<WireCounts>, recorder: &mut Recorder, timeline: &Timeline) {
         *total.get_or_insert_default() += self.counts;
-        recorder.throttle(self.throttled_ms);
+        recorder.throttle(self.throttles.iter().map(|throttle| throttle.millis).sum());
+        for throttle in self.throttles {
+            recorder.trace.throttle(
+                SpanKind::ConsumerThrottle,
+                throttle.broker,
+                throttle.at_ns(timeline),
+                throttle.millis,
+            );
+        }
+        if self.is_rebalancing {
+            recorder.trace.rebalancing(timeline.now_ns());
+        }
     }
 }
 
 pub(crate) trait Reader {
+    /// Reads the clock: the answer to a fetch has come, and its records follow. Not every client tells.
+    fn fetched(&mut self);
     /// Reads the clock: what follows has come just now. False if nothing more is wanted.
     fn arrive(&mut self) -> bool;
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next;

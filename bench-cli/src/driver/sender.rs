@@ -89,6 +89,8 @@ impl<'pool> Supply<'pool> {
 pub(crate) struct Part<'a> {
     pub(crate) pool: &'a Pool,
     pub(crate) topic: &'a str,
+    /// Its place among the run's.
+    pub(crate) topic_number: u32,
     pub(crate) partitions: u32,
     pub(crate) share: Share,
     /// Among its topic's producers.
@@ -134,7 +136,11 @@ async fn send_until_done<'pool>(
             while let Some(Step::Send { .. }) = producer.send(supply, ledger, now_ns) {}
             return;
         }
-        match producer.send(supply, ledger, now_ns) {
+        let step = producer.send(supply, ledger, now_ns);
+        if ledger.in_flight.room() == 0 {
+            ledger.full_at_ns = Some(now_ns);
+        }
+        match step {
             Some(Step::Send { .. }) => producer.wait(job, 0).await,
             Some(Step::Wait { until_ns }) => producer.wait(job, until_ns).await,
             Some(Step::Done) => return,

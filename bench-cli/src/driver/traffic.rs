@@ -2,6 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::AddAssign;
+use std::time::Instant;
+
+use crate::load::{RequestTimes, Timeline};
 
 /// A wait for an answer that is longer than this says nothing of what a request costs.
 const STALL_NS: u64 = 250_000_000;
@@ -31,6 +34,24 @@ impl AddAssign for WireCounts {
         self.bytes_received += other.bytes_received;
         self.batch_bytes += other.batch_bytes;
         self.plain_bytes += other.plain_bytes;
+    }
+}
+
+/// A broker has asked a client to wait.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Throttle {
+    pub(super) broker: i32,
+    pub(super) millis: u64,
+    at: Instant,
+}
+
+impl Throttle {
+    pub(super) fn now(broker: i32, millis: u64) -> Self {
+        Self { broker, millis, at: Instant::now() }
+    }
+
+    pub(super) fn at_ns(&self, timeline: &Timeline) -> u64 {
+        self.at.saturating_duration_since(timeline.origin()).as_nanos() as u64
     }
 }
 
@@ -127,8 +148,9 @@ impl RequestLog {
     }
 
     /// The oldest request gets no answer: it asked for none, or it has failed.
-    pub(super) fn unanswered(&mut self, broker: i32, now_ns: u64) {
+    pub(super) fn unanswered(&mut self, broker: i32, now_ns: u64) -> RequestTimes {
         self.end(broker, now_ns);
+        RequestTimes { written_ns: now_ns, turn_ns: now_ns, answered_ns: now_ns }
     }
 
     /// No request in flight to this broker will be answered.
@@ -136,8 +158,8 @@ impl RequestLog {
         while self.end(broker, now_ns).is_some() {}
     }
 
-    pub(super) fn answered(&mut self, broker: i32, answer_bytes: usize, now_ns: u64) {
-        let Some((written_ns, bytes)) = self.end(broker, now_ns) else { return };
+    pub(super) fn answered(&mut self, broker: i32, answer_bytes: usize, now_ns: u64) -> Option<RequestTimes> {
+        let (written_ns, bytes) = self.end(broker, now_ns)?;
         let Connection { last_answer_ns, timing, .. } = self.connections.entry(broker).or_default();
         let before_ns = last_answer_ns.replace(now_ns);
         let round_trip_ns = now_ns.saturating_sub(written_ns);
@@ -155,6 +177,7 @@ impl RequestLog {
             timing.round_trips_ns = timing.round_trips_ns.saturating_add(round_trip_ns);
             timing.longest_turn_ns = timing.longest_turn_ns.max(turn_ns);
         }
+        Some(RequestTimes { written_ns, turn_ns: now_ns - turn_ns, answered_ns: now_ns })
     }
 
     /// Counts what is still in flight too.
@@ -173,7 +196,8 @@ mod tests {
     fn a_turn_leaves_out_the_wait_behind_earlier_requests() {
         let mut log = RequestLog::new(15);
         (0..4).for_each(|_| log.written(7, 100, 0));
-        [10, 20, 50].into_iter().for_each(|now_ns| log.answered(7, 9, now_ns));
+        let turns_ns = [10, 20, 50].map(|now_ns| log.answered(7, 9, now_ns).unwrap().turn_ns);
+        assert_eq!(turns_ns, [0, 10, 20]);
         let (counts, timings) = log.finish(60);
         assert_eq!([counts.requests, counts.bytes_sent, counts.bytes_received], [3, 300, 18]);
         let RequestTiming { answered, busy_ns, round_trips_ns, longest_turn_ns, least_round_trip_ns, .. } = timings[0];
@@ -187,7 +211,9 @@ mod tests {
     fn only_long_turns_count_as_slow() {
         let mut log = RequestLog::new(0);
         (0..3).for_each(|_| log.written(7, 100, 0));
-        [1, 91, 111].into_iter().for_each(|now_ms| log.answered(7, 9, now_ms * 1_000_000));
+        for now_ms in [1, 91, 111] {
+            log.answered(7, 9, now_ms * 1_000_000);
+        }
         assert_eq!(log.finish(u64::MAX).1[0].slow_ns, 90_000_000);
     }
 

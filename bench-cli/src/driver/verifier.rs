@@ -10,7 +10,9 @@ use chronik_results::Mode;
 
 use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{Ending, Findings, Job, SharedRecorder, TICK};
-use crate::load::{Acknowledged, Audit, Kind, Reading, Receipts, Sighting, Stamp, Tail};
+use crate::load::{
+    Acknowledged, Audit, Deliveries, Delivery, Kind, NO_BROKER, Reading, Receipts, Sighting, Stamp, Tail,
+};
 
 const MAINTENANCE_PERIOD_NS: u64 = 10_000_000;
 /// The user is told of a longer wait for the last messages.
@@ -53,6 +55,7 @@ struct Arrival {
     sequence: u64,
     /// The reader has moved past all from this sequence on. It is the higher one if the message came out of order.
     expected: u64,
+    fetched_ns: u64,
     at_ns: u64,
     due_ns: u64,
     bytes: u64,
@@ -64,6 +67,9 @@ struct Verifier<'a, M> {
     subscription: &'a Subscription<'a>,
     recorder: &'a SharedRecorder,
     now_ns: u64,
+    /// When the last answer to a fetch came, if the client tells.
+    fetched_ns: Option<u64>,
+    deliveries: Deliveries,
     progress_ns: u64,
     ending: Ending,
     /// Read before their producers had an answer, each with its broker.
@@ -91,6 +97,8 @@ pub(crate) async fn read_back(
         subscription,
         recorder,
         now_ns: 0,
+        fetched_ns: None,
+        deliveries: Deliveries::default(),
         progress_ns: 0,
         ending: Ending::default(),
         early: VecDeque::new(),
@@ -128,6 +136,7 @@ pub(crate) async fn read_back(
         }
     }
     verifier.count_early();
+    verifier.deliveries.flush(&mut recorder.borrow_mut().trace);
     member.store_positions();
     member.set_reading(false);
     verifier.note_fetches();
@@ -137,8 +146,8 @@ pub(crate) async fn read_back(
 impl<M: Consumer> Verifier<'_, M> {
     /// False if its producer has had no answer yet.
     #[inline]
-    fn count(&mut self, arrival: Arrival, broker: impl FnOnce() -> Option<i32>) -> bool {
-        let Arrival { producer, partition, sequence, expected, at_ns, due_ns, bytes } = arrival;
+    fn count(&mut self, arrival: Arrival, broker: impl Fn() -> Option<i32>) -> bool {
+        let Arrival { producer, partition, sequence, expected, fetched_ns, at_ns, due_ns, bytes } = arrival;
         let receipts = &self.subscription.receipts[usize::from(producer)];
         let Some(fate) = receipts.fate(partition as usize, expected.min(sequence)..sequence + 1) else { return false };
         if expected <= sequence {
@@ -150,8 +159,14 @@ impl<M: Consumer> Verifier<'_, M> {
             self.recorder
                 .borrow_mut()
                 .time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
-            if self.job.plan.mode == Mode::RoundTrip && self.subscription.counts {
-                self.recorder.borrow_mut().succeed_as_of(at_ns, bytes);
+            if self.job.plan.mode == Mode::RoundTrip {
+                let (mut recorder, sent) = (self.recorder.borrow_mut(), receipts.departures(partition as usize));
+                let (topic, partition) = (self.subscription.topic as u32, partition as u32);
+                let delivery = Delivery { topic, partition, producer, sequence, due_ns, fetched_ns, at_ns };
+                self.deliveries.add(&mut recorder.trace, sent, delivery, || broker().unwrap_or(NO_BROKER));
+                if self.subscription.counts {
+                    recorder.succeed_as_of(at_ns, bytes);
+                }
             }
         }
         true
@@ -160,7 +175,7 @@ impl<M: Consumer> Verifier<'_, M> {
     fn note_fetches(&mut self) {
         let fetches = self.member.take_fetches();
         if self.now_ns >= self.job.timeline.start_ns() {
-            fetches.record(&mut self.ending.fetched, &mut self.recorder.borrow_mut());
+            fetches.record(&mut self.ending.fetched, &mut self.recorder.borrow_mut(), self.job.timeline);
         }
     }
 
@@ -217,6 +232,10 @@ impl<M: Consumer> Verifier<'_, M> {
 }
 
 impl<M: Consumer> Reader for Verifier<'_, M> {
+    fn fetched(&mut self) {
+        self.fetched_ns = Some(self.job.timeline.now_ns());
+    }
+
     fn arrive(&mut self) -> bool {
         self.now_ns = self.job.timeline.now_ns();
         self.recorder.borrow_mut().advance(self.now_ns);
@@ -261,7 +280,8 @@ impl<M: Consumer> Reader for Verifier<'_, M> {
         let expected = audit.see(partition as usize, offset, sighting, |from| self.was_removed(partition, from));
         if let Some((expected, (stamp, due_ns))) = expected.zip(measured) {
             let (Stamp { producer, sequence, .. }, at_ns, bytes) = (stamp, self.now_ns, payload.len() as u64);
-            let arrival = Arrival { producer, partition, sequence, expected, at_ns, due_ns, bytes };
+            let fetched_ns = self.fetched_ns.unwrap_or(at_ns);
+            let arrival = Arrival { producer, partition, sequence, expected, fetched_ns, at_ns, due_ns, bytes };
             if !self.count(arrival, &broker) {
                 self.early.push_back((arrival, broker()));
             }

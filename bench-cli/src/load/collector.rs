@@ -8,6 +8,7 @@ use chronik_results::{Interval, Latencies, Latency, Mode, SlowSecond};
 
 use super::intervals::Intervals;
 use super::recorder::{Kind, Recorder, Slice};
+use super::trace::Traces;
 
 const SLOWEST_SECONDS: usize = 20;
 
@@ -21,6 +22,8 @@ pub(crate) struct Totals {
     pub(crate) slowest: Vec<SlowSecond>,
     /// 0 if nothing is read back.
     pub(crate) subscriptions: u64,
+    /// Of the threads that have ended.
+    pub(crate) traces: Traces,
     intervals: Intervals,
 }
 
@@ -75,6 +78,7 @@ impl Collector {
             seconds: 0,
             subscriptions: 0,
             slowest: Vec::new(),
+            traces: Traces::default(),
             intervals: Intervals::new(),
         };
         let (sender, slices) = mpsc::channel();
@@ -91,10 +95,13 @@ impl Collector {
     /// every recorder has been dropped.
     pub(crate) fn collect(&mut self, timeout: Duration, mut on_second: impl FnMut(&Slice, &Totals)) -> bool {
         self.sender = None;
-        let slice = match self.slices.recv_timeout(timeout) {
+        let mut slice = match self.slices.recv_timeout(timeout) {
             Ok(slice) => slice,
             Err(error) => return error == RecvTimeoutError::Timeout,
         };
+        if let Some(trace) = slice.trace.take() {
+            self.totals.traces.add(*trace);
+        }
         self.progress[slice.recorder] = slice.next_second;
         self.open.entry(slice.second).or_default().add(&slice);
         let settled = match self.progress.iter().min() {

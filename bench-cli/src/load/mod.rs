@@ -2,6 +2,7 @@
 
 mod backlog;
 mod collector;
+mod departures;
 mod in_flight;
 mod integrity;
 mod intervals;
@@ -14,9 +15,11 @@ mod receipts;
 mod recorder;
 mod stamp;
 mod timeline;
+mod trace;
 
 pub(crate) use backlog::{Backlog, Gate};
 pub(crate) use collector::{Collector, Totals};
+pub(crate) use departures::{Deliveries, Delivery, Departure};
 pub(crate) use in_flight::{InFlight, Ticket};
 pub(crate) use integrity::{Acknowledged, Audit, Sighting, Tail};
 pub(crate) use keys::Key;
@@ -29,3 +32,4 @@ pub(crate) use receipts::{Clerk, Receipts};
 pub use recorder::{Kind, Recorder, Slice};
 pub(crate) use stamp::{Reading, RunId, STAMP_BYTES, Stamp};
 pub(crate) use timeline::Timeline;
+pub(crate) use trace::{Group, NO_BROKER, Place, RequestTimes, Traces, Trip};

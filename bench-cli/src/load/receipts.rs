@@ -9,16 +9,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 
+use super::departures::Departures;
 use super::integrity::Acknowledged;
 use super::ranges::Ranges;
 
-/// Takes no lock until a message has failed.
+/// A message's fate takes no lock until one has failed.
 #[derive(Debug, Default)]
 struct Partition {
     /// Every sequence below this one has been acknowledged or has failed.
     settled: AtomicU64,
     has_failures: AtomicBool,
     failed: Mutex<Ranges>,
+    departures: Departures,
 }
 
 #[derive(Debug)]
@@ -52,7 +54,7 @@ impl Receipts {
     /// `None` until the last of `sequences`, and all before it, have been acknowledged or have failed.
     #[inline]
     pub(crate) fn fate(&self, partition: usize, sequences: Range<u64>) -> Option<Fate> {
-        let Partition { settled, has_failures, failed } = &self.partitions[partition];
+        let Partition { settled, has_failures, failed, .. } = &self.partitions[partition];
         if settled.load(Acquire) < sequences.end {
             return None;
         }
@@ -62,6 +64,11 @@ impl Receipts {
             acknowledged: count - failed.as_ref().map_or(0, |failed| failed.count_within(sequences)),
             is_last_acknowledged: failed.is_none_or(|failed| !failed.contains(last)),
         })
+    }
+
+    /// They are written before a message is settled, and only in a round trip.
+    pub(crate) fn departures(&self, partition: usize) -> &Departures {
+        &self.partitions[partition].departures
     }
 
     /// By partition, once the producer has ended.

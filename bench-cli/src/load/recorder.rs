@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use chronik_results::{Micros, SlowSecond, new_histogram};
 
 use super::timeline::SECOND_NS;
+use super::trace::{Place, Trace, micros};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -44,6 +45,8 @@ pub struct Slice {
     pub(crate) throttled_ms: Option<u64>,
     pub(crate) last_success_ns: Option<u64>,
     pub(crate) last_failure_ns: Option<u64>,
+    /// In a recorder's last slice.
+    pub(super) trace: Option<Box<Trace>>,
 }
 
 /// A sum that is `None` only if neither side was observed.
@@ -99,12 +102,24 @@ pub struct Recorder {
     now_ns: u64,
     slice_end_ns: u64,
     out: Sender<Slice>,
+    pub(crate) trace: Trace,
+    /// Where successes are being read from, and how many of the slice's came before.
+    source: Option<(Place, u64)>,
 }
 
 impl Recorder {
     pub fn new(number: usize, headline: Kind, start_ns: u64, out: Sender<Slice>) -> Self {
         let slice = Slice { recorder: number, ..Slice::default() };
-        Self { slice, headline, start_ns, now_ns: 0, slice_end_ns: start_ns + SECOND_NS, out }
+        Self {
+            slice,
+            headline,
+            start_ns,
+            now_ns: 0,
+            slice_end_ns: start_ns + SECOND_NS,
+            out,
+            trace: Trace::new(start_ns),
+            source: None,
+        }
     }
 
     #[inline]
@@ -119,8 +134,29 @@ impl Recorder {
 
     #[cold]
     fn hand_over(&mut self, next_second: u64) {
+        let source = self.source.map(|(place, _)| (place, 0));
+        self.count_source();
+        self.source = source;
+        if next_second == u64::MAX {
+            self.slice.trace = Some(Box::new(std::mem::take(&mut self.trace)));
+        }
         let next = Slice { recorder: self.slice.recorder, second: next_second, ..Slice::default() };
         let _ = self.out.send(Slice { next_second, ..std::mem::replace(&mut self.slice, next) });
+    }
+
+    fn count_source(&mut self) {
+        if let Some((place, before)) = self.source.take() {
+            self.trace.count(place, self.slice.messages - before);
+        }
+    }
+
+    /// The successes from now on are of this place. So a consumer counts them for each batch, not each record.
+    #[inline]
+    pub(crate) fn read_from(&mut self, place: Place) {
+        if self.source.is_none_or(|(current, _)| current != place) {
+            self.count_source();
+            self.source = Some((place, self.slice.messages));
+        }
     }
 
     /// Records the time since `from_ns`. `place` gives the broker and the partition, and is asked only
@@ -139,7 +175,7 @@ impl Recorder {
         from_ns: u64,
         place: impl FnOnce() -> (Option<i32>, Option<i32>),
     ) {
-        let latency_us = ((self.now_ns.saturating_sub(from_ns) + 500) / 1000).max(1);
+        let latency_us = micros(self.now_ns.saturating_sub(from_ns));
         let histogram = self.slice.histograms[kind as usize].get_or_insert_with(new_histogram);
         histogram.record_n(latency_us, count).expect("a histogram grows to fit");
         if kind == self.headline && self.slice.slowest.is_none_or(|slowest| latency_us > slowest.latency_us) {

@@ -71,6 +71,10 @@ impl Exporter {
         let mut shared = shared.lock();
         let (at_s, url) = (at_s(&shared), &self.endpoint.url);
         let metrics = metrics.map_err(|why| shared.scrape_error = Some(format!("{url} {why}"))).ok();
+        if let Some(metrics) = &metrics {
+            let node = metrics.get("kafka_server_node_id").map(|id| id as i32);
+            shared.parts.observe(-1 - self.number as i32, node, metrics, at_s);
+        }
         match metrics.as_ref().and_then(NodeReading::from_metrics) {
             // Our own broker does not give its id there.
             Some(reading) => shared.counters.node(-1 - self.number as i32, Some(reading), at_s),

@@ -1,5 +1,6 @@
 //! Watches the cluster's control plane, on a thread and on connections of its own.
 
+mod broker_parts;
 mod counters;
 mod denials;
 mod elections;
@@ -7,9 +8,12 @@ mod event;
 mod event_log;
 mod exporter;
 pub(crate) mod host;
+pub(crate) mod host_load;
+mod inspector;
 mod interval;
 mod jmx;
 mod kafka;
+mod layout;
 mod leaders;
 mod membership;
 pub(crate) mod resources;
@@ -24,17 +28,20 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use chronik_client::{Client, Connector};
-use chronik_results::{Compression, ControlPlane, Warning, WarningCode};
+use chronik_results::{BrokerParts, Compression, ControlPlane, Span, Warning, WarningCode};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use broker_parts::PartsMeter;
 use counters::Counters;
 use denials::Denials;
 pub(crate) use event::Event;
 use exporter::Exporter;
+pub(crate) use inspector::{Inspection, Inspector};
 use kafka::Kafka;
+pub(crate) use layout::Layout;
 pub(crate) use scrape::{Endpoint, Metrics, scrape};
 use snapshots::Totals;
 use source::Source;
@@ -52,6 +59,9 @@ const LEAD: Duration = Duration::from_millis(10);
 
 struct Shared {
     counters: Counters,
+    parts: PartsMeter,
+    /// From the first reading.
+    layout: Option<Arc<Layout>>,
     window_start: Option<Instant>,
     denials: Denials,
     /// Why a `--metrics-url` last gave no metrics.
@@ -99,6 +109,8 @@ impl Probe {
         let counters = Counters::new(topics.clone());
         let shared = Arc::new(Mutex::new(Shared {
             counters,
+            parts: PartsMeter::default(),
+            layout: None,
             window_start: None,
             denials: Denials::default(),
             scrape_error: None,
@@ -179,10 +191,25 @@ impl Probe {
         self.shared.lock().report()
     }
 
+    /// Empty if no broker has told it.
+    pub(crate) fn layout(&self) -> Arc<Layout> {
+        self.shared.lock().layout.clone().unwrap_or_default()
+    }
+
     /// Takes the last readings.
-    pub(crate) fn finish(self) -> (ControlPlane, Vec<Warning>) {
+    pub(crate) fn finish(self) -> ProbeReport {
         drop(self.alive);
         let _ = self.thread.join();
-        self.shared.lock().report()
+        let shared = self.shared.lock();
+        let (control_plane, warnings) = shared.report();
+        let spans = [shared.counters.leader_moves.spans(), shared.parts.slow_writes.spans()].concat();
+        ProbeReport { control_plane, warnings, broker_parts: shared.parts.means(), spans }
     }
+}
+
+pub(crate) struct ProbeReport {
+    pub(crate) control_plane: ControlPlane,
+    pub(crate) warnings: Vec<Warning>,
+    pub(crate) broker_parts: Option<BrokerParts>,
+    pub(crate) spans: Vec<Span>,
 }

@@ -39,8 +39,9 @@ impl Metrics {
         let is_wanted = |line: &&str| {
             PREFIXES.iter().any(|prefix| line.starts_with(prefix))
                 || (line.starts_with("kafka_log_") && line.contains(METADATA_TOPIC))
+                || (line.starts_with("kafka_network_requestmetrics_") && line.contains("\"Produce\""))
         };
-        for line in text.lines().filter(is_wanted) {
+        for line in text.lines().filter(is_wanted).filter(|line| !line.contains("_bucket{")) {
             let line = format!("{line}\n");
             for family in parse_payload(line.as_bytes(), Format::Text(TextFormat::Prometheus)).flatten() {
                 // Without its `# TYPE` line, every sample is untyped.

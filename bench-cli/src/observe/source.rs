@@ -11,7 +11,7 @@ use tokio::time::{sleep_until, timeout};
 
 use super::counters::NodeReading;
 use super::kafka::{Kafka, Reading};
-use super::{LEAD, PERIOD, READ_TIMEOUT, Shared, scrape};
+use super::{LEAD, Layout, PERIOD, READ_TIMEOUT, Shared, scrape};
 
 const ROUNDS_PER_LOOK: u64 = 3;
 /// Of DescribeQuorum, where only the voters are taken from it.
@@ -43,8 +43,11 @@ impl Source {
                     Err(_) => timeout(READ_TIMEOUT, kafka.read()).await.ok().flatten(),
                 };
                 *usual = began.elapsed();
-                let (leaders, view) = reading.map(|reading| (reading.leaders, reading.view)).unzip();
                 let mut shared = shared.lock();
+                if let Some(reading) = &reading {
+                    shared.layout.get_or_insert_with(|| Arc::new(Layout::of(reading)));
+                }
+                let (leaders, view) = reading.map(|reading| (reading.leaders, reading.view)).unzip();
                 let at_s = shared.at_s();
                 if let Some(view) = view {
                     shared.counters.listed(view, true, at_s);
@@ -82,6 +85,9 @@ impl Source {
                 let metrics = timeout(READ_TIMEOUT, scrape(address)).await.ok().flatten();
                 let mut shared = shared.lock();
                 let at_s = shared.at_s();
+                if let Some(metrics) = &metrics {
+                    shared.parts.observe(*id, Some(*id), metrics, at_s);
+                }
                 shared.counters.node(*id, metrics.as_ref().and_then(NodeReading::from_metrics), at_s);
             }
         }

@@ -36,7 +36,7 @@ enum Cause {
 
 /// Times are in nanoseconds. Of the connections, the slowest counts, so that one slow broker is not overlooked.
 #[derive(Debug, Clone, Copy)]
-struct Evidence {
+struct Waits {
     /// From the client's taking a message to its acknowledgement, less the linger. See [`lasting_wait_us`].
     wait: f64,
     mean_turn: f64,
@@ -59,7 +59,7 @@ fn lasting_wait_us(p90_us: u64, mut seconds_p99_us: Vec<u64>) -> Option<u64> {
     Some(p90_us.min(*seconds_p99_us.get(seconds_p99_us.len() / 2)?))
 }
 
-impl Evidence {
+impl Waits {
     fn of(plan: &Plan, result: &RunResult, timings: &[RequestTiming]) -> Option<Self> {
         let used = || timings.iter().filter(|timing| timing.answered > 0);
         let most = |figure: fn(&RequestTiming) -> f64| used().map(figure).reduce(f64::max);
@@ -102,7 +102,7 @@ impl Evidence {
 
 /// The warning's message. `timings` has one for each connection of each producer.
 pub(super) fn client_bound(plan: &Plan, result: &RunResult, timings: &[RequestTiming]) -> Option<String> {
-    let evidence = Evidence::of(plan, result, timings)?;
+    let evidence = Waits::of(plan, result, timings)?;
     tracing::debug!("{evidence:?}");
     let records = result.traffic.records_per_request?;
     let [wait, turn, round_trip] =
@@ -148,7 +148,7 @@ mod tests {
 
     const MS: f64 = 1e6;
     /// Five full requests take their turns.
-    const CALM: Evidence = Evidence {
+    const CALM: Waits = Waits {
         wait: 30.0 * MS,
         mean_turn: 5.0 * MS,
         slow_share: 0.1,
@@ -169,22 +169,22 @@ mod tests {
 
     #[test]
     fn the_client_is_blamed_only_for_a_queue_that_another_way_of_sending_would_clear() {
-        let behind = Evidence { wait: 2000.0 * MS, ..CALM };
-        let deep = Evidence { mean_round_trip: 2000.0 * MS, mean_in_flight: 400.0, fixed_share: None, ..behind };
-        let distant = Evidence { least_round_trip: 100.0 * MS, mean_round_trip: 105.0 * MS, ..behind };
+        let behind = Waits { wait: 2000.0 * MS, ..CALM };
+        let deep = Waits { mean_round_trip: 2000.0 * MS, mean_in_flight: 400.0, fixed_share: None, ..behind };
+        let distant = Waits { least_round_trip: 100.0 * MS, mean_round_trip: 105.0 * MS, ..behind };
         for (case, evidence, cause) in [
             ("calm", CALM, None),
             ("behind", behind, Some(Cause::SmallRequests)),
             ("deep", deep, Some(Cause::TooManyInFlight)),
             ("distant", distant, Some(Cause::TooFewInFlight)),
-            ("distant, and keeping up", Evidence { wait: 150.0 * MS, mean_turn: MS, ..distant }, None),
-            ("a stall", Evidence { stall: 1500.0 * MS, ..behind }, None),
-            ("a slow target", Evidence { mean_turn: 50.0 * MS, slow_share: 1.0, ..behind }, None),
-            ("a target that often stands still", Evidence { slow_share: 0.8, ..behind }, None),
-            ("a narrow link", Evidence { fixed_share: Some(0.05), ..behind }, None),
-            ("a narrow link, deep", Evidence { fixed_share: Some(0.05), ..deep }, None),
-            ("requests of one size", Evidence { fixed_share: None, ..behind }, None),
-            ("large requests", Evidence { request_bytes: 1 << 20, ..behind }, None),
+            ("distant, and keeping up", Waits { wait: 150.0 * MS, mean_turn: MS, ..distant }, None),
+            ("a stall", Waits { stall: 1500.0 * MS, ..behind }, None),
+            ("a slow target", Waits { mean_turn: 50.0 * MS, slow_share: 1.0, ..behind }, None),
+            ("a target that often stands still", Waits { slow_share: 0.8, ..behind }, None),
+            ("a narrow link", Waits { fixed_share: Some(0.05), ..behind }, None),
+            ("a narrow link, deep", Waits { fixed_share: Some(0.05), ..deep }, None),
+            ("requests of one size", Waits { fixed_share: None, ..behind }, None),
+            ("large requests", Waits { request_bytes: 1 << 20, ..behind }, None),
         ] {
             assert_eq!(evidence.cause(), cause, "{case}");
         }

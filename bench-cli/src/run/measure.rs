@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use chronik_results::{ControlPlane, Mode, RunResult, Traffic};
+use chronik_results::{ControlPlane, Mode, RunResult, Traffic, diagnose};
 use jiff::Timestamp;
 
+use super::breakdown::add_breakdown;
 use super::drive::{Driven, drive};
 use super::observers::Observers;
 use super::result::{End, add_endings, add_totals};
-use super::warnings::{Evidence, warnings};
+use super::warnings::{Observations, warnings};
 use super::{Finished, Run, in_use, start_at};
 use crate::cluster::Cluster;
 use crate::cluster::command::Commanded;
@@ -66,15 +67,16 @@ impl ReadyRun<'_> {
 
         let (mut result, totals) = (draft, &collector.totals);
         let end = End::of(plan, &timeline, totals, &endings);
-        let mut evidence = Evidence {
+        let mut seen = Observations {
             drain: end.drain,
             is_drained: end.is_drained,
             timings: endings.iter().flat_map(|ending| ending.timings.iter().copied()).collect(),
             blocked: endings.iter().flat_map(|ending| ending.blocked.iter().cloned()).collect(),
             renumbered: endings.iter().map(|ending| ending.renumbered).sum(),
-            ..Evidence::default()
+            acknowledged: endings.iter().map(|ending| ending.acknowledged).sum(),
+            ..Observations::default()
         };
-        observers.finish(&mut result, &mut evidence);
+        observers.finish(&mut result, &mut seen);
         add_totals(&mut result, totals, end.duration);
         if let Some(last_failure) = end.later_failure {
             result.intervals = totals.intervals(last_failure);
@@ -90,7 +92,9 @@ impl ReadyRun<'_> {
         let is_interrupted = was_signalled && !is_open_ended;
         result.complete = !is_interrupted && refusal.is_none();
         result.derive_headline();
-        result.warnings.splice(0..0, warnings(plan, &result, &evidence));
+        add_breakdown(&mut result, plan, &totals.traces, &seen);
+        result.warnings.splice(0..0, warnings(plan, &result, &seen));
+        result.diagnosis = diagnose(&result);
         result.scenario = scenario
             .map(|(scenario, cluster)| scenario::report(scenario, &result, execution, &endings, cluster.kind()));
         // Cleaning up can take a while, and a second signal would cut it short.

@@ -1,5 +1,6 @@
 //! One run, from a checked plan to a delivered result: `prepare`, `measure`, `conclude`.
 
+mod breakdown;
 mod capacity;
 mod client_bound;
 mod conclude;
@@ -15,6 +16,7 @@ mod outputs;
 mod prepare;
 mod rate_search;
 mod result;
+mod self_checks;
 mod series;
 mod standby;
 mod start_at;
@@ -86,6 +88,8 @@ pub(crate) struct Benchmark {
     pub(crate) metrics_urls: Vec<Endpoint>,
     /// `None` follows what a reading costs.
     pub(crate) metrics_interval: Option<Duration>,
+    /// Whether requests are sent that only the diagnosis needs.
+    pub(crate) pings: bool,
     /// About the settings.
     pub(crate) warnings: Vec<Warning>,
 }

@@ -89,7 +89,15 @@ fn produce<D: Driver>(driver: &D, ready: ReadyRun<'_>, admin: &Admin, topics: &[
         let share = Share::of_shard(plan).split(index as u64, written.len() as u64);
         let TopicInfo { name: topic, partitions, .. } = written[index];
         let (number, receipts) = ((index % each) as u16, receipts.get(index));
-        Part { pool: &pool, topic, partitions: *partitions, share, number, receipts }
+        Part {
+            pool: &pool,
+            topic,
+            topic_number: (index / each) as u32,
+            partitions: *partitions,
+            share,
+            number,
+            receipts,
+        }
     };
     let (count, size) = (usize::from(plan.consumers.subscriptions), u64::from(plan.consumers.per_subscription));
     let [for_producers, for_consumers] = Threads::of(plan, written.len(), topics.len() * count * size as usize);
@@ -205,7 +213,7 @@ fn fill<D: Driver>(driver: &D, ready: &ReadyRun<'_>, info: &TopicInfo, node_budg
     console::say(format_args!("Filling the topic with {} messages", chronik_dashboards::grouped(count)));
     let pool = Pool::of(&plan, ready.run.benchmark.payload.as_deref());
     let (topic, partitions) = (&info.name, info.partitions);
-    let part = Part { pool: &pool, topic, partitions, share: Share::WHOLE, number: 0, receipts: None };
+    let part = Part { pool: &pool, topic, topic_number: 0, partitions, share: Share::WHOLE, number: 0, receipts: None };
     let (mut producers, [threads, _]) = (driver.producers(&plan, &[info])?, Threads::of(&plan, 1, 0));
     unwatched(&plan, ready.run.id, None, senders(threads, producers.iter_mut().zip([part]))?)?;
     interrupt::check()

@@ -2,15 +2,18 @@
 //!
 //! A new one is a function here, a line in [`warnings`], and a code in `results/src/warning.rs`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use chronik_dashboards::{grouped, latency_text};
-use chronik_results::{Mode, RunResult, Warning, WarningCode};
+use chronik_results::{BrokerParts, Mode, RunResult, Warning, WarningCode};
 
 use super::client_bound::client_bound;
+use super::self_checks::{count_mismatch, drifting, noisy_host};
 use crate::driver::settings::{ISOLATION, READ_COMMITTED};
 use crate::driver::{ErrorName, RequestTiming, native};
 use crate::load::Share;
+use crate::observe::Layout;
 use crate::plan::Plan;
 
 /// A thread that used this much of a core could not have gone much faster.
@@ -21,7 +24,7 @@ const SAMPLES_BEYOND: f64 = 10.0;
 
 /// What the result itself does not hold.
 #[derive(Debug, Default)]
-pub(super) struct Evidence {
+pub(super) struct Observations {
     /// From the window's end to the last success.
     pub(super) drain: Duration,
     pub(super) is_drained: bool,
@@ -35,6 +38,10 @@ pub(super) struct Evidence {
     pub(super) blocked: Vec<String>,
     /// The most copies that new epochs of the producers can account for.
     pub(super) renumbered: u64,
+    /// From the warm-up on.
+    pub(super) acknowledged: u64,
+    pub(super) layout: Arc<Layout>,
+    pub(super) broker_parts: Option<BrokerParts>,
 }
 
 /// The commonest errors, in brackets after a space.
@@ -48,27 +55,29 @@ pub(super) fn causes(result: &RunResult) -> String {
     if errors.is_empty() { String::new() } else { format!(" ({}{before})", errors.join(", ")) }
 }
 
-pub(super) fn warnings(plan: &Plan, result: &RunResult, evidence: &Evidence) -> Vec<Warning> {
+pub(super) fn warnings(plan: &Plan, result: &RunResult, seen: &Observations) -> Vec<Warning> {
     // Each of these makes messages wait, whatever the requests are like.
-    let is_explained = [throttled(result), generator_bound(plan, result, evidence), generator_paused(evidence)]
-        .iter()
-        .any(Option::is_some);
-    let client_bound = client_bound(plan, result, &evidence.timings).filter(|_| !is_explained);
+    let is_explained =
+        [throttled(result), generator_bound(plan, result, seen), generator_paused(seen)].iter().any(Option::is_some);
+    let client_bound = client_bound(plan, result, &seen.timings).filter(|_| !is_explained);
     let checks = [
         (WarningCode::Failures, failures(plan, result)),
-        (WarningCode::Unreadable, unreadable(evidence)),
-        (WarningCode::RateNotMet, rate_not_met(plan, result, evidence, client_bound.is_some())),
+        (WarningCode::CountMismatch, count_mismatch(result)),
+        (WarningCode::Unreadable, unreadable(seen)),
+        (WarningCode::RateNotMet, rate_not_met(plan, result, seen, client_bound.is_some())),
         (WarningCode::ClientBound, client_bound),
-        (WarningCode::GeneratorBound, generator_bound(plan, result, evidence)),
-        (WarningCode::GeneratorPaused, generator_paused(evidence)),
+        (WarningCode::GeneratorBound, generator_bound(plan, result, seen)),
+        (WarningCode::GeneratorPaused, generator_paused(seen)),
+        (WarningCode::NoisyHost, noisy_host(result)),
+        (WarningCode::Drifting, drifting(result)),
         (WarningCode::FewSamples, few_samples(result)),
         (WarningCode::Throttled, throttled(result)),
-        (WarningCode::LongDrain, long_drain(result, evidence)),
-        (WarningCode::TopicDrained, topic_drained(result, evidence)),
+        (WarningCode::LongDrain, long_drain(result, seen)),
+        (WarningCode::TopicDrained, topic_drained(result, seen)),
         (WarningCode::BacklogNotDrained, backlog_not_drained(result)),
         (WarningCode::Unverified, unverified(plan, result)),
-        (WarningCode::Resent, resent(result, evidence)),
-        (WarningCode::Renumbered, renumbered(result, evidence)),
+        (WarningCode::Resent, resent(result, seen)),
+        (WarningCode::Renumbered, renumbered(result, seen)),
         (WarningCode::NotValidated, not_validated(plan)),
         (WarningCode::DebugBuild, debug_build(result)),
     ];
@@ -90,8 +99,8 @@ fn failures(plan: &Plan, result: &RunResult) -> Option<String> {
     (result.failed_messages > 0).then_some(message)
 }
 
-fn unreadable(evidence: &Evidence) -> Option<String> {
-    let (first, more) = evidence.blocked.split_first()?;
+fn unreadable(seen: &Observations) -> Option<String> {
+    let (first, more) = seen.blocked.split_first()?;
     let more = if more.is_empty() { String::new() } else { format!(", nor {} more", more.len()) };
     Some(format!(
         "A damaged batch is in the way, so nothing was read of {first}{more}. Each such batch counts once, \
@@ -99,10 +108,10 @@ fn unreadable(evidence: &Evidence) -> Option<String> {
     ))
 }
 
-fn rate_not_met(plan: &Plan, result: &RunResult, evidence: &Evidence, is_client_bound: bool) -> Option<String> {
+fn rate_not_met(plan: &Plan, result: &RunResult, seen: &Observations, is_client_bound: bool) -> Option<String> {
     let rate = plan.pace.rate_limit as f64 / Share::of_shard(plan).of as f64;
     let shortfall = rate * result.duration.as_secs_f64() - result.total_messages as f64;
-    let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !evidence.is_drained;
+    let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !seen.is_drained;
     (result.unsent_messages > 0 || is_short).then(|| {
         let [reached, asked, unsent] =
             [result.throughput_msg_per_sec.round() as u64, rate.round() as u64, result.unsent_messages]
@@ -117,8 +126,8 @@ fn rate_not_met(plan: &Plan, result: &RunResult, evidence: &Evidence, is_client_
     })
 }
 
-fn generator_bound(plan: &Plan, result: &RunResult, evidence: &Evidence) -> Option<String> {
-    let share = evidence.busiest_thread.filter(|share| *share >= BUSY_SHARE)?;
+fn generator_bound(plan: &Plan, result: &RunResult, seen: &Observations) -> Option<String> {
+    let share = seen.busiest_thread.filter(|share| *share >= BUSY_SHARE)?;
     let mut remedy = match result.mode {
         Mode::Consume => "Use more partitions, and a --concurrency to match.",
         _ => "Add --producers if there are idle cores, or run from more machines.",
@@ -133,9 +142,9 @@ fn generator_bound(plan: &Plan, result: &RunResult, evidence: &Evidence) -> Opti
     ))
 }
 
-fn generator_paused(evidence: &Evidence) -> Option<String> {
-    let time = latency_text(evidence.pause.as_micros() as u64);
-    (evidence.pause >= LONG_PAUSE).then(|| {
+fn generator_paused(seen: &Observations) -> Option<String> {
+    let time = latency_text(seen.pause.as_micros() as u64);
+    (seen.pause >= LONG_PAUSE).then(|| {
         format!("The generator itself stood still for {time}, which shows as latency and as an outage. Run again, on a machine that is not suspended or overloaded.")
     })
 }
@@ -160,16 +169,16 @@ fn throttled(result: &RunResult) -> Option<String> {
     })
 }
 
-fn long_drain(result: &RunResult, evidence: &Evidence) -> Option<String> {
-    let time = latency_text(evidence.drain.as_micros() as u64);
-    (evidence.drain > result.duration.saturating_sub(evidence.drain) / 20).then(|| {
+fn long_drain(result: &RunResult, seen: &Observations) -> Option<String> {
+    let time = latency_text(seen.drain.as_micros() as u64);
+    (seen.drain > result.duration.saturating_sub(seen.drain) / 20).then(|| {
         format!("The last messages took {time} after the window closed, which counts in the duration. Lower the load, or run for longer.")
     })
 }
 
-fn topic_drained(result: &RunResult, evidence: &Evidence) -> Option<String> {
+fn topic_drained(result: &RunResult, seen: &Observations) -> Option<String> {
     let (count, seconds) = (grouped(result.total_messages), result.duration.as_secs_f64());
-    (evidence.is_drained && evidence.blocked.is_empty()).then(|| {
+    (seen.is_drained && seen.blocked.is_empty()).then(|| {
         format!("The topic ran out after {count} messages, and the clock stopped at the last one, at {seconds:.2} s. Fill it with more for a longer run.")
     })
 }
@@ -197,10 +206,10 @@ fn unverified(plan: &Plan, result: &RunResult) -> Option<String> {
     ))
 }
 
-fn resent(result: &RunResult, evidence: &Evidence) -> Option<String> {
+fn resent(result: &RunResult, seen: &Observations) -> Option<String> {
     let found = result.integrity.filter(|found| found.duplicated + found.reordered > 0)?;
     let [duplicated, reordered] = [found.duplicated, found.reordered].map(grouped);
-    let remedy = match found.reordered == 0 && renumbered(result, evidence).is_some() {
+    let remedy = match found.reordered == 0 && renumbered(result, seen).is_some() {
         true => "The client can account for that: see renumbered.",
         false if result.workload.idempotent => "The producers were idempotent, so look at the broker.",
         false => {
@@ -210,13 +219,13 @@ fn resent(result: &RunResult, evidence: &Evidence) -> Option<String> {
     Some(format!("{duplicated} messages were stored twice and {reordered} out of order. {remedy}"))
 }
 
-fn renumbered(result: &RunResult, evidence: &Evidence) -> Option<String> {
-    (1..=evidence.renumbered).contains(&result.integrity?.duplicated).then(|| {
+fn renumbered(result: &RunResult, seen: &Observations) -> Option<String> {
+    (1..=seen.renumbered).contains(&result.integrity?.duplicated).then(|| {
         format!(
             "After a failed request, librdkafka began a new producer epoch with {} messages unacknowledged. No broker can \
              recognise those that it had already stored, so the copies are not held against it. --driver native keeps \
              its sequence numbers, and so tests the broker alone.",
-            grouped(evidence.renumbered)
+            grouped(seen.renumbered)
         )
     })
 }
@@ -238,16 +247,16 @@ mod tests {
     use super::*;
     use crate::plan::DriverKind;
 
-    fn codes(change: impl FnOnce(&mut RunResult, &mut Evidence)) -> Vec<String> {
-        let (mut result, mut evidence, mut latency) = (RunResult::default(), Evidence::default(), Latency::default());
+    fn codes(change: impl FnOnce(&mut RunResult, &mut Observations)) -> Vec<String> {
+        let (mut result, mut seen, mut latency) = (RunResult::default(), Observations::default(), Latency::default());
         let mut plan = Plan::default();
         (result.duration, result.total_messages, plan.pace.rate_limit) = (Duration::from_secs(10), 10_000, 1000);
         latency.count = 10_000;
         (result.latency.ack, result.intervals) = (Some(latency), vec![Interval::default()]);
-        (evidence.drain, evidence.busiest_thread) = (Duration::from_millis(400), Some(0.8));
-        change(&mut result, &mut evidence);
+        (seen.drain, seen.busiest_thread) = (Duration::from_millis(400), Some(0.8));
+        change(&mut result, &mut seen);
         result.derive_headline();
-        warnings(&plan, &result, &evidence).into_iter().map(|warning| warning.code).collect()
+        warnings(&plan, &result, &seen).into_iter().map(|warning| warning.code).collect()
     }
 
     #[test]
@@ -255,8 +264,8 @@ mod tests {
         let points = |change: fn(&mut Plan)| {
             let (mut plan, result) = (Plan::default(), RunResult::default());
             change(&mut plan);
-            let evidence = Evidence { busiest_thread: Some(1.0), ..Evidence::default() };
-            generator_bound(&plan, &result, &evidence).unwrap().contains("--driver native")
+            let seen = Observations { busiest_thread: Some(1.0), ..Observations::default() };
+            generator_bound(&plan, &result, &seen).unwrap().contains("--driver native")
         };
         assert!(points(|_| ()));
         assert!(!points(|plan| plan.clients.driver = DriverKind::Native));
@@ -270,12 +279,12 @@ mod tests {
         assert_eq!(codes(|result, _| result.failed_messages = 1), ["failures"]);
         assert_eq!(codes(|result, _| result.unsent_messages = 1), ["rate_not_met"]);
         assert_eq!(codes(|result, _| result.total_messages = 9000), ["rate_not_met"]);
-        assert_eq!(codes(|_, evidence| evidence.busiest_thread = Some(0.95)), ["generator_bound"]);
+        assert_eq!(codes(|_, seen| seen.busiest_thread = Some(0.95)), ["generator_bound"]);
         assert_eq!(codes(|result, _| result.latency.ack.as_mut().unwrap().count = 9999), ["few_samples"]);
         assert_eq!(codes(|result, _| result.intervals[0].throttled_ms = Some(3)), ["throttled"]);
-        assert_eq!(codes(|_, evidence| evidence.drain = Duration::from_millis(500)), ["long_drain"]);
-        assert_eq!(codes(|_, evidence| evidence.pause = Duration::from_secs(1)), ["generator_paused"]);
-        assert_eq!(codes(|_, evidence| evidence.is_drained = true), ["topic_drained"]);
+        assert_eq!(codes(|_, seen| seen.drain = Duration::from_millis(500)), ["long_drain"]);
+        assert_eq!(codes(|_, seen| seen.pause = Duration::from_secs(1)), ["generator_paused"]);
+        assert_eq!(codes(|_, seen| seen.is_drained = true), ["topic_drained"]);
         assert_eq!(
             codes(|result, _| result.integrity = Some(Integrity { unverified: 1, ..Default::default() })),
             ["unverified"]
@@ -289,8 +298,8 @@ mod tests {
     #[test]
     fn a_new_epoch_accounts_for_no_more_copies_than_it_had_messages() {
         let with_copies = |duplicated| {
-            codes(|result, evidence| {
-                (result.integrity, evidence.renumbered) = (Some(Integrity { duplicated, ..Default::default() }), 20);
+            codes(|result, seen| {
+                (result.integrity, seen.renumbered) = (Some(Integrity { duplicated, ..Default::default() }), 20);
             })
         };
         assert!(with_copies(0).is_empty());

@@ -17,6 +17,7 @@ use crate::group::Coordinator;
 use crate::ids::{BrokerEpoch, NodeId, TopicId, Version};
 use crate::metadata::controller::{Command, NewTopic, Placement};
 use crate::metadata::{Image, OFFSETS_TOPIC, Refusal, Topic};
+use crate::metrics::ProducePhases;
 use crate::quorum::{NOT_YET, Quorum, VoterChange};
 use crate::replica::Replicas;
 
@@ -40,6 +41,7 @@ pub(crate) struct Broker {
     pub(crate) produced_messages: AtomicU64,
     pub(crate) produced_bytes: AtomicU64,
     pub(crate) fetched_bytes: AtomicU64,
+    pub(crate) produce_phases: ProducePhases,
 }
 
 impl Broker {
@@ -62,6 +64,7 @@ impl Broker {
             produced_messages: AtomicU64::new(0),
             produced_bytes: AtomicU64::new(0),
             fetched_bytes: AtomicU64::new(0),
+            produce_phases: ProducePhases::new(),
         }
     }
 

@@ -12,6 +12,8 @@ use crate::ids::{LeaderEpoch, Offset};
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+/// As in Kafka, this replica id asks any replica for the end of its own log.
+const DEBUGGING_REPLICA: i32 = -2;
 
 impl Serve for ListOffsetsRequest {
     const SERVED: RangeInclusive<i16> = 1..=6;
@@ -22,7 +24,10 @@ impl Serve for ListOffsetsRequest {
         }
         let topics = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().map(|wanted| {
-                let found = look_up(broker, &topic.name, wanted, version);
+                let found = match self.replica_id.0 == DEBUGGING_REPLICA && wanted.timestamp == LATEST {
+                    true => broker.replicas.find(&topic.name, wanted.partition_index).and_then(|one| Ok(Some((one.log_end()?, -1)))),
+                    false => look_up(broker, &topic.name, wanted, version),
+                };
                 let (offset, timestamp) = found.ok().flatten().unwrap_or((Offset(-1), -1));
                 ListOffsetsPartitionResponse::default()
                     .with_partition_index(wanted.partition_index)

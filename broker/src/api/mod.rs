@@ -122,7 +122,7 @@ apis! {
 pub(crate) async fn handle(
     broker: &Arc<Broker>,
     peer: IpAddr,
-    mut frame: BytesMut,
+    (mut frame, read_at): (BytesMut, tokio::time::Instant),
     out: &mut Vec<u8>,
 ) -> Result<Option<PendingResponse>, Malformed> {
     let client_id = if is_produce(&frame) { String::new() } else { Header::client_id(&frame) };
@@ -133,7 +133,7 @@ pub(crate) async fn handle(
     match header.api {
         ApiKey::ApiVersions if !is_served => api_versions::refuse(header, out).map(|()| None),
         _ if !is_served => Err(unserved()),
-        ApiKey::Produce => produce::handle(broker, header, frame, out).await,
+        ApiKey::Produce => produce::handle(broker, header, frame, read_at, out).await,
         ApiKey::Fetch => fetch::begin(broker, header, &frame).map(Some),
         _ => dispatch(broker, header, Call { version: header.version, client_id, peer }, &frame)
             .ok_or_else(unserved)?

@@ -1,6 +1,7 @@
 //! Produce. Records are appended on arrival, straight from the connection's buffer.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::BytesMut;
@@ -13,6 +14,7 @@ use tokio::time::Instant;
 
 use super::{Broker, PendingResponse, millis};
 use crate::metadata::OFFSETS_TOPIC;
+use crate::metrics::PhaseTimes;
 use crate::replica::{Commit, as_refusal};
 
 pub(super) const SERVED: RangeInclusive<i16> = 0..=11;
@@ -25,11 +27,13 @@ fn failed(error: ResponseError) -> Outcome {
 }
 
 pub(super) async fn handle(
-    broker: &Broker,
+    broker: &Arc<Broker>,
     header: Header,
     body: BytesMut,
+    read_at: Instant,
     out: &mut Vec<u8>,
 ) -> Result<Option<PendingResponse>, Malformed> {
+    let began = Instant::now();
     let request = Request::read(body, header.version)?;
     let refusal = match request.acks {
         _ if request.is_transactional => Some(ResponseError::InvalidTxnState),
@@ -63,6 +67,11 @@ pub(super) async fn handle(
         topics.push(Topic { name: topic.name, partitions });
     }
 
+    let appended_at = Instant::now();
+    let times = PhaseTimes { queue: began - read_at, append: appended_at - began, ..PhaseTimes::default() };
+    if commits.is_empty() {
+        broker.produce_phases.observe(times);
+    }
     if request.acks == 0 {
         // No response can carry an error, so a closed connection makes the client look again.
         let failure = topics.iter().flat_map(|topic| &topic.partitions).find(|(_, outcome)| outcome.error_code != 0);
@@ -74,13 +83,18 @@ pub(super) async fn handle(
         produce::respond(out, header, &topics);
         return Ok(None);
     }
-    let deadline = Instant::now() + millis(request.timeout_ms);
+    let (deadline, broker) = (appended_at + millis(request.timeout_ms), Arc::clone(broker));
     let later = async move {
+        let mut flushed_at = appended_at;
         for (topic, partition, commit) in commits {
+            let own_flush = commit.own_flush();
             if let Err(error) = commit.wait(deadline).await {
                 topics[topic].partitions[partition].1 = failed(error);
             }
+            flushed_at = own_flush.and_then(|ended| ended.get().copied()).map_or(flushed_at, |at| flushed_at.max(at));
         }
+        let (flush, replication) = (flushed_at - appended_at, flushed_at.elapsed());
+        broker.produce_phases.observe(PhaseTimes { flush, replication, ..times });
         let mut out = Vec::new();
         produce::respond(&mut out, header, &topics);
         Ok(out.into())

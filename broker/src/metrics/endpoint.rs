@@ -11,6 +11,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use prometheus::core::Collector;
+use prometheus::proto::MetricFamily;
 use prometheus::{Counter, Gauge, TEXT_FORMAT, TextEncoder};
 use tokio::net::TcpListener;
 
@@ -24,9 +25,8 @@ pub struct Sample {
     pub value: f64,
 }
 
-fn render(samples: &[Sample]) -> prometheus::Result<String> {
-    let mut families = Vec::new();
-    for Sample { name, help, value } in samples.iter().copied() {
+fn render((samples, mut families): (Vec<Sample>, Vec<MetricFamily>)) -> prometheus::Result<String> {
+    for Sample { name, help, value } in samples {
         if name.ends_with("_total") {
             let counter = Counter::new(name, help)?;
             counter.inc_by(value);
@@ -42,12 +42,20 @@ fn render(samples: &[Sample]) -> prometheus::Result<String> {
 
 /// Answers each scrape with what `sample` gives then, so the values of one scrape belong together.
 pub async fn serve(listener: TcpListener, sample: impl Fn() -> Vec<Sample> + Send + Sync + 'static) {
+    serve_with(listener, move || (sample(), Vec::new())).await;
+}
+
+/// The same, with histograms beside the samples.
+pub(crate) async fn serve_with(
+    listener: TcpListener,
+    sample: impl Fn() -> (Vec<Sample>, Vec<MetricFamily>) + Send + Sync + 'static,
+) {
     let sample = Arc::new(sample);
     loop {
         let (stream, sample) = (accept(&listener).await, Arc::clone(&sample));
         let service = service_fn(move |request: Request<_>| {
             let (status, text) = match request.uri().path() {
-                "/metrics" | "/" => match render(&sample()) {
+                "/metrics" | "/" => match render(sample()) {
                     Ok(text) => (StatusCode::OK, text),
                     Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
                 },

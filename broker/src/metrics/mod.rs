@@ -1,8 +1,11 @@
 //! Prometheus metrics: a small HTTP endpoint, and the names under which a node reports.
 
 mod endpoint;
+mod produce_phases;
 
+pub(crate) use endpoint::serve_with;
 pub use endpoint::{Sample, serve};
+pub(crate) use produce_phases::{PhaseTimes, ProducePhases};
 
 /// The read-only entry of DescribeConfigs that lists every node's metrics as `id@host:port,…`.
 pub const ADDRESSES_SETTING: &str = "cluster.metrics.addresses";
@@ -10,6 +13,8 @@ pub const ADDRESSES_SETTING: &str = "cluster.metrics.addresses";
 /// Setting this to a voter's id, through IncrementalAlterConfigs on brokers, makes it lead the quorum.
 pub const LEADER_SETTING: &str = "cluster.quorum.leader";
 
+/// A histogram with the label `phase`.
+pub const PRODUCE_PHASES: &str = "chronik_produce_phase_seconds";
 pub const START_TIME: &str = "process_start_time_seconds";
 pub const SERVING: &str = "chronik_node_serving";
 pub const ACTIVE_BROKERS: &str = "chronik_active_brokers";

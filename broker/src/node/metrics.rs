@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use prometheus::proto::MetricFamily;
+
 use crate::api::Broker;
 use crate::metrics::{self, Sample};
 use crate::quorum::Quorum;
@@ -15,7 +17,7 @@ pub(super) struct NodeMetrics {
 }
 
 impl NodeMetrics {
-    pub(super) fn sample(&self) -> Vec<Sample> {
+    pub(super) fn sample(&self) -> (Vec<Sample>, Vec<MetricFamily>) {
         let broker = self.serving.get().and_then(Option::as_ref);
         let image = broker.map_or_else(|| self.quorum.images().borrow().clone(), |broker| broker.replicas.image());
         let (counters, stats) = (self.quorum.counters(), self.quorum.stats());
@@ -77,6 +79,6 @@ impl NodeMetrics {
                 broker.replicas.used_bytes() as f64,
             );
         }
-        samples
+        (samples, broker.map(|broker| broker.produce_phases.families()).unwrap_or_default())
     }
 }

@@ -101,7 +101,7 @@ async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<()
         let _ = member.set(quorum.clone());
         let node_metrics = Arc::new(NodeMetrics { start_time_ms, quorum: quorum.clone(), serving: OnceLock::new() });
         let scraped = Arc::clone(&node_metrics);
-        tokio::spawn(crate::metrics::serve(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
+        tokio::spawn(crate::metrics::serve_with(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
 
         let broker_epoch = quorum.register(registration.clone()).await;
         let Some((socket, address)) = kafka_socket.zip(registration.kafka.clone()) else {

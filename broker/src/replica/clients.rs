@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-use super::partition::{Leading, Partition, Role, State};
+use super::partition::{FlushEnd, Leading, Partition, Role, State};
 use crate::config::TopicSettings;
 use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
 use crate::log::{ReadLimit, Span};
@@ -21,9 +21,14 @@ pub(crate) struct Appended {
 }
 
 /// The outcome of a write that waits for every in-sync replica.
-pub(crate) struct Commit(pub(super) oneshot::Receiver<Result<(), ResponseError>>);
+pub(crate) struct Commit(pub(super) oneshot::Receiver<Result<(), ResponseError>>, Option<FlushEnd>);
 
 impl Commit {
+    /// If the write also waits for the leader's own flush.
+    pub(crate) fn own_flush(&self) -> Option<FlushEnd> {
+        self.1.clone()
+    }
+
     pub(crate) async fn wait(self, deadline: Instant) -> Result<(), ResponseError> {
         let answer = timeout_at(deadline, self.0).await.map_err(|_| ResponseError::RequestTimedOut)?;
         answer.unwrap_or(Err(ResponseError::NotLeaderOrFollower))
@@ -131,9 +136,10 @@ impl Partition {
         leading.links.iter().filter_map(Weak::upgrade).for_each(|changed| changed.mark(self.id));
         let commit = waits_for_all.then(|| {
             let (writer, commit) = oneshot::channel();
-            let place = leading.writers.partition_point(|(end, _)| *end <= offsets.end);
-            leading.writers.insert(place, (offsets.end, writer));
-            Commit(commit)
+            let place = leading.writers.partition_point(|(end, ..)| *end <= offsets.end);
+            let own_flush = self.around.flush_before_ack.then(FlushEnd::default);
+            leading.writers.insert(place, (offsets.end, writer, own_flush.clone()));
+            Commit(commit, own_flush)
         });
         if waits_for_all && self.around.flush_before_ack {
             state.flush_to = state.flush_to.max(offsets.end);
@@ -174,6 +180,12 @@ impl Partition {
             state.readers.push(Arc::downgrade(reader));
         }
         Ok((readable, span))
+    }
+
+    /// Whether this replica leads or follows.
+    pub(crate) fn log_end(&self) -> Result<Offset, ResponseError> {
+        let state = self.state.lock();
+        if matches!(state.role, Role::Closed) { Err(ResponseError::NotLeaderOrFollower) } else { Ok(state.log.end()) }
     }
 
     pub(crate) fn readable(&self, known: LeaderEpoch) -> Result<ReadableRange, ResponseError> {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
@@ -75,10 +75,16 @@ pub(super) enum Role {
     },
 }
 
+/// Is given the time at which a write was on its leader's disk.
+pub(crate) type FlushEnd = Arc<OnceLock<tokio::time::Instant>>;
+
+/// Where its records end, and how it is told their fate.
+type Writer = (Offset, oneshot::Sender<Result<(), ResponseError>>, Option<FlushEnd>);
+
 pub(super) struct Leading {
     pub(super) leadership: Leadership,
-    /// Writers that wait for their records, which end at the offset, to be committed.
-    pub(super) writers: VecDeque<(Offset, oneshot::Sender<Result<(), ResponseError>>)>,
+    /// Writers that wait for their records to be committed.
+    pub(super) writers: VecDeque<Writer>,
     /// Writers may have been told that records below this are on every in-sync disk.
     pub(super) promised_flushed: Offset,
     /// Every connection that follows it. A follower may have several: the order in which they were accepted
@@ -201,7 +207,7 @@ impl Partition {
         let Some(committed) = leading.leadership.committed(own) else { return };
         let safe = if self.around.flush_before_ack { committed.flushed } else { committed.written };
         let has_enough = leading.leadership.in_sync_count() >= state.settings.min_in_sync;
-        while let Some((end, writer)) = leading.writers.pop_front_if(|(end, _)| *end <= safe) {
+        while let Some((end, writer, _)) = leading.writers.pop_front_if(|(end, ..)| *end <= safe) {
             leading.promised_flushed = leading.promised_flushed.max(end.min(state.flush_to));
             let _ = writer.send(if has_enough { Ok(()) } else { Err(ResponseError::NotEnoughReplicasAfterAppend) });
         }
@@ -248,7 +254,7 @@ impl Partition {
                 tracing::error!("{}: a flush failed: {error}", self.name);
             }
             if let Role::Leader(leading) = &mut state.role {
-                for (_, writer) in leading.writers.drain(..) {
+                for (_, writer, _) in leading.writers.drain(..) {
                     let _ = writer.send(Err(ResponseError::KafkaStorageError));
                 }
             }
@@ -256,6 +262,12 @@ impl Partition {
         }
         if let Role::Follower { fetcher, .. } = &state.role {
             fetcher.mark(self.id);
+        }
+        if let Role::Leader(leading) = &state.role {
+            let (flushed, now) = (state.log.flushed(), tokio::time::Instant::now());
+            for ended in leading.writers.iter().take_while(|(end, ..)| *end <= flushed).flat_map(|writer| &writer.2) {
+                ended.get_or_init(|| now);
+            }
         }
         self.commit(&mut state);
         self.flush_if_wanted(&mut state);

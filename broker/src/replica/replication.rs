@@ -92,7 +92,7 @@ impl Partition {
         let state = &mut *guard;
         let asked = state.asked();
         let Role::Leader(leading) = &mut state.role else { return None };
-        leading.writers.retain(|(_, writer)| !writer.is_closed());
+        leading.writers.retain(|(_, writer, _)| !writer.is_closed());
         let promised = Progress { written: state.high_watermark, flushed: leading.promised_flushed };
         let is_active = |id, broker_epoch| image.is_active_as(id, broker_epoch);
         leading.leadership.review(self.id, Review { asked, promised, max_lag, now, is_active: &is_active })

@@ -55,14 +55,17 @@ pub(super) async fn serve(
     let mut waiting: VecDeque<(PendingResponse, usize)> = VecDeque::new();
     let (mut out, mut waiting_bytes) = (Response::default(), 0);
     let has_room = |count: usize, bytes: usize| count < MAX_WAITING && bytes < MAX_WAITING_BYTES;
-    let mut is_open = true;
+    let (mut is_open, mut read_at) = (true, active_at);
     loop {
         let mut has_more = true;
         while has_more && out.size_bytes() < GATHERED_BYTES && has_room(waiting.len(), waiting_bytes) {
             let frame = match (frames.take()?, frames.stated_bytes()) {
                 (Some(frame), _) => frame,
                 (None, Some(size)) if size > LARGE_BYTES && out.bytes.is_empty() && waiting.is_empty() => {
-                    read_large(&mut stream, &mut frames, room, size.min(broker.config.queued_max_bytes)).await?
+                    let frame =
+                        read_large(&mut stream, &mut frames, room, size.min(broker.config.queued_max_bytes)).await?;
+                    read_at = Instant::now();
+                    frame
                 }
                 (None, _) => {
                     has_more = false;
@@ -71,7 +74,7 @@ pub(super) async fn serve(
             };
             active_at = Instant::now();
             let (start, held_bytes) = (out.bytes.len(), api::held_bytes(&frame));
-            let later = api::handle(broker, peer, frame, &mut out.bytes).await?.or_else(|| {
+            let later = api::handle(broker, peer, (frame, read_at), &mut out.bytes).await?.or_else(|| {
                 let is_out_of_turn = !waiting.is_empty() && out.bytes.len() > start;
                 is_out_of_turn.then(|| std::future::ready(Ok(out.bytes.split_off(start).into())).boxed())
             });
@@ -117,7 +120,7 @@ pub(super) async fn serve(
             }
             read = frames.fill(&mut stream), if is_open && has_room && !is_large => match read {
                 // A client that has shut its sending side may still be listening.
-                Ok(more) => is_open = more,
+                Ok(more) => (is_open, read_at) = (more, Instant::now()),
                 Err(_) => return Ok(()),
             },
             () = &mut idle, if is_unoccupied => match active_at.elapsed() < max_idle {

@@ -36,14 +36,17 @@ pub(super) type Point = (f64, f64);
 pub(super) struct LineStyle(pub(super) usize);
 
 impl LineStyle {
-    fn colour(self) -> RGBColor {
+    pub(super) fn colour(self) -> RGBColor {
         COLOURS[self.0 % COLOURS.len()]
     }
 
-    fn css(self) -> String {
-        let RGBColor(red, green, blue) = self.colour();
-        format!("#{red:02x}{green:02x}{blue:02x}")
+    pub(super) fn css(self) -> String {
+        css(self.colour())
     }
+}
+
+pub(super) fn css(RGBColor(red, green, blue): RGBColor) -> String {
+    format!("#{red:02x}{green:02x}{blue:02x}")
 }
 
 pub(super) enum Mark {
@@ -51,6 +54,8 @@ pub(super) enum Mark {
     Dots(LineStyle, Vec<Point>),
     /// Two opposite corners, and how opaque it is.
     Block(LineStyle, [Point; 2], f64),
+    /// Its top left and bottom right corners. However short, it is wide enough to be seen.
+    Cell(RGBColor, [Point; 2]),
     /// An unbroken line, whatever the style.
     Whisker(LineStyle, [Point; 2]),
 }
@@ -141,6 +146,8 @@ pub(super) struct Chart {
     pub(super) marks: Vec<Mark>,
     pub(super) markers: Vec<Markers>,
     pub(super) legend: Vec<(LineStyle, String)>,
+    /// What each shaded span stands for.
+    pub(super) shades: Vec<(LineStyle, String)>,
     /// Without the markers, where it is not the usual one.
     pub(super) height_px: Option<u32>,
 }
@@ -149,7 +156,16 @@ type Drawn = Result<(), DrawingAreaErrorKind<std::io::Error>>;
 
 impl Chart {
     pub(super) fn new(title: impl Into<String>, x: Axis, y: Axis, marks: Vec<Mark>) -> Self {
-        Self { title: title.into(), x, y, marks, markers: Vec::new(), legend: Vec::new(), height_px: None }
+        Self {
+            title: title.into(),
+            x,
+            y,
+            marks,
+            markers: Vec::new(),
+            legend: Vec::new(),
+            shades: Vec::new(),
+            height_px: None,
+        }
     }
 
     fn top_px(&self) -> u32 {
@@ -191,6 +207,11 @@ impl Chart {
                 Mark::Block(line_style, corners, opacity) => {
                     chart.draw_series([Rectangle::new(*corners, line_style.colour().mix(*opacity).filled())])
                 }
+                Mark::Cell(colour, corners) => {
+                    let [from, to] = corners.map(|corner| chart.backend_coord(&corner));
+                    root.draw(&Rectangle::new([from, (to.0.max(from.0 + 2), to.1)], colour.filled()))?;
+                    continue;
+                }
                 Mark::Whisker(line_style, ends) => {
                     chart.draw_series([PathElement::new(*ends, line_style.colour().stroke_width(2))])
                 }
@@ -207,7 +228,7 @@ impl Chart {
         PreEscaped(svg.replacen(" xmlns=\"http://www.w3.org/2000/svg\"", "", 1))
     }
 
-    fn with_legend(&self, legend: &Markup) -> Markup {
+    pub(super) fn with_legend(&self, legend: &Markup) -> Markup {
         html! {
             figure .panel[self.height_px.is_some()] {
                 figcaption { (self.title) }
@@ -220,7 +241,12 @@ impl Chart {
     }
 
     pub(super) fn figure(&self) -> Markup {
-        self.with_legend(&legend(&self.legend, self.markers.iter()))
+        self.with_legend(&html! {
+            (legend(&self.legend, self.markers.iter()))
+            @if !self.shades.is_empty() {
+                ul .legend { @for (ink, name) in &self.shades { li { b style={ "opacity: .4; color: " (ink.css()) } { "█" } (name) } } }
+            }
+        })
     }
 
     /// For one of several charts that share a legend.

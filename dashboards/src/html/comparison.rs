@@ -1,8 +1,10 @@
 //! The page of a comparison.
 
 use chronik_results::compare::{Comparison, Pair, Verdict};
+use chronik_results::{Phases, Record};
 use maud::{Markup, html};
 
+use super::breakdown::{PHASES_NOTE, phase_row, stacked};
 use super::figures;
 use super::health::with_trouble;
 use super::many::series_table;
@@ -37,6 +39,18 @@ fn scenario_title(pair: &Pair<'_>) -> Option<String> {
     Some(format!("{}: {base}{} against {new}", pair.new[0].scenario_name()?, other_scenario_of_base(pair)))
 }
 
+/// The phases of each side's slowest 1%, as means over its runs.
+fn tails(pair: &Pair<'_>) -> Option<Markup> {
+    let row = |side: &str, runs: &[&Record]| {
+        let tails = runs.iter().map(|run| Some(run.whole.as_ref()?.breakdown.as_ref()?.phases.slowest_1pct));
+        let tails = tails.collect::<Option<Vec<_>>>()?;
+        let mean = Phases::from_fn(|index| tails.iter().map(|tail| Some(tail.get(index)? / tails.len() as f64)).sum());
+        Some(phase_row(&format!("The slowest 1% of the {side} side"), mean))
+    };
+    let rows = [row("base", &pair.base)?, row("new", &pair.new)?];
+    Some(html! { (stacked(Phases::NAMES, &rows)) p .note { (PHASES_NOTE) } })
+}
+
 fn section(pair: &Pair<'_>, threshold_pct: f64, is_alone: bool) -> Markup {
     let sides = [("base", &pair.base), ("new", &pair.new)];
     let overlaid = sides.map(|(side, runs)| Series { name: side_name(side, runs), runs: runs.clone() });
@@ -53,9 +67,11 @@ fn section(pair: &Pair<'_>, threshold_pct: f64, is_alone: bool) -> Markup {
         }
         h2 { (pair_title(pair)) }
         @if let Some(line) = targets_line(pair) { p { (line) } }
+        @if let Some(explanation) = &pair.explanation { p .explanation { (explanation.text) } }
         (table(order.map(|column| HEADINGS[column]), rows))
         p .note { (FOOTNOTE) @if let Some(note) = recovery_note(pair) { " Here " (note) } }
         @for chart in [figures::changes(pair, threshold_pct), figures::curves(&overlaid)].iter().flatten() { (chart.figure()) }
+        @if let Some(tails) = tails(pair) { (tails) }
         details { summary { "Each run" } (series_table("Run", &each.collect::<Vec<_>>())) }
         @for (side, runs) in sides {
             @if let Some(first) = runs.first() { details { summary { "Settings of the " (side) " side" } (settings(first)) } }

@@ -7,17 +7,20 @@ use super::axis::Axis;
 use super::chart::{COLOURS, Chart, LineStyle, Mark, Point};
 use super::markers::markers;
 use crate::bins::{headline_histogram, log_bins};
+use crate::diagnosis::wall_clock;
 use crate::series::Series;
 
 const LATENCY_TITLE: &str = "Latency (ms, log scale)";
 pub(super) const RATE_TITLE: &str = "Messages a second";
+/// For the largest causes.
+const SPAN_INKS: [LineStyle; 4] = [LineStyle(1), LineStyle(6), LineStyle(4), LineStyle(2)];
 /// Beyond this, an interval runs off the chart's edge.
 const WIDEST_CHANGE_PCT: f64 = 200.0;
 
 pub(super) fn heights(marks: &[Mark]) -> Vec<f64> {
     let points = marks.iter().flat_map(|mark| match mark {
         Mark::Line(_, points) | Mark::Dots(_, points) => &points[..],
-        Mark::Block(_, corners, _) | Mark::Whisker(_, corners) => &corners[..],
+        Mark::Block(_, corners, _) | Mark::Cell(_, corners) | Mark::Whisker(_, corners) => &corners[..],
     });
     points.map(|(_, y)| *y).collect()
 }
@@ -48,8 +51,25 @@ fn millis(micros: Option<f64>) -> Option<f64> {
     micros.filter(|micros| *micros > 0.0).map(|micros| micros / 1e3)
 }
 
-fn time_axis(record: &Record) -> Axis {
-    Axis::linear("Time (s)", record.timeline.iter().map(|stretch| stretch.start_s + stretch.length_s))
+pub(super) fn time_axis(record: &Record) -> Axis {
+    let origin = record.whole.as_ref().map_or(String::new(), |whole| format!(" from {} UTC", wall_clock(whole, 0.0)));
+    Axis::linear(&format!("Time (s){origin}"), record.timeline.iter().map(|stretch| stretch.start_s + stretch.length_s))
+}
+
+/// Shades the spans of each cause, but not those that take the whole window.
+fn with_spans(record: &Record, mut chart: Chart) -> Chart {
+    let causes = record.whole.iter().flat_map(|whole| whole.diagnosis.iter().flatten());
+    for (cause, ink) in causes.zip(SPAN_INKS) {
+        let spans_s = cause.spans_s.iter().filter(|[start_s, end_s]| end_s - start_s < 0.98 * chart.x.range.end);
+        let block = |[start_s, end_s]: &[f64; 2]| [(*start_s, chart.y.range.start), (*end_s, chart.y.range.end)];
+        let shades: Vec<_> = spans_s.map(|span_s| Mark::Block(ink, block(span_s), 0.25)).collect();
+        if !shades.is_empty() {
+            let node = cause.node.map_or(String::new(), |node| format!(", node {node}"));
+            chart.shades.push((ink, format!("{}{node}", cause.cause.as_str())));
+        }
+        chart.marks.splice(0..0, shades);
+    }
+    chart
 }
 
 fn middle_s(stretch: &Stretch) -> f64 {
@@ -66,7 +86,10 @@ pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
     record.timeline.first()?;
     let marks = vec![rate_line(record)];
     let y = Axis::linear(RATE_TITLE, heights(&marks)).padded();
-    Some(Chart { markers: markers(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) })
+    Some(with_spans(
+        record,
+        Chart { markers: markers(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) },
+    ))
 }
 
 /// A line for each of `chosen`, which index [`PERCENTILES`], and their legend.
@@ -88,7 +111,8 @@ pub(super) fn latency_lines(record: &Record, chosen: &[(usize, LineStyle)]) -> (
 pub(super) fn latency_over_time(record: &Record) -> Option<Chart> {
     let chosen = [(0, LineStyle(0)), (3, LineStyle(9)), (4, LineStyle(19)), (5, LineStyle(17))];
     let (marks, legend) = latency_lines(record, &chosen);
-    Some(Chart { markers: markers(record), ..on_log_latency("Latency over time", time_axis(record), marks, legend)? })
+    let chart = on_log_latency("Latency over time", time_axis(record), marks, legend)?;
+    Some(with_spans(record, Chart { markers: markers(record), ..chart }))
 }
 
 pub(super) fn lag_over_time(record: &Record) -> Option<Chart> {

@@ -1,10 +1,12 @@
 //! Pages. Each is one file with no script, which asks for nothing from anywhere.
 
 mod axis;
+mod breakdown;
 mod chart;
 mod comparison;
 mod figures;
 mod health;
+mod heat_map;
 mod many;
 mod markers;
 mod run;
@@ -35,6 +37,11 @@ struct Finding {
 }
 
 fn page(title: &str, finding: &Finding, warnings: &[Warning], body: &Markup) -> String {
+    page_with_lead(title, &html! {}, finding, warnings, body)
+}
+
+/// `lead` comes before all else.
+fn page_with_lead(title: &str, lead: &Markup, finding: &Finding, warnings: &[Warning], body: &Markup) -> String {
     // A sign beside each colour, for those who cannot tell them apart.
     let (class, sign) = match finding.tone {
         Tone::Good => ("good", "✓"),
@@ -54,6 +61,7 @@ fn page(title: &str, finding: &Finding, warnings: &[Warning], body: &Markup) -> 
             }
             body { main {
                 h1 { (title) }
+                (lead)
                 p #verdict class=(class) { strong { (sign) " " (finding.headline) } " " (finding.detail) }
                 @if !warnings.is_empty() {
                     ul #warnings { @for warning in warnings { li { code { (warning.code) } " " (warning.message) } } }

@@ -6,7 +6,9 @@ use maud::{Markup, html};
 
 use super::figures;
 use super::health::health;
-use super::{page, table};
+use super::heat_map::heat_map;
+use super::{breakdown, page_with_lead, table};
+use crate::diagnosis::wall_clock;
 use crate::number::{figure, grouped, latency_text, trimmed};
 use crate::series::Series;
 use crate::{command_line, traffic};
@@ -84,10 +86,22 @@ fn scenario(scenario: &Scenario) -> Markup {
 fn details(result: &RunResult) -> Markup {
     let (events, resources) = (&result.control_plane.events, &result.resources);
     let event_rows = events.iter().map(|event| {
-        [format!("{:?}", event.kind), format!("{:.2} s", event.at_s), or_dash(event.node), event.detail.clone()]
+        [
+            format!("{:?}", event.kind),
+            format!("{:.2} s", event.at_s),
+            wall_clock(result, event.at_s),
+            or_dash(event.node),
+            event.detail.clone(),
+        ]
     });
     let slow_rows = result.slowest.iter().map(|slow| {
-        [format!("{:.2} s", slow.at_s), latency_text(slow.latency_us), or_dash(slow.broker), or_dash(slow.partition)]
+        [
+            format!("{:.2} s", slow.at_s),
+            wall_clock(result, slow.at_s),
+            latency_text(slow.latency_us),
+            or_dash(slow.broker),
+            or_dash(slow.partition),
+        ]
     });
     let nodes = resources.nodes.iter().map(|node| (format!("node {}", node.id), node.usage));
     let usage_rows = [("generator".to_owned(), resources.generator)].into_iter().chain(nodes).map(|(name, usage)| {
@@ -107,9 +121,9 @@ fn details(result: &RunResult) -> Markup {
             (table(["Acknowledged", "Lost", "Corrupt", "Duplicated", "Reordered", "Unverified"], [counts.map(grouped)].into_iter()))
         }
         @if !events.is_empty() {
-            details { summary { "Events (" (events.len()) ")" } (table(["Event", "At", "Node", "Detail"], event_rows)) }
+            details { summary { "Events (" (events.len()) ")" } (table(["Event", "At", "UTC", "Node", "Detail"], event_rows)) }
         }
-        details { summary { "Slowest seconds" } (table(["At", "Latency", "Broker", "Partition"], slow_rows)) }
+        details { summary { "Slowest seconds" } (table(["At", "UTC", "Latency", "Leader", "Partition"], slow_rows)) }
         details { summary { "Resources" } (table(["Process", "CPU", "Peak memory"], usage_rows)) }
     }
 }
@@ -133,10 +147,9 @@ pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
     let title = record.label.as_ref().map_or(workload.clone(), |label| format!("{label}: {workload}"));
     let stored = whole.map_or(&[][..], |whole| &whole.warnings);
     let warnings = [stored, &record.warnings, about_reading, &caveats(&[record])].concat();
+    let first_charts =
+        [whole.and_then(figures::search), figures::rate_over_time(record), figures::latency_over_time(record)];
     let charts = [
-        whole.and_then(figures::search),
-        figures::rate_over_time(record),
-        figures::latency_over_time(record),
         figures::lag_over_time(record),
         figures::curves(&[Series { name: String::new(), runs: vec![record] }]),
         whole.and_then(figures::histogram),
@@ -151,11 +164,14 @@ pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
             }
             "."
         }
+        @for chart in first_charts.iter().flatten() { (chart.figure()) }
+        @if let Some(map) = whole.and_then(|whole| heat_map(whole, figures::time_axis(record))) { (map) }
         @for chart in charts.iter().flatten() { (chart.figure()) }
+        @if let Some(found) = whole.and_then(|whole| whole.breakdown.as_ref()) { (breakdown::breakdown(found)) }
         @if let Some(played) = whole.and_then(|whole| whole.scenario.as_ref()) { (scenario(played)) }
         @if let Some(whole) = whole { (details(whole)) }
         h2 { "Settings" }
         (settings(record))
     };
-    page(&title, &health(&[record]), &warnings, &body)
+    page_with_lead(&title, &whole.map(breakdown::diagnosis).unwrap_or_default(), &health(&[record]), &warnings, &body)
 }

@@ -1,6 +1,7 @@
 //! A verdict on two sets of runs. A run is the unit of evidence: the messages within one are not
 //! independent, and a test on them would call everything significant.
 
+mod explain;
 mod likeness;
 mod metric;
 mod scenarios;
@@ -9,6 +10,7 @@ mod welch;
 
 use serde::Serialize;
 
+pub use explain::Explanation;
 pub use likeness::{Group, by_workload, caveats, differences};
 pub use metric::{Change, METRICS, Metric, RECOVERY_FLOOR_MS, RECOVERY_METRICS, Unit};
 pub use upgrade::{defaults_changed_since, has_workload};
@@ -67,6 +69,8 @@ pub struct Pair<'a> {
     pub base: Vec<&'a Record>,
     pub new: Vec<&'a Record>,
     pub changes: Vec<Change>,
+    /// Where p99 has moved by more than the threshold, and every run has a breakdown.
+    pub explanation: Option<Explanation>,
 }
 
 #[derive(Debug, Clone)]
@@ -135,7 +139,8 @@ pub fn compare<'a>(base: &'a [Record], new: &'a [Record], rules: &Rules) -> Resu
             (is_paired[base_index], is_paired[base.len() + new_index]) = (true, true);
             let workload = young.name(if is_single { &[] } else { &all });
             let changes = changes(&workload, &old.runs, &young.runs, rules);
-            pairs.push(Pair { workload, base: old.runs.clone(), new: young.runs.clone(), changes });
+            let pair = Pair { workload, base: old.runs.clone(), new: young.runs.clone(), changes, explanation: None };
+            pairs.push(Pair { explanation: explain::explain(&pair, rules), ..pair });
         }
     }
     if pairs.is_empty() {
@@ -267,6 +272,7 @@ impl Comparison<'_> {
             advice: Option<String>,
             workloads: Vec<serde_json::Value>,
             metrics: Vec<&'a Change>,
+            explanations: Vec<&'a Explanation>,
             warnings: &'a [Warning],
         }
         let workload = |pair: &Pair<'_>| serde_json::json!({ "name": pair.workload, "base_runs": pair.base.len(), "new_runs": pair.new.len() });
@@ -277,6 +283,7 @@ impl Comparison<'_> {
             advice: self.advice(),
             workloads: self.pairs.iter().map(workload).collect(),
             metrics: self.changes().collect(),
+            explanations: self.pairs.iter().flat_map(|pair| &pair.explanation).collect(),
             warnings: &self.warnings,
         };
         serde_json::to_string_pretty(&stored).expect("every key is a string") + "\n"

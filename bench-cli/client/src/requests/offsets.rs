@@ -54,6 +54,31 @@ impl Client {
         in_order(partitions, &found)
     }
 
+    /// Where the broker at `address` has each partition's log end, whether it leads or follows. One that does not
+    /// know this request's replica id gives the high watermark of what it leads. `wanted` is in the order of topics.
+    pub async fn log_ends(&self, address: &str, wanted: &[(&str, i32)]) -> Result<Vec<Result<i64, Error>>, Error> {
+        const ANY_REPLICA: BrokerId = BrokerId(-2);
+        let topics = wanted.chunk_by(|a, b| a.0 == b.0).map(|of_topic| {
+            let partition = |(_, index): &(&str, i32)| {
+                ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1)
+            };
+            ListOffsetsTopic::default()
+                .with_name(topic_name(of_topic[0].0))
+                .with_partitions(of_topic.iter().map(partition).collect())
+        });
+        let request = ListOffsetsRequest::default().with_replica_id(ANY_REPLICA).with_topics(topics.collect());
+        let (response, mut found) = (self.call(address, &request, 1..=7).await?, BTreeMap::new());
+        for topic in &response.topics {
+            found.extend(topic.partitions.iter().map(|one| ((topic.name.as_str(), one.partition_index), one)));
+        }
+        let end = |key| {
+            let answer = found.get(key).ok_or(ResponseError::UnknownTopicOrPartition)?;
+            checked(answer.error_code, None)?;
+            if answer.offset < 0 { Err(ResponseError::OffsetNotAvailable.into()) } else { Ok(answer.offset) }
+        };
+        Ok(wanted.iter().map(end).collect())
+    }
+
     /// Asks the leader at `address`. An end is `None` if the leader does not know that epoch.
     pub async fn epoch_ends(
         &self,

@@ -29,6 +29,9 @@ pub(crate) struct RunFlags {
     /// A file with headers for each --metrics-url, such as `Authorization: Bearer …`
     #[arg(long, value_name = "FILE", requires = "metrics_url", help_heading = "Target")]
     pub(crate) metrics_header: Option<PathBuf>,
+    /// Send no extra requests for the diagnosis, which then names fewer causes
+    #[arg(long, help_heading = "Target")]
+    pub(crate) no_ping: bool,
     /// An OpenMessaging workload file; flags override it
     #[arg(long, value_name = "FILE", help_heading = "Load")]
     pub(crate) workload: Option<PathBuf>,

@@ -20,6 +20,7 @@ use super::records::{Aborted, Source, read_batch};
 use super::{MS, settings};
 use crate::driver::reading::{Damage, Edge, Fetches, Next, Notice, Position, Reader};
 use crate::driver::settings::{FETCH_WAIT_MS, ISOLATION, READ_COMMITTED, client_id};
+use crate::driver::traffic::Throttle;
 use crate::driver::{ANSWER_GRACE, ClientError, ControlClient, Settings, event_loop};
 use crate::failure::Outcome;
 use crate::plan::Plan;
@@ -270,6 +271,7 @@ impl Fetcher {
             if self.exchanges[link].awaited.take() != Some(correlation_id) {
                 return Err(garbled("the answer is to another request"));
             }
+            reader.fetched();
             self.fetches.counts.requests += 1;
             self.fetches.counts.bytes_received += (RESPONSE_HEAD_BYTES + body.len()) as u64;
             let fetched = self.advance(link, body, now_ns)?;
@@ -304,7 +306,9 @@ impl Fetcher {
         });
         let summary = summary.map_err(garbled)?;
         let throttle_ms = summary.throttle_ms.max(0) as u64;
-        self.fetches.throttled_ms += throttle_ms;
+        if throttle_ms > 0 {
+            self.fetches.throttles.push(Throttle::now(self.network.links[link].broker, throttle_ms));
+        }
         self.exchanges[link].rest_until_ns =
             now_ns + if summary.error_code == 0 { throttle_ms * MS } else { BACKOFF_NS };
         for (index, from, answer, details) in &fetched {

@@ -11,6 +11,7 @@ use super::batch::Batch;
 use super::link::{Inbox, Link};
 use super::partition_queue::PartitionQueue;
 use crate::driver::traffic::RequestLog;
+use crate::load::Timeline;
 
 /// The most that Linux takes in one vectored write.
 const MOST_SLICES: usize = 1024;
@@ -89,9 +90,10 @@ impl Pipeline {
         (index, link): (usize, &mut Link),
         queues: &mut [PartitionQueue],
         rules: &Rules,
-        log: &mut RequestLog,
+        (log, timeline): (&mut RequestLog, &Timeline),
         now_ns: u64,
     ) -> io::Result<()> {
+        let earlier = self.requests.len();
         let mut made_bytes = if self.is_written() { 0 } else { ROUND_BYTES };
         while made_bytes < ROUND_BYTES && self.takes_more(link, rules, now_ns) {
             let mut request = self.spare.pop().unwrap_or_default();
@@ -111,9 +113,11 @@ impl Pipeline {
             if self.requests.is_empty() {
                 self.silent_since_ns = now_ns;
             }
-            log.written(link.broker, request.size_bytes, now_ns);
             self.requests.push_back(request);
         }
+        // Compressing and sealing took time, which is not the broker's.
+        let written_ns = timeline.now_ns();
+        self.requests.range(earlier..).for_each(|request| log.written(link.broker, request.size_bytes, written_ns));
         if self.is_written() { Ok(()) } else { self.write(link) }
     }
 

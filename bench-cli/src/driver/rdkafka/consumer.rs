@@ -190,7 +190,8 @@ impl Consumer for RdkafkaConsumer {
     fn take_fetches(&self) -> Fetches {
         let signals = self.handle.signals();
         let counts = std::mem::take(&mut *signals.fetched.lock());
-        Fetches { counts, throttled_ms: signals.throttled_ms.swap(0, Relaxed) }
+        let throttles = std::mem::take(&mut *signals.throttles.lock());
+        Fetches { counts, throttles, is_rebalancing: self.assigned.lock().is_none() }
     }
 
     fn store_positions(&self) {

@@ -1,5 +1,6 @@
 //! The driver on librdkafka.
 
+mod answered;
 mod churn;
 mod consumer;
 mod consumer_handle;

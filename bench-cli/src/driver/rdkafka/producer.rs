@@ -28,7 +28,7 @@ use crate::driver::{
 };
 use crate::failure::Outcome;
 use crate::interrupt;
-use crate::load::{Key, Stamp, Step, Ticket, Timeline};
+use crate::load::{Key, NO_BROKER, Stamp, Step, Ticket, Timeline};
 use crate::plan::Plan;
 
 /// The most that is sent before acknowledgements are looked at again.
@@ -125,6 +125,8 @@ pub(crate) struct RdkafkaProducer<'pool> {
     handle: Handle<'pool>,
     topic: String,
     tickets: Tickets,
+    /// Of the report that is being read, with their offsets.
+    stored: (Vec<Ticket>, Vec<i64>),
     burst: Vec<Outgoing<'pool>>,
     /// One for each message of the burst, if the run reads back.
     stamps: Vec<Stamp>,
@@ -164,6 +166,7 @@ impl RdkafkaProducer<'_> {
             handle,
             topic: topic.clone(),
             tickets: Tickets::default(),
+            stored: Default::default(),
             burst: Vec::new(),
             stamps: Vec::new(),
             copies: Vec::new(),
@@ -193,7 +196,11 @@ impl RdkafkaProducer<'_> {
             retry_count.retries_recorded += retries;
             (retry_count.least_unsettled, retry_count.period_end_ns) =
                 (Some(unsettled), now_ns.saturating_add(RETRY_COUNT_PERIOD_NS));
-            ledger.recorder.borrow_mut().retry_and_throttle(retries, signals.throttled_ms.swap(0, Relaxed));
+            let throttles = std::mem::take(&mut *signals.throttles.lock());
+            ledger.recorder.borrow_mut().retry_and_throttle(retries, throttles.iter().map(|one| one.millis).sum());
+            for throttle in throttles {
+                ledger.note_throttle(throttle.broker, throttle.at_ns(ledger.job.timeline), throttle.millis);
+            }
         }
     }
 
@@ -238,6 +245,7 @@ impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
     fn collect(&mut self, ledger: &mut Ledger<'_>) {
         let Job { plan, timeline, .. } = ledger.job;
         let key_bytes = (plan.messages.key_pattern != KeyPattern::None).then_some(size_of::<Key>());
+        let began_ns = timeline.now_ns();
         while let Some(collected) = self.handle.collect() {
             let now_ns = ledger.now_ns();
             let mut reports = match collected {
@@ -251,13 +259,16 @@ impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
                     continue;
                 }
             };
-            let (mut records, mut plain_bytes) = (0, HEADER_BYTES);
+            let (mut records, mut plain_bytes, mut broker) = (0, HEADER_BYTES, None);
+            let (tickets, offsets) = &mut self.stored;
             self.retry_count.requests_settled += u64::from(reports.ends_a_request());
             while let Some(report) = reports.next() {
                 match report.outcome() {
                     Ok(offset) => {
                         if let Some(ticket) = self.tickets.held.try_remove(report.number()) {
-                            ledger.succeed(&ticket, now_ns, offset, || report.broker());
+                            broker = broker.or_else(|| report.broker());
+                            tickets.push(ticket);
+                            offsets.push(offset);
                             plain_bytes += record_bytes(records, key_bytes, ticket.bytes as usize);
                             records += 1;
                         }
@@ -265,11 +276,20 @@ impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
                     Err(code) => self.tickets.fail(report.number(), code, ledger, now_ns),
                 }
             }
+            if let Some(last) = tickets.last() {
+                let id = broker.unwrap_or(NO_BROKER);
+                let request = self.handle.signals().answered.lock().take(id, last.sent_ns);
+                ledger.trace(tickets, id, request, now_ns);
+            }
+            for (ticket, offset) in tickets.drain(..).zip(offsets.drain(..)) {
+                ledger.succeed(&ticket, now_ns, offset, || broker);
+            }
             if records > 0 && now_ns >= timeline.start_ns() {
                 self.batches.stored += 1;
                 self.batches.plain_bytes += plain_bytes as u64;
             }
         }
+        self.handle.signals().answered.lock().forget_before(began_ns);
         let now_ns = timeline.now_ns();
         self.record_retries(ledger, now_ns);
         if hangs_up(plan) {

@@ -19,9 +19,10 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::answered::Answered;
 use super::request_watchdog::RequestWatchdog;
 use super::token_feed::WithTokens;
-use crate::driver::traffic::RequestLog;
+use crate::driver::traffic::{RequestLog, Throttle};
 use crate::driver::{ControlClient, WireCounts};
 
 pub(super) const OK: RawCode = RawCode::RD_KAFKA_RESP_ERR_NO_ERROR;
@@ -38,7 +39,8 @@ pub(super) struct Signals {
     pub(super) brokers_up: Mutex<BTreeSet<i32>>,
     /// Produce requests that have been answered, or have failed.
     pub(super) requests_ended: AtomicU64,
-    pub(super) throttled_ms: AtomicU64,
+    pub(super) throttles: Mutex<Vec<Throttle>>,
+    pub(super) answered: Mutex<Answered>,
     /// Kept only if `has_watchdog`.
     pub(super) watchdog: RequestWatchdog,
     pub(super) has_watchdog: bool,
@@ -139,7 +141,7 @@ unsafe extern "C" fn on_request(
             signals.log(|log, now_ns| {
                 log.written(broker, bytes, now_ns);
                 if !signals.awaits_answers {
-                    log.unanswered(broker, now_ns);
+                    signals.answered.lock().add(broker, log.unanswered(broker, now_ns));
                 }
             });
             if signals.has_watchdog && socket >= 0 {
@@ -173,7 +175,11 @@ unsafe extern "C" fn on_response(
             signals.requests_ended.fetch_add(1, Relaxed);
             // A request that fails may never have been written. Those that were end with their connection.
             if error == OK {
-                signals.log(|log, now_ns| log.answered(broker, bytes, now_ns));
+                signals.log(|log, now_ns| {
+                    if let Some(times) = log.answered(broker, bytes, now_ns) {
+                        signals.answered.lock().add(broker, times);
+                    }
+                });
             }
             if signals.has_watchdog {
                 signals.watchdog.answered(broker);
@@ -188,9 +194,18 @@ unsafe extern "C" fn on_response(
     OK
 }
 
-unsafe extern "C" fn on_throttle(_: *mut c::rd_kafka_t, _: *const c_char, _: i32, millis: c_int, opaque: *mut c_void) {
+unsafe extern "C" fn on_throttle(
+    _: *mut c::rd_kafka_t,
+    _: *const c_char,
+    broker: i32,
+    millis: c_int,
+    opaque: *mut c_void,
+) {
     // SAFETY: `Client::new` makes the context the client's opaque.
-    unsafe { &*opaque.cast::<Context>() }.0.throttled_ms.fetch_add(millis.max(0) as u64, Relaxed);
+    let Context(signals) = unsafe { &*opaque.cast::<Context>() };
+    if millis > 0 {
+        signals.throttles.lock().push(Throttle::now(broker, millis as u64));
+    }
 }
 
 pub(super) fn millis(time: Duration) -> c_int {

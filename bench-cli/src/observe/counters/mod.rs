@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use chronik_broker::metrics as names;
-use chronik_results::{ControlPlane, EventKind, Warning, WarningCode};
+use chronik_results::{ControlPlane, EventKind, Span, SpanKind, SpanLog, Warning, WarningCode};
 
 use super::Metrics;
 use super::elections::{Elections, OTHER_RECOVERY_S, OWN_RECOVERY_S, QuorumReading};
@@ -75,6 +75,7 @@ pub(super) struct Counters {
     /// Some source was first read only after the window had opened.
     began_late: bool,
     events: EventLog,
+    pub(super) leader_moves: SpanLog,
 }
 
 impl Counters {
@@ -224,6 +225,7 @@ impl Counters {
             let change = self.leaders.entry((now.topic, now.partition)).or_default().observe(now);
             let Some((Change { from_node, count }, at_s)) = change.zip(at_s) else { continue };
             self.leader_changes += count;
+            self.leader_moves.add(Span::new(SpanKind::LeaderMove, Some(from_node), at_s, at_s).with_peer(now.node));
             let partition = match self.topics.len() {
                 1 => format!("partition {}", now.partition),
                 _ => format!("partition {} of `{}`", now.partition, self.topics[now.topic]),

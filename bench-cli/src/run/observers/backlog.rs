@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chronik_results::RunResult;
 
-use super::{Evidence, Observer, Tick};
+use super::{Observations, Observer, Tick};
 use crate::load::Backlog;
 use crate::observe::Event;
 
@@ -19,7 +19,7 @@ impl Observer for BacklogPhases {
         }
     }
 
-    fn finish(self: Box<Self>, result: &mut RunResult, _: &mut Evidence) {
+    fn finish(self: Box<Self>, result: &mut RunResult, _: &mut Observations) {
         result.backlog = Some(self.0.report);
     }
 }

@@ -2,7 +2,7 @@
 
 use chronik_results::{Mode, RunResult, Warning, WarningCode};
 
-use super::{Evidence, Observer, Tick};
+use super::{Observations, Observer, Tick};
 use crate::failure::Outcome;
 use crate::load::Timeline;
 use crate::observe::{Event, Probe};
@@ -59,9 +59,11 @@ impl Observer for Probe {
         result.warnings.extend(warnings);
     }
 
-    fn finish(self: Box<Self>, result: &mut RunResult, _: &mut Evidence) {
-        let (control_plane, warnings) = Probe::finish(*self);
-        result.control_plane = control_plane;
-        result.warnings.extend(warnings);
+    fn finish(self: Box<Self>, result: &mut RunResult, seen: &mut Observations) {
+        seen.layout = self.layout();
+        let report = Probe::finish(*self);
+        (result.control_plane, seen.broker_parts) = (report.control_plane, report.broker_parts);
+        result.warnings.extend(report.warnings);
+        result.evidence.get_or_insert_default().add_spans(report.spans);
     }
 }

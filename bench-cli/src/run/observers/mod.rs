@@ -3,6 +3,7 @@
 mod backlog;
 mod checkpoints;
 mod control_plane;
+mod inspector;
 mod live_metrics;
 mod node_deaths;
 mod node_snapshots;
@@ -14,12 +15,12 @@ mod tokens;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use chronik_results::RunResult;
+use chronik_results::{Mode, RunResult};
 
 pub(crate) use live_metrics::LiveMetrics;
 
 use super::measure::ReadyRun;
-use super::warnings::Evidence;
+use super::warnings::Observations;
 use crate::driver::Job;
 use crate::failure::Outcome;
 use crate::load::{Slice, Timeline, Totals};
@@ -43,7 +44,7 @@ trait Observer {
     fn report(&self, _result: &mut RunResult) {}
 
     /// The load has ended. Takes any last readings, and reports.
-    fn finish(self: Box<Self>, result: &mut RunResult, _evidence: &mut Evidence) {
+    fn finish(self: Box<Self>, result: &mut RunResult, _evidence: &mut Observations) {
         self.report(result);
     }
 }
@@ -85,7 +86,12 @@ impl<'a> Observers<'a> {
             all.push(Box::new(node_deaths::NodeDeaths::new(cluster)));
             all.push(Box::new(node_snapshots::NodeSnapshots::new(cluster)));
         }
-        all.push(Box::new(control_plane::start(ready)?));
+        let probe = control_plane::start(ready)?;
+        let layout = probe.layout();
+        all.push(Box::new(probe));
+        if run.plan.mode != Mode::Metadata {
+            all.push(Box::new(inspector::start(ready, layout)?));
+        }
         if let Some(tokens) = ready.control.client.connector().tokens() {
             all.push(Box::new(tokens));
         }
@@ -145,8 +151,8 @@ impl<'a> Observers<'a> {
         }
     }
 
-    pub(super) fn finish(mut self, result: &mut RunResult, evidence: &mut Evidence) {
+    pub(super) fn finish(mut self, result: &mut RunResult, seen: &mut Observations) {
         self.pass_on(Vec::new());
-        self.all.into_iter().for_each(|observer| observer.finish(result, evidence));
+        self.all.into_iter().for_each(|observer| observer.finish(result, seen));
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use chronik_results::RunResult;
 
-use super::{Evidence, Observer, Tick};
+use super::{Observations, Observer, Tick};
 use crate::observe::Event;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ impl Observer for Stalls {
         self.last_tick_ns = now_ns;
     }
 
-    fn finish(self: Box<Self>, _: &mut RunResult, evidence: &mut Evidence) {
-        evidence.pause = self.longest;
+    fn finish(self: Box<Self>, _: &mut RunResult, seen: &mut Observations) {
+        seen.pause = self.longest;
     }
 }

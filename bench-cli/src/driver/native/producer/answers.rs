@@ -38,6 +38,7 @@ impl NativeProducer {
         match queue.land(batch, outcome.err(), self.most_retries) {
             Verdict::Stored(batch) => {
                 let (base_offset, mut count) = (outcome.ok().filter(|offset| *offset >= 0), 0);
+                ledger.trace(&batch.tickets, broker, self.answered, now_ns);
                 for ticket in &batch.tickets {
                     count += i64::from(ticket.count);
                     let last_offset = base_offset.map_or(-1, |offset| offset.saturating_add(count - 1));
@@ -103,13 +104,15 @@ impl NativeProducer {
             let throttle_ms = produce::read_response(body, version, |one| self.answers.push(one)).map_err(garbled)?;
             let request = (expected == Some(correlation_id)).then(|| pipeline.take_written()).flatten();
             let request = request.ok_or_else(|| garbled("the answer is to another request"))?;
-            self.log.answered(self.network.links[link].broker, answer_bytes, now_ns);
+            let broker = self.network.links[link].broker;
+            self.answered = self.log.answered(broker, answer_bytes, now_ns).unwrap_or_default();
             // Kafka serves a connection's requests one at a time, so each of the others would get a timeout of its own.
             if self.answers.iter().all(|answer| answer.error_code != ResponseError::RequestTimedOut.code()) {
                 pipeline.silent_since_ns = now_ns;
             }
             if throttle_ms > 0 {
                 self.throttled_ms += throttle_ms as u64;
+                ledger.note_throttle(broker, now_ns, throttle_ms as u64);
                 // The broker reads nothing meanwhile.
                 pipeline.throttled_until_ns = now_ns + throttle_ms as u64 * MS;
                 pipeline.silent_since_ns = pipeline.throttled_until_ns;

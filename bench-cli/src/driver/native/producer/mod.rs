@@ -34,7 +34,7 @@ use crate::driver::{
     ANSWER_GRACE, ClientError, ControlClient, Job, Producer, RequestTiming, TICK, WireCounts, event_loop,
 };
 use crate::failure::Outcome;
-use crate::load::{Step, Timeline};
+use crate::load::{RequestTimes, Step, Timeline};
 use crate::plan::Plan;
 
 /// The most that is made between two readings of the clock.
@@ -69,6 +69,8 @@ pub(crate) struct NativeProducer {
     /// When each queue has rested.
     resting: BinaryHeap<Reverse<(u64, u32)>>,
     answers: Vec<Answer>,
+    /// Of the request whose batches are being settled.
+    answered: RequestTimes,
     batch_bytes: usize,
     linger_ns: u64,
     backoff: Backoff,
@@ -130,6 +132,7 @@ impl NativeProducer {
             log: RequestLog::default(),
             resting: BinaryHeap::new(),
             answers: Vec::new(),
+            answered: RequestTimes::default(),
             batch_bytes,
             linger_ns: plan.producers.linger_ms * MS,
             backoff: Backoff::of(&plan.producers.settings, RETRY_BACKOFF),
@@ -217,8 +220,13 @@ impl NativeProducer {
             }
             let link = &mut self.network.links[index];
             if pipeline.can_advance(link, &self.rules, now_ns)
-                && let Err(error) =
-                    pipeline.advance((index, link), &mut self.queues, &self.rules, &mut self.log, now_ns)
+                && let Err(error) = pipeline.advance(
+                    (index, link),
+                    &mut self.queues,
+                    &self.rules,
+                    (&mut self.log, ledger.job.timeline),
+                    now_ns,
+                )
             {
                 self.hang_up(index, &error, ledger, now_ns);
             }
@@ -294,7 +302,7 @@ impl<'pool> Producer<'pool> for NativeProducer {
             {
                 let now_ns = ledger.now_ns();
                 self.pipelines[link].silent_since_ns = now_ns;
-                self.log.unanswered(self.network.links[link].broker, now_ns);
+                self.answered = self.log.unanswered(self.network.links[link].broker, now_ns);
                 self.settle_all(request, link, ledger, now_ns, |_, _| Ok(-1));
             }
             if self.network.links[link].is_readable

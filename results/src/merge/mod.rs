@@ -1,5 +1,7 @@
 //! The results of a run's shards, as one.
 
+mod breakdown;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -175,6 +177,7 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
         all.warnings.push(Warning::of(WarningCode::ShardsApart, message));
     }
     all.derive_headline();
+    breakdown::add_breakdown(&mut all, &timed);
     Ok(all)
 }
 

@@ -1,0 +1,118 @@
+//! The producer's side of each message's trip, for the thread that reads it back and so ends that trip.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+
+use super::trace::{Group, Place, RequestTimes, Trace, Trip};
+
+/// How a group of one partition's messages was sent.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Departure {
+    pub(crate) first_sequence: u64,
+    pub(crate) end_sequence: u64,
+    pub(crate) due_ns: u64,
+    pub(crate) schedule_ns: u64,
+    pub(crate) request: RequestTimes,
+    pub(crate) full_at_ns: Option<u64>,
+}
+
+/// The latest of one producer to one partition, oldest first.
+#[derive(Debug, Default)]
+pub(crate) struct Departures(Mutex<VecDeque<Departure>>);
+
+impl Departures {
+    pub(crate) fn add(&self, departure: Departure, most: usize) {
+        let mut all = self.0.lock();
+        if all.len() >= most {
+            all.pop_front();
+        }
+        // A batch that was sent again is acknowledged after later ones.
+        let place =
+            all.iter().rposition(|one| one.first_sequence < departure.first_sequence).map_or(0, |index| index + 1);
+        all.insert(place, departure);
+    }
+
+    /// A message whose own is gone is taken to have left as the nearest did. Its reader is then so far behind that
+    /// nearly all of its latency is delivery.
+    fn find(&self, sequence: u64, due_ns: u64) -> Departure {
+        let all = self.0.lock();
+        let index = all.partition_point(|one| one.end_sequence <= sequence);
+        let nearest = all.get(index).or(all.back()).copied().unwrap_or_default();
+        if (nearest.first_sequence..nearest.end_sequence).contains(&sequence) {
+            return nearest;
+        }
+        let moved = |time_ns: u64| due_ns + time_ns.saturating_sub(nearest.due_ns);
+        let RequestTimes { written_ns, turn_ns, answered_ns } = nearest.request;
+        let request =
+            RequestTimes { written_ns: moved(written_ns), turn_ns: moved(turn_ns), answered_ns: moved(answered_ns) };
+        Departure {
+            first_sequence: sequence,
+            end_sequence: nearest.first_sequence.max(sequence + 1),
+            request,
+            ..nearest
+        }
+    }
+}
+
+/// A message that has been read back.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Delivery {
+    pub(crate) topic: u32,
+    pub(crate) partition: u32,
+    pub(crate) producer: u16,
+    pub(crate) sequence: u64,
+    pub(crate) due_ns: u64,
+    pub(crate) fetched_ns: u64,
+    pub(crate) at_ns: u64,
+}
+
+/// Gathers the messages that one consumer reads back into groups.
+#[derive(Debug, Default)]
+pub(crate) struct Deliveries {
+    producer: u16,
+    departure: Departure,
+    trip: Trip,
+    group: Group,
+    /// The latest messages that were due at one time, which the broker's histogram has not got yet.
+    alike: (u64, u64),
+}
+
+impl Deliveries {
+    #[inline]
+    pub(crate) fn add(&mut self, trace: &mut Trace, sent: &Departures, one: Delivery, broker: impl FnOnce() -> i32) {
+        let is_same_trip = self.group.count > 0
+            && (one.producer, one.partition, one.at_ns) == (self.producer, self.trip.place.partition, self.trip.end_ns)
+            && (self.departure.first_sequence..self.departure.end_sequence).contains(&one.sequence);
+        if !is_same_trip || !self.group.takes(one.due_ns, one.at_ns) {
+            self.flush(trace);
+            let departure = sent.find(one.sequence, one.due_ns);
+            let place = Place { topic: one.topic, partition: one.partition, broker: broker() };
+            let Departure { request, full_at_ns, .. } = departure;
+            self.trip = Trip { place, request, fetched_ns: one.fetched_ns, end_ns: one.at_ns, full_at_ns };
+            (self.producer, self.departure, self.group) = (one.producer, departure, Group::at(one.due_ns));
+        }
+        if one.due_ns != self.alike.0 {
+            self.time_alike(trace);
+        }
+        self.alike = (one.due_ns, self.alike.1 + 1);
+        self.group.add(1, one.due_ns, self.departure.schedule_ns);
+    }
+
+    #[inline]
+    fn time_alike(&mut self, trace: &mut Trace) {
+        let (due_ns, count) = std::mem::take(&mut self.alike);
+        if count > 0 {
+            trace.time(self.trip.place.broker, self.trip.end_ns.saturating_sub(due_ns), count);
+        }
+    }
+
+    pub(crate) fn flush(&mut self, trace: &mut Trace) {
+        self.time_alike(trace);
+        let group = std::mem::take(&mut self.group);
+        if group.count > 0 {
+            trace.count(self.trip.place, group.count);
+            trace.add_group(&self.trip, &group);
+        }
+    }
+}

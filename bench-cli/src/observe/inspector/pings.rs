@@ -1,0 +1,98 @@
+//! Pings one broker at a steady pace, on a connection of its own.
+
+use std::time::Duration;
+
+use chronik_client::{Connector, Error, Pinger, within};
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Notes;
+use super::ping_log::PingLog;
+
+const PERIOD: Duration = Duration::from_millis(50);
+const MOST_PINGS_A_SECOND: u32 = 500;
+/// A broker that is silent for longer gets no more until it answers.
+const MOST_IN_FLIGHT: usize = 100;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// In pings' periods.
+const RECONNECT_PAUSE: u32 = 5;
+
+pub(super) fn period(brokers: usize) -> Duration {
+    PERIOD.max(Duration::from_secs(brokers as u64) / MOST_PINGS_A_SECOND)
+}
+
+/// Shows `enter` the broker's log and the time. It gives the spans that have ended.
+fn note<S: IntoIterator<Item = chronik_results::Span>>(
+    notes: &Mutex<Notes>,
+    id: i32,
+    enter: impl FnOnce(&mut PingLog, f64) -> S,
+) {
+    let mut notes = notes.lock();
+    let now_s = notes.now_s();
+    let Notes { heartbeat, pings, spans, .. } = &mut *notes;
+    let log = pings.get_mut(&id).expect("the log is made first");
+    log.excuse(|sent_s| heartbeat.stalled_since(sent_s), now_s);
+    enter(log, now_s).into_iter().for_each(|span| spans.add(span));
+}
+
+async fn exchange(mut pinger: Pinger, id: i32, period: Duration, notes: &Mutex<Notes>) -> Result<(), Error> {
+    let (mut in_flight, mut next) = (0, Instant::now());
+    loop {
+        tokio::select! {
+            biased;
+            answer = pinger.answer(), if in_flight > 0 => {
+                answer?;
+                in_flight -= 1;
+                note(notes, id, PingLog::answered);
+            }
+            () = sleep_until(next) => {
+                // Brokers that were woken together stay in step, which saves this thread wake-ups.
+                next = (next + period).max(Instant::now() + period / 2);
+                if let Some(tcp) = pinger.tcp_state() {
+                    note(notes, id, |log, now_s| log.tcp(tcp.unacknowledged, tcp.resent, now_s));
+                }
+                if in_flight == 0 && pinger.connection().is_login_due() {
+                    within(CONNECT_TIMEOUT, pinger.connection().log_in()).await?;
+                }
+                if in_flight < MOST_IN_FLIGHT && !pinger.connection().is_login_due() {
+                    note(notes, id, |log, now_s| {
+                        log.sent(now_s);
+                        None
+                    });
+                    pinger.send().await?;
+                    in_flight += 1;
+                }
+            }
+        }
+    }
+}
+
+/// Ends only if the broker refuses the login.
+pub(super) async fn keep_pinging(
+    connector: &Connector,
+    id: i32,
+    address: &str,
+    period: Duration,
+    notes: &Mutex<Notes>,
+) {
+    notes.lock().pings.insert(id, PingLog::new(id, period.as_secs_f64()));
+    loop {
+        match within(CONNECT_TIMEOUT, connector.connect(address)).await.and_then(Pinger::new) {
+            Ok(pinger) => {
+                note(notes, id, PingLog::connected);
+                let outcome = exchange(pinger, id, period, notes).await;
+                tracing::debug!("pings to broker {id}: {outcome:?}");
+                note(notes, id, PingLog::broke);
+                sleep(period).await;
+            }
+            Err(error) if error.is_retriable() => {
+                note(notes, id, |log, _| {
+                    log.refused();
+                    None
+                });
+                sleep(period * RECONNECT_PAUSE).await;
+            }
+            Err(_) => return,
+        }
+    }
+}

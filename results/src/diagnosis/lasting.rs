@@ -1,0 +1,182 @@
+//! Causes that are no incidents: they hold for the whole run, or show in the messages' own phases.
+
+use super::{Blame, Case, Reason};
+use crate::{Acks, Mode, SlowMessage, SpanKind, WarningCode};
+
+/// A broker is far if its quickest ping took this much longer than that of the median other one.
+const FAR_US: u64 = 20_000;
+/// With fewer messages, chance can favour a partition.
+const LEAST_MESSAGES: u64 = 200;
+/// A queue is one of overload if the median waits this long, in both of the run's later thirds.
+const QUEUE_US: u64 = 250_000;
+/// Flushing is worth naming if a request takes the brokers this long.
+const FLUSHED_TURN_US: f64 = 2_000.0;
+const SLOW_FLUSH_US: f64 = 10_000.0;
+
+/// A partition that takes most of the load.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct HotPartition {
+    pub(super) topic: u32,
+    pub(super) partition: i32,
+    leader: Option<i32>,
+    pub(super) share: f64,
+    /// Other producers sent it most of that.
+    pub(super) is_foreign: bool,
+}
+
+impl HotPartition {
+    pub(super) fn of(case: Case<'_>) -> Option<Self> {
+        let workload = &case.result.workload;
+        let count = f64::from(workload.partitions?) * f64::from(workload.topics.max(1));
+        let share = |part: u64, all: u64| {
+            let share = part as f64 / all as f64;
+            (all >= LEAST_MESSAGES && count >= 2.0 && share >= (3.0 / count).clamp(0.5, 0.9)).then_some(share)
+        };
+        let sent = case.breakdown.brokers.iter().map(|broker| broker.messages).fold(0, u64::saturating_add);
+        let own = case.breakdown.partitions.iter().max_by_key(|one| one.messages).and_then(|one| {
+            let number = one.topic.rsplit_once('-').and_then(|(_, number)| number.parse().ok());
+            let topic = number.filter(|_| workload.topics > 1).unwrap_or(0);
+            let share = share(one.messages, sent)?;
+            Some(Self { topic, partition: one.partition, leader: one.leader, share, is_foreign: false })
+        });
+        let foreign = || {
+            let ends = case.evidence.end_offsets?;
+            let share = share(ends.busiest_appended, ends.appended)?;
+            let (topic, partition, leader) = (ends.busiest_topic, ends.busiest_partition, ends.busiest_leader);
+            Some(Self { topic, partition, leader, share, is_foreign: true })
+        };
+        // A consumer that has a backlog reads one partition after another.
+        own.or_else(foreign).filter(|_| case.result.mode != Mode::Consume)
+    }
+}
+
+/// The broker whose pings never came back as quickly as the others', and how much longer they took.
+pub(super) fn far_broker(case: Case<'_>) -> Option<(i32, u64)> {
+    let mut least: Vec<_> =
+        case.evidence.pings.iter().flatten().filter_map(|one| Some((one.least_us?, one.node))).collect();
+    least.sort_unstable();
+    let (farthest_us, node) = least.pop()?;
+    let extra_us = farthest_us - least.get(least.len() / 2)?.0;
+    (extra_us >= FAR_US.max(farthest_us / 2)).then_some((node, extra_us))
+}
+
+/// The setting that makes brokers flush before they answer.
+pub(super) fn flush_setting(case: Case<'_>) -> Option<&'static str> {
+    let setting = |name: &str| case.result.target.settings.get(name).map(String::as_str);
+    let was_set = case.evidence.spans.iter().any(|span| span.kind == SpanKind::Flushing);
+    if was_set || setting("flush.messages").or(setting("log.flush.interval.messages")) == Some("1") {
+        return Some("flush.messages=1");
+    }
+    let flushes = setting("log.flush.before.ack") == Some("true") && case.result.workload.acks == Acks::All;
+    flushes.then_some("log.flush.before.ack=true")
+}
+
+/// When flushing each write was a large part of the latency.
+fn flushing_s(case: Case<'_>) -> Option<[f64; 2]> {
+    let setting = flush_setting(case)?;
+    let (phases, window_s) = (case.breakdown.phases, [0.0, case.result.duration.as_secs_f64()]);
+    // Followers flush too, so the leaders' own flushes are at most about half of a request.
+    let is_borne_out = phases.broker_parts.is_none_or(|parts| {
+        let writing_us = parts.append.unwrap_or(0.0) + parts.flush.unwrap_or(0.0);
+        writing_us >= parts.replication.unwrap_or(0.0) / 3.0
+    });
+    // Our broker always flushes, which on a sound disk is no finding.
+    let is_costly =
+        setting.starts_with("flush") || phases.broker_parts.and_then(|parts| parts.flush) >= Some(SLOW_FLUSH_US);
+    let changed = case.evidence.spans.iter().find(|span| span.kind == SpanKind::Flushing);
+    let turn_us = if changed.is_some() { phases.slowest_1pct.broker } else { phases.all.broker };
+    (turn_us >= Some(FLUSHED_TURN_US) && is_borne_out && is_costly)
+        .then(|| changed.map_or(window_s, |span| [span.start_s, span.end_s]))
+}
+
+/// Whether a queue stayed or grew until the end.
+fn has_standing_queue(case: Case<'_>) -> bool {
+    let medians: Vec<_> = case.result.intervals.iter().filter_map(|one| one.p50_us).collect();
+    let third = |index: usize| {
+        let mut part = medians[index * medians.len() / 3..(index + 1) * medians.len() / 3].to_vec();
+        part.sort_unstable();
+        part.get(part.len() / 2).copied()
+    };
+    let Some((middle_us, last_us)) = third(1).zip(third(2)) else { return false };
+    case.result.workload.rate_limit > 0 && middle_us >= QUEUE_US && last_us as f64 >= 0.9 * middle_us as f64
+}
+
+/// The one broker that fell behind, if the others kept up.
+fn overloaded_broker(case: Case<'_>) -> Option<i32> {
+    let mut medians: Vec<_> = case.breakdown.brokers.iter().filter_map(|one| Some((one.p50_us?, one.id))).collect();
+    medians.sort_unstable();
+    let (_, node) = medians.pop()?;
+    (medians.last()?.0 < QUEUE_US / 2).then_some(node)
+}
+
+pub(super) struct Conditions<'a> {
+    case: Case<'a>,
+    far_broker: Option<(i32, u64)>,
+    hot: Option<HotPartition>,
+    flushing_s: Option<[f64; 2]>,
+    has_standing_queue: bool,
+}
+
+impl<'a> Conditions<'a> {
+    pub(super) fn of(case: Case<'a>) -> Self {
+        let (far_broker, hot, flushing_s) = (far_broker(case), HotPartition::of(case), flushing_s(case));
+        Self { case, far_broker, hot, flushing_s, has_standing_queue: has_standing_queue(case) }
+    }
+
+    /// The cause, and when it held. A cause that brings others about is tried before them.
+    pub(super) fn explain(&self, message: &SlowMessage) -> Option<(Blame, [f64; 2])> {
+        let (case, result) = (self.case, self.case.result);
+        let (window_s, wait_s) = ([0.0, result.duration.as_secs_f64()], [message.due_s, message.done_s()]);
+        let share = |micros: Option<f64>| micros.unwrap_or(0.0) / message.latency_us as f64;
+        let (phases, is_waiting) = (message.phases, case.is_slow(message) || self.has_standing_queue);
+        let (schedule, own_turn) = (share(phases.schedule), share(phases.broker));
+        let (queue, reading) =
+            (share(phases.batch) + share(phases.connection), share(phases.delivery) + share(phases.consumer));
+        let is_generator_bound = result.has_warning(WarningCode::GeneratorBound);
+
+        if is_waiting && schedule >= 0.5 && (!message.held_back || (is_generator_bound && queue < 0.05)) {
+            return Some(((Reason::GeneratorLate, None), wait_s));
+        }
+        if let Some((node, extra_us)) = self.far_broker
+            && case.involves(Some(node), message)
+            && phases.broker.unwrap_or(0.0) + phases.connection.unwrap_or(0.0) >= extra_us as f64 / 2.0
+            && (self.has_standing_queue || message.latency_us <= 10 * extra_us)
+        {
+            return Some(((Reason::FarBroker, Some(node)), window_s));
+        }
+        if let Some(hot) = self.hot
+            && ((hot.topic, hot.partition) == (message.topic, message.partition)
+                || (hot.is_foreign && (is_waiting || message.broker == hot.leader)))
+        {
+            return Some(((Reason::HotPartition, hot.leader), window_s));
+        }
+        let is_held_on_purpose = result.backlog.is_some();
+        if result.mode == Mode::RoundTrip
+            && reading >= 0.7
+            && is_waiting
+            && (self.has_standing_queue || is_held_on_purpose)
+        {
+            return Some(((Reason::SlowConsumer, None), wait_s));
+        }
+        if let Some(span_s) =
+            self.flushing_s.filter(|span_s| wait_s[1] >= span_s[0] - 1.0 && wait_s[0] <= span_s[1] + 1.0)
+        {
+            return Some(((Reason::Flushing, None), span_s));
+        }
+        if result.has_warning(WarningCode::ClientBound) && schedule + queue >= 0.5 {
+            return Some(((Reason::ClientRequests, None), window_s));
+        }
+        if !self.has_standing_queue || schedule + queue < 0.7 {
+            return None;
+        }
+        // Behind a broker that cannot keep up, requests queue too. Behind a small concurrency, only messages do.
+        let all = case.breakdown.phases.all;
+        let queued_us =
+            all.batch.unwrap_or(0.0) + all.connection.unwrap_or(0.0) - result.workload.linger_ms as f64 * 1e3;
+        let is_connection_free = queued_us <= 5.0 * all.broker.unwrap_or(0.0) && own_turn < 0.3;
+        match message.held_back && schedule >= 0.5 && is_connection_free {
+            true => Some(((Reason::ClientConcurrency, None), window_s)),
+            false => Some(((Reason::Overload, overloaded_broker(case)), window_s)),
+        }
+    }
+}
