@@ -75,6 +75,6 @@ def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
     assert requests == [url]
     assert page.locator("script").count() == 0 and LABELS[2] in page.text_content("body")
     assert page.locator("svg:visible").count() == page.locator("figure:not(:has(table))").count() >= 1
-    assert page.locator("h1 + #verdict").is_visible()
+    assert page.locator("h1 + #verdict, h1 + #diagnosis + #verdict").is_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(COLLISIONS) == []

@@ -62,6 +62,7 @@ def measuring(cluster):
     seen.possibly = written(cluster) - at_start
     whole = json.loads(result.read_text())
     seen.counters, seen.warnings = whole["control_plane"], {warning["code"] for warning in whole["warnings"]}
+    seen.phases = whole["breakdown"]["phases"]
     print(len(seen.surely), len(seen.possibly), seen.warnings, json.dumps(seen.counters))
 
 
@@ -76,6 +77,11 @@ def test_counters_and_events_agree_with_kafkas_own_evidence(tmp_path):
             eventually("a snapshot on each node", lambda: len({n for n, _ in written(cluster) - calm.before}) == 3)
         assert len(calm.surely) <= calm.counters["snapshots_created"] <= len(calm.possibly)
         assert calm.counters["snapshots_installed"] == 0
+        # Kafka's own account of a request, in whole milliseconds, lies within what the client waited for it.
+        parts = calm.phases["broker_parts"]
+        print(calm.phases)
+        assert parts.pop("flush") is None and parts["replication"] > 0
+        assert sum(parts.values()) <= calm.phases["all"]["broker"] + 1000
         assert all(name in cluster.checkpoints(node) for node, name in calm.surely) or any(
             cluster.gauge(node, "kafka_log_log_logstartoffset") for node in NODES
         )

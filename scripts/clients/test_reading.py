@@ -61,7 +61,7 @@ def test_a_quota_on_reading_earns_a_warning(apache, driver):
     settings = f"-X client.id={name} -X max.partition.fetch.bytes=32768"
     run = succeed(f"-b {apache.servers} -t {name} --driver {driver} -m consume -d 4 {settings}")
     assert run.result["total_messages"] < 2000
-    assert "throttled" in run.warnings
+    assert "throttled" in run.warnings and run.result["breakdown"]["brokers"][0]["throttled_ms"] > 0
     assert sum(interval["throttled_ms"] or 0 for interval in run.result["intervals"]) > 0
 
 

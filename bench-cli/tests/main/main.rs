@@ -5,6 +5,7 @@ mod changed_logs;
 mod clients;
 mod comparing;
 mod control_plane;
+mod diagnosis;
 mod durability;
 mod faults;
 mod foreign_broker;

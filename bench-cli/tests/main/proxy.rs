@@ -46,6 +46,8 @@ pub(crate) enum Fault {
     UnknownFormat(i64),
     /// Each answer to a fetch says that the client is throttled for so many milliseconds.
     ThrottleFetches(i32),
+    /// Each answer to a fetch is held this long.
+    DelayFetches(Duration),
 }
 
 /// A node that clients reach only through a proxy, and the proxy's address.
@@ -67,6 +69,7 @@ fn alter_fetched(frame: &mut [u8], header: Header, fault: Fault) {
             let body_at = 8 + usize::from(header.version >= FIRST_FLEXIBLE_FETCH);
             frame[body_at..][..4].copy_from_slice(&millis.to_be_bytes());
         }
+        Fault::DelayFetches(time) => thread::sleep(time),
         Fault::UnknownFormat(offset) => {
             let is_victim = |at: &usize| {
                 Batch::read(&frame[*at..])

@@ -14,11 +14,12 @@ use chronik_wire::codec::Codec;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::{self, Outcome, Topic};
 use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsResponse, BrokerId, InitProducerIdResponse, MetadataRequest, MetadataResponse,
+    ApiKey, ApiVersionsResponse, BrokerId, InitProducerIdResponse, ListOffsetsRequest, ListOffsetsResponse, MetadataRequest, MetadataResponse,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -51,6 +52,10 @@ pub(crate) struct Script {
     /// Sent in place of the answer to the first produce request.
     pub(crate) garbage: Option<&'static [u8]>,
     pub(crate) advertised_port: Option<u16>,
+    /// It serves ListOffsets too, which counts what it was sent as partition 0's, or tells of empty logs.
+    pub(crate) stores: Option<bool>,
+    /// It plays this many brokers, each of which leads some partitions and follows others. 0 is one.
+    pub(crate) brokers: i32,
 }
 
 #[derive(Default)]
@@ -63,6 +68,9 @@ pub(crate) struct Seen {
     pub(crate) most_unacknowledged: u64,
     pub(crate) producing_connections: BTreeSet<u16>,
     pub(crate) unserved: Vec<ApiKey>,
+    /// ApiVersions with the correlation id 0, which no other request has.
+    pub(crate) pings: u64,
+    pub(crate) list_offsets: u64,
     /// How long each acknowledged record was really held, in microseconds.
     pub(crate) holds_us: Vec<u64>,
     /// These are of produce requests.
@@ -147,7 +155,11 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
         let header = Header::read(&mut body).unwrap();
         let mut answer = Answer { frame: Vec::new(), records: 0, arrived, due: arrived, turn: None };
         match header.api {
-            ApiKey::ApiVersions => versions(header, script, &mut answer.frame),
+            ApiKey::ApiVersions => {
+                seen.lock().pings += u64::from(header.correlation_id == 0);
+                versions(header, script, &mut answer.frame);
+            }
+            ApiKey::ListOffsets if script.stores.is_some() => ends(header, body, script, &mut seen.lock(), &mut answer.frame),
             ApiKey::Metadata => metadata(header, body, script, port, &mut answer.frame),
             ApiKey::InitProducerId => header
                 .respond(&mut answer.frame, &InitProducerIdResponse::default().with_producer_id(1.into()))
@@ -175,25 +187,40 @@ fn versions(header: Header, script: &Script, out: &mut Vec<u8>) {
     if script.invites_every_codec {
         served.splice(1..2, [(ApiKey::Fetch, 4, 10), (ApiKey::FindCoordinator, 0, 0)]);
     }
+    served.extend(script.stores.map(|_| (ApiKey::ListOffsets, 1, 5)));
     header.respond(out, &ApiVersionsResponse::default().with_api_keys(served.into_iter().map(api).collect())).unwrap();
+}
+
+fn ends(header: Header, body: BytesMut, script: &Script, seen: &mut Seen, out: &mut Vec<u8>) {
+    let request: ListOffsetsRequest = chronik_wire::decode(&mut body.freeze(), header.version).unwrap();
+    seen.list_offsets += 1;
+    let end = |index| if index == 0 && script.stores == Some(true) { seen.records as i64 } else { 0 };
+    let partition = |index| ListOffsetsPartitionResponse::default().with_partition_index(index).with_offset(end(index));
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|one| partition(one.partition_index)).collect();
+        ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(partitions)
+    });
+    header.respond(out, &ListOffsetsResponse::default().with_topics(topics.collect())).unwrap();
 }
 
 fn metadata(header: Header, body: BytesMut, script: &Script, port: u16, out: &mut Vec<u8>) {
     let (port, partitions) = (script.advertised_port.unwrap_or(port), script.partitions.max(PARTITIONS));
     let request: MetadataRequest = chronik_wire::decode(&mut body.freeze(), header.version).unwrap();
-    let me = BrokerId(7);
-    let partition = |index| {
-        let partition = MetadataResponsePartition::default().with_partition_index(index).with_leader_id(me);
-        partition.with_replica_nodes(vec![me]).with_isr_nodes(vec![me])
+    let (me, count) = (BrokerId(7), script.brokers.max(1));
+    let partition = |index: i32| {
+        let stride = 1 + index / count % (count / 2).max(1);
+        let replicas: Vec<_> = (0..count.min(3)).map(|step| BrokerId(me.0 + (index + step * stride) % count)).collect();
+        let partition = MetadataResponsePartition::default().with_partition_index(index).with_leader_id(replicas[0]);
+        partition.with_replica_nodes(replicas.clone()).with_isr_nodes(replicas)
     };
     let topics = request.topics.into_iter().flatten();
     let topics = topics.map(|topic| {
         MetadataResponseTopic::default().with_name(topic.name).with_partitions((0..partitions).map(partition).collect())
     });
-    let broker =
-        MetadataResponseBroker::default().with_node_id(me).with_host("127.0.0.1".into()).with_port(port.into());
+    let broker = MetadataResponseBroker::default().with_host("127.0.0.1".into()).with_port(port.into());
+    let brokers = (0..count).map(|number| broker.clone().with_node_id(BrokerId(me.0 + number))).collect();
     let response =
-        MetadataResponse::default().with_brokers(vec![broker]).with_controller_id(me).with_topics(topics.collect());
+        MetadataResponse::default().with_brokers(brokers).with_controller_id(me).with_topics(topics.collect());
     header.respond(out, &response).unwrap();
 }
 

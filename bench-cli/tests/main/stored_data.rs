@@ -30,6 +30,7 @@ fn holds(new: &Value, old: &Value) -> bool {
 fn a_result_of_format_1_loses_nothing() {
     let text = std::fs::read(fixture("result-v1.json")).unwrap();
     let result: RunResult = serde_json::from_slice(&text).unwrap();
+    assert!(result.diagnosis.is_none() && result.breakdown.is_none() && chronik_results::diagnose(&result).is_none());
     assert!(holds(&serde_json::to_value(result).unwrap(), &serde_json::from_slice(&text).unwrap()));
 }
 

@@ -1,1 +1,96 @@
+use chronik_results::decode_histogram;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
+use super::*;
+use crate::load::departures::{Deliveries, Delivery, Departure, Departures};
+
+const MS: u64 = 1_000_000;
+const ALL_SEEN: [bool; 6] = [true; 6];
+
+fn ticket(due_ns: u64, sent_ns: u64, count: u32) -> Ticket {
+    Ticket { due_ns, sent_ns, sequence: 0, partition: 0, count, bytes: 0 }
+}
+
+fn trip(broker: i32, [written_ns, turn_ns, end_ns]: [u64; 3]) -> Trip {
+    let (place, request) = (Place { broker, ..Place::default() }, RequestTimes { written_ns, turn_ns, answered_ns: end_ns });
+    Trip { place, request, fetched_ns: end_ns, end_ns, full_at_ns: None }
+}
+
+fn summed(each: impl IntoIterator<Item = Trace>) -> (Breakdown, Traces) {
+    let mut traces = Traces::default();
+    each.into_iter().for_each(|trace| traces.add(trace));
+    (traces.breakdown(ALL_SEEN, &["t".to_owned()], |_| None).unwrap(), traces)
+}
+
+fn millis(phases: Phases) -> [f64; 6] {
+    std::array::from_fn(|index| phases.get(index).unwrap() / 1e3)
+}
+
+#[test]
+fn a_message_of_the_warm_up_is_left_out_of_its_batch() {
+    let mut trace = Trace::new(10 * MS);
+    trace.add_batch(&trip(3, [14, 18, 26].map(|ms| ms * MS)), &[ticket(9 * MS, 9 * MS, 5), ticket(11 * MS, 12 * MS, 2)]);
+    let (breakdown, _) = summed([trace]);
+    assert_eq!(millis(breakdown.phases.all), [1.0, 2.0, 4.0, 8.0, 0.0, 0.0]);
+    assert_eq!((breakdown.brokers[0].id, breakdown.brokers[0].messages, breakdown.partitions[0].messages), (3, 2, 2));
+}
+
+#[test]
+fn a_round_trip_has_its_producers_phases_until_it_is_fetched() {
+    let phases = |sequence: u64, [due_ms, fetched_ms, at_ms]: [u64; 3]| {
+        let (mut trace, sent, mut deliveries) = (Trace::new(0), Departures::default(), Deliveries::default());
+        let request = RequestTimes { written_ns: 103 * MS, turn_ns: 107 * MS, answered_ns: 115 * MS };
+        sent.add(Departure { first_sequence: 5, end_sequence: 9, due_ns: 100 * MS, schedule_ns: MS, request, full_at_ns: None }, 4);
+        let [due_ns, fetched_ns, at_ns] = [due_ms, fetched_ms, at_ms].map(|ms| ms * MS);
+        let delivery = Delivery { topic: 0, partition: 0, producer: 0, sequence, due_ns, fetched_ns, at_ns };
+        deliveries.add(&mut trace, &sent, delivery, || 1);
+        deliveries.flush(&mut trace);
+        millis(summed([trace]).0.phases.all)
+    };
+    assert_eq!(phases(6, [100, 131, 163]), [1.0, 2.0, 4.0, 8.0, 16.0, 32.0]);
+    assert_eq!(phases(6, [100, 110, 112]), [1.0, 2.0, 4.0, 3.0, 0.0, 2.0], "read before it was acknowledged");
+    assert_eq!(phases(2, [50, 900, 900]), [1.0, 2.0, 4.0, 8.0, 835.0, 0.0], "its departure is forgotten");
+}
+
+#[test]
+fn threads_of_a_long_run_share_slots_that_have_widened() {
+    let at = |second: u64, latency_ms: u64| {
+        let (mut trace, due_ns) = (Trace::new(0), second * 1000 * MS);
+        trace.add_batch(&trip(1, [due_ns, due_ns, due_ns + latency_ms * MS]), &[ticket(due_ns, due_ns, 1)]);
+        trace
+    };
+    let map = summed([at(2, 7), at(200, 9), at(4, 8)]).0.heat_map;
+    let filled: Vec<_> = map.rows[0].max_us.iter().enumerate().filter_map(|(slot, us)| Some((slot, (*us)?))).collect();
+    assert_eq!((map.slot_s, filled), (0.4, vec![(5, 7000), (10, 8000), (500, 9000)]));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(5), ..ProptestConfig::default() })]
+
+    #[test]
+    fn phases_percentiles_and_the_sample_agree_with_every_message(seed: u64, batches in 50..1500usize) {
+        let (mut rng, mut traces, mut latencies) = (fastrand::Rng::with_seed(seed), [Trace::new(0), Trace::new(0)], Vec::new());
+        for _ in 0..batches {
+            let (scale_ns, mut now_ns) = (1u64 << rng.u32(14..26), rng.u64(..9000 * MS));
+            let mut step = || {
+                now_ns += rng.u64(1..scale_ns);
+                now_ns
+            };
+            let tickets: Vec<_> = (1..=scale_ns.ilog2()).map(|count| (step(), count)).map(|(due_ns, count)| ticket(due_ns, due_ns + 1, count)).collect();
+            let trip = trip(1, [step(), step(), step()]);
+            latencies.extend(tickets.iter().flat_map(|one| vec![micros(trip.end_ns - one.due_ns); one.count as usize]));
+            traces[usize::from(rng.bool())].add_batch(&trip, &tickets);
+        }
+        latencies.sort_unstable();
+        let (breakdown, traces) = summed(traces);
+        let mean = |part: &[u64]| part.iter().sum::<u64>() as f64 / part.len() as f64;
+        let tail = &latencies[latencies.len() - latencies.len().div_ceil(100)..];
+        prop_assert!((breakdown.phases.all.total_us().unwrap() / mean(&latencies) - 1.0).abs() < 0.0001);
+        prop_assert!((breakdown.phases.slowest_1pct.total_us().unwrap() / mean(tail) - 1.0).abs() < 0.01);
+        prop_assert!((breakdown.partitions[0].p99_us.unwrap() as f64 / tail[0] as f64 - 1.0).abs() < 0.04);
+        prop_assert_eq!(breakdown.partitions[0].max_us, latencies.last().copied());
+        prop_assert_eq!(decode_histogram(breakdown.brokers[0].hdr.as_ref().unwrap()).unwrap().len(), latencies.len() as u64);
+        prop_assert_eq!(traces.sample(ALL_SEEN).iter().map(|one| one.weight).sum::<f64>(), latencies.len() as f64);
+    }
+}

@@ -1,0 +1,1 @@
+"""Injects faults that the benchmark is not told of, and scores its diagnosis."""
