@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from confluent_kafka import KafkaException
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from scripts.harness.apache_kafka import libraries, tool
@@ -61,7 +61,9 @@ class Cluster:
         }
         command = ["ip", "netns", "exec", f"{self.hub}-{node}", *command, str(self.path(node, "properties"))]
         with self.path(node, "log").open("a") as log_file:
-            self.processes[node] = subprocess.Popen(command, env=os.environ | slow_disk, stdout=log_file, stderr=log_file)
+            self.processes[node] = subprocess.Popen(
+                command, env=os.environ | slow_disk, stdout=log_file, stderr=log_file
+            )
 
     def kill(self, node: int) -> None:
         self.processes[node].kill()
@@ -108,6 +110,13 @@ class Cluster:
 
 def admin(servers: str) -> AdminClient:
     return AdminClient({"bootstrap.servers": servers, "log_level": 0, "allow.auto.create.topics": False})
+
+
+def largest_partition(topic: str, partitions: int) -> int:
+    consumer = Consumer({"bootstrap.servers": SERVERS, "group.id": "unused", "log_level": 0})
+    ends = [consumer.get_watermark_offsets(TopicPartition(topic, one), DEADLINE_S)[1] for one in range(partitions)]
+    consumer.close()
+    return ends.index(max(ends))
 
 
 def set_quota(client_id: str, setting: str, value: float | None) -> None:

@@ -136,9 +136,8 @@ def slow_disk(case: Case) -> None:
 
 
 def overload(case: Case) -> None:
-    """Batches are large, so that the client's way of sending is not the limit."""
-    case.cause = "overload"
-    case.flags |= {"--rate-limit": str(case.rng.randint(300_000, 500_000)), "--batch-size": "1000000"}
+    case.cause, case.variant = "overload", case.rng.choice(["16KiB", "1MB"])
+    case.flags |= {"--rate-limit": str(case.rng.randint(300_000, 500_000)), "--batch-size": case.variant}
     case.topic_settings |= {"retention.bytes": str(256 << 20), "segment.bytes": str(64 << 20)}
 
 
@@ -148,10 +147,10 @@ def client_queue(case: Case) -> None:
     if case.variant == "small concurrency":
         case.flags |= {"--rate-limit": rate, "--concurrency": "8"}
     else:
-        # Kafka serves the requests one by one. Our broker does not, so there they are sent one by one.
-        in_flight = 1_000_000 if case.cluster.is_kafka else 1
-        case.flags |= {"--rate-limit": rate, "--linger-ms": "0", "-X": f"max.in.flight.requests.per.connection={in_flight}"}
-        case.flags |= {"--message-size": "100", "--concurrency": "3000"} if case.cluster.is_kafka else {"--batch-size": "1"}
+        # Requests are nearly empty. Kafka serves them one by one; to our broker they are sent so.
+        in_flight = f"max.in.flight.requests.per.connection={1_000_000 if case.cluster.is_kafka else 1}"
+        case.flags |= {"--rate-limit": rate, "--linger-ms": "0", "--concurrency": "3000", "-X": in_flight}
+        case.flags |= {"--message-size": "100"} if case.cluster.is_kafka else {"--batch-size": "1"}
 
 
 def frozen_generator(case: Case) -> None:

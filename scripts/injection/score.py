@@ -28,8 +28,8 @@ def judge(trial: Any, result: Any) -> tuple[str, str]:
         return said, {"calm": "right", "unknown": "unknown"}.get(said, "wrong")
     if first is None or said == "unknown":
         return said, "unknown"
-    # A fault of the whole cluster may be pinned on no node. A hot partition's leader is whichever has the key.
-    if said == trial["cause"] and first["node"] != trial["node"] and said != "hot_partition":
+    # A fault of the whole cluster, or of the client, has to be pinned on no node.
+    if said == trial["cause"] and first["node"] != trial["node"]:
         return f"{said}, another node", "wrong"
     return said, "right" if said == trial["cause"] else "wrong"
 

@@ -12,8 +12,8 @@ from random import Random
 from typing import Any
 
 from scripts.harness.bench import BINARY, DEADLINE_S
-from scripts.injection.cluster import SERVERS, Cluster
-from scripts.injection.faults import FAULTS, MESSAGE_BYTES, RATE, Case
+from scripts.injection.cluster import SERVERS, Cluster, largest_partition
+from scripts.injection.faults import FAULTS, MESSAGE_BYTES, PARTITIONS, RATE, Case
 from scripts.injection.network import NODES
 
 WARM_UP_S, WINDOW_S = 1, 15
@@ -69,6 +69,8 @@ def trial(cluster: Cluster, fault: str, driver: str, seed: str, output: Path) ->
                 run.wait(DEADLINE_S)
             finally:
                 run.kill()
+        if case.cause == "hot_partition":
+            case.culprit = case.replicas()[largest_partition(name, PARTITIONS)][0]
         start = datetime.fromisoformat(json.loads(output.read_text())["started_at"]).timestamp()
 
         def in_window(spans: list[tuple[float, float]]) -> list[list[float]]:

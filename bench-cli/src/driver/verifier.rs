@@ -160,12 +160,15 @@ impl<M: Consumer> Verifier<'_, M> {
                 .borrow_mut()
                 .time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
             if self.job.plan.mode == Mode::RoundTrip {
-                let (mut recorder, sent) = (self.recorder.borrow_mut(), receipts.departures(partition as usize));
                 let (topic, partition) = (self.subscription.topic as u32, partition as u32);
                 let delivery = Delivery { topic, partition, producer, sequence, due_ns, fetched_ns, at_ns };
-                self.deliveries.add(&mut recorder.trace, sent, delivery, || broker().unwrap_or(NO_BROKER));
+                if !self.deliveries.repeats(&delivery) {
+                    let (trace, sent) =
+                        (&mut self.recorder.borrow_mut().trace, receipts.departures(partition as usize));
+                    self.deliveries.add(trace, sent, delivery, || broker().unwrap_or(NO_BROKER));
+                }
                 if self.subscription.counts {
-                    recorder.succeed_as_of(at_ns, bytes);
+                    self.recorder.borrow_mut().succeed_as_of(at_ns, bytes);
                 }
             }
         }

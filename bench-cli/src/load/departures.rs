@@ -74,41 +74,55 @@ pub(crate) struct Deliveries {
     departure: Departure,
     trip: Trip,
     group: Group,
-    /// The latest messages that were due at one time, which the broker's histogram has not got yet.
-    alike: (u64, u64),
+    /// The latest messages that were due at one time, which are not in the group yet.
+    alike_due_ns: u64,
+    alike: u64,
 }
 
 impl Deliveries {
-    #[inline]
+    #[inline(always)]
+    fn is_on_trip(&self, one: &Delivery) -> bool {
+        (one.producer, one.partition, one.at_ns) == (self.producer, self.trip.place.partition, self.trip.end_ns)
+            && (self.departure.first_sequence..self.departure.end_sequence).contains(&one.sequence)
+    }
+
+    /// Counts a message if it is just like the one before, as most are at a high rate. If not, `add` it.
+    #[inline(always)]
+    pub(crate) fn repeats(&mut self, one: &Delivery) -> bool {
+        let repeats = one.due_ns == self.alike_due_ns && self.is_on_trip(one);
+        self.alike += u64::from(repeats);
+        repeats
+    }
+
+    #[inline(never)]
     pub(crate) fn add(&mut self, trace: &mut Trace, sent: &Departures, one: Delivery, broker: impl FnOnce() -> i32) {
-        let is_same_trip = self.group.count > 0
-            && (one.producer, one.partition, one.at_ns) == (self.producer, self.trip.place.partition, self.trip.end_ns)
-            && (self.departure.first_sequence..self.departure.end_sequence).contains(&one.sequence);
-        if !is_same_trip || !self.group.takes(one.due_ns, one.at_ns) {
+        self.enter_alike(trace);
+        let is_on_trip = self.is_on_trip(&one);
+        if !is_on_trip || !self.group.takes(one.due_ns, one.at_ns) {
             self.flush(trace);
-            let departure = sent.find(one.sequence, one.due_ns);
+            self.group = Group::at(one.due_ns);
+        }
+        if !is_on_trip {
+            (self.producer, self.departure) = (one.producer, sent.find(one.sequence, one.due_ns));
             let place = Place { topic: one.topic, partition: one.partition, broker: broker() };
-            let Departure { request, full_at_ns, .. } = departure;
+            let Departure { request, full_at_ns, .. } = self.departure;
             self.trip = Trip { place, request, fetched_ns: one.fetched_ns, end_ns: one.at_ns, full_at_ns };
-            (self.producer, self.departure, self.group) = (one.producer, departure, Group::at(one.due_ns));
         }
-        if one.due_ns != self.alike.0 {
-            self.time_alike(trace);
-        }
-        self.alike = (one.due_ns, self.alike.1 + 1);
-        self.group.add(1, one.due_ns, self.departure.schedule_ns);
+        (self.alike_due_ns, self.alike) = (one.due_ns, 1);
     }
 
     #[inline]
-    fn time_alike(&mut self, trace: &mut Trace) {
-        let (due_ns, count) = std::mem::take(&mut self.alike);
+    fn enter_alike(&mut self, trace: &mut Trace) {
+        let (due_ns, count) = (self.alike_due_ns, std::mem::take(&mut self.alike));
         if count > 0 {
             trace.time(self.trip.place.broker, self.trip.end_ns.saturating_sub(due_ns), count);
+            self.group.add(count, due_ns, self.departure.schedule_ns);
         }
     }
 
+    /// Also call it after the last message.
     pub(crate) fn flush(&mut self, trace: &mut Trace) {
-        self.time_alike(trace);
+        self.enter_alike(trace);
         let group = std::mem::take(&mut self.group);
         if group.count > 0 {
             trace.count(self.trip.place, group.count);

@@ -130,6 +130,7 @@ impl Audit {
     ///
     /// `was_removed` tells whether the topic's policy may have removed the records from an offset on. Transactions
     /// leave gaps in the offsets too, so it is asked only where messages are missing as well.
+    #[inline(always)]
     pub(crate) fn see(
         &self,
         partition: usize,

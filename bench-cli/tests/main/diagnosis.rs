@@ -42,12 +42,17 @@ fn phases_and_brokers_add_up_to_the_headline(driver: &'static str) {
         ("-n 20000 --producers 2 --create-topic -p 6", "ack", "schedule batch connection broker".to_owned()),
         ("-w 300ms -d 1 --rate-limit 3000 --linger-ms 5 --acks all", "ack", "schedule batch connection broker".into()),
         ("-n 2000 --acks 0", "ack", "schedule batch".into()),
-        ("-m round-trip -w 300ms -d 1 --producers 2 --subscriptions 2 -c 500", "end_to_end", format!("schedule batch connection broker delivery{consumer}")),
+        (
+            "-m round-trip -w 300ms -d 1 --producers 2 --subscriptions 2 -c 500",
+            "end_to_end",
+            format!("schedule batch connection broker delivery{consumer}"),
+        ),
         ("-m consume -n 15000 -c 2", "poll", format!("delivery{consumer}")),
     ] {
         let result = desk.measure(&format!("-b {} -t t -s 100 {load}", cluster.servers));
         let all = histogram(&result["latency"][headline]["hdr"]);
-        let known: Vec<_> = PHASES.into_iter().filter(|phase| !result["breakdown"]["phases"]["all"][phase].is_null()).collect();
+        let known: Vec<_> =
+            PHASES.into_iter().filter(|phase| !result["breakdown"]["phases"]["all"][phase].is_null()).collect();
         assert_eq!(known.join(" "), seen, "{load}");
         for (which, mean_us) in [("all", all.mean()), ("slowest_1pct", mean_of_slowest_hundredth(&all))] {
             let sum_us = phase_sum(&result, which);
@@ -84,7 +89,8 @@ fn known_delays(driver: &'static str) -> Vec<(&'static str, f64, f64)> {
         found.push((phase, reported(&result, phase), true_ms * 1e3));
     }
     let (_broker, front) = broker_behind(&desk, Fault::DelayFetches(Duration::from_millis(40)));
-    let result = desk.measure(&format!("-b {front} -m round-trip --create-topic -p 1 --assign -w 500ms -n 15 --rate-limit 5"));
+    let result =
+        desk.measure(&format!("-b {front} -m round-trip --create-topic -p 1 --assign -w 500ms -n 15 --rate-limit 5"));
     // The fetch is answered as the message is, so the time until its acknowledgement is not the delay's.
     found.push(("delivery", reported(&result, "delivery"), 40_000.0));
     found
@@ -119,7 +125,8 @@ fn an_endpoint_that_stores_nothing_is_found_out(driver: &'static str) {
 
 /// The causes of a run in whose window `pid` stands still for a second. `None` is the run's own process.
 fn causes_of_a_freeze(desk: &Desk, load: &str, pid: Option<u32>) -> (Vec<(Value, Value)>, String) {
-    let run = desk.start_run(&format!("{load} -d 0 --rate-limit 200 --acks all --html-output page.html")).until_measuring();
+    let run =
+        desk.start_run(&format!("{load} -d 0 --rate-limit 200 --acks all --html-output page.html")).until_measuring();
     let pid = pid.unwrap_or(run.pid());
     signal(pid, Signal::STOP);
     sleep(Duration::from_secs(1));
@@ -127,18 +134,24 @@ fn causes_of_a_freeze(desk: &Desk, load: &str, pid: Option<u32>) -> (Vec<(Value,
     sleep(Duration::from_millis(500));
     let ended = run.stops_on(Signal::INT, 0);
     let result = ended.result();
-    (result["diagnosis"].as_array().unwrap().iter().map(|one| (one["cause"].clone(), one["node"].clone())).collect(), ended.stdout)
+    (
+        result["diagnosis"].as_array().unwrap().iter().map(|one| (one["cause"].clone(), one["node"].clone())).collect(),
+        ended.stdout,
+    )
 }
 
 fn a_node_or_a_generator_that_stands_still_is_named(driver: &'static str) {
     let desk = Desk::driving(driver);
-    let cluster = desk.cluster("--nodes 3 --broker-config broker.session.timeout.ms=20000 --broker-config log.flush.before.ack=false");
+    let cluster = desk.cluster(
+        "--nodes 3 --broker-config broker.session.timeout.ms=20000 --broker-config log.flush.before.ack=false",
+    );
     let load = format!("-b {} -t t --create-topic -p 1 -r 3", cluster.servers);
     let leader = brokers(&desk.measure(&format!("{load} -n 1")))[0]["id"].as_i64().unwrap();
     let follower = leader % 3 + 1;
     let (causes, report) = causes_of_a_freeze(&desk, &load, Some(cluster.pid_of(follower)));
     assert!(causes.contains(&(json!("broker_pause"), json!(follower))), "{report}");
-    let (sentence, page) = (format!("Follower {follower} stood still"), std::fs::read_to_string(desk.path("page.html")).unwrap());
+    let (sentence, page) =
+        (format!("Follower {follower} stood still"), std::fs::read_to_string(desk.path("page.html")).unwrap());
     assert!(report.contains(&sentence) && report.contains(&format!("║ broker {leader} ")) && page.contains(&sentence));
     assert!(desk.start("report result.json").ends_with(0).stdout.contains(&sentence));
     let (causes, report) = causes_of_a_freeze(&desk, &load, None);
@@ -168,8 +181,12 @@ fn a_large_cluster_is_bounded(partitions: i32) {
     let script = Script { stores: Some(true), brokers: 200, partitions, ..Script::default() };
     let (desk, endpoint, began) = (Desk::driving("native"), StandIn::start(script), std::time::Instant::now());
     let result = desk.measure(&format!("-b {} -s 10 -n {} -c 20000 --acks all", endpoint.address, 10 * partitions));
-    let (seen, seconds, bytes) = (endpoint.seen(), began.elapsed().as_secs_f64(), desk.path("result.json").metadata().unwrap().len());
-    println!("{partitions} partitions: {} pings and {} ListOffsets in {seconds:.1} s; {bytes} bytes", seen.pings, seen.list_offsets);
+    let (seen, seconds, bytes) =
+        (endpoint.seen(), began.elapsed().as_secs_f64(), desk.path("result.json").metadata().unwrap().len());
+    println!(
+        "{partitions} partitions: {} pings and {} ListOffsets in {seconds:.1} s; {bytes} bytes",
+        seen.pings, seen.list_offsets
+    );
     assert_eq!((brokers(&result).len(), result["evidence"]["pings"].as_array().unwrap().len()), (200, 200));
     assert!(result["breakdown"]["partitions"].as_array().unwrap().len() <= 25 && bytes < 5 << 20);
     assert!(seen.pings as f64 <= 200.0 + 500.0 * seconds && seen.list_offsets as f64 <= 424.0 + 240.0 * seconds);
@@ -201,7 +218,8 @@ fn shards_merge_their_brokers_and_their_mean_phases_exactly() {
         assert_eq!(histogram(&broker["hdr"]), first + second);
     }
     for phase in &PHASES[..4] {
-        let [first, second, all] = [&shards[0], &shards[1], &merged].map(|one| number(one, &format!("breakdown/phases/all/{phase}")));
+        let [first, second, all] =
+            [&shards[0], &shards[1], &merged].map(|one| number(one, &format!("breakdown/phases/all/{phase}")));
         assert!((all - (first + second) / 2.0).abs() < 1e-6);
     }
     assert_eq!((brokers(&merged).len(), &shards[0]["breakdown"]["approximate"]), (3, &json!([])));

@@ -19,7 +19,8 @@ use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    ApiKey, ApiVersionsResponse, BrokerId, InitProducerIdResponse, ListOffsetsRequest, ListOffsetsResponse, MetadataRequest, MetadataResponse,
+    ApiKey, ApiVersionsResponse, BrokerId, InitProducerIdResponse, ListOffsetsRequest, ListOffsetsResponse,
+    MetadataRequest, MetadataResponse,
 };
 use parking_lot::{Mutex, MutexGuard};
 
@@ -159,7 +160,9 @@ fn serve(mut stream: TcpStream, script: &Script, seen: &Arc<Mutex<Seen>>) {
                 seen.lock().pings += u64::from(header.correlation_id == 0);
                 versions(header, script, &mut answer.frame);
             }
-            ApiKey::ListOffsets if script.stores.is_some() => ends(header, body, script, &mut seen.lock(), &mut answer.frame),
+            ApiKey::ListOffsets if script.stores.is_some() => {
+                ends(header, body, script, &mut seen.lock(), &mut answer.frame)
+            }
             ApiKey::Metadata => metadata(header, body, script, port, &mut answer.frame),
             ApiKey::InitProducerId => header
                 .respond(&mut answer.frame, &InitProducerIdResponse::default().with_producer_id(1.into()))

@@ -13,6 +13,8 @@ const SHARED_COVER: f64 = 0.6;
 const LINK_MARGIN_S: f64 = 0.3;
 /// Metadata is read five times a second, and clients back off after a move.
 const MOVE_MARGIN_S: f64 = 0.5;
+/// One late reading may be chance.
+const LEAST_LAG_S: f64 = 0.15;
 /// Of the time that replicas lagged together, one node has to have a part in this much.
 const COMMON_SHARE: f64 = 0.8;
 /// A node's own writes are slow if it took this long to answer one while no follower of it lagged.
@@ -161,7 +163,9 @@ pub(super) fn find(case: Case<'_>) -> Vec<Incident> {
     );
     incidents.extend(writes.iter().map(|span| Incident::new((Reason::SlowWrite, span.node), times(span), 0.0, 0.7)));
     let lags: Vec<_> = lags.into_iter().filter_map(|span| while_in_sync(case, span)).collect();
-    for span_s in joined(lags.iter().map(times).collect()) {
+    for span_s in
+        joined(lags.iter().map(times).collect()).into_iter().filter(|[from_s, to_s]| to_s - from_s >= LEAST_LAG_S)
+    {
         let together: Vec<_> = lags.iter().filter(|lag| overlap_s(times(lag), span_s) >= 0.0).collect();
         incidents.extend(lagging_node(case, &together, span_s).map(|blame| Incident::new(blame, span_s, 0.05, 0.5)));
     }

@@ -11,6 +11,12 @@ const LEAST_MESSAGES: u64 = 200;
 const QUEUE_US: u64 = 250_000;
 /// Flushing is worth naming if a request takes the brokers this long.
 const FLUSHED_TURN_US: f64 = 2_000.0;
+/// Requests of this size are as full as clients make them by default. If they cannot carry a rate, it is too high.
+const FULL_REQUEST_BYTES: u64 = 8 << 10;
+/// A broker that takes longer for a request is slow, however small the request is.
+const QUICK_TURN_US: f64 = 25_000.0;
+/// More requests than this wait on a connection only if the client lets them.
+const DEEP_QUEUE: f64 = 10.0;
 const SLOW_FLUSH_US: f64 = 10_000.0;
 
 /// A partition that takes most of the load.
@@ -109,18 +115,45 @@ fn overloaded_broker(case: Case<'_>) -> Option<i32> {
     (medians.last()?.0 < QUEUE_US / 2).then_some(node)
 }
 
+/// Whether a queue in the client comes from its way of sending, so that another way would clear it.
+fn queues_behind_itself(case: Case<'_>, has_standing_queue: bool) -> bool {
+    let (all, traffic) = (case.breakdown.phases.all, case.result.traffic);
+    let [batch_us, connection_us, turn_us] = [all.batch, all.connection, all.broker].map(|us| us.unwrap_or(0.0));
+    let request_bytes = traffic.batch_bytes.zip(traffic.requests).and_then(|(bytes, count)| bytes.checked_div(count));
+    let is_small = request_bytes.is_some_and(|bytes| bytes < FULL_REQUEST_BYTES);
+    let nearest_us = case.evidence.pings.iter().flatten().filter_map(|one| one.least_us).min();
+    let is_distant = nearest_us.is_some_and(|us| us as f64 >= (connection_us + turn_us) / 2.0);
+    match case.result.has_warning(WarningCode::ClientBound) {
+        true => is_small || is_distant || connection_us >= DEEP_QUEUE * turn_us || !has_standing_queue,
+        false => {
+            is_small
+                && has_standing_queue
+                && turn_us < QUICK_TURN_US
+                && batch_us + connection_us >= QUEUE_US as f64 / 2.0
+        }
+    }
+}
+
 pub(super) struct Conditions<'a> {
     case: Case<'a>,
     far_broker: Option<(i32, u64)>,
     hot: Option<HotPartition>,
     flushing_s: Option<[f64; 2]>,
     has_standing_queue: bool,
+    queues_behind_itself: bool,
 }
 
 impl<'a> Conditions<'a> {
     pub(super) fn of(case: Case<'a>) -> Self {
         let (far_broker, hot, flushing_s) = (far_broker(case), HotPartition::of(case), flushing_s(case));
-        Self { case, far_broker, hot, flushing_s, has_standing_queue: has_standing_queue(case) }
+        let has_standing_queue = has_standing_queue(case);
+        let queues_behind_itself = queues_behind_itself(case, has_standing_queue);
+        Self { case, far_broker, hot, flushing_s, has_standing_queue, queues_behind_itself }
+    }
+
+    /// Then the run was not calm, even if it had no better time to compare with.
+    pub(super) fn fell_behind(&self) -> bool {
+        self.has_standing_queue && self.case.result.has_warning(WarningCode::RateNotMet)
     }
 
     /// The cause, and when it held. A cause that brings others about is tried before them.
@@ -140,7 +173,7 @@ impl<'a> Conditions<'a> {
         if let Some((node, extra_us)) = self.far_broker
             && case.involves(Some(node), message)
             && phases.broker.unwrap_or(0.0) + phases.connection.unwrap_or(0.0) >= extra_us as f64 / 2.0
-            && (self.has_standing_queue || message.latency_us <= 10 * extra_us)
+            && (self.has_standing_queue || message.latency_us / 10 <= extra_us)
         {
             return Some(((Reason::FarBroker, Some(node)), window_s));
         }
@@ -163,7 +196,7 @@ impl<'a> Conditions<'a> {
         {
             return Some(((Reason::Flushing, None), span_s));
         }
-        if result.has_warning(WarningCode::ClientBound) && schedule + queue >= 0.5 {
+        if self.queues_behind_itself && schedule + queue >= 0.5 {
             return Some(((Reason::ClientRequests, None), window_s));
         }
         if !self.has_standing_queue || schedule + queue < 0.7 {

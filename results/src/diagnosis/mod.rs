@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::evidence::Levels;
 use crate::{Acks, Breakdown, Evidence, Mode, RunResult, SlowMessage, SpanKind};
 use incidents::Incident;
+use lasting::{Conditions, HotPartition};
 pub(crate) use sentences::time_text;
 
 /// An incident has to cover this share of a message's unusual wait.
@@ -24,6 +25,8 @@ const LEAST_COVER: f64 = 0.4;
 const AFTERMATH_FACTOR: f64 = 1.2;
 /// An incident that takes this share of the window counts even if it has become the run's usual state.
 const LASTING_SHARE: f64 = 0.25;
+/// Unexplained messages are mentioned if one took this many times the usual, and they are the worst or have that share.
+const UNKNOWN_FACTOR: u64 = 5;
 const LEAST_UNKNOWN_SHARE: f64 = 0.1;
 const MOST_CAUSES: usize = 8;
 const MOST_SPANS: usize = 50;
@@ -94,7 +97,7 @@ impl Diagnosis {
     pub fn summary(&self) -> String {
         match (self.cause, (self.share_of_tail * 100.0).round()) {
             (Cause::Unknown, percent) => format!("{} They are {percent}% of the slowest 1%.", self.evidence),
-            (_, 0.0) => format!("{} That delayed messages, but hardly any of the slowest 1%.", self.evidence),
+            (_, 0.0) => format!("{} That explains less than 1% of the slowest 1%.", self.evidence),
             (_, percent) => format!("{} That explains {percent}% of the slowest 1%.", self.evidence),
         }
     }
@@ -234,7 +237,7 @@ fn joined(mut spans_s: Vec<[f64; 2]>) -> Vec<[f64; 2]> {
     spans_s
 }
 
-fn accounts(case: Case<'_>) -> BTreeMap<Blame, Account<'_>> {
+fn accounts<'a>(case: Case<'a>, conditions: &Conditions<'a>) -> BTreeMap<Blame, Account<'a>> {
     let (messages, window_s) = (&case.evidence.slow_messages, case.result.duration.as_secs_f64());
     let incidents = incidents::find(case);
     let explained = attribute(case, &incidents);
@@ -247,13 +250,15 @@ fn accounts(case: Case<'_>) -> BTreeMap<Blame, Account<'_>> {
             counts[*index] |= case.is_slow(message);
         }
     }
-    let (conditions, mut accounts) = (lasting::Conditions::of(case), BTreeMap::<Blame, Account<'_>>::new());
+    let mut accounts = BTreeMap::<Blame, Account<'_>>::new();
     for (message, index) in messages.iter().zip(explained) {
         let (blame, span_s) = match index.filter(|index| counts[*index]) {
             Some(index) => (incidents[index].blame, incidents[index].span_s),
             None => match conditions.explain(message) {
                 Some(found) => found,
-                None if case.is_slow(message) => ((Reason::Unknown, None), [message.due_s, message.done_s()]),
+                None if case.is_slow(message) || conditions.fell_behind() => {
+                    ((Reason::Unknown, None), [message.due_s, message.done_s()])
+                }
                 None => continue,
             },
         };
@@ -277,8 +282,8 @@ pub fn diagnose(result: &RunResult) -> Option<Vec<Diagnosis>> {
     let in_tail = |message: &SlowMessage| if message.latency_us >= case.levels.tail_us { message.weight } else { 0.0 };
     let tail: f64 = evidence.slow_messages.iter().map(in_tail).sum();
     let worst_us = evidence.slow_messages.iter().map(|message| message.latency_us).max();
-    let mut found = Vec::new();
-    for (blame, Account { messages, spans_s }) in accounts(case) {
+    let (conditions, mut found) = (Conditions::of(case), Vec::new());
+    for (blame, Account { messages, spans_s }) in accounts(case, &conditions) {
         let share = if tail > 0.0 { messages.iter().copied().map(in_tail).sum::<f64>() / tail } else { 0.0 };
         let waited: f64 = messages.iter().map(|message| message.weight * message.latency_us as f64).sum();
         let rounded = |span_s: [f64; 2]| span_s.map(|time_s| (time_s.max(0.0) * 1e3).round() / 1e3);
@@ -289,16 +294,16 @@ pub fn diagnose(result: &RunResult) -> Option<Vec<Diagnosis>> {
         let diagnosis = Diagnosis {
             cause: blame.0.cause(),
             node: blame.1,
-            partition: lasting::HotPartition::of(case)
-                .filter(|_| blame.0 == Reason::HotPartition)
-                .map(|hot| hot.partition),
+            partition: HotPartition::of(case).filter(|_| blame.0 == Reason::HotPartition).map(|hot| hot.partition),
             share_of_tail: (share * 1e3).round() / 1e3,
             spans_s: joined(spans_s),
             evidence,
             advice,
         };
         let is_worst = messages.iter().any(|one| Some(one.latency_us) == worst_us);
-        if diagnosis.cause != Cause::Unknown || share >= LEAST_UNKNOWN_SHARE || is_worst {
+        let stands_out = conditions.fell_behind()
+            || messages.iter().any(|one| one.latency_us / UNKNOWN_FACTOR >= case.levels.usual_us);
+        if diagnosis.cause != Cause::Unknown || (stands_out && (share >= LEAST_UNKNOWN_SHARE || is_worst)) {
             found.push((diagnosis, waited));
         }
     }

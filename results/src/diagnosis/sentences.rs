@@ -163,7 +163,10 @@ pub(super) fn describe(
         }
         Reason::ClientRequests => (
             format!("The client queued messages behind its own requests, each of which a broker answered in {turn}."),
-            "Send fewer and larger requests: the client_bound warning names the setting.",
+            match result.has_warning(WarningCode::ClientBound) {
+                true => "Send fewer and larger requests: the client_bound warning names the setting.",
+                false => "Send fewer and larger requests: raise --batch-size, and keep about 5 in flight.",
+            },
         ),
         Reason::ClientConcurrency => (
             format!(
@@ -188,7 +191,10 @@ pub(super) fn describe(
                 result.workload.rate_limit
                     / u64::from(result.workload.shard.and(result.workload.shards).unwrap_or(1).max(1)),
             ),
-            "Lower --rate-limit, or let `chronik-bench capacity` find the rate that holds.",
+            match result.has_warning(WarningCode::ClientBound) {
+                true => "That is too much for requests of this size. Raise --batch-size, or lower --rate-limit.",
+                false => "Lower --rate-limit, or let `chronik-bench capacity` find the rate that holds.",
+            },
         ),
         Reason::Unknown => unknown(case, messages),
     };

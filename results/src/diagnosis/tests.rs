@@ -51,7 +51,9 @@ impl Story {
 
     /// The messages of these leaders that are due in that time wait for its end.
     fn stall(self, leaders: &[i32], [start_s, end_s]: [f64; 2]) -> Self {
-        self.delay("broker", |one| if one.due_s >= start_s && leaders.contains(&one.broker.unwrap()) { end_s - one.due_s } else { 0.0 })
+        self.delay("broker", |one| {
+            if one.due_s >= start_s && leaders.contains(&one.broker.unwrap()) { end_s - one.due_s } else { 0.0 }
+        })
     }
 
     fn saw(self, kind: SpanKind, (node, peer): (i32, i32), [start_s, end_s]: [f64; 2]) -> Self {
@@ -76,7 +78,8 @@ impl Story {
         (result.intervals, result.complete) = (messages.chunks(100).map(interval).collect(), true);
         result.derive_headline();
         let tail = messages.iter().filter(|one| Some(one.latency_us) >= result.latency_p99_us.map(|us| us - us / 500));
-        result.breakdown.as_mut().unwrap().phases.slowest_1pct = Phases::mean(&tail.map(|one| (one.phases, 1.0)).collect::<Vec<_>>());
+        result.breakdown.as_mut().unwrap().phases.slowest_1pct =
+            Phases::mean(&tail.map(|one| (one.phases, 1.0)).collect::<Vec<_>>());
         result.keep_slow_messages(messages);
         result.diagnosis = diagnose(&result);
         result
@@ -84,20 +87,32 @@ impl Story {
 
     /// Such as `broker_pause 3, unknown`.
     fn causes(self) -> String {
-        let name = |one: &Diagnosis| format!("{} {}", one.cause.as_str(), one.node.map_or(String::new(), |id| id.to_string()));
-        self.finish().diagnosis.unwrap().iter().map(|one| name(one).trim_end().to_owned()).collect::<Vec<_>>().join(", ")
+        let name =
+            |one: &Diagnosis| format!("{} {}", one.cause.as_str(), one.node.map_or(String::new(), |id| id.to_string()));
+        self.finish()
+            .diagnosis
+            .unwrap()
+            .iter()
+            .map(|one| name(one).trim_end().to_owned())
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 }
 
 fn frozen_follower() -> Story {
     let freezes = [[2.0, 2.3], [6.0, 6.31], [9.0, 9.29]];
-    freezes.into_iter().fold(Story::new(), |story, span_s| story.stall(&[1, 2], span_s).saw(SpanKind::Silent, (3, 0), span_s))
+    freezes
+        .into_iter()
+        .fold(Story::new(), |story, span_s| story.stall(&[1, 2], span_s).saw(SpanKind::Silent, (3, 0), span_s))
 }
 
 #[test]
 fn a_frozen_follower_is_named_and_not_its_leaders() {
     let [found] = &frozen_follower().finish().diagnosis.unwrap()[..] else { panic!("there is one cause") };
-    assert_eq!(found.summary(), "Follower 3 stood still three times, for about 300 ms each. That explains 100% of the slowest 1%.");
+    assert_eq!(
+        found.summary(),
+        "Follower 3 stood still three times, for about 300 ms each. That explains 100% of the slowest 1%."
+    );
     assert_eq!((found.node, &found.spans_s[..]), (Some(3), &[[2.0, 2.3], [6.0, 6.31], [9.0, 9.29]][..]));
 }
 
@@ -115,14 +130,26 @@ fn a_wait_is_put_down_to_the_incident_that_covers_it() {
         ("a pause at another time", stalled().saw(Silent, (3, 0), [8.0, 8.5]), "unknown"),
         ("a far shorter pause", stalled().saw(Silent, (3, 0), [4.0, 4.07]), "unknown"),
         ("a node without a replica", stalled().saw(Silent, (4, 0), SPAN), "unknown"),
-        ("a follower under acks=1", stalled().saw(Silent, (3, 0), SPAN).with(|one| one.workload.acks = Acks::Leader), "unknown"),
+        (
+            "a follower under acks=1",
+            stalled().saw(Silent, (3, 0), SPAN).with(|one| one.workload.acks = Acks::Leader),
+            "unknown",
+        ),
         ("a leader", stalled().saw(Silent, (2, 0), SPAN), "broker_pause 2"),
         ("all at once", (1..=3).fold(stalled(), |story, id| story.saw(Silent, (id, 0), SPAN)), "broker_pause"),
         ("a pause and its lag", stalled().saw(Silent, (3, 0), SPAN).saw(Lagging, (3, 1), [4.0, 4.9]), "broker_pause 3"),
-        ("a pause that costs the lead", stalled().saw(Silent, (2, 0), SPAN).saw(LeaderMove, (2, 1), [4.4; 2]), "broker_pause 2"),
+        (
+            "a pause that costs the lead",
+            stalled().saw(Silent, (2, 0), SPAN).saw(LeaderMove, (2, 1), [4.4; 2]),
+            "broker_pause 2",
+        ),
         ("the generator", stalled().saw(GeneratorStall, (0, 0), SPAN), "generator"),
         ("a link", stalled().saw(Unreached, (3, 0), SPAN), "network 3"),
-        ("a killed leader", stalled().saw(Down, (2, 0), [4.0, 15.0]).saw(LeaderMove, (2, 1), [4.5; 2]), "leader_change 2"),
+        (
+            "a killed leader",
+            stalled().saw(Down, (2, 0), [4.0, 15.0]).saw(LeaderMove, (2, 1), [4.5; 2]),
+            "leader_change 2",
+        ),
         ("a killed follower", stalled().saw(Down, (3, 0), SPAN), "broker_pause 3"),
         ("an orderly move", one_leader().saw(LeaderMove, (1, 2), [4.3; 2]), "leader_change 1"),
         ("a late follower", stalled().saw(Lagging, (3, 1), SPAN).saw(Lagging, (3, 2), SPAN), "slow_follower 3"),
@@ -147,6 +174,13 @@ fn a_wait_is_put_down_to_the_incident_that_covers_it() {
 fn what_holds_for_the_whole_run_is_told_from_its_phases() {
     let behind = |phase| Story::new().delay(phase, |one| one.due_s / 3.0);
     let queued = || behind("batch").with(|one| one.breakdown.as_mut().unwrap().phases.all.batch = Some(2e6));
+    let requests = |bytes: u64, connection_us, is_client_bound: bool| {
+        queued().with(|result| {
+            (result.traffic.requests, result.traffic.batch_bytes) = (Some(1), Some(bytes));
+            result.breakdown.as_mut().unwrap().phases.all.connection = Some(connection_us);
+            result.warnings.extend(is_client_bound.then(|| Warning::of(WarningCode::ClientBound, "")));
+        })
+    };
     let mut held = behind("schedule");
     held.messages.iter_mut().for_each(|one| one.held_back = true);
     let setting = |name: &str, value: &str, flush| {
@@ -160,17 +194,25 @@ fn what_holds_for_the_whole_run_is_told_from_its_phases() {
         let hot = PartitionLatency { partition: 1, leader: Some(2), messages: 14_000, ..PartitionLatency::default() };
         result.breakdown.as_mut().unwrap().partitions.push(hot);
     };
-    let flood = EndOffsets { appended: 90_000, busiest_appended: 77_000, busiest_leader: Some(1), ..EndOffsets::default() };
-    let far = |result: &mut RunResult| result.evidence.as_mut().unwrap().pings.as_mut().unwrap()[2].least_us = Some(40_000);
+    let flood =
+        EndOffsets { appended: 90_000, busiest_appended: 77_000, busiest_leader: Some(2), ..EndOffsets::default() };
+    let far =
+        |result: &mut RunResult| result.evidence.as_mut().unwrap().pings.as_mut().unwrap()[2].least_us = Some(40_000);
     for (case, story, expected) in [
         ("a growing queue", queued(), "overload"),
         ("a short pause within it", queued().saw(SpanKind::Silent, (1, 0), [14.0, 14.1]), "overload"),
-        ("of the client's making", queued().with(|one| one.warnings.push(Warning::of(WarningCode::ClientBound, ""))), "client_queue"),
+        ("behind small requests", requests(1000, 16_000.0, false), "client_queue"),
+        ("behind hundreds of requests", requests(20_000, 2e6, true), "client_queue"),
+        ("behind full requests", requests(30_000, 16_000.0, true), "overload"),
         ("behind the concurrency", held, "client_queue"),
         ("late with room to send", behind("schedule"), "generator"),
         ("readers behind", behind("delivery").with(|one| one.workload.mode = Mode::RoundTrip), "slow_consumer"),
         ("one key", Story::new().with(own_key), "hot_partition 2"),
-        ("another's flood", Story::new().with(|one| one.evidence.as_mut().unwrap().end_offsets = Some(flood)), "hot_partition 1"),
+        (
+            "another's flood",
+            Story::new().with(|one| one.evidence.as_mut().unwrap().end_offsets = Some(flood)),
+            "hot_partition 2",
+        ),
         ("a far follower", Story::new().delay("broker", |_| 0.04).with(far), "network 3"),
         ("flushing each message", setting("flush.messages", "1", None), "slow_disk"),
         ("flushing that costs nothing", setting("flush.messages", "1", flush(50.0)), ""),
@@ -196,11 +238,19 @@ fn a_comparison_names_the_phase_and_the_broker_that_account_for_a_change() {
         let parts = BrokerParts { append: Some(100.0), replication: Some(replication), ..BrokerParts::default() };
         [Record::of("", story.with(|one| one.breakdown.as_mut().unwrap().phases.broker_parts = Some(parts)).finish())]
     };
-    let text = |base: &[Record], new: &[Record]| compare(base, new, &Rules::default()).unwrap().pairs[0].explanation.clone().map(|one| one.text);
-    let slower = Story::new().delay("broker", |one| if one.broker == Some(2) { 0.034 } else { 0.0 }).delay("schedule", |_| 0.004);
+    let text = |base: &[Record], new: &[Record]| {
+        compare(base, new, &Rules::default()).unwrap().pairs[0].explanation.clone().map(|one| one.text)
+    };
+    let slower = Story::new()
+        .delay("broker", |one| if one.broker == Some(2) { 0.034 } else { 0.0 })
+        .delay("schedule", |_| 0.004);
     let (base, new, frozen) = (side(Story::new(), 3000.0), side(slower, 20_000.0), side(frozen_follower(), 9000.0));
     assert_eq!(text(&base, &base), None);
-    assert_eq!(text(&base, &new).unwrap(), "p99 rose 38 ms, 29 ms of it waiting for replication on broker 2.");
+    assert_eq!(text(&base, &new).unwrap(), "p99 rose 38 ms, 34 ms of it waiting for replication on broker 2.");
     assert!(text(&new, &base).unwrap().starts_with("p99 fell 38 ms"));
-    assert!(text(&base, &frozen).unwrap().ends_with("Found in the new run: Follower 3 stood still three times, for about 300 ms each."));
+    assert!(
+        text(&base, &frozen)
+            .unwrap()
+            .ends_with("Found in the new run: Follower 3 stood still three times, for about 300 ms each.")
+    );
 }

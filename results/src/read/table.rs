@@ -8,7 +8,7 @@ use crate::{Compression, Mode, Origin, PERCENTILES, Record, Recovery, SCHEMA_VER
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const KEY_COLUMN: &str = "total_messages";
 /// The last columns. Their cells may be empty, and an editor may have dropped those.
-const TRAILING: [&str; 19] = [
+const TRAILING: [&str; 34] = [
     "",
     "warnings",
     "like",
@@ -28,6 +28,21 @@ const TRAILING: [&str; 19] = [
     "step_latency_p50_us",
     "step_latency_p99_us",
     "skipped_steps",
+    "cause",
+    "cause_node",
+    "cause_share_of_tail",
+    "phase_schedule_us",
+    "phase_batch_us",
+    "phase_connection_us",
+    "phase_broker_us",
+    "phase_delivery_us",
+    "phase_consumer_us",
+    "tail_schedule_us",
+    "tail_batch_us",
+    "tail_connection_us",
+    "tail_broker_us",
+    "tail_delivery_us",
+    "tail_consumer_us",
 ];
 
 /// A column's name without its letter case, and with `_` between its words.

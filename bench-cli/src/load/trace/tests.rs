@@ -13,7 +13,8 @@ fn ticket(due_ns: u64, sent_ns: u64, count: u32) -> Ticket {
 }
 
 fn trip(broker: i32, [written_ns, turn_ns, end_ns]: [u64; 3]) -> Trip {
-    let (place, request) = (Place { broker, ..Place::default() }, RequestTimes { written_ns, turn_ns, answered_ns: end_ns });
+    let (place, request) =
+        (Place { broker, ..Place::default() }, RequestTimes { written_ns, turn_ns, answered_ns: end_ns });
     Trip { place, request, fetched_ns: end_ns, end_ns, full_at_ns: None }
 }
 
@@ -30,7 +31,8 @@ fn millis(phases: Phases) -> [f64; 6] {
 #[test]
 fn a_message_of_the_warm_up_is_left_out_of_its_batch() {
     let mut trace = Trace::new(10 * MS);
-    trace.add_batch(&trip(3, [14, 18, 26].map(|ms| ms * MS)), &[ticket(9 * MS, 9 * MS, 5), ticket(11 * MS, 12 * MS, 2)]);
+    trace
+        .add_batch(&trip(3, [14, 18, 26].map(|ms| ms * MS)), &[ticket(9 * MS, 9 * MS, 5), ticket(11 * MS, 12 * MS, 2)]);
     let (breakdown, _) = summed([trace]);
     assert_eq!(millis(breakdown.phases.all), [1.0, 2.0, 4.0, 8.0, 0.0, 0.0]);
     assert_eq!((breakdown.brokers[0].id, breakdown.brokers[0].messages, breakdown.partitions[0].messages), (3, 2, 2));
@@ -41,7 +43,17 @@ fn a_round_trip_has_its_producers_phases_until_it_is_fetched() {
     let phases = |sequence: u64, [due_ms, fetched_ms, at_ms]: [u64; 3]| {
         let (mut trace, sent, mut deliveries) = (Trace::new(0), Departures::default(), Deliveries::default());
         let request = RequestTimes { written_ns: 103 * MS, turn_ns: 107 * MS, answered_ns: 115 * MS };
-        sent.add(Departure { first_sequence: 5, end_sequence: 9, due_ns: 100 * MS, schedule_ns: MS, request, full_at_ns: None }, 4);
+        sent.add(
+            Departure {
+                first_sequence: 5,
+                end_sequence: 9,
+                due_ns: 100 * MS,
+                schedule_ns: MS,
+                request,
+                full_at_ns: None,
+            },
+            4,
+        );
         let [due_ns, fetched_ns, at_ns] = [due_ms, fetched_ms, at_ms].map(|ms| ms * MS);
         let delivery = Delivery { topic: 0, partition: 0, producer: 0, sequence, due_ns, fetched_ns, at_ns };
         deliveries.add(&mut trace, &sent, delivery, || 1);

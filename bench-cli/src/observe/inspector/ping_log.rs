@@ -57,9 +57,10 @@ impl PingLog {
 
     /// `stalled_s` tells how long this process has stood still since a time.
     pub(super) fn excuse(&mut self, stalled_s: impl Fn(f64) -> f64, now_s: f64) {
+        let usual_s = self.least_s() + SLOW_S + self.period_s;
         for (sent_s, is_excused) in &mut self.in_flight {
             let own_s = stalled_s(*sent_s);
-            *is_excused = own_s > 0.0 && now_s - *sent_s - own_s < SLOW_S + self.period_s;
+            *is_excused = own_s > 0.0 && now_s - *sent_s - own_s < usual_s;
         }
     }
 
@@ -110,8 +111,9 @@ impl PingLog {
         let Stretch { first_sent_s, last_answered_s, count, alike, .. } = self.stretch.take()?;
         let is_delay = alike >= LEAST_ALIKE && 2 * alike > count;
         let kind = if is_link || is_delay { SpanKind::Unreached } else { SpanKind::Silent };
-        // It began at some time since the ping before.
-        Some(Span::new(kind, Some(self.id), first_sent_s - self.period_s / 2.0, last_answered_s))
+        // It began at some time since the ping before, which in a large cluster is long ago.
+        let unseen_s = self.period_s.min(last_answered_s - first_sent_s) / 2.0;
+        Some(Span::new(kind, Some(self.id), first_sent_s - unseen_s, last_answered_s))
     }
 
     /// The pings in flight will get no answer.
