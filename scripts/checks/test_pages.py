@@ -2,11 +2,14 @@
 
 import json
 import shutil
+import signal
+import subprocess
+import time
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from scripts.harness.bench import BINARY, ROOT, measure, output_of
+from scripts.harness.bench import BINARY, ROOT, eventually, measure, output_of
 
 LABELS = ["v1.0", "=1+1", "<script>document.title='ran'</script>"]
 
@@ -30,6 +33,19 @@ def as_if_on_kafka(result):
     return result
 
 
+def with_a_pause(page):
+    """The generator stands still, which any machine can show."""
+    flags = f"--nodes 3 -w 0 -d 4 --rate-limit 300 --acks all --report-interval-secs 1 --json-output {page}.json"
+    progress = page.with_suffix(".log")
+    command = [BINARY, *flags.split(), "--label", LABELS[2], "--html-output", page]
+    with progress.open("w") as out, subprocess.Popen(command, stdout=out, stderr=out) as run:
+        eventually("the window", lambda: " s] " in progress.read_text())
+        run.send_signal(signal.SIGSTOP)
+        time.sleep(0.5)
+        run.send_signal(signal.SIGCONT)
+    assert run.returncode == 0 and "The generator itself stood still" in page.read_text()
+
+
 @pytest.fixture(scope="module")
 def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
@@ -37,6 +53,7 @@ def pages(tmp_path_factory):
         flags = ["--nodes", "1", "-d", "500ms", "-w", "0", "--repeat", "3", "--label", label]
         output_of(BINARY, *flags, "--json-output", folder / str(number))
     measure("--nodes 3 -m metadata -d 4", "--label", LABELS[2], "--html-output", folder / "run.html")
+    with_a_pause(folder / "diagnosis.html")
     output_of(BINARY, "report", *[folder / name for name in "012"], "--html-output", folder / "trend.html")
     output_of(
         BINARY, "compare", folder / "1", folder / "2", "--gate=failures", "--html-output", folder / "compare.html"
@@ -61,7 +78,7 @@ def browser():
 
 
 @pytest.mark.parametrize("width", [1200, 375])
-@pytest.mark.parametrize("name", ["run", "compare", "trend", "sweep", "scenario", "targets"])
+@pytest.mark.parametrize("name", ["run", "diagnosis", "compare", "trend", "sweep", "scenario", "targets"])
 def test_a_page_is_whole_offline_and_legible(pages, browser, name, width):
     page, requests, url = (
         browser.new_page(viewport={"width": width, "height": 800}),

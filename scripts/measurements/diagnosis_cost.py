@@ -1,0 +1,83 @@
+"""What the breakdown and the diagnosis cost the native driver, and each node of Apache Kafka."""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from scripts.harness.apache_kafka import apache_kafka
+from scripts.harness.bench import BINARY, cluster, measure, output_of
+from scripts.racing.markdown_tables import spread, table
+from scripts.racing.processes import cpu_s
+
+LOADS = {
+    "Produce, the defaults": "-p 3",
+    "Produce, batches of 1 MB": "-p 6 -c 20000 --batch-size 1MB",
+    "Produce, 200 partitions": "-p 200 -c 20000",
+    "Produce at 500,000 a second": "-p 6 --rate-limit 500k --linger-ms 2",
+    "Round trip": "-p 6 -c 20000 --batch-size 1MB -m round-trip",
+}
+CONSUME = "Consume"
+KAFKA_WINDOW_S = 8
+
+
+def per_cpu_second(binary: str, flags: str) -> float:
+    result = json.loads(output_of(binary, *flags.split(), "--driver", "native", "-s", "100", "--json-output", "-"))
+    return float(result["total_messages"] / result["resources"]["generator"]["cpu_s"])
+
+
+def ratios(earlier: str, flags: str, pairs: int) -> str:
+    """The two runs of a pair are neighbours in time, and take turns at being first."""
+    samples = []
+    for pair in range(pairs):
+        found = {binary: per_cpu_second(binary, flags) for binary in [BINARY, earlier][:: 1 if pair % 2 else -1]}
+        samples.append({"ratio": found[BINARY] / found[earlier]})
+    return spread(samples, "ratio", 3)
+
+
+def generator(folder: Path, earlier: str, pairs: int) -> str:
+    with cluster(folder, "--nodes", "1", "--broker-config", f"log.dir.max.bytes={2 << 30}") as ready:
+        target, rows = f"-b {ready['bootstrap_servers']} --create-topic", []
+        for number, (name, load) in enumerate(LOADS.items()):
+            rows.append([name, ratios(earlier, f"{target} -t t{number} -w 100ms -d 900ms {load}", pairs)])
+    rows.append([CONSUME, ratios(earlier, "--nodes 1 -m consume -w 0 -d 900ms", pairs)])
+    return table(["Messages of 100 B per CPU-second", "This build to the earlier one"], rows)
+
+
+def kafka(folder: Path, pairs: int) -> str:
+    """The load is slight, so that its own noise does not hide the difference. The first pair is a warm-up."""
+    with apache_kafka(folder, jvm_options=["-XX:TieredStopAtLevel=1"]) as nodes:
+        load = f"-b {nodes.addresses[0]} -t t --create-topic -p 6 -r 3 --driver native --acks all"
+        measure(f"{load} -d 10")
+
+        def percent_of_a_core(flag: str) -> list[float]:
+            before, began = [cpu_s(node.pid) for node in nodes.processes], time.monotonic()
+            measure(f"{load} --rate-limit 5 -d {KAFKA_WINDOW_S} {flag}")
+            used_s = [cpu_s(node.pid) - start_s for node, start_s in zip(nodes.processes, before, strict=True)]
+            return [100 * seconds / (time.monotonic() - began) for seconds in used_s]
+
+        found = [(percent_of_a_core(""), percent_of_a_core("--no-ping")) for _ in range(1 + pairs)][1:]
+    rows = []
+    for node in range(len(nodes.processes)):
+        extra = spread([{"extra": on[node] - off[node]} for on, off in found], "extra", 1)
+        rows.append([f"Node {node + 1}", f"{statistics.median(off[node] for _, off in found):.1f}", extra])
+    return table(["Percent of a core", "With --no-ping", "More without it"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--earlier", help="a build without the diagnosis, to measure the generator against")
+    parser.add_argument("--pairs", type=int, default=15)
+    parser.add_argument("--kafka-pairs", type=int, default=7, help="0 leaves Apache Kafka out")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+        if given.earlier:
+            print(generator(Path(ours), given.earlier, given.pairs), end="\n\n", flush=True)
+        if given.kafka_pairs:
+            print(kafka(Path(theirs), given.kafka_pairs))
+
+
+if __name__ == "__main__":
+    main()
