@@ -38,7 +38,7 @@ pub(super) fn stacked(names: &[&str], rows: &[(String, Vec<Option<f64>>)]) -> Ma
     html! {
         @for (title, parts) in rows {
             @let total_us: f64 = parts.iter().flatten().sum();
-            p .bar-title { (title) ": " (time(Some(total_us))) }
+            p .bar-title { (title) ": " (time(Some(total_us)).replace(' ', "\u{a0}")) }
             div .bar role="img" aria-label=(title) {
                 @for index in &shown {
                     @let share = parts[*index].unwrap_or(0.0) / total_us.max(1e-9);

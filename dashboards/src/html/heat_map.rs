@@ -50,7 +50,7 @@ pub(super) fn heat_map(result: &RunResult, x: Axis) -> Option<Markup> {
             .map(move |[start_s, end_s]| Mark::Cell(AT_FAULT.colour(), [(*start_s, y + 0.12), (*end_s, y - 0.12)]))
     });
     let marks = cells.into_iter().map(|(_, cell)| cell).chain(faults).collect();
-    let y = Axis::names("", nodes.iter().rev().map(|node| format!("broker {node}")).collect());
+    let y = Axis::names("Broker", nodes.iter().rev().map(i32::to_string).collect());
     let title = format!("Highest latency by broker, for each {} s", trimmed(map.slot_s, 1));
     let chart = Chart { height_px: Some(50 + ROW_PX * nodes.len() as u32), ..Chart::new(title, x, y, marks) };
     let legend = html! {

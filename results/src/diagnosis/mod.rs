@@ -286,9 +286,9 @@ pub fn diagnose(result: &RunResult) -> Option<Vec<Diagnosis>> {
     for (blame, Account { messages, spans_s }) in accounts(case, &conditions) {
         let share = if tail > 0.0 { messages.iter().copied().map(in_tail).sum::<f64>() / tail } else { 0.0 };
         let waited: f64 = messages.iter().map(|message| message.weight * message.latency_us as f64).sum();
-        let rounded = |span_s: [f64; 2]| span_s.map(|time_s| (time_s.max(0.0) * 1e3).round() / 1e3);
-        let mut spans_s = joined(spans_s.into_iter().map(rounded).collect());
+        let mut spans_s = joined(spans_s);
         let (evidence, advice) = sentences::describe(case, blame, &spans_s, &messages);
+        spans_s.iter_mut().flatten().for_each(|time_s| *time_s = (time_s.max(0.0) * 1e3).round() / 1e3);
         spans_s.sort_by(|a, b| (b[1] - b[0]).total_cmp(&(a[1] - a[0])));
         spans_s.truncate(MOST_SPANS);
         let diagnosis = Diagnosis {

@@ -20,6 +20,7 @@ fn how_long(spans_s: &[[f64; 2]]) -> String {
     let lengths_us = || spans_s.iter().map(|[start_s, end_s]| (end_s - start_s) * 1e6);
     let (least_us, most_us) = (lengths_us().fold(f64::MAX, f64::min), lengths_us().fold(0.0, f64::max));
     let count = match spans_s.len() {
+        1 if spans_s[0][0] < 0.0 => return format!("for about {}, from before the window opened", time_text(most_us)),
         0 | 1 => return format!("for about {}", time_text(most_us)),
         2 => "twice".to_owned(),
         count @ 3..=9 => format!("{} times", ["three", "four", "five", "six", "seven", "eight", "nine"][count - 3]),

@@ -107,6 +107,14 @@ fn frozen_follower() -> Story {
 }
 
 #[test]
+fn an_incident_from_the_warm_up_is_told_at_its_whole_length() {
+    let result = Story::new().stall(&[1], [0.0, 0.1]).saw(SpanKind::Silent, (1, 0), [-0.8, 0.1]).finish();
+    let first = &result.diagnosis.unwrap()[0];
+    assert_eq!(first.evidence, "Broker 1 stood still for about 900 ms, from before the window opened.");
+    assert_eq!(first.spans_s, [[0.0, 0.1]]);
+}
+
+#[test]
 fn a_frozen_follower_is_named_and_not_its_leaders() {
     let [found] = &frozen_follower().finish().diagnosis.unwrap()[..] else { panic!("there is one cause") };
     assert_eq!(
