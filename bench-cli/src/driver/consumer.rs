@@ -206,8 +206,7 @@ impl<M: Consumer> ConsumeLoop<'_, M> {
         recorder.read_from(self.place);
         let Some(ran_out_ns) = self.ran_out_ns.take() else { return };
         recorder.time(Kind::Poll, ran_out_ns, || (broker, Some(partition)));
-        let (mut wait, fetched_ns) = (Group::at(ran_out_ns), self.fetched_ns.unwrap_or(end_ns));
-        wait.add(1, ran_out_ns, 0);
+        let (wait, fetched_ns) = (Group::single(ran_out_ns), self.fetched_ns.unwrap_or(end_ns));
         recorder.trace.time(self.place.broker, end_ns.saturating_sub(ran_out_ns), 1);
         recorder.trace.add_group(&Trip { place: self.place, fetched_ns, end_ns, ..Trip::default() }, &wait);
     }

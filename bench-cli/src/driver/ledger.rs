@@ -8,7 +8,7 @@ use chronik_results::{Mode, SpanKind};
 use super::sender::stuck_ns;
 use super::{ClientError, Ending, Job, Part, RequestTiming, SharedRecorder, WireCounts};
 use crate::failure::Failure;
-use crate::load::{Clerk, Departure, Group, InFlight, Kind, Place, Receipts, RequestTimes, Ticket, Trip};
+use crate::load::{Clerk, Departure, InFlight, Kind, Place, Receipts, RequestTimes, Ticket, Trip};
 
 /// In a round trip, so many departures are kept for the readers: in all, and for one partition.
 const MOST_DEPARTURES: u64 = 1 << 19;
@@ -96,13 +96,9 @@ impl<'a> Ledger<'a> {
             let trip = Trip { place, request, fetched_ns: now_ns, end_ns: now_ns, full_at_ns };
             return self.recorder.borrow_mut().trace.add_batch(&trip, tickets);
         };
-        Group::for_each(tickets, self.job.timeline.start_ns(), now_ns, |group, members| {
-            let (first_sequence, due_ns, schedule_ns) =
-                (members[0].sequence, group.mean_due_ns(), group.mean_schedule_ns());
-            let end_sequence = first_sequence + group.count;
-            let departure = Departure { first_sequence, end_sequence, due_ns, schedule_ns, request, full_at_ns };
-            receipts.departures(first.partition as usize).add(departure, most);
-        });
+        let measured = &tickets[tickets.partition_point(|ticket| ticket.due_ns < self.job.timeline.start_ns())..];
+        Departure::all_of(measured, request, full_at_ns)
+            .for_each(|departure| receipts.departures(first.partition as usize).add(departure, most));
     }
 
     pub(super) fn note_throttle(&mut self, broker: i32, at_ns: u64, millis: u64) {

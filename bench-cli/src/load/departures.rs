@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
-use super::trace::{Group, Place, RequestTimes, Trace, Trip};
+use super::Ticket;
+use super::trace::{Group, Place, RequestTimes, Trace, Trip, leeway_ns};
 
-/// How a group of one partition's messages was sent.
+/// How messages of one batch were sent that were handed over about equally late.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Departure {
     pub(crate) first_sequence: u64,
@@ -15,6 +16,31 @@ pub(crate) struct Departure {
     pub(crate) schedule_ns: u64,
     pub(crate) request: RequestTimes,
     pub(crate) full_at_ns: Option<u64>,
+}
+
+impl Departure {
+    /// Those of a batch.
+    pub(crate) fn all_of(
+        mut tickets: &[Ticket],
+        request: RequestTimes,
+        full_at_ns: Option<u64>,
+    ) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            let (first, late_ns) = (tickets.first()?, |ticket: &Ticket| ticket.sent_ns.saturating_sub(ticket.due_ns));
+            let is_alike = |ticket: &&Ticket| {
+                late_ns(ticket).abs_diff(late_ns(first)) <= leeway_ns(request.answered_ns.saturating_sub(ticket.due_ns))
+            };
+            let (mut members, mut count, mut schedules_ns) = (0, 0, 0);
+            for ticket in tickets.iter().take_while(is_alike) {
+                (members, count) = (members + 1, count + u64::from(ticket.count));
+                schedules_ns = late_ns(ticket).saturating_mul(ticket.count.into()).saturating_add(schedules_ns);
+            }
+            let (due_ns, schedule_ns) = (tickets[members / 2].due_ns, schedules_ns / count);
+            tickets = &tickets[members..];
+            let (first_sequence, end_sequence) = (first.sequence, first.sequence + count);
+            Some(Self { first_sequence, end_sequence, due_ns, schedule_ns, request, full_at_ns })
+        })
+    }
 }
 
 /// The latest of one producer to one partition, oldest first.
@@ -73,6 +99,7 @@ pub(crate) struct Deliveries {
     producer: u16,
     departure: Departure,
     trip: Trip,
+    quick_weight: u64,
     group: Group,
     /// The latest messages that were due at one time, which are not in the group yet.
     alike_due_ns: u64,
@@ -98,15 +125,19 @@ impl Deliveries {
     pub(crate) fn add(&mut self, trace: &mut Trace, sent: &Departures, one: Delivery, broker: impl FnOnce() -> i32) {
         self.enter_alike(trace);
         let is_on_trip = self.is_on_trip(&one);
-        if !is_on_trip || !self.group.takes(one.due_ns, one.at_ns) {
+        let is_new_group = !is_on_trip || !self.group.takes(one.due_ns);
+        if is_new_group {
             self.flush(trace);
-            self.group = Group::at(one.due_ns);
         }
         if !is_on_trip {
             (self.producer, self.departure) = (one.producer, sent.find(one.sequence, one.due_ns));
             let place = Place { topic: one.topic, partition: one.partition, broker: broker() };
             let Departure { request, full_at_ns, .. } = self.departure;
             self.trip = Trip { place, request, fetched_ns: one.fetched_ns, end_ns: one.at_ns, full_at_ns };
+            self.quick_weight = trace.quick_weight(place);
+        }
+        if is_new_group {
+            self.group = trace.group_at(one.due_ns, one.at_ns, self.quick_weight);
         }
         (self.alike_due_ns, self.alike) = (one.due_ns, 1);
     }

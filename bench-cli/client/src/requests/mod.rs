@@ -12,7 +12,8 @@ use kafka_protocol::messages::TopicName;
 pub use configs::Resource;
 pub use groups::{GroupMember, GroupOffset};
 pub use metadata::{Metadata, PartitionMetadata, TopicMetadata};
-pub use offsets::{Edge, EpochQuery};
+pub use offsets::{Edge, EpochQuery, LogEnds};
+pub(crate) use offsets::{LOG_ENDS_VERSIONS, log_ends_in, log_ends_request};
 pub use replicas::{PartitionId, Placement, Replicas};
 pub use topics::NewTopics;
 

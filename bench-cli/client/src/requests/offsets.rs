@@ -1,12 +1,15 @@
 //! Where partitions and their leaders' epochs begin and end, and an id to write to them under.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use chronik_wire::batch::Producer;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
-use kafka_protocol::messages::{BrokerId, InitProducerIdRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest};
+use kafka_protocol::messages::{
+    BrokerId, InitProducerIdRequest, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+};
 
 use super::topic_name;
 use crate::{Client, Error, checked};
@@ -29,6 +32,36 @@ pub struct EpochQuery {
 pub(super) fn in_order(partitions: &[i32], found: &BTreeMap<i32, i64>) -> Result<Vec<i64>, Error> {
     let offsets: Option<_> = partitions.iter().map(|partition| found.get(partition).copied()).collect();
     offsets.ok_or_else(|| ResponseError::UnknownTopicOrPartition.into())
+}
+
+/// In the order in which the partitions were asked for.
+pub type LogEnds = Vec<Result<i64, Error>>;
+
+pub(crate) const LOG_ENDS_VERSIONS: RangeInclusive<i16> = 1..=7;
+
+pub(crate) fn log_ends_request(wanted: &[(&str, i32)]) -> ListOffsetsRequest {
+    const ANY_REPLICA: BrokerId = BrokerId(-2);
+    let topics = wanted.chunk_by(|a, b| a.0 == b.0).map(|of_topic| {
+        let partition =
+            |(_, index): &(&str, i32)| ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1);
+        ListOffsetsTopic::default()
+            .with_name(topic_name(of_topic[0].0))
+            .with_partitions(of_topic.iter().map(partition).collect())
+    });
+    ListOffsetsRequest::default().with_replica_id(ANY_REPLICA).with_topics(topics.collect())
+}
+
+pub(crate) fn log_ends_in(response: &ListOffsetsResponse, wanted: &[(&str, i32)]) -> LogEnds {
+    let mut found = BTreeMap::new();
+    for topic in &response.topics {
+        found.extend(topic.partitions.iter().map(|one| ((topic.name.as_str(), one.partition_index), one)));
+    }
+    let end = |key| {
+        let answer = found.get(key).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        checked(answer.error_code, None)?;
+        if answer.offset < 0 { Err(ResponseError::OffsetNotAvailable.into()) } else { Ok(answer.offset) }
+    };
+    wanted.iter().map(end).collect()
 }
 
 impl Client {
@@ -56,27 +89,8 @@ impl Client {
 
     /// Where the broker at `address` has each partition's log end, whether it leads or follows. One that does not
     /// know this request's replica id gives the high watermark of what it leads. `wanted` is in the order of topics.
-    pub async fn log_ends(&self, address: &str, wanted: &[(&str, i32)]) -> Result<Vec<Result<i64, Error>>, Error> {
-        const ANY_REPLICA: BrokerId = BrokerId(-2);
-        let topics = wanted.chunk_by(|a, b| a.0 == b.0).map(|of_topic| {
-            let partition = |(_, index): &(&str, i32)| {
-                ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1)
-            };
-            ListOffsetsTopic::default()
-                .with_name(topic_name(of_topic[0].0))
-                .with_partitions(of_topic.iter().map(partition).collect())
-        });
-        let request = ListOffsetsRequest::default().with_replica_id(ANY_REPLICA).with_topics(topics.collect());
-        let (response, mut found) = (self.call(address, &request, 1..=7).await?, BTreeMap::new());
-        for topic in &response.topics {
-            found.extend(topic.partitions.iter().map(|one| ((topic.name.as_str(), one.partition_index), one)));
-        }
-        let end = |key| {
-            let answer = found.get(key).ok_or(ResponseError::UnknownTopicOrPartition)?;
-            checked(answer.error_code, None)?;
-            if answer.offset < 0 { Err(ResponseError::OffsetNotAvailable.into()) } else { Ok(answer.offset) }
-        };
-        Ok(wanted.iter().map(end).collect())
+    pub async fn log_ends(&self, address: &str, wanted: &[(&str, i32)]) -> Result<LogEnds, Error> {
+        Ok(log_ends_in(&self.call(address, &log_ends_request(wanted), LOG_ENDS_VERSIONS).await?, wanted))
     }
 
     /// Asks the leader at `address`. An end is `None` if the leader does not know that epoch.

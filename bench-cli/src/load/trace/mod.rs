@@ -1,6 +1,7 @@
 //! One thread's record of where the headline latency was spent. Messages that travelled together and took about
 //! as long are entered as one group, so the cost is for each batch rather than each message.
 
+mod focus;
 mod partitions;
 mod phases;
 mod sample;
@@ -13,9 +14,10 @@ use chronik_results::{
 };
 
 use super::in_flight::Ticket;
+use focus::Focus;
 use partitions::PartitionTrace;
 use phases::PhaseTable;
-pub(crate) use phases::{Group, RequestTimes, Trip};
+pub(crate) use phases::{Group, RequestTimes, Trip, leeway_ns};
 use sample::Sample;
 
 const FINEST_SLOT_NS: u64 = 100_000_000;
@@ -57,6 +59,7 @@ pub(crate) struct Trace {
     partitions: Vec<Vec<PartitionTrace>>,
     phases: PhaseTable,
     sample: Sample,
+    focus: Focus,
     /// How often the slots have doubled in width.
     doublings: u32,
     spans: SpanLog,
@@ -64,7 +67,7 @@ pub(crate) struct Trace {
 
 impl Trace {
     pub(crate) fn new(start_ns: u64) -> Self {
-        Self { start_ns, ..Self::default() }
+        Self { start_ns, focus: Focus::new(start_ns), ..Self::default() }
     }
 
     /// The index by which it is known until another broker is added.
@@ -104,15 +107,43 @@ impl Trace {
         self.partition(place).count(place.broker, messages);
     }
 
+    /// Call it once for each trip, and give the answer to `group_at`.
+    #[inline]
+    pub(crate) fn quick_weight(&mut self, place: Place) -> u64 {
+        Focus::quick_weight(self.focus.quick_ns, &mut self.partition(place).busy_trips)
+    }
+
+    /// An empty group for a message of the window, and for those after it on its trip that need not be told from it.
+    #[inline]
+    pub(crate) fn group_at(&self, due_ns: u64, end_ns: u64, quick_weight: u64) -> Group {
+        let latency_ns = end_ns.saturating_sub(due_ns);
+        match if latency_ns < self.focus.quick_ns { quick_weight } else { 1 } {
+            0 => Group::new(due_ns, FINEST_SLOT_NS - 1 - due_ns.saturating_sub(self.start_ns) % FINEST_SLOT_NS, 0),
+            weight => Group::new(due_ns, leeway_ns(latency_ns), weight),
+        }
+    }
+
     /// Enters all but the count and the broker's latency.
+    #[inline]
     pub(crate) fn add_group(&mut self, trip: &Trip, group: &Group) {
-        let (sums_ns, latency_us) =
-            (trip.phase_sums_ns(group), micros(trip.end_ns.saturating_sub(group.mean_due_ns())));
-        let max_us = micros(trip.end_ns.saturating_sub(group.first_due_ns));
-        self.phases.add(latency_us, group.count, sums_ns);
-        self.partition(trip.place).time(latency_us, max_us, group.count);
-        let due_s = self.seconds(group.mean_due_ns());
-        self.sample.offer(latency_us, group.count, || {
+        let (sums_ns, max_us) = (trip.phase_sums_ns(group), micros(trip.end_ns.saturating_sub(group.first_due_ns)));
+        self.phases.add_to_all(group.count, sums_ns);
+        let partition = self.partition(trip.place);
+        partition.max_us = partition.max_us.max(max_us);
+        if group.weight > 0 {
+            self.add_to_distributions(trip, group, sums_ns);
+        }
+        self.add_to_slots(trip.place.broker, group, u32::try_from(max_us).unwrap_or(u32::MAX));
+        self.focus.note_group(trip.end_ns, &self.phases);
+    }
+
+    #[inline(never)]
+    fn add_to_distributions(&mut self, trip: &Trip, group: &Group, sums_ns: [f64; 6]) {
+        let (due_ns, count) = (group.mean_due_ns(), group.count * group.weight);
+        let (latency_us, due_s) = (micros(trip.end_ns.saturating_sub(due_ns)), self.seconds(due_ns));
+        self.phases.add_to_bucket(latency_us, group, sums_ns);
+        self.partition(trip.place).time(latency_us, count);
+        self.sample.offer(latency_us, count, || {
             let mut message = SlowMessage::default();
             (message.due_s, message.latency_us) = ((due_s * 1e4).round() / 1e4, latency_us);
             (message.topic, message.partition) = (trip.place.topic, trip.place.partition as i32);
@@ -121,37 +152,44 @@ impl Trace {
             message.phases = Phases::from_fn(|index| Some((sums_ns[index] / group.count as f64 / 1e3).round()));
             message
         });
+    }
+
+    #[inline]
+    fn add_to_slots(&mut self, broker: i32, group: &Group, max_us: u32) {
         let [first, last] =
             [group.first_due_ns, group.last_due_ns].map(|due_ns| due_ns.saturating_sub(self.start_ns) / FINEST_SLOT_NS);
         while (last >> self.doublings) as usize >= MOST_SLOTS {
             self.widen_slots();
         }
-        let (index, slots) =
-            (self.broker_index(trip.place.broker), [first, last].map(|slot| (slot >> self.doublings) as usize));
+        let (index, slots) = (self.broker_index(broker), [first, last].map(|slot| (slot >> self.doublings) as usize));
         let slots_us = &mut self.brokers[index].slots_us;
         if slots_us.len() <= slots[1] {
             slots_us.resize(slots[1] + 1, 0);
         }
-        let max_us = u32::try_from(max_us).unwrap_or(u32::MAX);
-        slots_us[slots[0]..=slots[1]].iter_mut().for_each(|slot_us| *slot_us = max_us.max(*slot_us));
+        slots_us[slots[0]..slots[1] + 1].iter_mut().for_each(|slot_us| *slot_us = max_us.max(*slot_us));
     }
 
     /// The messages of a batch whose latency ends with its acknowledgement.
     #[inline]
     pub(crate) fn add_batch(&mut self, trip: &Trip, tickets: &[Ticket]) {
-        let (index, mut messages) = (self.broker_index(trip.place.broker), 0);
-        Group::for_each(tickets, self.start_ns, trip.end_ns, |group, members| {
-            let latency = &mut self.brokers[index].latency;
-            for ticket in members {
-                let latency_us = micros(trip.end_ns.saturating_sub(ticket.due_ns));
-                latency.record_n(latency_us, ticket.count.into()).expect("a histogram grows to fit");
+        let start_ns = self.start_ns;
+        let mut measured = tickets.iter().filter(|ticket| ticket.due_ns >= start_ns).peekable();
+        let Some(first) = measured.peek() else { return };
+        let (index, quick_weight) = (self.broker_index(trip.place.broker), self.quick_weight(trip.place));
+        let (mut group, mut messages) = (self.group_at(first.due_ns, trip.end_ns, quick_weight), 0);
+        for ticket in measured {
+            if !group.takes(ticket.due_ns) {
+                self.add_group(trip, &group);
+                group = self.group_at(ticket.due_ns, trip.end_ns, quick_weight);
             }
-            messages += group.count;
-            self.add_group(trip, group);
-        });
-        if messages > 0 {
-            self.count(trip.place, messages);
+            let (count, latency_us) = (ticket.count.into(), micros(trip.end_ns.saturating_sub(ticket.due_ns)));
+            group.add(count, ticket.due_ns, ticket.sent_ns.saturating_sub(ticket.due_ns));
+            self.brokers[index].latency.record_n(latency_us, count).expect("a histogram grows to fit");
+            messages += count;
         }
+        self.add_group(trip, &group);
+        self.brokers[index].messages += messages;
+        self.partition(trip.place).count(trip.place.broker, messages);
     }
 
     #[cold]

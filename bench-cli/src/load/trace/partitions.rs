@@ -10,6 +10,8 @@ pub(super) struct PartitionTrace {
     pub(super) messages: u64,
     pub(super) leader: i32,
     pub(super) max_us: u64,
+    /// While the rate was high.
+    pub(super) busy_trips: u64,
     /// In order, with 32 buckets to each doubling.
     entries: Vec<u64>,
 }
@@ -33,8 +35,7 @@ impl PartitionTrace {
     }
 
     #[inline]
-    pub(super) fn time(&mut self, latency_us: u64, max_us: u64, count: u64) {
-        self.max_us = self.max_us.max(max_us);
+    pub(super) fn time(&mut self, latency_us: u64, count: u64) {
         self.add_to(bucket(latency_us) as u64 / 2, count);
     }
 

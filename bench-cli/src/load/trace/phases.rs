@@ -3,11 +3,15 @@
 use chronik_results::Phases;
 
 use super::Place;
-use crate::load::Ticket;
 
 const PHASES: usize = 6;
-/// A group's latencies lie within one part in 2 to this power of its first.
-const GROUP_BITS: u32 = 5;
+/// Times count as alike if they lie within one part in 2 to this power of the latency.
+const ALIKE_BITS: u32 = 5;
+
+#[inline]
+pub(crate) fn leeway_ns(latency_ns: u64) -> u64 {
+    latency_ns >> ALIKE_BITS
+}
 
 /// Buckets that grow with the latency, 64 to each doubling.
 #[inline]
@@ -67,6 +71,10 @@ pub(crate) struct Group {
     pub(crate) count: u64,
     pub(crate) first_due_ns: u64,
     pub(super) last_due_ns: u64,
+    /// It takes messages that were due up to this long after the first.
+    width_ns: u64,
+    /// How often each counts in the distributions. With 0, it is only in the sums and the maxima.
+    pub(super) weight: u64,
     /// Sums over the messages: from the first one's due time to their own, and from that until they were handed over.
     dues_ns: u64,
     schedules_ns: u64,
@@ -74,13 +82,18 @@ pub(crate) struct Group {
 
 impl Group {
     #[inline]
-    pub(crate) fn at(due_ns: u64) -> Self {
-        Self { first_due_ns: due_ns, last_due_ns: due_ns, ..Self::default() }
+    pub(super) fn new(due_ns: u64, width_ns: u64, weight: u64) -> Self {
+        Self { first_due_ns: due_ns, last_due_ns: due_ns, width_ns, weight, ..Self::default() }
+    }
+
+    /// Of one wait that began then.
+    pub(crate) fn single(due_ns: u64) -> Self {
+        Self { count: 1, ..Self::new(due_ns, 0, 1) }
     }
 
     #[inline]
-    pub(crate) fn takes(&self, due_ns: u64, end_ns: u64) -> bool {
-        due_ns.wrapping_sub(self.first_due_ns) <= end_ns.saturating_sub(self.first_due_ns) >> GROUP_BITS
+    pub(crate) fn takes(&self, due_ns: u64) -> bool {
+        due_ns.wrapping_sub(self.first_due_ns) <= self.width_ns
     }
 
     #[inline]
@@ -92,31 +105,8 @@ impl Group {
     }
 
     #[inline]
-    pub(crate) fn mean_due_ns(&self) -> u64 {
+    pub(super) fn mean_due_ns(&self) -> u64 {
         if self.dues_ns == 0 { self.first_due_ns } else { self.first_due_ns + self.dues_ns / self.count }
-    }
-
-    pub(crate) fn mean_schedule_ns(&self) -> u64 {
-        self.schedules_ns / self.count
-    }
-
-    /// Shows `each` the groups of those `tickets` that were due from `start_ns` on.
-    #[inline]
-    pub(crate) fn for_each(tickets: &[Ticket], start_ns: u64, end_ns: u64, mut each: impl FnMut(&Self, &[Ticket])) {
-        let mut rest = tickets;
-        while let Some(first) = rest.first() {
-            if first.due_ns < start_ns {
-                rest = &rest[1..];
-                continue;
-            }
-            let (mut group, mut members) = (Self::at(first.due_ns), 0);
-            while let Some(ticket) = rest.get(members).filter(|ticket| group.takes(ticket.due_ns, end_ns)) {
-                group.add(ticket.count.into(), ticket.due_ns, ticket.sent_ns.saturating_sub(ticket.due_ns));
-                members += 1;
-            }
-            each(&group, &rest[..members]);
-            rest = &rest[members..];
-        }
     }
 }
 
@@ -132,43 +122,71 @@ struct Row {
     sums_ns: [f64; PHASES],
 }
 
-/// By latency bucket.
+impl Row {
+    #[inline]
+    fn add(&mut self, other: &Self, weight: u64) {
+        self.count += other.count * weight;
+        self.sums_ns.iter_mut().zip(other.sums_ns).for_each(|(sum, more)| *sum += more * weight as f64);
+    }
+
+    fn mean(&self, is_seen: [bool; PHASES]) -> Phases {
+        seen(is_seen, |index| (self.sums_ns[index] / self.count as f64).round() / 1e3)
+    }
+}
+
 #[derive(Debug, Default)]
-pub(super) struct PhaseTable(Vec<Row>);
+pub(super) struct PhaseTable {
+    all: Row,
+    /// By latency bucket, and weighted.
+    rows: Vec<Row>,
+}
 
 impl PhaseTable {
     #[inline]
-    fn add_to(&mut self, bucket: usize, count: u64, sums_ns: [f64; PHASES]) {
-        if bucket >= self.0.len() {
-            self.0.resize(bucket + 1, Row::default());
+    fn row(&mut self, bucket: usize) -> &mut Row {
+        if bucket >= self.rows.len() {
+            self.rows.resize(bucket + 1, Row::default());
         }
-        let row = &mut self.0[bucket];
-        row.count += count;
-        row.sums_ns.iter_mut().zip(sums_ns).for_each(|(sum, more)| *sum += more);
+        &mut self.rows[bucket]
     }
 
     #[inline]
-    pub(super) fn add(&mut self, latency_us: u64, count: u64, sums_ns: [f64; PHASES]) {
-        self.add_to(bucket(latency_us), count, sums_ns);
+    pub(super) fn add_to_all(&mut self, count: u64, sums_ns: [f64; PHASES]) {
+        self.all.add(&Row { count, sums_ns }, 1);
+    }
+
+    #[inline]
+    pub(super) fn add_to_bucket(&mut self, latency_us: u64, group: &Group, sums_ns: [f64; PHASES]) {
+        self.row(bucket(latency_us)).add(&Row { count: group.count, sums_ns }, group.weight);
     }
 
     pub(super) fn merge(&mut self, other: &Self) {
-        other.0.iter().enumerate().for_each(|(bucket, row)| self.add_to(bucket, row.count, row.sums_ns));
+        self.all.add(&other.all, 1);
+        other.rows.iter().enumerate().for_each(|(bucket, row)| self.row(bucket).add(row, 1));
     }
 
-    fn mean_of_slowest(&self, count: u64, is_seen: [bool; PHASES]) -> Phases {
-        let (mut left, mut sums_ns) = (count, [0.0; PHASES]);
-        for row in self.0.iter().rev().filter(|row| row.count > 0) {
-            let taken = left.min(row.count);
-            sums_ns.iter_mut().zip(row.sums_ns).for_each(|(sum, more)| *sum += more * taken as f64 / row.count as f64);
-            left -= taken;
+    /// The latency from which on about that many in a hundred lie.
+    pub(super) fn start_of_slowest_us(&self, percent: u64) -> u64 {
+        let mut seen = 0;
+        let reaches = |row: &Row| {
+            seen += row.count;
+            seen >= self.all.count * percent / 100
+        };
+        self.rows.iter().rposition(reaches).map_or(0, bucket_start_us)
+    }
+
+    fn slowest_hundredth(&self) -> Row {
+        let (count, mut slowest) = (self.all.count.div_ceil(100), Row::default());
+        for row in self.rows.iter().rev().filter(|row| row.count > 0) {
+            let taken = row.count.min(count - slowest.count);
+            slowest
+                .add(&Row { count: taken, sums_ns: row.sums_ns.map(|sum| sum * taken as f64 / row.count as f64) }, 1);
         }
-        seen(is_seen, |index| (sums_ns[index] / count as f64).round() / 1e3)
+        slowest
     }
 
     /// Of all messages, and of the slowest 1%.
     pub(super) fn means(&self, is_seen: [bool; PHASES]) -> Option<[Phases; 2]> {
-        let count: u64 = self.0.iter().map(|row| row.count).sum();
-        (count > 0).then(|| [count, count.div_ceil(100)].map(|count| self.mean_of_slowest(count, is_seen)))
+        (self.all.count > 0).then(|| [self.all, self.slowest_hundredth()].map(|row| row.mean(is_seen)))
     }
 }

@@ -105,4 +105,37 @@ proptest! {
         prop_assert_eq!(decode_histogram(breakdown.brokers[0].hdr.as_ref().unwrap()).unwrap().len(), latencies.len() as u64);
         prop_assert_eq!(traces.sample(ALL_SEEN).iter().map(|one| one.weight).sum::<f64>(), latencies.len() as f64);
     }
+
+    /// Partition 0 is ten times as quick as the other 15, and latencies fall, stay or rise over the run.
+    #[test]
+    fn at_a_high_rate_sums_and_maxima_stay_exact_and_tails_close(seed: u64, trend in -0.9..2.0f64) {
+        const BATCHES: u64 = 32_000;
+        let (mut rng, mut trace, mut all) = (fastrand::Rng::with_seed(seed), Trace::new(0), Vec::new());
+        for number in 0..BATCHES {
+            let (partition, first_ns) = (number as u32 % 16, number * 20_000);
+            let scale_ns = if partition == 0 { 1e5 } else { 1e6 } * (1.0 + trend * number as f64 / BATCHES as f64);
+            let tickets = [0.0, 0.5, 1.0].map(|part| first_ns + (part * scale_ns) as u64).map(|due_ns| ticket(due_ns, due_ns, 2));
+            let end_ns = first_ns + (scale_ns * (2.0 + 3.0 * rng.f64())) as u64;
+            let mut trip = trip(1, [tickets[2].due_ns, tickets[2].due_ns, end_ns]);
+            trip.place.partition = partition;
+            all.extend(tickets.iter().map(|one| (micros(end_ns - one.due_ns), partition, one.due_ns)));
+            trace.add_batch(&trip, &tickets);
+        }
+        prop_assert!(trace.focus.quick_ns > 0);
+        all.sort_unstable();
+        let (breakdown, _) = summed([trace]);
+        let mean = |part: &[(u64, u32, u64)]| part.iter().map(|one| one.0).sum::<u64>() as f64 / part.len() as f64;
+        prop_assert!((breakdown.phases.all.total_us().unwrap() / mean(&all) - 1.0).abs() < 0.0001);
+        prop_assert!((breakdown.phases.slowest_1pct.total_us().unwrap() / mean(&all[all.len() * 99 / 100..]) - 1.0).abs() < 0.01);
+        for one in &breakdown.partitions {
+            let own: Vec<_> = all.iter().filter(|message| message.1 == one.partition as u32).map(|message| message.0).collect();
+            let error = one.p99_us.unwrap() as f64 / own[own.len() * 99 / 100] as f64 - 1.0;
+            prop_assert!(error.abs() < if one.partition == 0 { 0.2 } else { 0.04 }, "{error} in {one:?}");
+            prop_assert_eq!((one.messages, one.max_us), (2 * own.len() as u64, own.last().copied()));
+        }
+        for (max_us, slot) in breakdown.heat_map.rows[0].max_us.iter().zip(0..) {
+            let true_us = all.iter().rfind(|message| message.2 / FINEST_SLOT_NS == slot).unwrap().0;
+            prop_assert!(max_us.unwrap().abs_diff(true_us) <= true_us / 25);
+        }
+    }
 }

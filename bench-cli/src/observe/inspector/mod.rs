@@ -1,5 +1,5 @@
 //! Watches each broker from outside, on a thread that does nothing else, so that its times are the brokers' own.
-//! Whatever the cluster's size, it sends at most 500 pings and 250 other requests a second.
+//! Whatever the cluster's size, it sends at most about 750 requests a second.
 
 mod end_offsets;
 mod heartbeat;
@@ -42,6 +42,7 @@ struct Notes {
     origin: Instant,
     heartbeat: Heartbeat,
     pings: BTreeMap<i32, PingLog>,
+    ends: BTreeMap<replica_lag::Key, replica_lag::Ends>,
     spans: SpanLog,
 }
 
@@ -81,13 +82,11 @@ async fn watch_flushing(client: &Client, address: &str, topic: &str, notes: &Mut
 async fn watch(client: &Client, layout: &Layout, topics: &[String], inspection: Inspection, notes: &Mutex<Notes>) {
     let brokers = if inspection.pings { layout.replica_holders() } else { BTreeMap::new() };
     let period = pings::period(brokers.len());
-    let pings =
-        brokers.iter().map(|(id, address)| pings::keep_pinging(client.connector(), *id, address, period, notes));
-    let lag = async {
-        if inspection.pings && inspection.replica_lag {
-            replica_lag::keep_reading(client, layout, topics, notes).await;
-        }
-    };
+    let chosen = if inspection.replica_lag { replica_lag::choose(layout) } else { BTreeMap::new() };
+    let pings = brokers.iter().map(|(id, address)| {
+        let replicas = replica_lag::Reader::new(*id, layout, chosen.get(id).map_or(&[], Vec::as_slice));
+        pings::keep_pinging(client.connector(), (*id, address), period, (replicas, topics), notes)
+    });
     let flushing = async {
         if let Some((address, topic)) = brokers.values().next().zip(topics.first()).filter(|_| inspection.end_offsets) {
             watch_flushing(client, address, topic, notes).await;
@@ -99,7 +98,7 @@ async fn watch(client: &Client, layout: &Layout, topics: &[String], inspection: 
             notes.lock().now_s();
         }
     };
-    tokio::join!(join_all(pings), lag, flushing, beat);
+    tokio::join!(join_all(pings), flushing, beat);
 }
 
 pub(crate) struct Inspector {
@@ -122,8 +121,13 @@ impl Inspector {
         inspection: Inspection,
     ) -> Outcome<Self> {
         let (origin, client) = (Instant::now(), Client::new(connector.clone(), servers));
-        let notes =
-            Notes { origin, heartbeat: Heartbeat::default(), pings: BTreeMap::new(), spans: SpanLog::default() };
+        let notes = Notes {
+            origin,
+            heartbeat: Heartbeat::default(),
+            pings: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            spans: SpanLog::default(),
+        };
         let (notes, is_pinging) = (Arc::new(Mutex::new(notes)), inspection.pings && !layout.partitions.is_empty());
         let (theirs, (stop, stopped)) = (Arc::clone(&notes), oneshot::channel());
         let ((ready, is_ready), (grown, growth)) = (mpsc::channel(), mpsc::channel());

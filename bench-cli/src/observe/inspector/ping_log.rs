@@ -68,6 +68,10 @@ impl PingLog {
         self.in_flight.push_back((now_s, false));
     }
 
+    pub(super) fn oldest_sent_s(&self) -> Option<f64> {
+        self.in_flight.front().map(|(sent_s, _)| *sent_s)
+    }
+
     /// Each ping is one segment. `resent` counts from the connection's start.
     pub(super) fn tcp(&mut self, unacknowledged: u32, resent: u32, now_s: f64) -> Option<Span> {
         let overdue =
@@ -127,7 +131,7 @@ impl PingLog {
     }
 
     pub(super) fn broke(&mut self, now_s: f64) -> Option<Span> {
-        self.broken = Some((self.in_flight.front().map_or(now_s, |(sent_s, _)| *sent_s) - self.period_s / 2.0, false));
+        self.broken = Some((self.oldest_sent_s().unwrap_or(now_s) - self.period_s / 2.0, false));
         self.resent = 0;
         // A process takes a moment to die, which is part of its being down.
         self.give_up(now_s).filter(|span| span.end_s - span.start_s > 10.0 * self.period_s)

@@ -1,4 +1,5 @@
-//! Pings one broker at a steady pace, on a connection of its own.
+//! Pings one broker at a steady pace, on a connection of its own. Some pings also ask where its replicas end: each
+//! request that wakes an idle Kafka broker costs it about as much, whatever it asks.
 
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Notes;
 use super::ping_log::PingLog;
+use super::replica_lag;
 
 const PERIOD: Duration = Duration::from_millis(50);
 const MOST_PINGS_A_SECOND: u32 = 500;
@@ -35,15 +37,26 @@ fn note<S: IntoIterator<Item = chronik_results::Span>>(
     enter(log, now_s).into_iter().for_each(|span| spans.add(span));
 }
 
-async fn exchange(mut pinger: Pinger, id: i32, period: Duration, notes: &Mutex<Notes>) -> Result<(), Error> {
-    let (mut in_flight, mut next) = (0, Instant::now());
+async fn exchange(
+    mut pinger: Pinger<'_>,
+    (id, period): (i32, Duration),
+    replicas: &mut replica_lag::Reader<'_>,
+    notes: &Mutex<Notes>,
+) -> Result<(), Error> {
+    let mut next = Instant::now();
     loop {
         tokio::select! {
             biased;
-            answer = pinger.answer(), if in_flight > 0 => {
-                answer?;
-                in_flight -= 1;
-                note(notes, id, PingLog::answered);
+            answer = pinger.answer(), if pinger.in_flight() > 0 => {
+                let (found, mut times_s) = (answer?, None);
+                note(notes, id, |log, now_s| {
+                    times_s = log.oldest_sent_s().zip(Some(now_s));
+                    log.answered(now_s)
+                });
+                if let Some((found, times_s)) = found.zip(times_s) {
+                    let Notes { ends, spans, .. } = &mut *notes.lock();
+                    replicas.read(found, times_s, ends).into_iter().for_each(|lag| spans.add(lag));
+                }
             }
             () = sleep_until(next) => {
                 // Brokers that were woken together stay in step, which saves this thread wake-ups.
@@ -51,16 +64,17 @@ async fn exchange(mut pinger: Pinger, id: i32, period: Duration, notes: &Mutex<N
                 if let Some(tcp) = pinger.tcp_state() {
                     note(notes, id, |log, now_s| log.tcp(tcp.unacknowledged, tcp.resent, now_s));
                 }
-                if in_flight == 0 && pinger.connection().is_login_due() {
+                if pinger.in_flight() == 0 && pinger.connection().is_login_due() {
                     within(CONNECT_TIMEOUT, pinger.connection().log_in()).await?;
                 }
-                if in_flight < MOST_IN_FLIGHT && !pinger.connection().is_login_due() {
+                if pinger.in_flight() < MOST_IN_FLIGHT && !pinger.connection().is_login_due() {
+                    let mut reads_ends = false;
                     note(notes, id, |log, now_s| {
                         log.sent(now_s);
+                        reads_ends = replicas.asks_at(now_s);
                         None
                     });
-                    pinger.send().await?;
-                    in_flight += 1;
+                    pinger.send(reads_ends).await?;
                 }
             }
         }
@@ -70,17 +84,20 @@ async fn exchange(mut pinger: Pinger, id: i32, period: Duration, notes: &Mutex<N
 /// Ends only if the broker refuses the login.
 pub(super) async fn keep_pinging(
     connector: &Connector,
-    id: i32,
-    address: &str,
+    (id, address): (i32, &str),
     period: Duration,
+    (mut replicas, topics): (replica_lag::Reader<'_>, &[String]),
     notes: &Mutex<Notes>,
 ) {
+    let period = if replicas.is_wanted() { period.min(replica_lag::PERIOD) } else { period };
+    let wanted = replicas.partitions(topics);
     notes.lock().pings.insert(id, PingLog::new(id, period.as_secs_f64()));
     loop {
-        match within(CONNECT_TIMEOUT, connector.connect(address)).await.and_then(Pinger::new) {
+        match within(CONNECT_TIMEOUT, connector.connect(address)).await.and_then(|opened| Pinger::new(opened, &wanted))
+        {
             Ok(pinger) => {
                 note(notes, id, PingLog::connected);
-                let outcome = exchange(pinger, id, period, notes).await;
+                let outcome = exchange(pinger, (id, period), &mut replicas, notes).await;
                 tracing::debug!("pings to broker {id}: {outcome:?}");
                 note(notes, id, PingLog::broke);
                 sleep(period).await;

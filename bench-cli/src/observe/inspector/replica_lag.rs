@@ -3,17 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
-use chronik_client::{Client, Error, within};
+use chronik_client::LogEnds;
 use chronik_results::{Span, SpanKind};
-use futures_util::future::join_all;
-use parking_lot::Mutex;
-use tokio::time::{MissedTickBehavior, interval};
 
-use super::Notes;
 use crate::observe::Layout;
 
-const PERIOD: Duration = Duration::from_millis(100);
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const PERIOD: Duration = Duration::from_millis(100);
 const MOST_BROKERS: usize = 24;
 /// Up to so many partitions, all are read. Of more, one is for each pair of a leader and a follower.
 const FEW_PARTITIONS: usize = 8;
@@ -23,10 +18,10 @@ const READINGS_KEPT: usize = 4;
 /// A broker that tells nothing in so many answers in a row does not tell of replicas that it only follows.
 const MOST_EMPTY_ANSWERS: u32 = 20;
 
-type Key = (u32, u32);
+pub(super) type Key = (u32, u32);
 
 /// By broker, the partitions that it is asked about.
-fn choose(layout: &Layout) -> BTreeMap<i32, Vec<Key>> {
+pub(super) fn choose(layout: &Layout) -> BTreeMap<i32, Vec<Key>> {
     let (mut pairs, mut chosen) = (BTreeSet::new(), BTreeMap::<i32, Vec<Key>>::new());
     for (key, placement) in layout.partitions.iter().filter(|(_, placement)| placement.in_sync.len() > 1) {
         let newcomers = placement.in_sync.iter().filter(|id| !chosen.contains_key(id)).count();
@@ -43,7 +38,7 @@ fn choose(layout: &Layout) -> BTreeMap<i32, Vec<Key>> {
 
 /// The last few times that a partition's end was seen to have grown: the end, when, and at which broker.
 #[derive(Debug, Default)]
-struct Ends(VecDeque<(i64, f64, i32)>);
+pub(super) struct Ends(VecDeque<(i64, f64, i32)>);
 
 impl Ends {
     /// `leader` is taken to have had the records, if a third replica showed them first.
@@ -65,38 +60,47 @@ impl Ends {
     }
 }
 
-pub(super) async fn keep_reading(client: &Client, layout: &Layout, topics: &[String], notes: &Mutex<Notes>) {
-    let ends = &Mutex::new(BTreeMap::<Key, Ends>::new());
-    let each = choose(layout).into_iter().map(|(id, keys)| async move {
-        let Some(address) = layout.brokers.get(&id) else { return };
-        let wanted: Vec<_> =
-            keys.iter().map(|(topic, partition)| (topics[*topic as usize].as_str(), *partition as i32)).collect();
-        let (mut ticks, mut empty_answers) = (interval(PERIOD), 0);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        while empty_answers < MOST_EMPTY_ANSWERS {
-            ticks.tick().await;
-            let asked_s = notes.lock().now_s();
-            let found = match within(TIMEOUT, client.log_ends(address, &wanted)).await {
-                Ok(found) => found,
-                Err(error) if error.is_retriable() => continue,
-                Err(_) => return,
-            };
-            if found.iter().any(|end| end.as_ref().is_err_and(|error: &Error| !error.is_retriable())) {
-                return;
-            }
-            empty_answers = if found.iter().any(Result::is_ok) { 0 } else { empty_answers + 1 };
-            let (mut notes, mut ends) = (notes.lock(), ends.lock());
-            let times_s = (asked_s, notes.now_s());
-            for (key, end) in keys.iter().zip(found).filter_map(|(key, end)| Some((key, end.ok()?))) {
-                if let Some(lag) =
-                    ends.entry(*key).or_default().observe((id, layout.partitions[key].leader), end, times_s)
-                {
-                    notes.spans.add(lag);
-                }
-            }
-        }
-    });
-    join_all(each).await;
+/// When to ask one broker, and what its answers show.
+pub(super) struct Reader<'a> {
+    id: i32,
+    layout: &'a Layout,
+    keys: &'a [Key],
+    /// The number of the period in which it was last asked. So all brokers are asked at about the same time.
+    asked_in: Option<u64>,
+    empty_answers: u32,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(id: i32, layout: &'a Layout, keys: &'a [Key]) -> Self {
+        Self { id, layout, keys, asked_in: None, empty_answers: 0 }
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        !self.keys.is_empty() && self.empty_answers < MOST_EMPTY_ANSWERS
+    }
+
+    pub(super) fn partitions<'t>(&self, topics: &'t [String]) -> Vec<(&'t str, i32)> {
+        self.keys.iter().map(|(topic, partition)| (topics[*topic as usize].as_str(), *partition as i32)).collect()
+    }
+
+    /// Whether the ping that is sent now should ask.
+    pub(super) fn asks_at(&mut self, now_s: f64) -> bool {
+        let period = (now_s / PERIOD.as_secs_f64()) as u64;
+        self.is_wanted() && self.asked_in.replace(period) != Some(period)
+    }
+
+    /// `times_s` are those of the request and the answer. It stops at a refusal, which brokers log.
+    pub(super) fn read(&mut self, found: LogEnds, times_s: (f64, f64), ends: &mut BTreeMap<Key, Ends>) -> Vec<Span> {
+        self.empty_answers = match () {
+            () if found.iter().any(|end| end.as_ref().is_err_and(|error| !error.is_retriable())) => MOST_EMPTY_ANSWERS,
+            () if found.iter().any(Result::is_ok) => 0,
+            () => self.empty_answers + 1,
+        };
+        let lag = |(key, end): (&Key, Result<i64, _>)| {
+            ends.entry(*key).or_default().observe((self.id, self.layout.partitions[key].leader), end.ok()?, times_s)
+        };
+        self.keys.iter().zip(found).filter_map(lag).collect()
+    }
 }
 
 #[cfg(test)]
@@ -115,6 +119,17 @@ mod tests {
             ends.observe((2, 1), 8, (0.1, 0.102)),
             Some(Span::new(SpanKind::Lagging, Some(2), 0.001, 0.1).with_peer(1))
         );
+    }
+
+    #[test]
+    fn every_other_ping_asks_until_the_broker_refuses() {
+        let placement = Placement { leader: 1, replicas: vec![1, 2], in_sync: vec![1, 2] };
+        let layout = Layout { partitions: [((0, 0), placement)].into(), ..Layout::default() };
+        let mut reader = Reader::new(2, &layout, &[(0, 0)]);
+        assert_eq!([0.01, 0.06, 0.11, 0.16].map(|now_s| reader.asks_at(now_s)), [true, false, true, false]);
+        let refusal = kafka_protocol::ResponseError::TopicAuthorizationFailed;
+        assert_eq!(reader.read(vec![Err(refusal.into())], (0.11, 0.17), &mut BTreeMap::new()), []);
+        assert!(!reader.asks_at(0.21));
     }
 
     #[test]
