@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from scripts.harness.apache_kafka import apache_kafka
@@ -12,37 +14,44 @@ from scripts.harness.bench import BINARY, cluster, measure, output_of
 from scripts.racing.markdown_tables import spread, table
 from scripts.racing.processes import cpu_s
 
+CONSUMED = 8_000_000
+# Consuming comes first, while the broker still has all of that topic.
 LOADS = {
+    "Consume": f"-t filled -m consume -w 0 -n {CONSUMED}",
     "Produce, the defaults": "-p 3",
     "Produce, batches of 1 MB": "-p 6 -c 20000 --batch-size 1MB",
-    "Produce, 200 partitions": "-p 200 -c 20000",
     "Produce at 500,000 a second": "-p 6 --rate-limit 500k --linger-ms 2",
-    "Round trip": "-p 6 -c 20000 --batch-size 1MB -m round-trip",
+    "Round trip, batches of 1 MB": "-p 6 -c 20000 --batch-size 1MB -m round-trip",
+    "Produce, 200 partitions": "-p 200 -c 20000",
+    "Round trip, 200 partitions": "-p 200 -c 20000 -m round-trip",
 }
-CONSUME = "Consume"
 KAFKA_WINDOW_S = 8
 
 
-def per_cpu_second(binary: str, flags: str) -> float:
-    result = json.loads(output_of(binary, *flags.split(), "--driver", "native", "-s", "100", "--json-output", "-"))
+def per_cpu_second(binary: str, core: int, flags: str) -> float:
+    command = ["taskset", "--cpu-list", str(core), binary, *flags.split()]
+    result = json.loads(output_of(*command, "--driver", "native", "-s", "100", "--json-output", "-"))
     return float(result["total_messages"] / result["resources"]["generator"]["cpu_s"])
 
 
-def ratios(earlier: str, flags: str, pairs: int) -> str:
-    """The two runs of a pair are neighbours in time, and take turns at being first."""
-    samples = []
-    for pair in range(pairs):
-        found = {binary: per_cpu_second(binary, flags) for binary in [BINARY, earlier][:: 1 if pair % 2 else -1]}
-        samples.append({"ratio": found[BINARY] / found[earlier]})
-    return spread(samples, "ratio", 3)
-
-
 def generator(folder: Path, earlier: str, pairs: int) -> str:
+    """The two builds run at once on one core, so that the machine's changing speed is the same for both."""
+    core, *others = sorted(os.sched_getaffinity(0))
     with cluster(folder, "--nodes", "1", "--broker-config", f"log.dir.max.bytes={2 << 30}") as ready:
-        target, rows = f"-b {ready['bootstrap_servers']} --create-topic", []
+        output_of("taskset", "--all-tasks", "--pid", "--cpu-list", str(others[0]), str(ready["nodes"][0]["pid"]))
+        target, rows = f"-b {ready['bootstrap_servers']}", []
+        measure(f"{target} -t filled --create-topic --driver native -s 100 -c 20000 -w 0 -n {CONSUMED}")
         for number, (name, load) in enumerate(LOADS.items()):
-            rows.append([name, ratios(earlier, f"{target} -t t{number} -w 100ms -d 900ms {load}", pairs)])
-    rows.append([CONSUME, ratios(earlier, "--nodes 1 -m consume -w 0 -d 900ms", pairs)])
+            own_topic = "" if "consume" in load else f"--create-topic -t t{number}-{{}} -w 200ms -d 1500ms"
+            samples = []
+            for pair in range(pairs):
+                with ThreadPoolExecutor() as pool:
+                    runs = {
+                        binary: pool.submit(per_cpu_second, binary, core, f"{target} {own_topic.format(side)} {load}")
+                        for side, binary in enumerate([BINARY, earlier][:: 1 if pair % 2 else -1])
+                    }
+                samples.append({"ratio": runs[BINARY].result() / runs[earlier].result()})
+            rows.append([name, spread(samples, "ratio", 3)])
     return table(["Messages of 100 B per CPU-second", "This build to the earlier one"], rows)
 
 
@@ -69,7 +78,7 @@ def kafka(folder: Path, pairs: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--earlier", help="a build without the diagnosis, to measure the generator against")
-    parser.add_argument("--pairs", type=int, default=15)
+    parser.add_argument("--pairs", type=int, default=10)
     parser.add_argument("--kafka-pairs", type=int, default=7, help="0 leaves Apache Kafka out")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:

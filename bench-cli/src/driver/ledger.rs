@@ -96,8 +96,7 @@ impl<'a> Ledger<'a> {
             let trip = Trip { place, request, fetched_ns: now_ns, end_ns: now_ns, full_at_ns };
             return self.recorder.borrow_mut().trace.add_batch(&trip, tickets);
         };
-        let measured = &tickets[tickets.partition_point(|ticket| ticket.due_ns < self.job.timeline.start_ns())..];
-        Departure::all_of(measured, request, full_at_ns)
+        Departure::all_of(Ticket::due_from(tickets, self.job.timeline.start_ns()), request, full_at_ns)
             .for_each(|departure| receipts.departures(first.partition as usize).add(departure, most));
     }
 

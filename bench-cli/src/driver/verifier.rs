@@ -98,7 +98,7 @@ pub(crate) async fn read_back(
         recorder,
         now_ns: 0,
         fetched_ns: None,
-        deliveries: Deliveries::default(),
+        deliveries: Deliveries::new(job.plan.consumers.subscriptions == 1),
         progress_ns: 0,
         ending: Ending::default(),
         early: VecDeque::new(),

@@ -61,8 +61,11 @@ impl Departures {
 
     /// A message whose own is gone is taken to have left as the nearest did. Its reader is then so far behind that
     /// nearly all of its latency is delivery.
-    fn find(&self, sequence: u64, due_ns: u64) -> Departure {
-        let all = self.0.lock();
+    fn find(&self, sequence: u64, due_ns: u64, is_only_reader: bool) -> Departure {
+        let mut all = self.0.lock();
+        while is_only_reader && all.len() > 1 && all[0].end_sequence <= sequence {
+            all.pop_front();
+        }
         let index = all.partition_point(|one| one.end_sequence <= sequence);
         let nearest = all.get(index).or(all.back()).copied().unwrap_or_default();
         if (nearest.first_sequence..nearest.end_sequence).contains(&sequence) {
@@ -96,6 +99,8 @@ pub(crate) struct Delivery {
 /// Gathers the messages that one consumer reads back into groups.
 #[derive(Debug, Default)]
 pub(crate) struct Deliveries {
+    /// No other subscription needs a departure that this one has passed.
+    is_only_reader: bool,
     producer: u16,
     departure: Departure,
     trip: Trip,
@@ -107,6 +112,10 @@ pub(crate) struct Deliveries {
 }
 
 impl Deliveries {
+    pub(crate) fn new(is_only_reader: bool) -> Self {
+        Self { is_only_reader, ..Self::default() }
+    }
+
     #[inline(always)]
     fn is_on_trip(&self, one: &Delivery) -> bool {
         (one.producer, one.partition, one.at_ns) == (self.producer, self.trip.place.partition, self.trip.end_ns)
@@ -130,7 +139,7 @@ impl Deliveries {
             self.flush(trace);
         }
         if !is_on_trip {
-            (self.producer, self.departure) = (one.producer, sent.find(one.sequence, one.due_ns));
+            (self.producer, self.departure) = (one.producer, sent.find(one.sequence, one.due_ns, self.is_only_reader));
             let place = Place { topic: one.topic, partition: one.partition, broker: broker() };
             let Departure { request, full_at_ns, .. } = self.departure;
             self.trip = Trip { place, request, fetched_ns: one.fetched_ns, end_ns: one.at_ns, full_at_ns };

@@ -16,6 +16,12 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
+    /// Of a batch's, which are in the order of their due times.
+    #[inline]
+    pub(crate) fn due_from(tickets: &[Self], start_ns: u64) -> &[Self] {
+        &tickets[tickets.iter().take_while(|ticket| ticket.due_ns < start_ns).count()..]
+    }
+
     /// Adds the partition's next messages, if their times are the same.
     #[inline]
     pub(crate) fn join(&mut self, next: &Self) -> bool {

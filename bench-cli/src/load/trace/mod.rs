@@ -124,7 +124,7 @@ impl Trace {
     }
 
     /// Enters all but the count and the broker's latency.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add_group(&mut self, trip: &Trip, group: &Group) {
         let (sums_ns, max_us) = (trip.phase_sums_ns(group), micros(trip.end_ns.saturating_sub(group.first_due_ns)));
         self.phases.add_to_all(group.count, sums_ns);
@@ -172,22 +172,24 @@ impl Trace {
     /// The messages of a batch whose latency ends with its acknowledgement.
     #[inline]
     pub(crate) fn add_batch(&mut self, trip: &Trip, tickets: &[Ticket]) {
-        let start_ns = self.start_ns;
-        let mut measured = tickets.iter().filter(|ticket| ticket.due_ns >= start_ns).peekable();
-        let Some(first) = measured.peek() else { return };
-        let (index, quick_weight) = (self.broker_index(trip.place.broker), self.quick_weight(trip.place));
-        let (mut group, mut messages) = (self.group_at(first.due_ns, trip.end_ns, quick_weight), 0);
-        for ticket in measured {
-            if !group.takes(ticket.due_ns) {
-                self.add_group(trip, &group);
-                group = self.group_at(ticket.due_ns, trip.end_ns, quick_weight);
-            }
-            let (count, latency_us) = (ticket.count.into(), micros(trip.end_ns.saturating_sub(ticket.due_ns)));
-            group.add(count, ticket.due_ns, ticket.sent_ns.saturating_sub(ticket.due_ns));
-            self.brokers[index].latency.record_n(latency_us, count).expect("a histogram grows to fit");
-            messages += count;
+        let mut rest = Ticket::due_from(tickets, self.start_ns);
+        if rest.is_empty() {
+            return;
         }
-        self.add_group(trip, &group);
+        let (index, quick_weight) = (self.broker_index(trip.place.broker), self.quick_weight(trip.place));
+        let mut messages = 0;
+        while let Some(first) = rest.first() {
+            let mut group = self.group_at(first.due_ns, trip.end_ns, quick_weight);
+            let latency = &mut self.brokers[index].latency;
+            while let Some((ticket, later)) = rest.split_first().filter(|(ticket, _)| group.takes(ticket.due_ns)) {
+                let (count, latency_us) = (ticket.count.into(), micros(trip.end_ns.saturating_sub(ticket.due_ns)));
+                group.add(count, ticket.due_ns, ticket.sent_ns.saturating_sub(ticket.due_ns));
+                latency.record_n(latency_us, count).expect("a histogram grows to fit");
+                rest = later;
+            }
+            messages += group.count;
+            self.add_group(trip, &group);
+        }
         self.brokers[index].messages += messages;
         self.partition(trip.place).count(trip.place.broker, messages);
     }

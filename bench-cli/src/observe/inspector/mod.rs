@@ -17,7 +17,7 @@ use chronik_results::{Evidence, Span, SpanKind, SpanLog};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-use tokio::time::sleep;
+use tokio::time::{Interval, MissedTickBehavior, interval_at, sleep};
 
 use super::Layout;
 use crate::failure::Outcome;
@@ -47,6 +47,13 @@ struct Notes {
 }
 
 impl Notes {
+    /// All ticks count from one origin, so that those that coincide wake this thread once.
+    fn ticks(&self, period: Duration) -> Interval {
+        let mut ticks = interval_at(self.origin.into(), period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        ticks
+    }
+
     /// Reading the clock shows whether this process has stood still.
     fn now_s(&mut self) -> f64 {
         let now_s = self.origin.elapsed().as_secs_f64();
@@ -93,8 +100,9 @@ async fn watch(client: &Client, layout: &Layout, topics: &[String], inspection: 
         }
     };
     let beat = async {
+        let mut ticks = notes.lock().ticks(heartbeat::PERIOD);
         loop {
-            sleep(heartbeat::PERIOD).await;
+            ticks.tick().await;
             notes.lock().now_s();
         }
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chronik_client::{Connector, Error, Pinger, within};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::sleep;
 
 use super::Notes;
 use super::ping_log::PingLog;
@@ -43,7 +43,7 @@ async fn exchange(
     replicas: &mut replica_lag::Reader<'_>,
     notes: &Mutex<Notes>,
 ) -> Result<(), Error> {
-    let mut next = Instant::now();
+    let mut ticks = notes.lock().ticks(period);
     loop {
         tokio::select! {
             biased;
@@ -58,9 +58,7 @@ async fn exchange(
                     replicas.read(found, times_s, ends).into_iter().for_each(|lag| spans.add(lag));
                 }
             }
-            () = sleep_until(next) => {
-                // Brokers that were woken together stay in step, which saves this thread wake-ups.
-                next = (next + period).max(Instant::now() + period / 2);
+            _ = ticks.tick() => {
                 if let Some(tcp) = pinger.tcp_state() {
                     note(notes, id, |log, now_s| log.tcp(tcp.unacknowledged, tcp.resent, now_s));
                 }
