@@ -12,7 +12,7 @@ from pathlib import Path
 from scripts.harness.apache_kafka import apache_kafka
 from scripts.harness.bench import BINARY, cluster, measure, output_of
 from scripts.racing.markdown_tables import spread, table
-from scripts.racing.processes import cpu_s
+from scripts.racing.processes import compiler_cpu_s, cpu_s
 
 CONSUMED = 8_000_000
 # Consuming comes first, while the broker still has all of that topic.
@@ -25,7 +25,7 @@ LOADS = {
     "Produce, 200 partitions": "-p 200 -c 20000",
     "Round trip, 200 partitions": "-p 200 -c 20000 -m round-trip",
 }
-KAFKA_WINDOW_S = 8
+KAFKA_WARM_UP_S, KAFKA_WINDOW_S = 45, 10
 
 
 def per_cpu_second(binary: str, core: int, flags: str) -> float:
@@ -56,18 +56,21 @@ def generator(folder: Path, earlier: str, pairs: int) -> str:
 
 
 def kafka(folder: Path, pairs: int) -> str:
-    """The load is slight, so that its own noise does not hide the difference. The first pair is a warm-up."""
-    with apache_kafka(folder, jvm_options=["-XX:TieredStopAtLevel=1"]) as nodes:
+    """The load is slight, so that its own noise does not hide the difference. The JIT compilers' time is left out."""
+    with apache_kafka(folder, jvm_options=["-XX:-UseDynamicNumberOfCompilerThreads"]) as nodes:
         load = f"-b {nodes.addresses[0]} -t t --create-topic -p 6 -r 3 --driver native --acks all"
-        measure(f"{load} -d 10")
+        measure(f"{load} -s 100 -c 16 -w 0 -d {KAFKA_WARM_UP_S}")
+
+        def all_used_s() -> list[float]:
+            return [cpu_s(node.pid) - compiler_cpu_s([node.pid]) for node in nodes.processes]
 
         def percent_of_a_core(flag: str) -> list[float]:
-            before, began = [cpu_s(node.pid) for node in nodes.processes], time.monotonic()
-            measure(f"{load} --rate-limit 5 -d {KAFKA_WINDOW_S} {flag}")
-            used_s = [cpu_s(node.pid) - start_s for node, start_s in zip(nodes.processes, before, strict=True)]
+            before, began = all_used_s(), time.monotonic()
+            measure(f"{load} --rate-limit 5 -w 0 -d {KAFKA_WINDOW_S} {flag}")
+            used_s = [end_s - start_s for start_s, end_s in zip(before, all_used_s(), strict=True)]
             return [100 * seconds / (time.monotonic() - began) for seconds in used_s]
 
-        found = [(percent_of_a_core(""), percent_of_a_core("--no-ping")) for _ in range(1 + pairs)][1:]
+        found = [(percent_of_a_core(""), percent_of_a_core("--no-ping")) for _ in range(pairs)]
     rows = []
     for node in range(len(nodes.processes)):
         extra = spread([{"extra": on[node] - off[node]} for on, off in found], "extra", 1)
