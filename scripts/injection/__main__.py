@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import signal
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from random import Random
 
 from scripts.harness.bench import measure
 from scripts.injection.cluster import SERVERS, Cluster, cluster
-from scripts.injection.faults import FAULTS, KAFKA_ONLY
+from scripts.injection.faults import FAULTS, HEAVY, KAFKA_ONLY
 from scripts.injection.network import NODES, namespaces
 from scripts.injection.score import judge, report
 from scripts.injection.trial import trial
@@ -54,10 +55,14 @@ def campaign(given: argparse.Namespace) -> None:
             print(seed, done["variant"], *judge(done, json.loads(output.read_text())), file=sys.stderr)
             if fault == "killed_leader" and is_kafka:
                 warm_up(nodes, 5)
+            if fault in HEAVY and not is_kafka:
+                nodes.await_quiet_disk()
 
 
 def main() -> int:
     given = arguments()
+    # So that the nodes are ended, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     given.folder.mkdir(parents=True, exist_ok=True)
     if given.hub:
         campaign(given)
@@ -66,7 +71,11 @@ def main() -> int:
         return 0 if is_met else 1
     with namespaces() as hub:
         inside = ["ip", "netns", "exec", hub, sys.executable, "-m", "scripts.injection", *sys.argv[1:], "--hub", hub]
-        return subprocess.run(inside, check=False).returncode
+        with subprocess.Popen(inside, start_new_session=True) as campaigner:
+            try:
+                return campaigner.wait()
+            finally:
+                campaigner.terminate()
 
 
 sys.exit(main())

@@ -5,6 +5,7 @@ import re
 import socket
 import struct
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ KAFKA_SETTINGS = {
 }
 # With the optimising compiler, three JVMs on two cores are not steady for minutes.
 JVM_OPTIONS = ["-Xmx1G", "-Xms1G", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:TieredStopAtLevel=1"]
+SLOW_FLUSH_S, QUIET_DISK_S = 0.05, 3
 SAFEPOINT = re.compile(r"\[(\d+)ms\].*Total: (\d+) ns")
 
 
@@ -93,6 +95,23 @@ class Cluster:
             return False
 
         eventually("three brokers", have_all_joined)
+
+    def await_quiet_disk(self) -> None:
+        """Giving back a large topic's blocks can stall flushes for a while, which the next run would rightly name."""
+        os.sync()
+        quiet_since = time.monotonic()
+        with (self.folder / "probe").open("wb", buffering=0) as probe:
+
+            def has_been_quiet() -> bool:
+                nonlocal quiet_since
+                began = time.monotonic()
+                probe.write(b".")
+                os.fdatasync(probe)
+                if time.monotonic() - began > SLOW_FLUSH_S:
+                    quiet_since = time.monotonic()
+                return time.monotonic() - quiet_since >= QUIET_DISK_S
+
+            eventually("a quiet disk", has_been_quiet)
 
     @contextmanager
     def topic(self, name: str, replicas: list[list[int]], settings: dict[str, str]) -> Iterator[None]:

@@ -180,3 +180,5 @@ FAULTS: dict[str, Callable[[Case], None]] = {
     ]
 }
 KAFKA_ONLY = {"full_collection", "producer_quota", "consumer_quota"}
+# These write hundreds of megabytes.
+HEAVY = {"hot_partition", "overload", "client_queue"}

@@ -161,7 +161,8 @@ pub(super) fn find(case: Case<'_>) -> Vec<Incident> {
     incidents.extend(
         moves.iter().map(|span| Incident::new((Reason::LeaderMove, span.node), times(span), MOVE_MARGIN_S, 0.3)),
     );
-    incidents.extend(writes.iter().map(|span| Incident::new((Reason::SlowWrite, span.node), times(span), 0.0, 0.7)));
+    let slow_write = |span: &Span| Incident::new((Reason::SlowWrite, culprit(case, span)), times(span), 0.0, 0.7);
+    incidents.extend(writes.iter().map(slow_write));
     let lags: Vec<_> = lags.into_iter().filter_map(|span| while_in_sync(case, span)).collect();
     for span_s in
         joined(lags.iter().map(times).collect()).into_iter().filter(|[from_s, to_s]| to_s - from_s >= LEAST_LAG_S)

@@ -122,8 +122,12 @@ pub(super) fn describe(
             format!("{subject} answered promptly, but was slow to write, as a leader and as a follower, {long}."),
             "Look at its disk with `iostat -x`, and at what else writes there.",
         ),
+        Reason::SlowWrite if node.is_none() => (
+            format!("Brokers reported slow appends or flushes {long}."),
+            "Look at their disks with `iostat -x`, and at any storage that they share.",
+        ),
         Reason::SlowWrite => (
-            format!("{} reported slow appends or flushes {long}.", if node.is_some() { &subject } else { "A broker" }),
+            format!("{subject} reported slow appends or flushes {long}."),
             "Look at its disk with `iostat -x`, and at what else writes there.",
         ),
         Reason::Flushing => (

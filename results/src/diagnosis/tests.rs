@@ -136,6 +136,11 @@ fn a_wait_is_put_down_to_the_incident_that_covers_it() {
         ("a pause that delayed nothing", Story::new().saw(Silent, (3, 0), SPAN), ""),
         ("no evidence", stalled(), "unknown"),
         ("a pause at another time", stalled().saw(Silent, (3, 0), [8.0, 8.5]), "unknown"),
+        (
+            "a disk that all share",
+            (1..=3).fold(stalled(), |story, node| story.saw(SlowWrite, (node, 0), SPAN)),
+            "slow_disk",
+        ),
         ("a far shorter pause", stalled().saw(Silent, (3, 0), [4.0, 4.07]), "unknown"),
         ("a node without a replica", stalled().saw(Silent, (4, 0), SPAN), "unknown"),
         (
