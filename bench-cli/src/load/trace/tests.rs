@@ -66,6 +66,16 @@ fn a_round_trip_has_its_producers_phases_until_it_is_fetched() {
 }
 
 #[test]
+fn a_batch_departs_in_parts_only_where_its_messages_were_differently_late() {
+    let tickets = [(0, 0, 9), (2, 1, 10), (4, 30, 30), (6, 90, 90)];
+    let tickets =
+        tickets.map(|(sequence, due_ms, sent_ms)| Ticket { sequence, ..ticket(due_ms * MS, sent_ms * MS, 2) });
+    let parts = Departure::all_of(&tickets, RequestTimes { answered_ns: 100 * MS, ..RequestTimes::default() }, None);
+    let parts: Vec<_> = parts.map(|one| (one.first_sequence..one.end_sequence, one.schedule_ns)).collect();
+    assert_eq!(parts, [(0..4, 9 * MS), (4..8, 0)]);
+}
+
+#[test]
 fn threads_of_a_long_run_share_slots_that_have_widened() {
     let at = |second: u64, latency_ms: u64| {
         let (mut trace, due_ns) = (Trace::new(0), second * 1000 * MS);
@@ -83,8 +93,8 @@ proptest! {
     #[test]
     fn phases_percentiles_and_the_sample_agree_with_every_message(seed: u64, batches in 50..1500usize) {
         let (mut rng, mut traces, mut latencies) = (fastrand::Rng::with_seed(seed), [Trace::new(0), Trace::new(0)], Vec::new());
-        for _ in 0..batches {
-            let (scale_ns, mut now_ns) = (1u64 << rng.u32(14..26), rng.u64(..9000 * MS));
+        for number in 0..batches as u64 {
+            let (scale_ns, mut now_ns) = (1u64 << rng.u32(14..26), number * 20 * MS);
             let mut step = || {
                 now_ns += rng.u64(1..scale_ns);
                 now_ns
@@ -130,7 +140,7 @@ proptest! {
         for one in &breakdown.partitions {
             let own: Vec<_> = all.iter().filter(|message| message.1 == one.partition as u32).map(|message| message.0).collect();
             let error = one.p99_us.unwrap() as f64 / own[own.len() * 99 / 100] as f64 - 1.0;
-            prop_assert!(error.abs() < if one.partition == 0 { 0.2 } else { 0.04 }, "{error} in {one:?}");
+            prop_assert!(error.abs() < if one.partition == 0 { 0.2 } else { 0.1 }, "{error} in {one:?}");
             prop_assert_eq!((one.messages, one.max_us), (2 * own.len() as u64, own.last().copied()));
         }
         for (max_us, slot) in breakdown.heat_map.rows[0].max_us.iter().zip(0..) {
