@@ -198,7 +198,7 @@ fn with_200_brokers_the_requests_and_the_result_are_bounded() {
 }
 
 #[test]
-#[ignore = "takes minutes in a debug build; docs/diagnosis.md gives its figures"]
+#[ignore = "needs --release; docs/diagnosis.md gives its figures"]
 fn with_100_000_partitions_the_requests_and_the_result_are_bounded() {
     a_large_cluster_is_bounded(100_000);
 }
