@@ -20,11 +20,11 @@ pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
 }
 
-/// Takes the expected format and every earlier one, so raise a version only if its reader takes those too.
-/// A later format gives `Unsupported`, so that it is never mistaken for damage and repaired.
-pub(crate) fn check_signature(found: &[u8], expected: &Signature) -> io::Result<()> {
+/// Gives the version, which is the expected one or an earlier one. A later format gives `Unsupported`, so that it
+/// is never mistaken for damage and repaired.
+pub(crate) fn check_signature(found: &[u8], expected: &Signature) -> io::Result<u8> {
     match found.first_chunk::<8>() {
-        Some(found) if found[1..] == expected[1..] && (1..=expected[0]).contains(&found[0]) => Ok(()),
+        Some(found) if found[1..] == expected[1..] && (1..=expected[0]).contains(&found[0]) => Ok(found[0]),
         Some(found) if found[1..] == expected[1..] && found[0] > expected[0] => Err(io::Error::new(
             io::ErrorKind::Unsupported,
             format!("format version {} is newer than this build reads; use a newer chronik-bench", found[0]),
@@ -39,11 +39,21 @@ pub(crate) fn seal(signature: &Signature, value: &impl Serialize) -> io::Result<
     Ok(bytes)
 }
 
-pub(crate) fn unseal<T: DeserializeOwned>(signature: &Signature, bytes: &[u8]) -> io::Result<T> {
-    check_signature(bytes, signature)?;
+/// Turns the content of one version of a file into today's type.
+pub(crate) type Reader<T> = fn(&[u8]) -> io::Result<T>;
+
+/// The reader of each version that has today's layout.
+pub(crate) fn decode<T: DeserializeOwned>(content: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(content).map_err(damaged)
+}
+
+/// `readers` has one for each version, from 1 to that of `signature`.
+pub(crate) fn unseal<T>(signature: &Signature, readers: &[Reader<T>], bytes: &[u8]) -> io::Result<T> {
+    assert_eq!(readers.len(), usize::from(signature[0]), "each version of a format has a reader");
+    let read = readers[usize::from(check_signature(bytes, signature)?) - 1];
     match bytes.split_last_chunk() {
         Some((body, crc)) if body.len() >= signature.len() && crc32c(body).to_be_bytes() == *crc => {
-            postcard::from_bytes(&body[signature.len()..]).map_err(damaged)
+            read(&body[signature.len()..])
         }
         _ => Err(damaged("the checksum does not match")),
     }
@@ -73,10 +83,19 @@ mod tests {
     #[test]
     fn damage_and_a_newer_format_are_told_apart() {
         let mut bytes = seal(b"\x01example", &(7u32, "text")).unwrap();
-        assert_eq!(unseal::<(u32, String)>(b"\x01example", &bytes).unwrap(), (7, "text".into()));
+        let read = |bytes: &[u8]| unseal::<(u32, String)>(b"\x01example", &[decode], bytes);
+        assert_eq!(read(&bytes).unwrap(), (7, "text".into()));
         bytes[9] ^= 1;
-        assert_eq!(unseal::<(u32, String)>(b"\x01example", &bytes).unwrap_err().kind(), io::ErrorKind::InvalidData);
+        assert_eq!(read(&bytes).unwrap_err().kind(), io::ErrorKind::InvalidData);
         bytes[0] = 2;
-        assert_eq!(unseal::<(u32, String)>(b"\x01example", &bytes).unwrap_err().kind(), io::ErrorKind::Unsupported);
+        assert_eq!(read(&bytes).unwrap_err().kind(), io::ErrorKind::Unsupported);
+    }
+
+    #[test]
+    fn each_version_goes_to_its_own_reader() {
+        let readers: [Reader<(u32, bool)>; 2] = [|content| Ok((decode(content)?, false)), decode];
+        let read = |bytes: Vec<u8>| unseal(b"\x02example", &readers, &bytes).unwrap();
+        assert_eq!(read(seal(b"\x01example", &7u32).unwrap()), (7, false));
+        assert_eq!(read(seal(b"\x02example", &(7u32, true)).unwrap()), (7, true));
     }
 }

@@ -3,6 +3,7 @@
 
 mod accept;
 mod api;
+mod background;
 pub mod config;
 mod data_dir;
 mod file_format;
@@ -17,6 +18,7 @@ mod replica;
 #[cfg(feature = "rigs")]
 #[doc(hidden)]
 pub mod rigs;
+mod security;
 mod server;
 
 pub use metadata::check_topic_name;

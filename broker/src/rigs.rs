@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::config::Address;
 use crate::ids::{NodeId, Offset, TopicId};
-use crate::log::{Log, ReadLimit, RealDisk, Storage};
+use crate::log::{Log, ReadLimit, RealDisk, Storage, find_time};
 use crate::metadata::controller::{Command, NewTopic, Placement, Policy, decide};
 use crate::metadata::{Image, Record, Registration};
 use crate::quorum::{load_image, save_image};
@@ -31,7 +31,7 @@ impl LogRig {
         let (mut log, mut bytes) =
             (Log::recover(Storage::new(Arc::new(RealDisk::new(16))), dir.to_owned())?, Vec::new());
         log.read(log.start(), ReadLimit { end: log.end(), max_bytes: 1 << 20, at_least_one: true }, &mut bytes)?;
-        log.find_time(0, log.start()).map(drop)
+        find_time(0, log.start()..log.end(), |timestamp, from| log.batch_at_time(timestamp, from)).map(drop)
     }
 
     pub fn append(&mut self, bytes: &mut [u8]) -> io::Result<()> {

@@ -64,6 +64,7 @@ pub fn command_line(result: &RunResult) -> String {
             words.settings("broker-config", &local.broker_config);
             words.optional("broker-bin", local.broker_bin.as_ref());
             words.optional("kafka", local.kafka.as_ref());
+            words.optional("security", local.security.as_ref());
             for option in &local.kafka_jvm {
                 let is_secret =
                     option.split_once('=').is_some_and(|(name, value)| value == HIDDEN || holds_secret(name, value));
@@ -76,6 +77,7 @@ pub fn command_line(result: &RunResult) -> String {
         "mode",
         if workload.mode == Mode::RoundTrip { "round-trip".to_owned() } else { lowercase(workload.mode) },
     );
+    words.optional("metadata-kind", workload.metadata_kind.map(|kind| kind.as_str()));
     words.optional("driver", Some(&workload.driver).filter(|driver| !driver.is_empty()));
     words.optional("like", workload.like.map(Like::as_str));
     words.flag("concurrency", workload.concurrency);

@@ -119,7 +119,10 @@ fn setting(report: &mut ReportText, result: &RunResult) {
     let load = match result.mode {
         Mode::Produce | Mode::RoundTrip => format!("{pace}, {size} bytes each, acks={}", workload.acks.as_str()),
         Mode::Consume => format!("{pace}, {size} bytes on average"),
-        Mode::Metadata => format!("{pace}; a message is one create or delete"),
+        Mode::Metadata => {
+            let of_kind = workload.metadata_kind.map_or(String::new(), |kind| format!(", of {}", kind.things()));
+            format!("{pace}; a message is one create or delete{of_kind}")
+        }
     };
     report.field("Load", load);
     report.field("Driver", driver_text(&workload.driver, workload.like.map(Like::as_str)));

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Like, Phases, RunResult, Scenario, Step};
+use crate::{Like, MetadataKind, Phases, RunResult, Scenario, Step};
 
 /// Keeps a spreadsheet from running a user's text as a formula.
 pub(crate) fn inert(text: &str) -> String {
@@ -86,6 +86,7 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
             add(&format!("{prefix}_{name}_us"), &cell(means.get(index)));
         }
     }
+    add("metadata_kind", &cell(workload.metadata_kind.map(MetadataKind::as_str)));
     columns
 }
 

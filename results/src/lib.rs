@@ -39,4 +39,4 @@ pub use scenario::{Expectation, Recovery, Scenario, Step};
 pub use secret::{HIDDEN, holds_secret};
 pub use traffic::Traffic;
 pub use warning::{Warning, WarningCode};
-pub use workload::{Acks, Compression, KeyPattern, Like, LocalCluster, Mode, PayloadPattern, Workload};
+pub use workload::{Acks, Compression, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern, Workload};

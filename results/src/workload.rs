@@ -67,6 +67,43 @@ pub enum PayloadPattern {
     Text,
 }
 
+/// What a run in metadata mode creates and deletes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum MetadataKind {
+    #[default]
+    Topic,
+    Acl,
+    Quota,
+    Scram,
+    Config,
+}
+
+impl MetadataKind {
+    /// As `--metadata-kind` spells it.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Topic => "topic",
+            Self::Acl => "acl",
+            Self::Quota => "quota",
+            Self::Scram => "scram",
+            Self::Config => "config",
+        }
+    }
+
+    /// For a sentence, in the plural.
+    pub fn things(self) -> &'static str {
+        match self {
+            Self::Topic => "topics",
+            Self::Acl => "ACLs",
+            Self::Quota => "quotas",
+            Self::Scram => "SCRAM users",
+            Self::Config => "broker settings",
+        }
+    }
+}
+
 /// The client library whose defaults and behaviour a run takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -101,6 +138,8 @@ pub struct LocalCluster {
     pub kafka: Option<String>,
     /// The JVM options that the user gave.
     pub kafka_jvm: Vec<String>,
+    /// As `--security` spells it.
+    pub security: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -112,6 +151,8 @@ pub struct Workload {
     pub mode: Mode,
     pub driver: String,
     pub like: Option<Like>,
+    /// `None` is topics, and any other mode.
+    pub metadata_kind: Option<MetadataKind>,
     pub topic: String,
     /// How many topics carry the load.
     pub topics: u32,

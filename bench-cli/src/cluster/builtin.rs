@@ -1,5 +1,6 @@
 //! Our own broker as the nodes of a local cluster.
 
+use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -10,8 +11,9 @@ use chronik_broker::metrics as names;
 use futures_util::future::{BoxFuture, join_all};
 use tokio::time::{sleep, timeout};
 
-use super::local::{Death, Launcher, NodeLayout, Readiness, Relays, Route, Site, loopback};
-use super::{Node, NodeStatus, Spec};
+use super::local::{Death, Launcher, NodeLayout, Readiness, Relays, Route, Site, free_port, loopback};
+use super::spec::PROTOCOL_MAP;
+use super::{Kind, Node, NodeStatus, Spec};
 use crate::failure::{Failure, Outcome};
 use crate::observe::{Metrics, scrape};
 
@@ -41,6 +43,8 @@ pub(super) struct Builtin {
     site: Site,
     bin: PathBuf,
     relays: Option<Relays>,
+    /// The listeners that the settings add to each broker, by name and address.
+    further: BTreeMap<i32, Vec<(String, String)>>,
 }
 
 impl Builtin {
@@ -51,18 +55,39 @@ impl Builtin {
         let bin = site.spec.bin.clone().map_or_else(std::env::current_exe, Ok).map_err(lost)?;
         let routes = site.nodes.iter().flat_map(|from| routes_from(&site, from.id));
         let relays = site.spec.can_be_cut.then(|| Relays::start(routes.collect())).transpose()?;
-        Ok(Self { site, bin, relays })
+        let (mut taken, mut further) = (site.ports(), BTreeMap::new());
+        for node in site.nodes.iter().filter(|node| node.kafka_port.is_some()) {
+            let listeners =
+                site.spec.further_listeners().map(|(name, _)| Ok((name.to_owned(), loopback(free_port(&mut taken)?))));
+            further.insert(node.id, listeners.collect::<Outcome<_>>()?);
+        }
+        Ok(Self { site, bin, relays, further })
     }
 
     fn settings_of(&self, node: &NodeLayout) -> Outcome<Vec<(String, String)>> {
-        let kafka = node.kafka_address().map_or_else(String::new, |address| format!("PLAINTEXT://{address},"));
+        let spec = &self.site.spec;
+        let for_clients = node.kafka_address().map(|address| (spec.client_listener().to_owned(), address));
+        let for_clients = for_clients.into_iter().chain(self.further_listeners(node.id));
+        let kafka = String::from_iter(for_clients.map(|(name, address)| format!("{name}://{address},")));
         let listeners =
             format!("{kafka}CONTROLLER://{},METRICS://{}", loopback(node.internal_port), node.metrics_address());
         let voters = self.site.founders().iter().filter(|node| node.is_voter);
         let voters: Vec<_> = voters.map(|voter| format!("{}@{}", voter.id, loopback(voter.internal_port))).collect();
         let own = [node.id.to_string(), node.roles(), listeners, voters.join(","), self.site.data_folder(node)?];
         let mut settings: Vec<_> = OWN_SETTINGS.map(str::to_owned).into_iter().zip(own).collect();
-        settings.extend_from_slice(&self.site.spec.settings);
+        let between_nodes = spec.security.as_ref().filter(|security| security.protocol.has_tls()).map(|_| "CONTROLLER");
+        settings.extend(
+            spec.security
+                .iter()
+                .flat_map(|security| security.node_settings(&self.site.folder, Kind::Builtin, between_nodes)),
+        );
+        settings.extend_from_slice(&spec.settings);
+        if let Some(listener) = between_nodes {
+            settings.push((
+                PROTOCOL_MAP.to_owned(),
+                format!("{listener}:SSL,{}", spec.setting(PROTOCOL_MAP).unwrap_or_default()),
+            ));
+        }
         if let Some(relays) = &self.relays {
             let routes = routes_from(&self.site, node.id);
             let peers: Vec<_> = routes.map(|route| format!("{}@{}", route.to, loopback(relays.port(route)))).collect();
@@ -148,6 +173,10 @@ impl Launcher for Builtin {
 
     fn metrics_address(&self, node: &NodeLayout) -> Option<String> {
         Some(node.metrics_address())
+    }
+
+    fn further_listeners(&self, id: i32) -> Vec<(String, String)> {
+        self.further.get(&id).cloned().unwrap_or_default()
     }
 
     fn status(&self, id: i32, _: Vec<Node>) -> BoxFuture<'_, Option<NodeStatus>> {

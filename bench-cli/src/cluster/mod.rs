@@ -7,6 +7,7 @@ pub(crate) mod kafka;
 pub(crate) mod local;
 mod quorum_status;
 mod scratch;
+pub(crate) mod security;
 #[cfg(test)]
 pub(crate) mod simulated;
 mod spec;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::security::{AUTHORIZER, Security};
 use super::{Kind, builtin, kafka};
 use crate::failure::Outcome;
 
@@ -9,6 +10,8 @@ use crate::failure::Outcome;
 pub(super) const FIRST_CONTROLLER_ID: i32 = 101;
 /// The setting that bounds what a node stores.
 pub(super) const DISK_BUDGET: &str = "log.dir.max.bytes";
+
+pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 
 /// What a node is added as.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,6 +33,7 @@ pub(crate) struct Spec {
     pub(crate) bin: Option<PathBuf>,
     /// `None` is our broker.
     pub(crate) kafka: Option<kafka::Options>,
+    pub(crate) security: Option<Security>,
     /// The replicas of the run's topics, over all brokers, if there is a run.
     pub(crate) replicas: Option<u64>,
     /// Nodes that a scenario adds later, in that order.
@@ -73,6 +77,27 @@ impl Spec {
     /// Adds a setting that the user's own overrides.
     pub(crate) fn default_to(&mut self, name: &str, value: impl ToString) {
         self.settings.insert(0, (name.to_owned(), value.to_string()));
+    }
+
+    /// For ACLs. Clients without a login may still do everything.
+    pub(crate) fn add_authorizer(&mut self) {
+        self.default_to(AUTHORIZER.0, AUTHORIZER.1);
+        if self.security.is_none() {
+            self.default_to("super.users", "User:ANONYMOUS");
+        }
+    }
+
+    /// The name of the listener at each broker's Kafka port, which is that of its protocol.
+    pub(super) fn client_listener(&self) -> &'static str {
+        self.security.as_ref().map_or("PLAINTEXT", |security| security.protocol.name())
+    }
+
+    /// Each `NAME:PROTOCOL` that the user's map adds.
+    pub(super) fn further_listeners(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = [self.client_listener(), "CONTROLLER", "INTERNAL", "METRICS"];
+        let pairs = self.setting(PROTOCOL_MAP).unwrap_or_default().split(',').filter_map(|pair| pair.split_once(':'));
+        let pairs = pairs.map(|(name, protocol)| (name.trim(), protocol.trim()));
+        pairs.filter(move |(name, _)| !own.iter().any(|own| own.eq_ignore_ascii_case(name)))
     }
 
     pub(super) fn setting(&self, name: &str) -> Option<&str> {

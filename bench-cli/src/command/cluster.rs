@@ -11,6 +11,7 @@ use serde_json::json;
 
 use super::Cli;
 use crate::cluster::local::{Layout, Local};
+use crate::cluster::security::{CLIENT_FILE, LIBRDKAFKA_FILE, Security};
 use crate::cluster::{Cluster, Node, Scratch, Spec, used_bytes};
 use crate::config::LocalFlags;
 use crate::failure::{Exit, Failure, Outcome};
@@ -102,6 +103,27 @@ fn stored_layout(folder: &Path) -> Outcome<Option<Layout>> {
     }
 }
 
+/// A cluster that had logins is not opened to everyone by a forgotten flag, and no file of the user's is replaced.
+fn check_security(flags: &Flags, folder: &Path, holds_cluster: bool) -> Outcome {
+    let own_files = [CLIENT_FILE, LIBRDKAFKA_FILE].map(|name| folder.join(name));
+    match (flags.local.security, Security::kept_in(folder)) {
+        (None, Some(kept)) if holds_cluster => {
+            let remedy = format!("Give it again, or remove {} to open the cluster to everyone.", kept.display());
+            Err(Failure::bad_input(format!("{} holds a cluster with --security", folder.display()), remedy))
+        }
+        (Some(_), kept) if kept.is_none() || !holds_cluster => {
+            match kept.into_iter().chain(own_files).find(|path| path.exists()) {
+                Some(path) => Err(Failure::bad_input(
+                    format!("--security would overwrite {}", path.display()),
+                    "Move it away, or give another --data-dir.",
+                )),
+                None => Ok(()),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
 fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     let open = || {
         fs::create_dir_all(folder)?;
@@ -109,7 +131,9 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     };
     let (folder, lock) = open().map_err(|error: io::Error| unusable(folder, error))?;
     lock.try_lock().map_err(|_| unusable(&folder, "another `chronik-bench cluster` is using it"))?;
-    let layout = match stored_layout(&folder)? {
+    let stored = stored_layout(&folder)?;
+    check_security(&flags, &folder, stored.is_some())?;
+    let layout = match stored {
         None => Layout::new(&spec(&flags)?, flags.base_port.unwrap_or(DEFAULT_BASE_PORT))?,
         Some(layout) => {
             if layout.kafka_cluster_id.is_some() != flags.local.kafka.is_some() {
@@ -135,7 +159,11 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
     };
     let text = serde_json::to_string_pretty(&layout).expect("every key is a string") + "\n";
     replace_file(&folder.join(LAYOUT_FILE), text.as_bytes()).map_err(|error| unusable(&folder, error))?;
-    let spec = spec(&flags)?;
+    let mut spec = spec(&flags)?;
+    spec.security
+        .iter_mut()
+        .try_for_each(|security| security.keep_credentials_of(&folder))
+        .map_err(|error| unusable(&folder, error))?;
     let cluster = Local::start_with(&spec, &folder, layout)?;
     let outcome = serve(&cluster, &spec, &folder, &format!("Data is kept in {}.", folder.display()), None);
     let _ = fs::remove_file(folder.join(READY_FILE));
@@ -144,10 +172,12 @@ fn in_kept_folder(mut flags: Flags, folder: &Path) -> Outcome {
 }
 
 /// Gives the seconds that it took, on Kafka.
-fn warm(cluster: &Local, spec: &Spec) -> Outcome<Option<f64>> {
+fn warm(cluster: &Local, spec: &Spec, client_file: Option<&Path>) -> Outcome<Option<f64>> {
     let Some(kafka) = &spec.kafka else { return Ok(None) };
     let target = format!("--bootstrap-servers={}", cluster.bootstrap_servers());
-    let (benchmark, _) = Cli::parse_from(WARM_UP.into_iter().chain([target.as_str()])).run.prepare()?.benchmark()?;
+    let mut flags = Cli::parse_from(WARM_UP.into_iter().chain([target.as_str()])).run;
+    flags.client.client_config = client_file.map(Path::to_owned);
+    let (benchmark, _) = flags.prepare()?.benchmark()?;
     let warmed = warm_up(&benchmark, cluster, u64::MAX, kafka.warmup);
     if warmed.is_err() {
         abandon_warm_up(&benchmark, cluster)?;
@@ -156,7 +186,7 @@ fn warm(cluster: &Local, spec: &Spec) -> Outcome<Option<f64>> {
 }
 
 /// The content of the ready file, and the lines that say the same.
-fn describe(cluster: &Local, warmed_s: Option<f64>) -> (String, String) {
+fn describe(cluster: &Local, warmed_s: Option<f64>, client_file: Option<&Path>) -> (String, String) {
     let (servers, mut nodes, mut listeners) = (cluster.bootstrap_servers(), Vec::new(), BTreeMap::<_, Vec<_>>::new());
     let mut text = format!("Serving at {servers}\n");
     for Node { id, pid, kafka_address: kafka, .. } in cluster.nodes() {
@@ -174,14 +204,24 @@ fn describe(cluster: &Local, warmed_s: Option<f64>) -> (String, String) {
     let listeners: BTreeMap<_, _> =
         listeners.into_iter().map(|(name, addresses)| (name, addresses.join(","))).collect();
     text.extend(listeners.iter().map(|(name, servers)| format!("  listener {name}: {servers}\n")));
-    let ready = json!({ "bootstrap_servers": servers, "nodes": nodes, "listeners": listeners, "software": cluster.software(), "warmed_s": warmed_s });
+    text.extend(
+        client_file.map(|file| {
+            format!("Clients get in with {}, and kcat with {LIBRDKAFKA_FILE} beside it.\n", file.display())
+        }),
+    );
+    let client_config = client_file.map(|file| file.display().to_string());
+    let ready = json!({ "client_config": client_config, "bootstrap_servers": servers, "nodes": nodes, "listeners": listeners, "software": cluster.software(), "warmed_s": warmed_s });
     (format!("{ready:#}\n"), text)
 }
 
 /// The cluster ends if its files pass `budget_bytes`.
 fn serve(cluster: &Local, spec: &Spec, folder: &Path, fate: &str, budget_bytes: Option<u64>) -> Outcome {
     cluster.ignored_settings()?.iter().for_each(|warning| console::say(format_args!("warning: {}", warning.message)));
-    let (ready, text) = describe(cluster, warm(cluster, spec)?);
+    if let Some(security) = &spec.security {
+        security.write_client_files(folder, &cluster.bootstrap_servers()).map_err(|error| unusable(folder, error))?;
+    }
+    let client_file = spec.security.as_ref().map(|_| folder.join(CLIENT_FILE));
+    let (ready, text) = describe(cluster, warm(cluster, spec, client_file.as_deref())?, client_file.as_deref());
     replace_file(&folder.join(READY_FILE), ready.as_bytes()).map_err(|error| unusable(folder, error))?;
     let _ = console::print(&format!("{text}{fate}\nCtrl-C stops the cluster.\n"));
     let mut measured_at = Instant::now();

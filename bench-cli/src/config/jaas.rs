@@ -1,5 +1,7 @@
 //! The login in a Java client's `sasl.jaas.config`.
 
+use chronik_client::sasl::jaas_options;
+
 /// It has no `Debug`, so that no log can show it.
 pub(super) enum LoginModule {
     /// A user name and a password.
@@ -8,35 +10,10 @@ pub(super) enum LoginModule {
     OAuth(Vec<(String, String)>),
 }
 
-/// A login module's options, quoted or not. `None` if a quotation does not end.
-fn options(config: &str) -> Option<Vec<(String, String)>> {
-    let (mut rest, mut found) = (config, Vec::new());
-    while let Some((before, after)) = rest.split_once('=') {
-        let (mut letters, mut value) = (after.trim_start().chars(), String::new());
-        let quote = letters.clone().next().filter(|first| "\"'".contains(*first));
-        if quote.is_some() {
-            letters.next();
-        }
-        loop {
-            match (letters.next(), quote) {
-                (Some('\\'), Some(_)) => value.push(letters.next()?),
-                (Some(letter), Some(quote)) if letter == quote => break,
-                (Some(letter), None) if letter.is_whitespace() || letter == ';' => break,
-                (Some(letter), _) => value.push(letter),
-                (None, None) => break,
-                (None, Some(_)) => return None,
-            }
-        }
-        found.push((before.split_whitespace().last().unwrap_or_default().to_owned(), value));
-        rest = letters.as_str();
-    }
-    Some(found)
-}
-
 /// The error shows nothing of the text.
 pub(super) fn parse(config: &str) -> Result<LoginModule, &'static str> {
     let module = config.split_whitespace().next().unwrap_or_default();
-    let options = options(config).ok_or("give each value that begins with a quotation mark another at its end")?;
+    let options = jaas_options(config).ok_or("give each value that begins with a quotation mark another at its end")?;
     let option = |name: &str| options.iter().find(|(found, _)| found == name).map(|(_, value)| value.clone());
     if module.contains("OAuthBearerLoginModule") {
         return Ok(LoginModule::OAuth(options));

@@ -11,6 +11,7 @@ use super::files::read_bytes;
 use super::flags::{LoadFlags, LocalFlags, RunFlags};
 use super::open_messaging::read_workload;
 use super::{metrics_urls, profile};
+use crate::cluster::security::Security;
 use crate::driver::native::{self, Native};
 use crate::driver::rdkafka::{Rdkafka, check_together};
 use crate::driver::{Access, Driver, Settings};
@@ -63,7 +64,7 @@ impl RunFlags {
         Ok(match (&self.bootstrap_servers, self.local != LocalFlags::default()) {
             (Some(_), true) => {
                 return Err(Failure::bad_input(
-                    "--bootstrap-servers names a running cluster, and --nodes, --controllers, --broker-config, --broker-bin, --kafka and --data-dir start one",
+                    "--bootstrap-servers names a running cluster, and --nodes, --controllers, --broker-config, --broker-bin, --kafka, --security and --data-dir start one",
                     "Give one or the other.",
                 ));
             }
@@ -111,7 +112,7 @@ impl RunFlags {
         let servers = self.servers(&client)?;
         let metrics_urls = metrics_urls::endpoints(&self.metrics_url, self.metrics_header.as_deref(), &client)?;
         if servers.0.is_none() {
-            client.drop_security();
+            client.use_local_security(self.local.security.map(Security::new).transpose()?.as_ref());
         }
         let access = client.access()?;
         let (load, stated) = profile::apply(load, &mut client, &mut warnings)?;

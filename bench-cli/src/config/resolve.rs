@@ -4,14 +4,14 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use chronik_dashboards::grouped;
-use chronik_results::{Acks, LocalCluster, Mode};
+use chronik_results::{Acks, LocalCluster, MetadataKind, Mode};
 
 use super::flags::LoadFlags;
 use crate::cluster::Spec;
 use crate::driver::batch_limit_bytes;
 use crate::failure::{Failure, Outcome};
 use crate::load::STAMP_BYTES;
-use crate::plan::Plan;
+use crate::plan::{DriverKind, Plan};
 use crate::values::Several;
 
 const MAX_MESSAGE_BYTES: u64 = 64 << 20;
@@ -24,6 +24,7 @@ const MAX_RATE: u64 = 1_000_000_000;
 pub(super) const MAX_WAIT_MS: u64 = 900_000;
 /// Room in a topic's name for the run's id and a number.
 const MAX_CHURN_PREFIX: usize = 220;
+const MAX_ENTRY_CONNECTIONS: u64 = 512;
 const DEFAULT_CONCURRENCY: u64 = 64;
 const SCHEDULED_IN_FLIGHT_BYTES: u64 = 64 << 20;
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
@@ -58,6 +59,7 @@ impl LoadFlags {
         let plan = &mut outline;
         (plan.name, plan.mode) = (self.implied.name.clone(), self.mode.unwrap_or_default());
         plan.clients.driver = self.driver.unwrap_or_default();
+        self.resolve_metadata_kind(plan)?;
         (plan.validate, plan.max_failures, plan.pace.message_count) =
             (self.validate, self.max_failures, self.message_count.unwrap_or(0));
         let default_duration = if plan.pace.message_count == 0 { DEFAULT_DURATION } else { Duration::ZERO };
@@ -79,6 +81,18 @@ impl LoadFlags {
             plan.local_cluster = Some(described);
         }
         Ok(outline)
+    }
+
+    fn resolve_metadata_kind(&self, plan: &mut Plan) -> Outcome {
+        plan.metadata_kind = self.metadata_kind.unwrap_or_default();
+        let is_misplaced = self.metadata_kind.is_some() && plan.mode != Mode::Metadata;
+        refuse_if(is_misplaced, "--metadata-kind is for metadata mode", "Add --mode metadata.")?;
+        if plan.metadata_kind != MetadataKind::Topic {
+            let cause = format!("the rdkafka driver does not write {}", plan.metadata_kind.things());
+            refuse_if(self.driver == Some(DriverKind::Rdkafka), cause, "Leave out --driver and --like.")?;
+            plan.clients.driver = DriverKind::Native;
+        }
+        Ok(())
     }
 
     fn resolve_topics(&self, plan: &mut Plan, spec: Option<&Spec>) -> Outcome {
@@ -234,6 +248,13 @@ fn check_together(plan: &Plan) -> Outcome {
         "Lower --concurrency or --partitions.",
     )?;
     refuse_if(
+        plan.metadata_kind != MetadataKind::Topic && concurrency > MAX_ENTRY_CONNECTIONS * plan.pace.shard_count(),
+        format_args!(
+            "each of {in_flight} operations in flight needs a connection, which is over the limit of {MAX_ENTRY_CONNECTIONS}"
+        ),
+        "Lower --concurrency.",
+    )?;
+    refuse_if(
         mode == Mode::Metadata && plan.topics.name.len() > MAX_CHURN_PREFIX,
         "metadata mode adds to the topic's name, which is too long for that",
         format_args!("Give a --topic of at most {MAX_CHURN_PREFIX} characters."),
@@ -278,4 +299,7 @@ fn fit(spec: &mut Spec, plan: &Plan) {
     spec.replicas =
         shape.map(|(partitions, copies)| u64::from(plan.topics.count) * u64::from(partitions) * u64::from(copies));
     spec.default_to("message.max.bytes", batch_limit_bytes(plan).max(1_048_588));
+    if plan.metadata_kind == MetadataKind::Acl {
+        spec.add_authorizer();
+    }
 }

@@ -7,7 +7,7 @@ use chronik_client::sasl::{Login, Mechanism};
 use chronik_client::tls::{Identity, Tls, TlsSettings, Trust};
 use chronik_client::{Secret, Security};
 
-use super::client_settings::Client;
+use super::client_settings::{Client, is_secret};
 use super::files::read_bytes;
 use super::oauth;
 use crate::failure::{Failure, Outcome};
@@ -43,16 +43,24 @@ impl Client {
         Some(Protocol { has_tls: name.ends_with("ssl"), has_sasl: name.starts_with("sasl") })
     }
 
-    /// For a local cluster, which has neither TLS nor SASL.
-    pub(super) fn drop_security(&mut self) {
+    /// A local cluster has its own certificates and login, or none.
+    pub(super) fn use_local_security(&mut self, own: Option<&crate::cluster::security::Security>) {
+        let why = match own {
+            Some(_) => "A local cluster has its own certificates and login.",
+            None => "A local cluster has neither TLS nor SASL without --security.",
+        };
         if self.protocol().is_some_and(|protocol| protocol != Protocol::default()) {
-            self.ignore(PROTOCOL, "A local cluster has neither TLS nor SASL.");
+            self.ignore(PROTOCOL, why);
         }
         if self.token_command.take().is_some() {
-            self.ignore("--token-command", "A local cluster has neither TLS nor SASL.");
+            self.ignore("--token-command", why);
         }
         self.common.retain(|name, _| !is_about_security(name));
         self.secrets.clear();
+        for (name, value) in own.iter().flat_map(|security| security.settings_of_run()) {
+            let settings = if is_secret(&name) { &mut self.secrets } else { &mut self.common };
+            settings.insert(name, value);
+        }
     }
 
     /// The authorities that the settings name, if any.

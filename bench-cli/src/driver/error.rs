@@ -193,6 +193,7 @@ pub(super) fn kind_of(error: ResponseError) -> Kind {
         InvalidConfig => "The cluster does not take one of the --topic-config settings, or its value.",
         InvalidPartitions => "Give fewer --partitions.",
         TopicDeletionDisabled => "Set `delete.topic.enable=true` on the brokers.",
+        SecurityDisabled => "ACLs need an authorizer. Set `authorizer.class.name` on the cluster's nodes.",
         UnsupportedVersion => "This broker does not serve that request.",
         UnsupportedCompressionType => "Choose another --compression.",
         InvalidRecord => "The topic refuses these records. A compacted one needs a --key-pattern with keys.",

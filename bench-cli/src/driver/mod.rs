@@ -2,8 +2,10 @@
 
 mod access;
 mod admin;
+mod churn;
 mod consumer;
 mod control_client;
+mod entry_churn;
 mod error;
 mod error_name;
 mod event_loop;
@@ -26,8 +28,10 @@ use chronik_results::Warning;
 
 pub(crate) use access::Access;
 pub(crate) use admin::{Admin, Creation, TopicState};
+pub(crate) use churn::{Churn, churn};
 pub(crate) use consumer::{Pass, consume};
 pub(crate) use control_client::ControlClient;
+pub(crate) use entry_churn::EntryChurn;
 pub(crate) use error::ClientError;
 pub(crate) use error_name::ErrorName;
 pub(crate) use group_search::{GroupSearch, search_groups};

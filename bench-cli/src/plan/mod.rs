@@ -6,14 +6,36 @@ mod stored;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, KeyPattern, Like, LocalCluster, Mode, PayloadPattern};
+use chronik_client::EntryKind;
+use chronik_results::{Acks, Compression, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern};
 use jiff::Timestamp;
+
+pub(crate) const METADATA_KINDS: [(&str, MetadataKind); 5] = [
+    (MetadataKind::Topic.as_str(), MetadataKind::Topic),
+    (MetadataKind::Acl.as_str(), MetadataKind::Acl),
+    (MetadataKind::Quota.as_str(), MetadataKind::Quota),
+    (MetadataKind::Scram.as_str(), MetadataKind::Scram),
+    (MetadataKind::Config.as_str(), MetadataKind::Config),
+];
+
+/// `None` for topics.
+pub(crate) fn entry_kind(kind: MetadataKind) -> Option<EntryKind> {
+    match kind {
+        MetadataKind::Acl => Some(EntryKind::Acl),
+        MetadataKind::Quota => Some(EntryKind::Quota),
+        MetadataKind::Scram => Some(EntryKind::Scram),
+        MetadataKind::Config => Some(EntryKind::Config),
+        _ => None,
+    }
+}
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Plan {
     /// From a workload file.
     pub(crate) name: Option<String>,
     pub(crate) mode: Mode,
+    /// What metadata mode creates and deletes.
+    pub(crate) metadata_kind: MetadataKind,
     pub(crate) topics: Topics,
     pub(crate) messages: Messages,
     pub(crate) pace: Pace,

@@ -1,6 +1,6 @@
 //! A plan as a result stores it.
 
-use chronik_results::Workload;
+use chronik_results::{MetadataKind, Workload};
 
 use super::Plan;
 
@@ -9,6 +9,7 @@ impl Plan {
         let mut stored = Workload::default();
         stored.name = self.name.clone();
         stored.mode = self.mode;
+        stored.metadata_kind = Some(self.metadata_kind).filter(|kind| *kind != MetadataKind::Topic);
         stored.validate = self.validate;
         stored.max_failures = self.max_failures;
         stored.local_cluster = self.local_cluster.clone();

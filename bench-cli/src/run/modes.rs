@@ -10,13 +10,15 @@ use super::groups::group_ids;
 use super::measure::ReadyRun;
 use super::{Finished, in_use};
 use crate::console;
-use crate::driver::rdkafka::Churn;
+use crate::driver::rdkafka::TopicChurn;
 use crate::driver::settings::{FETCH_WAIT_MS, number};
-use crate::driver::{self, Admin, ConsumerGroup, Driver, Part, Pass, Subscription, Threads, TopicInfo, Worker};
+use crate::driver::{
+    self, Admin, Churn, ConsumerGroup, Driver, EntryChurn, Part, Pass, Subscription, Threads, TopicInfo, Worker,
+};
 use crate::failure::{Failure, Outcome};
 use crate::interrupt;
 use crate::load::{Pool, Receipts, Share};
-use crate::plan::{Pace, Plan};
+use crate::plan::{Pace, Plan, entry_kind};
 
 const FILL_BYTES: u64 = 128 << 20;
 const FILL_MESSAGES: u64 = 1_000_000;
@@ -220,12 +222,20 @@ fn fill<D: Driver>(driver: &D, ready: &ReadyRun<'_>, info: &TopicInfo, node_budg
 }
 
 pub(super) fn metadata(ready: ReadyRun<'_>, admin: &Admin) -> Outcome<Finished> {
-    let churn = Churn::prove(admin, ready.run.plan, ready.run.id)?;
-    let is_external = ready.cluster.is_none();
+    let (plan, id) = (ready.run.plan, ready.run.id);
+    match entry_kind(plan.metadata_kind) {
+        None => measure_churn(ready, &TopicChurn::prove(admin, plan, id)?),
+        Some(kind) => measure_churn(ready, &EntryChurn::prove(admin.control, plan, kind, id)?),
+    }
+}
+
+fn measure_churn(ready: ReadyRun<'_>, churn: &impl Churn) -> Outcome<Finished> {
+    // A local cluster's topics go with it, or with its warm-up.
+    let sweeps = ready.cluster.is_none() || entry_kind(ready.run.plan.metadata_kind).is_some();
     // The proof's delete is still spreading, and is not the window's.
     thread::sleep(Duration::from_millis(100));
-    let mut finished = ready.measure(vec![Box::new(|job, recorder| vec![churn.run(job, recorder)])]);
-    if let (Err(left), Ok(finished)) = (if is_external { churn.sweep() } else { Ok(()) }, &mut finished) {
+    let mut finished = ready.measure(vec![Box::new(|job, recorder| vec![driver::churn(churn, job, recorder)])]);
+    if let (Err(left), Ok(finished)) = (if sweeps { churn.sweep() } else { Ok(()) }, &mut finished) {
         finished.result.warnings.push(Warning::of(WarningCode::TopicKept, left));
     }
     finished

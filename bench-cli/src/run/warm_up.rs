@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use chronik_client::{Client, Connector, within};
+use chronik_client::within;
 use chronik_results::{Mode, RunResult, Warning, WarningCode};
 
 use super::prepare::prepare_and_measure;
@@ -59,8 +59,7 @@ fn plan_of_round(plan: &Plan, duration: Duration) -> Plan {
 
 /// Deletes topics, and waits until no broker has a log of them. Internal ones stay.
 pub(super) fn remove_topics(cluster: &Local, is_wanted: impl Fn(&str) -> bool) -> Outcome {
-    let (servers, runtime) = (cluster.bootstrap_servers(), threads::runtime()?);
-    let client = Client::new(Connector::default(), &servers);
+    let (client, runtime) = (cluster.client(), threads::runtime()?);
     let delete_what_is_left = async || {
         let mut left = BTreeSet::new();
         for broker in cluster.nodes().into_iter().filter_map(|node| node.kafka_address) {
@@ -87,8 +86,7 @@ pub(super) fn remove_topics(cluster: &Local, is_wanted: impl Fn(&str) -> bool) -
 
 /// For a cluster whose data is kept, after a warm-up that was cut short. It does not wait for the logs to go.
 pub(crate) fn abandon_warm_up(benchmark: &Benchmark, cluster: &Local) -> Outcome {
-    let (client, names) =
-        (Client::new(Connector::default(), &cluster.bootstrap_servers()), benchmark.plan.topics.names());
+    let (client, names) = (cluster.client(), benchmark.plan.topics.names());
     // What stays is deleted by the next warm-up.
     let _ = threads::runtime()?.block_on(within(CALL_TIMEOUT, client.delete_topics(&names, CALL_TIMEOUT)));
     Ok(())

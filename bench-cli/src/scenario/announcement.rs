@@ -56,7 +56,11 @@ impl Announcer<'_> {
             (Action::Churn, _) => {
                 let amount = churn.operations.map_or("for a time".to_owned(), |count| format!("{count} times"));
                 let verb = if churn.keeps { "create" } else { "create or delete" };
-                format!("{verb} a topic of {} partitions, {amount}; all are deleted at the end", churn.partitions)
+                let what = match churn.kind {
+                    chronik_results::MetadataKind::Topic => format!("a topic of {} partitions", churn.partitions),
+                    kind => format!("{} that nothing uses", kind.things()),
+                };
+                format!("{verb} {what}, {amount}; all are deleted at the end")
             }
             _ => {
                 self.scenario.check_ids(step, &Vec::from_iter(self.hosts.keys().copied()))?;

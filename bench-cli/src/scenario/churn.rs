@@ -1,10 +1,11 @@
-//! The `churn` step: creates and deletes topics beside the load, through whatever faults there are.
+//! The `churn` step: creates and deletes topics or other metadata beside the load, through whatever faults there are.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chronik_client::{Connection, within};
+use chronik_client::{Connection, Error, within};
+use chronik_results::MetadataKind;
 use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError as Code;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -15,6 +16,7 @@ use super::cluster_view::ClusterView;
 use super::step::Churn;
 use crate::cluster::Kind;
 use crate::load::RunId;
+use crate::plan::{METADATA_KINDS, entry_kind};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const DELETES_AT_ONCE: usize = 100;
@@ -23,6 +25,7 @@ const DELETE_VERSION: i16 = 5;
 
 struct Client<'a> {
     view: ClusterView<'a>,
+    kind: MetadataKind,
     partitions: i32,
     connection: Option<Connection>,
 }
@@ -36,7 +39,17 @@ impl Client<'_> {
         };
         // Kafka drops a request whose time is over, where our broker only does not wait for it.
         let timeout_ms = if self.view.cluster.kind() == Kind::Builtin { 0 } else { CALL_TIMEOUT.as_millis() as i32 };
-        let code = if is_delete {
+        let code = if let Some(kind) = entry_kind(self.kind) {
+            let outcome = match is_delete {
+                true => connection.delete_entries(kind, &[name.to_string()]).await,
+                false => connection.create_entry(kind, &name).await,
+            };
+            match outcome {
+                Ok(()) => 0,
+                Err(Error::Unsupported(_)) => Code::UnsupportedVersion.code(),
+                Err(error) => error.code()?.code(),
+            }
+        } else if is_delete {
             let request = DeleteTopicsRequest::default().with_topic_names(vec![name]).with_timeout_ms(timeout_ms);
             connection.call_among(&request, 1..=DELETE_VERSION).await.ok()?.responses.first()?.error_code
         } else {
@@ -66,10 +79,10 @@ impl Client<'_> {
 
 pub(super) struct Churner<'a> {
     view: ClusterView<'a>,
-    /// Of each topic's name.
+    /// Of each name.
     prefix: String,
-    /// On a user's cluster: the topics that may exist.
-    standing: RefCell<BTreeSet<String>>,
+    /// On a user's cluster: what may exist.
+    standing: RefCell<BTreeMap<String, MetadataKind>>,
 }
 
 impl<'a> Churner<'a> {
@@ -84,7 +97,7 @@ impl<'a> Churner<'a> {
 
     async fn perform(&self, client: &mut Client<'_>, name: &str, is_delete: bool) -> Result<(), String> {
         if self.view.cluster.kind() == Kind::External {
-            self.standing.borrow_mut().insert(name.to_owned());
+            self.standing.borrow_mut().insert(name.to_owned(), client.kind);
         }
         client.perform(name, is_delete).await?;
         if is_delete {
@@ -93,33 +106,50 @@ impl<'a> Churner<'a> {
         Ok(())
     }
 
-    /// Deletes what churn has left on a user's cluster.
-    pub(super) async fn clean_up(&self) -> Result<(), String> {
-        let standing = Vec::from_iter(self.standing.take());
-        for names in standing.chunks(DELETES_AT_ONCE) {
-            let delete = async || {
-                let answers = match within(2 * CALL_TIMEOUT, self.view.client.delete_topics(names, CALL_TIMEOUT)).await
-                {
-                    Ok(answers) => answers.into_values().filter_map(Result::err).collect(),
-                    Err(error) => vec![error],
-                };
-                match answers.into_iter().find(|error| error.code() != Some(Code::UnknownTopicOrPartition)) {
-                    Some(error) if error.is_retriable() => Err(error.to_string()),
-                    refusal => Ok(refusal.map_or(Ok(()), |error| Err(error.to_string()))),
-                }
-            };
-            let deleted = self.view.insist(delete).await.flatten();
-            deleted.map_err(|why| format!("could not delete the topics `{}-…`: {why}", self.prefix))?;
-        }
-        Ok(())
+    /// One attempt. Gives each error but that a topic is gone already.
+    async fn delete_all(&self, kind: MetadataKind, names: &[String]) -> Result<Vec<Error>, Error> {
+        let client = self.view.client;
+        let Some(kind) = entry_kind(kind) else {
+            let errors = client.delete_topics(names, CALL_TIMEOUT).await?.into_values().filter_map(Result::err);
+            return Ok(errors.filter(|error| error.code() != Some(Code::UnknownTopicOrPartition)).collect());
+        };
+        let mut connection =
+            client.on_any_broker(|address| async move { client.connector().connect(&address).await }).await?;
+        connection.delete_entries(kind, names).await.map(|()| Vec::new())
     }
 
-    /// `done` counts the operations. Topics are named for the step's `line`.
+    /// Deletes what churn has left on a user's cluster.
+    pub(super) async fn clean_up(&self) -> Result<(), String> {
+        let (standing, mut problems) = (self.standing.take(), Vec::new());
+        for (_, kind) in METADATA_KINDS {
+            let all = Vec::from_iter(standing.iter().filter(|(_, of)| **of == kind).map(|(name, _)| name.clone()));
+            for names in all.chunks(DELETES_AT_ONCE) {
+                let delete = async || {
+                    let errors = within(2 * CALL_TIMEOUT, self.delete_all(kind, names))
+                        .await
+                        .unwrap_or_else(|error| vec![error]);
+                    match errors.into_iter().next() {
+                        Some(error) if error.is_retriable() => Err(error.to_string()),
+                        refusal => Ok(refusal.map_or(Ok(()), |error| Err(error.to_string()))),
+                    }
+                };
+                if let Err(why) = self.view.insist(delete).await.flatten() {
+                    problems.push(format!("could not delete the {} `{}-…`: {why}", kind.things(), self.prefix));
+                    break;
+                }
+            }
+        }
+        if problems.is_empty() { Ok(()) } else { Err(problems.join("; ")) }
+    }
+
+    /// `done` counts the operations. What is created is named for the step's `line`.
     pub(super) async fn run(&self, churn: Churn, line: usize, done: &Cell<u64>) -> Result<(), String> {
         let (began, begun) = (Instant::now(), Cell::new(0));
         let work = async |_| {
-            let (mut client, mut standing) =
-                (Client { view: self.view, partitions: churn.partitions as i32, connection: None }, None);
+            let (mut client, mut standing) = (
+                Client { view: self.view, kind: churn.kind, partitions: churn.partitions as i32, connection: None },
+                None,
+            );
             loop {
                 let number = begun.replace(begun.get() + 1);
                 let due = if churn.rate == 0 {

@@ -132,6 +132,10 @@ impl Scenario {
             self.check_ids(step, &spec.ids())?;
             spec.spares.extend(step.spare());
             spec.can_be_cut |= step.action == Action::Cut;
+            let churn = if spec.kafka.is_some() { step.churn_on_kafka } else { step.churn };
+            if churn.kind == chronik_results::MetadataKind::Acl {
+                spec.add_authorizer();
+            }
             if spec.spares.len() > 32 {
                 return Err(self.mistake(
                     step.line,

@@ -3,16 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
+use chronik_results::MetadataKind;
+
 use super::expectations::{self, Bound};
 use super::toml_tree::{Entry, Parsed};
 use crate::cluster::{Condition, Kind, NodeAction, Role};
+use crate::plan::METADATA_KINDS;
 use crate::values::{self, switch};
 
 const MAX_CHURN_CONCURRENCY: u64 = 256;
 const MAX_PARTITIONS: u64 = 100_000;
 
 const STEP_KEYS: [&str; 7] = ["at", "after", "do|action", "node|nodes", "expect", "throttle", "kafka"];
-const CHURN_KEYS: [&str; 6] = ["operations", "for|duration", "rate", "concurrency", "partitions", "keep"];
+const CHURN_KEYS: [&str; 7] = ["operations", "for|duration", "rate", "concurrency", "partitions", "keep", "kind"];
 const SELECTORS: [(&str, NodeSelector); 8] = [
     ("leader|quorum-leader", NodeSelector::Leader),
     ("follower", NodeSelector::Follower),
@@ -159,7 +162,8 @@ pub(super) struct Churn {
     pub(super) rate: u64,
     pub(super) concurrency: u64,
     pub(super) partitions: u64,
-    /// Topics are only created, which grows the image.
+    pub(super) kind: MetadataKind,
+    /// They are only created, which grows the image.
     pub(super) keeps: bool,
 }
 
@@ -229,6 +233,7 @@ fn set_churn(churn: &mut Churn, key: &str, entry: &Entry) -> Parsed<()> {
         "rate" => churn.rate = entry.read(values::count)?,
         "concurrency" => churn.concurrency = entry.count_up_to(MAX_CHURN_CONCURRENCY)?,
         "partitions" => churn.partitions = entry.count_up_to(MAX_PARTITIONS)?,
+        "kind" => churn.kind = entry.one_of(&METADATA_KINDS, "a kind of metadata")?,
         _ => churn.keeps = entry.read(switch)?,
     }
     Ok(())
@@ -247,7 +252,15 @@ pub(super) fn parse_step(table: &Entry) -> Parsed<Step> {
     let (_, action) =
         action.ok_or_else(|| table.mistake("this step has no `do`", "Add a line such as do = \"kill\"."))?;
     let action = action.one_of(&Action::ALL, "something that a step can do")?;
-    let churn = Churn { operations: None, duration: None, rate: 0, concurrency: 16, partitions: 1, keeps: false };
+    let churn = Churn {
+        operations: None,
+        duration: None,
+        rate: 0,
+        concurrency: 16,
+        partitions: 1,
+        kind: MetadataKind::Topic,
+        keeps: false,
+    };
     let (line, zero, name) = (table.line, Duration::ZERO, action.name());
     let mut step = Step {
         line,
@@ -314,9 +327,15 @@ fn check(step: &Step) -> Result<(), (String, &'static str)> {
         Churn if churn.operations.is_none() && churn.duration.is_none() => {
             ("`churn` has no end".to_owned(), "Add a line such as operations = 1000, or for = \"5s\".")
         }
-        Churn if keeps_too_many(churn) || keeps_too_many(step.churn_on_kafka) => {
-            ("the topics that are kept may pass the limit of 100,000 partitions".to_owned(), "Give fewer `operations`.")
+        Churn
+            if [churn, step.churn_on_kafka].iter().any(|one| one.kind != MetadataKind::Topic && one.partitions > 1) =>
+        {
+            ("only topics have `partitions`".to_owned(), "Remove that line, or `kind`.")
         }
+        Churn if keeps_too_many(churn) || keeps_too_many(step.churn_on_kafka) => (
+            "what is kept may pass the limit of 100,000 partitions or other entries".to_owned(),
+            "Give fewer `operations`.",
+        ),
         _ => return Ok(()),
     };
     Err((cause, remedy))

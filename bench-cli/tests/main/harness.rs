@@ -91,10 +91,14 @@ impl Desk {
     }
 
     pub(crate) fn start_with(&self, arguments: &str, change: impl FnOnce(&mut Command)) -> Running {
+        self.start_as(Command::new(env!("CARGO_BIN_EXE_chronik-bench")), arguments, change)
+    }
+
+    /// `command` ends with the binary's path.
+    pub(crate) fn start_as(&self, mut command: Command, arguments: &str, change: impl FnOnce(&mut Command)) -> Running {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let [stdout, stderr] = ["out", "err"].map(|kind| self.path(&format!("logs/{serial}.{kind}")));
-        let mut command = Command::new(env!("CARGO_BIN_EXE_chronik-bench"));
         command.args(arguments.split_whitespace()).current_dir(self.0.path()).env("TMPDIR", self.path("tmp"));
         command.env_remove("KAFKA_BOOTSTRAP_SERVERS").env_remove("KAFKA_TOPIC");
         command.stdin(Stdio::piped()).stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap());
@@ -148,6 +152,24 @@ pub(crate) struct Cluster {
 }
 
 impl Cluster {
+    pub(crate) fn address_of(&self, id: i64) -> &str {
+        self.nodes.iter().find(|node| node["id"] == id).unwrap()["kafka"].as_str().unwrap()
+    }
+
+    /// `None` while the node does not answer.
+    pub(crate) fn metric(&self, id: i64, name: &str) -> Option<f64> {
+        crate::clients::metric(
+            self.nodes.iter().find(|node| node["id"] == id).unwrap()["metrics"].as_str().unwrap(),
+            name,
+        )
+    }
+
+    /// The nodes can then be started by hand.
+    pub(crate) fn stop(&mut self) {
+        signal(self.running.pid(), Signal::INT);
+        eventually("the cluster to end", || self.running.child.try_wait().unwrap());
+    }
+
     pub(crate) fn pid_of(&self, id: i64) -> u32 {
         self.nodes.iter().find(|node| node["id"] == id).unwrap()["pid"].as_u64().unwrap() as u32
     }

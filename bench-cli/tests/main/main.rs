@@ -1,6 +1,8 @@
 //! Tests of the binary: real processes, real sockets, and a real client.
 
+mod access;
 mod bad_input;
+mod broker_faults;
 mod changed_logs;
 mod clients;
 mod comparing;
@@ -9,14 +11,17 @@ mod diagnosis;
 mod durability;
 mod faults;
 mod foreign_broker;
+mod greedy_clients;
 mod guest;
 mod harness;
 mod kafka_launcher;
 mod kafka_truth;
 mod known_truth;
 mod lifecycle;
+mod local_security;
 mod many_clients;
 mod many_runs;
+mod metadata_records;
 mod metrics_url;
 mod modes;
 mod native_driver;
@@ -26,6 +31,7 @@ mod profiles;
 mod protocol;
 mod proxy;
 mod reassignment;
+mod requests;
 mod scenario_files;
 mod scenarios;
 mod secured;

@@ -76,7 +76,18 @@ fn what_is_advertised_is_served_and_nothing_else_is() {
         ListPartitionReassignmentsRequest::default(),
         ElectLeadersRequest::default(),
         UnregisterBrokerRequest::default(),
-        DescribeLogDirsRequest::default()
+        DescribeLogDirsRequest::default(),
+        DescribeTopicPartitionsRequest::default(),
+        SaslHandshakeRequest::default(),
+        SaslAuthenticateRequest::default(),
+        DescribeAclsRequest::default(),
+        CreateAclsRequest::default(),
+        DeleteAclsRequest::default(),
+        DescribeUserScramCredentialsRequest::default(),
+        AlterUserScramCredentialsRequest::default(),
+        DescribeClientQuotasRequest::default(),
+        AlterClientQuotasRequest::default(),
+        UpdateFeaturesRequest::default()
     );
     assert_eq!(served, advertised);
 

@@ -80,6 +80,18 @@ impl Client {
         self.receive::<R>(version).unwrap_or_else(|| panic!("API {} version {version} was not answered", R::KEY))
     }
 
+    /// With PLAIN. It does not wait for the answers.
+    pub(crate) fn send_login(&mut self, user: &str, password: &str) {
+        self.send(1, &SaslHandshakeRequest::default().with_mechanism(text("PLAIN")));
+        self.send(2, &SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()));
+    }
+
+    /// The error code of the login that was sent.
+    pub(crate) fn receive_login(&mut self) -> i16 {
+        assert_eq!(self.receive::<SaslHandshakeRequest>(1).unwrap().error_code, 0);
+        self.receive::<SaslAuthenticateRequest>(2).unwrap().error_code
+    }
+
     pub(crate) fn is_served(&mut self) -> bool {
         self.send(0, &ApiVersionsRequest::default());
         self.receive::<ApiVersionsRequest>(0).is_some()

@@ -1,4 +1,4 @@
-//! AlterConfigs, which replaces all of a topic's own settings.
+//! AlterConfigs, which replaces all of a topic's own settings, or all that a broker was given while it ran.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -8,35 +8,56 @@ use kafka_protocol::messages::alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
-use super::broker::CONTROLLER_TIMEOUT;
-use super::describe_configs::TOPIC;
-use super::{Broker, Call, Serve, verdict};
-use crate::metadata::Refusal;
+use super::broker::{CONTROLLER_TIMEOUT, users_topic_in};
+use super::incremental_alter_configs::{broker_named, check_on_broker};
+use super::setting_values::{TOPIC, check_access};
+use super::{Broker, Call, Serve, limits, verdict};
 use crate::metadata::controller::Command;
+use crate::metadata::{Image, Operation, Refusal};
 
-async fn replace(broker: &Broker, resource: &AlterConfigsResource, validate_only: bool) -> Result<(), Refusal> {
-    if resource.resource_type != TOPIC {
-        return Err(Refusal::new(ResponseError::InvalidRequest, "this request changes only topics; use IncrementalAlterConfigs"));
+fn replacing<'a>(present: impl Iterator<Item = &'a String>, given: BTreeMap<String, String>) -> BTreeMap<String, Option<String>> {
+    present.map(|name| (name.clone(), None)).chain(given.into_iter().map(|(name, value)| (name, Some(value)))).collect()
+}
+
+fn command(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+    if resource.configs.len() > limits::CHANGES {
+        return Err(limits::too_much());
     }
-    let topic = broker.users_topic(&resource.resource_name).await?;
     let given = resource.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
     let given: BTreeMap<_, _> = given.collect();
-    broker.config.topic_defaults.with(&given).map_err(|cause| Refusal::new(ResponseError::InvalidConfig, cause))?;
-    let dropped = topic.configs.keys().map(|name| (name.clone(), None));
-    let changes = dropped.chain(given.into_iter().map(|(name, value)| (name, Some(value)))).collect();
-    if validate_only { Ok(()) } else { broker.change(Command::ConfigureTopic(topic.id, changes), CONTROLLER_TIMEOUT).await }
+    if resource.resource_type == TOPIC {
+        let topic = users_topic_in(image, &resource.resource_name)?;
+        broker.config.topic_defaults.with(&given).map_err(|cause| Refusal::new(ResponseError::InvalidConfig, cause))?;
+        return Ok(Command::ConfigureTopic(topic.id, replacing(topic.configs.keys(), given)));
+    }
+    let id = broker_named(&resource.resource_name)?;
+    given.iter().try_for_each(|(name, value)| check_on_broker(name, Some(value)))?;
+    Ok(Command::ConfigureBroker(id, replacing(image.broker_configs(id).map(|(name, _)| name), given)))
 }
 
 impl Serve for AlterConfigsRequest {
     const SERVED: RangeInclusive<i16> = 0..=2;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> AlterConfigsResponse {
-        let mut responses = Vec::new();
-        for resource in self.resources {
-            let (code, message) = verdict(replace(broker, &resource, self.validate_only).await);
+    async fn serve(self, broker: &Broker, call: &Call) -> AlterConfigsResponse {
+        broker.catch_up().await;
+        let (image, permissions) = (broker.replicas.image(), broker.permissions(call));
+        // `1` and `01` are one broker.
+        let key = |resource: &AlterConfigsResource| match broker_named(&resource.resource_name) {
+            Ok(id) if resource.resource_type != TOPIC => (resource.resource_type, id.to_string().into()),
+            _ => (resource.resource_type, resource.resource_name.clone()),
+        };
+        let wanted = limits::once_each(self.resources, key);
+        let commands = wanted.iter().map(|(resource, is_once)| {
+            is_once.clone()?;
+            check_access(&permissions, Operation::AlterConfigs, resource.resource_type, &resource.resource_name)?;
+            Ok(Some(command(broker, &image, resource)?).filter(|_| !self.validate_only))
+        });
+        let outcomes = broker.change_some(Vec::from_iter(commands), CONTROLLER_TIMEOUT).await;
+        let responses = wanted.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+            let (code, message) = verdict(outcome);
             let response = AlterConfigsResourceResponse::default().with_error_code(code).with_error_message(message);
-            responses.push(response.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name));
-        }
-        AlterConfigsResponse::default().with_responses(responses)
+            response.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+        });
+        AlterConfigsResponse::default().with_responses(responses.collect())
     }
 }

@@ -8,6 +8,7 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 };
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
 
+use crate::metadata::Operation;
 use super::{Broker, Call, Serve, millis, partition_named, verdict};
 use crate::ids::{NodeId, PartitionId};
 use crate::metadata::controller::{Command, Move};
@@ -21,15 +22,19 @@ fn command(partition: PartitionId, wanted: &ReassignablePartition, may_change_re
 impl Serve for AlterPartitionReassignmentsRequest {
     const SERVED: RangeInclusive<i16> = 0..=1;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> AlterPartitionReassignmentsResponse {
-        broker.catch_up().await;
+    async fn serve(self, broker: &Broker, call: &Call) -> AlterPartitionReassignmentsResponse {
+        let admitted = broker.check_cluster(call, Operation::Alter);
+        if admitted.is_ok() {
+            broker.catch_up().await;
+        }
         let (image, mut commands) = (broker.replicas.image(), Vec::new());
         for topic in &self.topics {
             for wanted in &topic.partitions {
-                let id = partition_named(&image, &topic.name, wanted.partition_index);
+                let id = admitted.clone().and_then(|()| partition_named(&image, &topic.name, wanted.partition_index));
                 commands.push(id.map(|id| command(id, wanted, self.allow_replication_factor_change)));
             }
         }
+        let (code, message) = verdict(admitted);
         let mut outcomes = broker.change_each(commands, millis(self.timeout_ms)).await.into_iter();
         let responses = self.topics.into_iter().map(|topic| {
             let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(wanted, outcome)| {
@@ -41,7 +46,8 @@ impl Serve for AlterPartitionReassignmentsRequest {
         });
         AlterPartitionReassignmentsResponse::default()
             .with_allow_replication_factor_change(self.allow_replication_factor_change)
-            .with_error_message(None)
+            .with_error_code(code)
+            .with_error_message(message)
             .with_responses(responses.collect())
     }
 }

@@ -1,42 +1,77 @@
 //! CreateTopics.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
-use kafka_protocol::messages::create_topics_response::CreatableTopicResult;
+use kafka_protocol::messages::create_topics_response::{CreatableTopicConfigs, CreatableTopicResult};
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use uuid::Uuid;
 
-use super::broker::CHANGES_AT_ONCE;
+use super::limits::{self, Allowance};
+use super::setting_values::{self, Source};
 use super::{Broker, Call, Serve, millis, text};
 use crate::ids::{NodeId, TopicId};
 use crate::metadata::controller::{Command, NewTopic, Placement};
-use crate::metadata::{OFFSETS_TOPIC, Refusal};
+use crate::metadata::{OFFSETS_TOPIC, Operation, Refusal};
+use crate::security::Resource;
 
 /// For the partition count and the replication factor: the broker's setting.
 const DEFAULT: i32 = -1;
+
+/// Its partitions and its replication factor.
+fn shape(topic: &NewTopic) -> (usize, usize) {
+    match &topic.placement {
+        Placement::Spread { partitions, replication } => (*partitions as usize, usize::from(*replication)),
+        Placement::Given(replicas) => (replicas.len(), replicas[0].len()),
+    }
+}
 
 impl Serve for CreateTopicsRequest {
     const SERVED: RangeInclusive<i16> = 2..=7;
     const STARTS_AT_ONCE: bool = true;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> CreateTopicsResponse {
-        let (limit, validate_only) = (millis(self.timeout_ms), self.validate_only);
-        let results = stream::iter(self.topics).map(|wanted| async move {
-            let outcome = create(broker, &wanted, validate_only, limit).await;
-            let result = outcome.unwrap_or_else(|refusal| {
-                CreatableTopicResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal)))
+    async fn serve(self, broker: &Broker, call: &Call) -> CreateTopicsResponse {
+        let (permissions, mut partitions) = (broker.permissions(call), Allowance(limits::NEW_PARTITIONS));
+        let mut planned = Vec::new();
+        for (wanted, is_once) in limits::once_each(self.topics, |wanted| wanted.name.clone()) {
+            let topic = is_once.and_then(|()| {
+                permissions.check_either(Operation::Create, Resource::Topic(&wanted.name))?;
+                let topic = plan(broker, &wanted, self.validate_only)?;
+                // The controller refuses a count that no cluster can have, with the right error.
+                let count = Some(shape(&topic).0).filter(|count| *count <= crate::config::MAX_PARTITIONS);
+                partitions.take(count.unwrap_or(0)).map(|()| topic)
             });
-            result.with_name(wanted.name)
+            planned.push((wanted.name, topic));
+        }
+        let commands: Vec<_> = planned.iter().map(|(_, topic)| topic.clone().map(Command::CreateTopic)).collect();
+        let outcomes = broker.change_each(commands, millis(self.timeout_ms)).await;
+
+        let image = broker.replicas.image();
+        let results = planned.into_iter().zip(outcomes).map(|((name, topic), outcome)| {
+            let result = CreatableTopicResult::default().with_name(name);
+            let topic = match outcome.and(topic) {
+                Ok(topic) => topic,
+                Err(refusal) => return result.with_error_code(refusal.code).with_error_message(Some(text(refusal))),
+            };
+            let result = result.with_error_message(None).with_topic_id(topic.id.0);
+            if let Err(error) = permissions.check(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+                return result.with_topic_config_error_code(error.code());
+            }
+            // Earlier versions have no such field.
+            let settings = (call.version >= 5).then(|| setting_values::of_topic(broker, &image, &topic.configs));
+            let configs = settings.into_iter().flatten().map(|setting| {
+                let (value, source) = setting.value().map_or((None, Source::Default), |(value, source)| (Some(text(value)), source));
+                CreatableTopicConfigs::default().with_name(text(&setting.name)).with_value(value).with_config_source(source as i8)
+            });
+            let (partitions, replication) = shape(&topic);
+            result.with_num_partitions(partitions as i32).with_replication_factor(replication as i16).with_configs(Some(configs.collect()))
         });
-        CreateTopicsResponse::default().with_topics(results.buffered(CHANGES_AT_ONCE).collect().await)
+        CreateTopicsResponse::default().with_topics(results.collect())
     }
 }
 
-async fn create(broker: &Broker, wanted: &CreatableTopic, validate_only: bool, limit: Duration) -> Result<CreatableTopicResult, Refusal> {
+fn plan(broker: &Broker, wanted: &CreatableTopic, validate_only: bool) -> Result<NewTopic, Refusal> {
     if wanted.name.as_str() == OFFSETS_TOPIC {
         return Err(Refusal::new(ResponseError::InvalidRequest, "the broker creates the offsets topic itself"));
     }
@@ -44,14 +79,7 @@ async fn create(broker: &Broker, wanted: &CreatableTopic, validate_only: bool, l
     let configs = configs.collect();
     broker.config.topic_defaults.with(&configs).map_err(|cause| Refusal::new(ResponseError::InvalidConfig, cause))?;
     let (id, placement) = (TopicId(Uuid::new_v4()), placement(broker, wanted)?);
-    let (partitions, replication) = match &placement {
-        Placement::Spread { partitions, replication } => (*partitions as i32, *replication as i16),
-        Placement::Given(replicas) => (replicas.len() as i32, replicas[0].len() as i16),
-    };
-    let topic = NewTopic { id, name: wanted.name.to_string(), placement, configs, validate_only };
-    broker.change(Command::CreateTopic(topic), limit).await?;
-    let result = CreatableTopicResult::default().with_error_message(None).with_topic_id(id.0);
-    Ok(result.with_num_partitions(partitions).with_replication_factor(replication))
+    Ok(NewTopic { id, name: wanted.name.to_string(), placement, configs, validate_only })
 }
 
 /// A count that is out of range becomes 0, which the controller refuses with the right error.

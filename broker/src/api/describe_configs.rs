@@ -1,79 +1,94 @@
-//! DescribeConfigs, for topics and for this broker.
+//! DescribeConfigs, for topics, for this broker, and for the defaults of all brokers.
 
+use std::collections::HashSet;
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::describe_configs_response::{DescribeConfigsResourceResult, DescribeConfigsResult};
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeConfigsResponse};
 
+use super::broker::topic_in;
+use super::limits::{self, Allowance};
+use super::setting_values::{self, Setting, Source, TOPIC, check_access};
 use super::{Broker, Call, Serve, text};
-use crate::config::Side;
-use crate::metadata::Refusal;
-use crate::metrics::ADDRESSES_SETTING;
+use crate::config::is_sensitive;
+use crate::metadata::{Image, Operation, Refusal};
 
-pub(super) const TOPIC: i8 = 2;
-pub(super) const BROKER: i8 = 4;
+/// Kafka's codes for the type of a value.
+fn type_of(name: &str) -> i8 {
+    let ends = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
+    match () {
+        () if is_sensitive(name) => 9,
+        () if ends(&[".enable", ".ack", ".found"]) => 1,
+        () if ends(&[".ratio"]) => 6,
+        () if ends(&["cleanup.policy", "throttled.replicas", ".mechanisms", "listeners", ".roles", ".voters", ".names"]) => 7,
+        () if ends(&[".ms", ".bytes", ".rate", ".snapshots", ".entries"]) => 5,
+        () if ends(&[".id", ".threads", ".partitions", ".factor", ".replicas", ".connections", ".minutes", ".hours"]) => 3,
+        () => 2,
+    }
+}
 
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
-    Topic = 1,
-    DynamicBroker = 2,
-    Broker = 4,
-    Default = 5,
+fn settings_of(broker: &Broker, image: &Image, resource: &DescribeConfigsResource) -> Result<Vec<Setting>, Refusal> {
+    let (id, name) = (broker.config.node_id, resource.resource_name.as_str());
+    let mut settings = match resource.resource_type {
+        TOPIC => setting_values::of_topic(broker, image, &topic_in(image, name)?.configs),
+        _ if name.is_empty() => setting_values::of_all_brokers(image),
+        _ if name == id.to_string() => setting_values::of_this_broker(broker, image),
+        _ => return Err(Refusal::new(ResponseError::InvalidRequest, format!("ask for a topic, or for broker {id}"))),
+    };
+    let keys: HashSet<_> = resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
+    settings.retain(|setting| keys.is_empty() || keys.contains(setting.name.as_str()));
+    Ok(settings)
+}
+
+fn describe(setting: &Setting, with_synonyms: bool) -> DescribeConfigsResourceResult {
+    let shown = |value: &str| (!is_sensitive(&setting.name)).then(|| text(value));
+    let synonyms = setting.synonyms.iter().filter(|_| with_synonyms).map(|(name, value, source)| {
+        DescribeConfigsSynonym::default().with_name(text(name)).with_value(shown(value)).with_source(*source as i8)
+    });
+    let (value, source) = setting.value().unwrap_or(("", Source::Default));
+    DescribeConfigsResourceResult::default()
+        .with_name(text(&setting.name))
+        .with_value(shown(value))
+        .with_read_only(setting.is_read_only)
+        .with_config_source(source as i8)
+        .with_is_sensitive(is_sensitive(&setting.name))
+        .with_synonyms(synonyms.collect())
+        .with_config_type(type_of(&setting.name))
+        .with_documentation(None)
 }
 
 impl Serve for DescribeConfigsRequest {
     const SERVED: RangeInclusive<i16> = 1..=4;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> DescribeConfigsResponse {
-        if self.resources.iter().any(|resource| resource.resource_type == TOPIC) {
-            broker.catch_up().await;
-        }
+    fn is_heavy(&self, _: &Image) -> bool {
+        true
+    }
+
+    async fn serve(mut self, broker: &Broker, call: &Call) -> DescribeConfigsResponse {
+        broker.catch_up().await;
+        limits::drop_repeats(&mut self.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+        let (image, permissions, mut allowance) = (broker.replicas.image(), broker.permissions(call), Allowance::for_answer());
         let results = self.resources.into_iter().map(|resource| {
-            let keys = resource.configuration_keys.as_deref().unwrap_or_default();
-            let result = match settings_of(broker, &resource) {
-                Ok(mut settings) => {
-                    settings.retain(|(name, ..)| keys.is_empty() || keys.iter().any(|key| key == *name));
-                    let configs = settings.into_iter().map(|(name, value, source)| {
-                        let config = DescribeConfigsResourceResult::default().with_name(name.into()).with_value(Some(text(value)));
-                        let can_change = resource.resource_type == TOPIC || source == Source::DynamicBroker;
-                        config.with_read_only(!can_change).with_config_source(source as i8)
-                    });
-                    DescribeConfigsResult::default().with_configs(configs.collect())
+            let admitted = check_access(&permissions, Operation::DescribeConfigs, resource.resource_type, &resource.resource_name);
+            let settings = admitted.and_then(|()| {
+                let settings = if allowance.is_spent() { Err(limits::too_much()) } else { settings_of(broker, &image, &resource) }?;
+                let places = || settings.iter().flat_map(|setting| &setting.synonyms).filter(|_| self.include_synonyms);
+                let values = settings.iter().filter_map(Setting::value).map(|(value, _)| value.len());
+                let text_bytes = places().map(|(name, value, _)| name.len() + value.len()).chain(values).sum();
+                allowance.take_entries(settings.len() + places().count(), text_bytes).map(|()| settings)
+            });
+            let result = match settings {
+                Ok(settings) => {
+                    DescribeConfigsResult::default().with_configs(settings.iter().map(|one| describe(one, self.include_synonyms)).collect())
                 }
                 Err(refusal) => DescribeConfigsResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
             };
             result.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
         });
         DescribeConfigsResponse::default().with_results(results.collect())
-    }
-}
-
-fn settings_of(broker: &Broker, resource: &DescribeConfigsResource) -> Result<Vec<(&'static str, String, Source)>, Refusal> {
-    let (config, image, name) = (&broker.config, broker.replicas.image(), resource.resource_name.as_str());
-    match resource.resource_type {
-        TOPIC => {
-            let topic = image.topic_named(name);
-            let topic = topic.ok_or_else(|| Refusal::new(ResponseError::UnknownTopicOrPartition, "the topic does not exist"))?;
-            let settings = config.topic_defaults.stored(&topic.configs);
-            let source = |name| if topic.configs.contains_key(name) { Source::Topic } else { Source::Default };
-            let throttled = Side::BOTH.map(Side::replicas_setting);
-            let throttled = throttled.map(|name| (name, topic.configs.get(name).cloned().unwrap_or_default()));
-            Ok(settings.describe().into_iter().chain(throttled).map(|(name, value)| (name, value, source(name))).collect())
-        }
-        // The cluster-wide settings that can change at run time: there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
-        BROKER if name == config.node_id.to_string() => {
-            let source = |is_given| if is_given { Source::Broker } else { Source::Default };
-            let own = config.settings.all().map(|(name, value, is_given)| (name, value.to_owned(), source(is_given)));
-            let addresses: Vec<_> =
-                image.nodes().map(|node| format!("{}@{}", node.registration.id, node.registration.metrics)).collect();
-            let rates = Side::BOTH.map(Side::rate_setting).into_iter().filter_map(|name| {
-                Some((name, image.broker_configs(config.node_id).get(name)?.clone(), Source::DynamicBroker))
-            });
-            Ok(own.chain(rates).chain([(ADDRESSES_SETTING, addresses.join(","), Source::Broker)]).collect())
-        }
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, format!("ask for a topic, or for broker {}", config.node_id))),
     }
 }

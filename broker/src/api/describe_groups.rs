@@ -5,15 +5,33 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
+use crate::metadata::Operation;
+use crate::security::Resource;
+use super::limits::{self, Allowance};
+use crate::metadata::{Image, Refusal};
+use crate::group::GroupDescription;
 use super::{Broker, Call, Serve, text};
+
+fn fit(group: Option<GroupDescription>, allowance: &mut Allowance) -> Result<Option<GroupDescription>, Refusal> {
+    let members = group.as_ref().map_or(&[][..], |group| &group.members);
+    let text_bytes = members.iter().map(|(join, _, assignment)| join.size_bytes() + assignment.len()).sum();
+    allowance.take_entries(members.len(), text_bytes).map(|()| group)
+}
 
 impl Serve for DescribeGroupsRequest {
     const SERVED: RangeInclusive<i16> = 0..=5;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> DescribeGroupsResponse {
+    fn is_heavy(&self, _: &Image) -> bool {
+        true
+    }
+
+    async fn serve(mut self, broker: &Broker, call: &Call) -> DescribeGroupsResponse {
+        limits::drop_repeats(&mut self.groups, Clone::clone);
+        let (permissions, mut allowance) = (broker.permissions(call), Allowance::for_answer());
         let groups = self.groups.into_iter().map(|id| {
-            let described = match broker.groups.describe(&id) {
-                Err(error) => DescribedGroup::default().with_error_code(error.code()),
+            let admitted = permissions.check(Operation::Describe, Resource::Group(&id));
+            let described = match admitted.and_then(|()| broker.groups.describe(&id)).map_err(Refusal::from).and_then(|group| fit(group, &mut allowance)) {
+                Err(refusal) => return DescribedGroup::default().with_error_code(refusal.code).with_group_id(id),
                 Ok(None) => DescribedGroup::default().with_group_state("Dead".into()),
                 Ok(Some(group)) => {
                     let members = group.members.into_iter().map(|(join, metadata, assignment)| {
@@ -29,7 +47,8 @@ impl Serve for DescribeGroupsRequest {
                     described.with_protocol_type(text(group.protocol_type)).with_protocol_data(text(group.protocol))
                 }
             };
-            described.with_group_id(id)
+            let operations = permissions.as_bits(Resource::Group(&id), self.include_authorized_operations);
+            described.with_authorized_operations(operations).with_group_id(id)
         });
         DescribeGroupsResponse::default().with_groups(groups.collect())
     }

@@ -8,13 +8,22 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
+use crate::metadata::{Image, Operation};
 use super::{Broker, Call, Serve, text};
 use crate::ids::PartitionId;
 
 impl Serve for DescribeLogDirsRequest {
     const SERVED: RangeInclusive<i16> = 1..=4;
 
-    async fn serve(self, broker: &Broker, &Call { version, .. }: &Call) -> DescribeLogDirsResponse {
+    fn is_heavy(&self, _: &Image) -> bool {
+        true
+    }
+
+    async fn serve(self, broker: &Broker, call @ &Call { version, .. }: &Call) -> DescribeLogDirsResponse {
+        if let Err(refusal) = broker.check_cluster(call, Operation::Describe) {
+            // Earlier versions have no such field.
+            return DescribeLogDirsResponse::default().with_error_code(if version >= 3 { refusal.code } else { 0 });
+        }
         let image = broker.replicas.image();
         let wanted: Option<BTreeSet<_>> = self.topics.map(|topics| {
             let named = topics.iter().flat_map(|topic| topic.partitions.iter().map(|index| (&topic.topic, *index)));

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::broker::CONTROLLER_TIMEOUT;
 use super::{Broker, Call, Serve, text};
 use crate::ids::{NodeId, wall_clock_ms};
-use crate::metadata::Refusal;
+use crate::metadata::{Operation, Refusal};
 use crate::quorum::{VoterAction, VoterChange};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
@@ -29,10 +29,17 @@ pub(super) fn voter_change(broker: &Broker, action: VoterAction, cluster: Option
 impl Serve for DescribeQuorumRequest {
     const SERVED: RangeInclusive<i16> = 0..=2;
 
-    async fn serve(self, broker: &Broker, &Call { version, .. }: &Call) -> DescribeQuorumResponse {
-        let quorum = match broker.quorum.describe(CONTROLLER_TIMEOUT).await {
+    async fn serve(self, broker: &Broker, call @ &Call { version, .. }: &Call) -> DescribeQuorumResponse {
+        let describe = async {
+            broker.check_cluster(call, Operation::Describe)?;
+            if self.topics.iter().map(|topic| topic.partitions.len()).sum::<usize>() > 1 {
+                return Err(Refusal::new(ResponseError::InvalidRequest, "the metadata log has one partition"));
+            }
+            broker.quorum.describe(CONTROLLER_TIMEOUT).await
+        };
+        let quorum = match describe.await {
             Ok(quorum) => quorum,
-            Err(refusal) => return DescribeQuorumResponse::default().with_error_code(refusal.code),
+            Err(refusal) => return DescribeQuorumResponse::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
         };
         let now_ms = wall_clock_ms();
         let members = |is_voter| {

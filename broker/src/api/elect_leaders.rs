@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicN
 
 use super::{Broker, Call, Serve, millis, partition_named, text, verdict};
 use crate::metadata::controller::Command;
-use crate::metadata::{Image, PartitionState, Refusal};
+use crate::metadata::{Image, Operation, PartitionState, Refusal};
 
 const PREFERRED: i8 = 0;
 const UNCLEAN: i8 = 1;
@@ -43,16 +43,24 @@ fn command(image: &Image, election: i8, topic: &str, index: i32) -> Result<Comma
 impl Serve for ElectLeadersRequest {
     const SERVED: RangeInclusive<i16> = 0..=2;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> ElectLeadersResponse {
+    fn is_heavy(&self, _: &Image) -> bool {
+        self.topic_partitions.is_none()
+    }
+
+    async fn serve(self, broker: &Broker, call: &Call) -> ElectLeadersResponse {
         let election = self.election_type;
         if ![PREFERRED, UNCLEAN].contains(&election) {
             return ElectLeadersResponse::default().with_error_code(ResponseError::InvalidRequest.code());
         }
-        broker.catch_up().await;
+        let admitted = broker.check_cluster(call, Operation::Alter);
+        if admitted.is_ok() {
+            broker.catch_up().await;
+        }
         let (image, mut commands) = (broker.replicas.image(), Vec::new());
-        let topics = self.topic_partitions.unwrap_or_else(|| all_in_need(&image, election));
+        let topics = self.topic_partitions.or_else(|| admitted.is_ok().then(|| all_in_need(&image, election))).unwrap_or_default();
         for topic in &topics {
-            commands.extend(topic.partitions.iter().map(|index| command(&image, election, &topic.topic, *index)));
+            let one = |index: &i32| admitted.clone().and_then(|()| command(&image, election, &topic.topic, *index));
+            commands.extend(topic.partitions.iter().map(one));
         }
         let mut outcomes = broker.change_each(commands, millis(self.timeout_ms)).await.into_iter();
         let results = topics.into_iter().map(|topic| {
@@ -62,6 +70,8 @@ impl Serve for ElectLeadersRequest {
             });
             ReplicaElectionResult::default().with_partition_result(partitions.collect()).with_topic(topic.topic)
         });
-        ElectLeadersResponse::default().with_replica_election_results(results.collect())
+        // Version 0 has no such field.
+        let code = if call.version > 0 { verdict(admitted).0 } else { 0 };
+        ElectLeadersResponse::default().with_error_code(code).with_replica_election_results(results.collect())
     }
 }

@@ -2,6 +2,7 @@
 //! no fetch sessions, so each request is complete. As in Kafka, the byte limit is spent in the request's
 //! order, which clients rotate.
 
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -9,45 +10,107 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use chronik_wire::fetch::{self, Outcome};
 use chronik_wire::frame::Header;
-use chronik_wire::{Malformed, batch, decode};
+use chronik_wire::{Malformed, batch, decode_within};
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::limits::MANY_FIELDS;
+use super::rate_limiter::BURST;
 use super::response::Insert;
-use super::{Broker, PendingResponse, Response, millis};
+use super::{Broker, Call, PendingResponse, Response, millis};
 use crate::ids::{LeaderEpoch, Offset};
+use crate::metadata::{Operation, QuotaKind};
+use crate::security::Resource;
 
 pub(super) const SERVED: RangeInclusive<i16> = 4..=12;
+/// Up to this size, a request is decoded and served on its connection's thread.
+const SMALL_BYTES: usize = 512 << 10;
 
-pub(super) fn begin(broker: &Arc<Broker>, header: Header, body: &[u8]) -> Result<PendingResponse, Malformed> {
-    let (request, broker) = (decode(&mut Bytes::copy_from_slice(body), header.version)?, Arc::clone(broker));
-    Ok(async move { Ok(serve(&broker, header, request).await) }.boxed())
+pub(super) fn begin(
+    broker: &Arc<Broker>,
+    header: Header,
+    call: Call,
+    body: &[u8],
+) -> Result<PendingResponse, Malformed> {
+    let (mut bytes, background) =
+        (Bytes::copy_from_slice(body), (body.len() > SMALL_BYTES).then(|| broker.background.clone()));
+    let broker = Arc::clone(broker);
+    let work = async move {
+        let request = decode_within(&mut bytes, header.version, MANY_FIELDS)?;
+        Ok(serve(&broker, header, &call, request).await)
+    };
+    Ok(match background {
+        Some(background) => async move { background.answer(work).await }.boxed(),
+        None => work.boxed(),
+    })
 }
 
-async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Response {
-    if request.session_id != 0 && request.session_epoch > 0 {
-        let mut out = Vec::new();
-        fetch::respond(&mut out, header, ResponseError::FetchSessionIdNotFound.code(), 0, |_| {});
+/// As in Kafka, a partition that is named again is answered once.
+fn drop_repeats(topics: &mut [FetchTopic]) {
+    let mut seen = HashMap::<_, HashSet<_>>::new();
+    for FetchTopic { topic, partitions, .. } in topics.iter_mut().filter(|topic| !topic.partitions.is_empty()) {
+        let seen = seen.entry(&**topic).or_default();
+        partitions.retain(|wanted| seen.insert(wanted.partition));
+    }
+}
+
+/// Waits in the background for what is not in the page cache, as far as the answer will reach.
+async fn warm_up(broker: &Broker, call: &Call, request: &FetchRequest, mut room: usize) {
+    let permissions = broker.permissions(call);
+    for topic in
+        request.topics.iter().filter(|topic| permissions.allows(Operation::Read, Resource::Topic(&topic.topic)))
+    {
+        for wanted in &topic.partitions {
+            let max_bytes = room.min(wanted.partition_max_bytes.max(1) as usize);
+            let Ok(partition) = broker.replicas.find(&topic.topic, wanted.partition) else { continue };
+            let Some(prefetch) = partition.prefetch(Offset(wanted.fetch_offset), max_bytes) else { continue };
+            let (size_bytes, is_cold) = prefetch.probe();
+            if is_cold {
+                broker.background.run(move || prefetch.run()).await;
+            }
+            room = room.saturating_sub(size_bytes);
+            if room == 0 {
+                return;
+            }
+        }
+    }
+}
+
+async fn serve(broker: &Broker, header: Header, call: &Call, mut request: FetchRequest) -> Response {
+    let quota = broker.quota(call, QuotaKind::Fetch);
+    let (is_unknown_session, throttle_ms) =
+        (request.session_id != 0 && request.session_epoch > 0, broker.throttle_ms(call, quota.as_ref(), 0));
+    if is_unknown_session || throttle_ms > 0 {
+        let (mut out, code) =
+            (Vec::new(), if is_unknown_session { ResponseError::FetchSessionIdNotFound.code() } else { 0 });
+        fetch::respond(&mut out, header, code, 0, |_| {});
+        fetch::set_throttle_time(&mut out, header, throttle_ms);
         return out.into();
     }
-    let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes);
+    drop_repeats(&mut request.topics);
+    let burst_bytes =
+        quota.as_ref().map_or(usize::MAX, |quota| (quota.bytes_per_second as f64 * BURST.as_secs_f64()) as usize);
+    let max_bytes = (request.max_bytes.max(0) as usize).min(broker.config.fetch_max_bytes).min(burst_bytes);
+    warm_up(broker, call, &request, max_bytes).await;
     let (deadline, reader) = (Instant::now() + millis(request.max_wait_ms), Arc::new(Notify::new()));
     let mut is_late = request.max_wait_ms <= 0;
     loop {
-        let mut out = Response::from(broker.buffer_pool.take());
-        let mut pass = FetchPass { broker, reader: &reader, max_bytes, size_bytes: 0, is_urgent: false };
+        let (mut out, permissions) = (Response::from(broker.buffer_pool.take()), broker.permissions(call));
+        let sends_files = call.caller.listener.tls.is_none();
+        let mut pass = FetchPass { broker, reader: &reader, sends_files, max_bytes, size_bytes: 0, is_urgent: false };
         fetch::respond(&mut out.bytes, header, 0, request.topics.len(), |writer| {
             for topic in &request.topics {
+                let admitted = permissions.check(Operation::Read, Resource::Topic(&topic.topic));
                 writer.topic(&topic.topic, topic.partitions.len(), |writer| {
                     for wanted in &topic.partitions {
                         let mut apart = None;
                         let at = writer.partition(wanted.partition, |out| {
                             let outcome;
-                            (outcome, apart) = pass.read(&topic.topic, wanted, out);
+                            (outcome, apart) = pass.read(admitted.map(|()| topic.topic.as_str()), wanted, out);
                             (outcome, apart.as_ref().map_or(0, |insert| insert.span.size_bytes))
                         });
                         out.inserts.extend(apart.map(|insert| Insert { at, ..insert }));
@@ -57,6 +120,8 @@ async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Respon
         });
         if is_late || pass.is_urgent || pass.size_bytes >= request.min_bytes.max(0) as usize {
             broker.fetched_bytes.fetch_add(pass.size_bytes as u64, Ordering::Relaxed);
+            let throttle_ms = broker.throttle_ms(call, quota.as_ref(), out.size_bytes());
+            fetch::set_throttle_time(&mut out.bytes, header, throttle_ms);
             return out;
         }
         broker.buffer_pool.keep(out.bytes);
@@ -69,6 +134,8 @@ async fn serve(broker: &Broker, header: Header, request: FetchRequest) -> Respon
 struct FetchPass<'a> {
     broker: &'a Broker,
     reader: &'a Arc<Notify>,
+    /// TLS has to see the bytes, so they cannot go from the file to the socket.
+    sends_files: bool,
     max_bytes: usize,
     size_bytes: usize,
     /// There is an error or a backlog. A read is bounded and stays in one segment, so waiting would not always
@@ -78,14 +145,20 @@ struct FetchPass<'a> {
 
 impl FetchPass<'_> {
     /// The records are appended to `out`, or given apart, still to be placed.
-    fn read(&mut self, topic: &str, wanted: &FetchPartition, out: &mut Vec<u8>) -> (Outcome, Option<Insert>) {
+    fn read(
+        &mut self,
+        topic: Result<&str, ResponseError>,
+        wanted: &FetchPartition,
+        out: &mut Vec<u8>,
+    ) -> (Outcome, Option<Insert>) {
         let room = self.max_bytes.saturating_sub(self.size_bytes).min(wanted.partition_max_bytes.max(0) as usize);
         let (epoch, offset, start) = (LeaderEpoch(wanted.current_leader_epoch), Offset(wanted.fetch_offset), out.len());
         let (limit, open_file) =
             ((room, self.size_bytes == 0), Arc::clone(&self.broker.open_files).try_acquire_owned());
-        let partition = self.broker.replicas.find(topic, wanted.partition);
-        let read =
-            partition.and_then(|found| found.consume(epoch, offset, limit, Some(self.reader), open_file.is_ok(), out));
+        let partition = topic.and_then(|topic| self.broker.replicas.find(topic, wanted.partition));
+        let read = partition.and_then(|found| {
+            found.consume(epoch, offset, limit, Some(self.reader), self.sends_files && open_file.is_ok(), out)
+        });
         match read {
             Ok((readable, span)) => {
                 let last = batch::split(&out[start..]).flatten().last();

@@ -1,7 +1,6 @@
-//! IncrementalAlterConfigs, for topics and for a broker's replication throttle.
-//! Kafka has no request that moves the quorum's leader, so this one does that too.
+//! IncrementalAlterConfigs: a topic's settings, a broker's, and the defaults of all brokers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
@@ -9,15 +8,15 @@ use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsRes
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
 
-use super::broker::CONTROLLER_TIMEOUT;
-use super::describe_configs::{BROKER, TOPIC};
-use crate::config::{Side, ThrottledReplicas, parse_rate};
+use super::broker::{CONTROLLER_TIMEOUT, topic_in, users_topic_in};
+use super::setting_values::{BROKER, TOPIC, check_access};
+use super::{Broker, Call, Serve, limits, verdict};
+use crate::config::{ThrottledReplicas, check_dynamic, is_dynamic};
 use crate::ids::NodeId;
+use crate::metadata::controller::Command;
+use crate::metadata::{ALL_BROKERS, Image, Operation, Refusal};
 use crate::metrics::LEADER_SETTING;
 use crate::quorum::{VoterAction, VoterChange};
-use super::{Broker, Call, Serve, verdict};
-use crate::metadata::Refusal;
-use crate::metadata::controller::Command;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -37,36 +36,51 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 
 /// A list after APPEND or SUBTRACT.
 fn edited(list: &str, operation: i8, given: &str) -> String {
-    let kept = items(list).filter(|item| !items(given).any(|given| given == *item));
+    let named: HashSet<_> = items(given).collect();
+    let kept = items(list).filter(|item| !named.contains(item));
     kept.chain(items(given).filter(|_| operation == APPEND)).collect::<Vec<_>>().join(",")
 }
 
-fn configure_broker(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
-    let refused = |message: String| Refusal::new(ResponseError::InvalidRequest, message);
-    let mut changes = BTreeMap::new();
-    for config in &resource.configs {
-        let name = config.name.as_str();
-        let is_rate = Side::BOTH.iter().any(|side| side.rate_setting() == name);
-        let value = match (config.config_operation, config.value.as_deref().and_then(parse_rate)) {
-            (DELETE, _) if is_rate || name == LOG_DIR_RATE => None,
-            _ if !is_rate => return Err(refused(format!("`{name}` cannot change while the broker runs"))),
-            (SET, Some(rate)) => Some(rate.to_string()),
-            _ => return Err(invalid(format!("`{name}` can be set to a whole number of bytes a second, or deleted"))),
-        };
-        changes.insert(name.to_owned(), value);
-    }
-    let id = resource.resource_name.parse().ok().filter(|id| *id >= 0);
-    let id = id.ok_or_else(|| refused("name a broker by its id; there are no cluster-wide settings".to_owned()))?;
-    Ok(Command::ConfigureBroker(NodeId(id), changes))
+/// `name` is a broker's id, or empty for the defaults of all.
+pub(super) fn broker_named(name: &str) -> Result<NodeId, Refusal> {
+    let id = if name.is_empty() { Some(ALL_BROKERS) } else { name.parse().ok().filter(|id| *id >= 0).map(NodeId) };
+    id.ok_or_else(|| Refusal::new(ResponseError::InvalidRequest, "name a broker by its id, or none for all"))
 }
 
-async fn configure_topic(broker: &Broker, resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+/// `None` takes the setting away.
+pub(super) fn check_on_broker(name: &str, value: Option<&str>) -> Result<(), Refusal> {
+    match value {
+        None if name == LOG_DIR_RATE => Ok(()),
+        _ if !is_dynamic(name) => {
+            Err(Refusal::new(ResponseError::InvalidRequest, format!("`{name:.200}` cannot change while the broker runs")))
+        }
+        Some(value) if name.len().max(value.len()) > limits::TEXT_BYTES => Err(invalid("a setting is too long".to_owned())),
+        Some(value) => check_dynamic(name, value).map_err(|expected| invalid(format!("`{name}` has to be {expected}"))),
+        None => Ok(()),
+    }
+}
+
+fn configure_broker(resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+    let mut changes = BTreeMap::new();
+    for config in &resource.configs {
+        let value = match (config.config_operation, config.value.as_deref()) {
+            (DELETE, _) => None,
+            (SET, Some(value)) => Some(value.trim()),
+            _ => return Err(invalid(format!("`{:.200}` can be set to a value, or deleted", config.name.as_str()))),
+        };
+        check_on_broker(&config.name, value)?;
+        changes.insert(config.name.to_string(), value.map(str::to_owned));
+    }
+    Ok(Command::ConfigureBroker(broker_named(&resource.resource_name)?, changes))
+}
+
+fn configure_topic(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refusal> {
     // The offsets topic moves like any other, so it takes a throttle.
     let topic = match resource.configs.iter().all(|config| ThrottledReplicas::is_setting(&config.name)) {
-        true => broker.topic(&resource.resource_name).await?,
-        false => broker.users_topic(&resource.resource_name).await?,
+        true => topic_in(image, &resource.resource_name)?,
+        false => users_topic_in(image, &resource.resource_name)?,
     };
-    let mut settings = broker.config.topic_defaults.stored(&topic.configs);
+    let mut settings = broker.replicas.topic_defaults(image).stored(&topic.configs);
     let mut changes = BTreeMap::new();
     for config in &resource.configs {
         let (name, given) = (config.name.to_string(), config.value.as_deref());
@@ -79,7 +93,7 @@ async fn configure_topic(broker: &Broker, resource: &AlterConfigsResource) -> Re
             (operation @ (APPEND | SUBTRACT), Some(value)) if ThrottledReplicas::is_setting(&name) => {
                 Some(edited(topic.configs.get(&name).map_or("", String::as_str), operation, value))
             }
-            _ => return Err(invalid(format!("`{name}` can be set to a value, or deleted"))),
+            _ => return Err(invalid(format!("`{name:.200}` can be set to a value, or deleted"))),
         };
         settings = settings.with(&value.iter().map(|value| (name.clone(), value.clone())).collect()).map_err(invalid)?;
         changes.insert(name, value);
@@ -87,33 +101,58 @@ async fn configure_topic(broker: &Broker, resource: &AlterConfigsResource) -> Re
     Ok(Command::ConfigureTopic(topic.id, changes))
 }
 
-async fn alter(broker: &Broker, resource: &AlterConfigsResource, validate_only: bool) -> Result<(), Refusal> {
-    if let ([config], BROKER) = (&resource.configs[..], resource.resource_type)
-        && config.name.as_str() == LEADER_SETTING
-    {
-        let node = config.value.as_deref().and_then(|id| id.trim().parse().ok()).map(NodeId);
-        let node = node.ok_or_else(|| Refusal::new(ResponseError::InvalidConfig, "give the id of a voter"))?;
-        let change = VoterChange { action: VoterAction::Lead, node, raft_id: None };
-        return if validate_only { Ok(()) } else { broker.change_voters(change, CONTROLLER_TIMEOUT).await };
+fn command(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refusal> {
+    if resource.configs.len() > limits::CHANGES {
+        Err(limits::too_much())
+    } else if resource.configs.iter().map(|config| &config.name).collect::<HashSet<_>>().len() < resource.configs.len() {
+        Err(Refusal::new(ResponseError::InvalidRequest, "the request names a setting twice"))
+    } else if resource.resource_type == TOPIC {
+        configure_topic(broker, image, resource)
+    } else {
+        configure_broker(resource)
     }
-    let command = match resource.resource_type {
-        TOPIC => configure_topic(broker, resource).await?,
-        BROKER => configure_broker(resource)?,
-        _ => return Err(Refusal::new(ResponseError::InvalidRequest, "only topics and brokers have settings")),
+}
+
+/// `None` unless the request is only that, which is no setting to be stored.
+async fn move_leader(request: &IncrementalAlterConfigsRequest, broker: &Broker, call: &Call) -> Option<Result<(), Refusal>> {
+    let ([AlterConfigsResource { resource_type: BROKER, configs, .. }], validate_only) = (&request.resources[..], request.validate_only) else {
+        return None;
     };
-    if validate_only { Ok(()) } else { broker.change(command, CONTROLLER_TIMEOUT).await }
+    let [config] = &configs[..] else { return None };
+    let work = async {
+        broker.check_cluster(call, Operation::AlterConfigs)?;
+        let node = config.value.as_deref().and_then(|id| id.trim().parse().ok()).map(NodeId);
+        let node = node.ok_or_else(|| invalid("give the id of a voter".to_owned()))?;
+        let change = VoterChange { action: VoterAction::Lead, node, raft_id: None };
+        if validate_only { Ok(()) } else { broker.change_voters(change, CONTROLLER_TIMEOUT).await }
+    };
+    if config.name.as_str() == LEADER_SETTING { Some(work.await) } else { None }
 }
 
 impl Serve for IncrementalAlterConfigsRequest {
     const SERVED: RangeInclusive<i16> = 0..=1;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> IncrementalAlterConfigsResponse {
-        let mut responses = Vec::new();
-        for resource in self.resources {
-            let (code, message) = verdict(alter(broker, &resource, self.validate_only).await);
-            let response = AlterConfigsResourceResponse::default().with_error_code(code).with_error_message(message);
-            responses.push(response.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name));
+    async fn serve(self, broker: &Broker, call: &Call) -> IncrementalAlterConfigsResponse {
+        let moved = move_leader(&self, broker, call).await;
+        if self.resources.iter().any(|resource| resource.resource_type == TOPIC) {
+            broker.catch_up().await;
         }
-        IncrementalAlterConfigsResponse::default().with_responses(responses)
+        let (image, permissions) = (broker.replicas.image(), broker.permissions(call));
+        let wanted = limits::once_each(self.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+        let commands = wanted.iter().map(|(resource, is_once)| {
+            if let Some(outcome) = moved.clone() {
+                return outcome.map(|()| None);
+            }
+            is_once.clone()?;
+            check_access(&permissions, Operation::AlterConfigs, resource.resource_type, &resource.resource_name)?;
+            Ok(Some(command(broker, &image, resource)?).filter(|_| !self.validate_only))
+        });
+        let outcomes = broker.change_some(Vec::from_iter(commands), CONTROLLER_TIMEOUT).await;
+        let responses = wanted.into_iter().zip(outcomes).map(|((resource, _), outcome)| {
+            let (code, message) = verdict(outcome);
+            let response = AlterConfigsResourceResponse::default().with_error_code(code).with_error_message(message);
+            response.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+        });
+        IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
     }
 }

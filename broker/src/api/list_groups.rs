@@ -6,6 +6,10 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use crate::metadata::Operation;
+use crate::security::Resource;
+use crate::metadata::Image;
+use std::collections::HashSet;
 use super::{Broker, Call, Serve, code, text};
 
 const GROUP_TYPE: &str = "classic";
@@ -13,13 +17,22 @@ const GROUP_TYPE: &str = "classic";
 impl Serve for ListGroupsRequest {
     const SERVED: RangeInclusive<i16> = 0..=5;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> ListGroupsResponse {
-        let passes = |filter: &[StrBytes], value: &str| filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value));
-        let all = broker.groups.list();
-        let wanted = all.iter().flatten().filter(|(_, group)| passes(&self.states_filter, group.state.as_str()) && passes(&self.types_filter, GROUP_TYPE));
-        let groups = wanted.map(|(id, group)| {
-            let listed = ListedGroup::default().with_group_id(GroupId(text(id))).with_protocol_type(text(&group.protocol_type));
-            listed.with_group_state(group.state.as_str().into()).with_group_type(GROUP_TYPE.into())
+    fn is_heavy(&self, _: &Image) -> bool {
+        true
+    }
+
+    async fn serve(self, broker: &Broker, call: &Call) -> ListGroupsResponse {
+        let lowered = |filter: &[StrBytes]| HashSet::<_>::from_iter(filter.iter().map(|wanted| wanted.to_ascii_lowercase()));
+        let passes = |filter: &HashSet<String>, value: &str| filter.is_empty() || filter.contains(&value.to_ascii_lowercase());
+        let (states, types) = (lowered(&self.states_filter), lowered(&self.types_filter));
+        let (all, permissions) = (broker.groups.list(), broker.permissions(call));
+        let wanted = all.iter().flatten().filter(|(id, state, _)| {
+            let is_visible = permissions.check_either(Operation::Describe, Resource::Group(id)).is_ok();
+            is_visible && passes(&states, state.as_str()) && passes(&types, GROUP_TYPE)
+        });
+        let groups = wanted.map(|(id, state, protocol_type)| {
+            let listed = ListedGroup::default().with_group_id(GroupId(text(id))).with_protocol_type(text(protocol_type));
+            listed.with_group_state(state.as_str().into()).with_group_type(GROUP_TYPE.into())
         });
         ListGroupsResponse::default().with_error_code(code(&all)).with_groups(groups.collect())
     }

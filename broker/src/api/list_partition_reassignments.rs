@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
     BrokerId, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
 
+use crate::metadata::{Image, Operation};
 use super::{Broker, Call, Serve, millis, text, verdict};
 use crate::ids::NodeId;
 
@@ -20,9 +21,17 @@ fn ids(nodes: impl Iterator<Item = NodeId>) -> Vec<BrokerId> {
 impl Serve for ListPartitionReassignmentsRequest {
     const SERVED: RangeInclusive<i16> = 0..=0;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> ListPartitionReassignmentsResponse {
+    fn is_heavy(&self, _: &Image) -> bool {
+        true
+    }
+
+    async fn serve(self, broker: &Broker, call: &Call) -> ListPartitionReassignmentsResponse {
         // An old image would show a move that has just begun as one that is over.
-        let image = match broker.latest_image(millis(self.timeout_ms)).await {
+        let latest = async {
+            broker.check_cluster(call, Operation::Describe)?;
+            broker.latest_image(millis(self.timeout_ms)).await
+        };
+        let image = match latest.await {
             Ok(image) => image,
             Err(refusal) => {
                 let (code, message) = verdict(Err(refusal));

@@ -1,29 +1,39 @@
 //! Kafka's APIs, one to a file. Each declares the versions that it serves, and what is advertised
 //! is derived from the same list that dispatches.
 
+mod acl_filter;
 mod broker;
 mod buffer_pool;
 mod fetch;
+mod limits;
 mod produce;
+mod rate_limiter;
 mod response;
+mod sasl;
+mod session;
+mod setting_values;
 
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 pub(crate) use broker::Broker;
 use bytes::{Bytes, BytesMut};
 use chronik_wire::frame::Header;
-use chronik_wire::{Malformed, decode};
+use chronik_wire::{Malformed, decode_within};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{Request, StrBytes};
 pub(crate) use response::Response;
+use session::Caller;
+pub(crate) use session::Session;
 
 use crate::ids::PartitionId;
 use crate::metadata::{Image, Refusal};
+
+/// A request of up to this size is decoded on its connection's thread.
+const SMALL_BYTES: usize = 32 << 10;
 
 /// A response frame that is not ready yet.
 pub(crate) type PendingResponse = BoxFuture<'static, Result<Response, Malformed>>;
@@ -31,14 +41,19 @@ pub(crate) type PendingResponse = BoxFuture<'static, Result<Response, Malformed>
 /// Who asks, and in which version.
 struct Call {
     version: i16,
-    client_id: String,
-    peer: IpAddr,
+    caller: Arc<Caller>,
 }
 
 trait Serve: Request + Send + 'static {
     const SERVED: RangeInclusive<i16>;
     /// Whether the work starts on arrival, and not when all earlier requests have been answered.
     const STARTS_AT_ONCE: bool = false;
+    const MAX_FIELDS: usize = limits::FIELDS;
+
+    /// Whether even a small request may be much work, which is then done in the background.
+    fn is_heavy(&self, _image: &Image) -> bool {
+        false
+    }
 
     fn serve(self, broker: &Broker, call: &Call) -> impl Future<Output = Self::Response> + Send;
 }
@@ -50,15 +65,23 @@ fn begin<R: Serve>(
     body: &[u8],
 ) -> Result<PendingResponse, Malformed> {
     // A copy, so that a request that waits does not pin the connection's read buffer.
-    let request: R = decode(&mut Bytes::copy_from_slice(body), header.version)?;
-    let broker = Arc::clone(broker);
+    let (mut bytes, is_small) = (Bytes::copy_from_slice(body), body.len() <= SMALL_BYTES);
+    let decode = move |bytes: &mut Bytes| decode_within::<R>(bytes, header.version, R::MAX_FIELDS);
+    let request = is_small.then(|| decode(&mut bytes)).transpose()?;
+    let is_heavy = request.as_ref().is_none_or(|request| request.is_heavy(&broker.replicas.image()));
+    let (background, broker) = (is_heavy.then(|| broker.background.clone()), Arc::clone(broker));
     let work = async move {
-        let mut out = Vec::new();
-        header.respond(&mut out, &request.serve(&broker, &call).await).map(|()| out.into())
+        let (request, mut out) = (request.map_or_else(|| decode(&mut bytes), Ok)?, Vec::new());
+        header.respond(&mut out, &request.serve(&broker, &call).await)?;
+        Response::within(out, &broker.unread_answers)
+    };
+    let work = match background {
+        Some(background) => async move { background.answer(work).await }.boxed(),
+        None => work.boxed(),
     };
     Ok(match R::STARTS_AT_ONCE {
         true => tokio::spawn(work).map(|joined| joined.map_err(Malformed::because)?).boxed(),
-        false => work.boxed(),
+        false => work,
     })
 }
 
@@ -71,6 +94,8 @@ macro_rules! apis {
         const SERVED: &[(i16, RangeInclusive<i16>)] = &[
             (ApiKey::Produce as i16, produce::SERVED),
             (ApiKey::Fetch as i16, fetch::SERVED),
+            (ApiKey::SaslHandshake as i16, sasl::HANDSHAKE_SERVED),
+            (ApiKey::SaslAuthenticate as i16, sasl::AUTHENTICATE_SERVED),
             $(($request::KEY, <$request as Serve>::SERVED)),*
         ];
 
@@ -116,28 +141,47 @@ apis! {
     elect_leaders: ElectLeadersRequest,
     unregister_broker: UnregisterBrokerRequest,
     describe_log_dirs: DescribeLogDirsRequest,
+    describe_topic_partitions: DescribeTopicPartitionsRequest,
+    describe_acls: DescribeAclsRequest,
+    create_acls: CreateAclsRequest,
+    delete_acls: DeleteAclsRequest,
+    describe_user_scram_credentials: DescribeUserScramCredentialsRequest,
+    alter_user_scram_credentials: AlterUserScramCredentialsRequest,
+    describe_client_quotas: DescribeClientQuotasRequest,
+    alter_client_quotas: AlterClientQuotasRequest,
+    update_features: UpdateFeaturesRequest,
 }
 
-/// Begins a request. A response that is ready is appended to `out`.
+/// Begins a request. A response that is ready is appended to `out`. A login's step is over when this returns, so
+/// no later request can overtake it.
 pub(crate) async fn handle(
     broker: &Arc<Broker>,
-    peer: IpAddr,
+    session: &mut Session,
     (mut frame, read_at): (BytesMut, tokio::time::Instant),
     out: &mut Vec<u8>,
 ) -> Result<Option<PendingResponse>, Malformed> {
-    let client_id = if is_produce(&frame) { String::new() } else { Header::client_id(&frame) };
+    if session.awaits_bare_token() {
+        return sasl::bare_token(broker, session, &frame, out).map(|()| None);
+    }
+    let caller = session.caller(Header::client_id_bytes(&frame));
     let header = Header::read(&mut frame)?;
     let is_served =
         SERVED.iter().any(|(key, versions)| *key == header.api as i16 && versions.contains(&header.version));
     let unserved = || Malformed(format!("{:?} version {} is not served", header.api, header.version));
+    let call = Call { version: header.version, caller };
     match header.api {
         ApiKey::ApiVersions if !is_served => api_versions::refuse(header, out).map(|()| None),
         _ if !is_served => Err(unserved()),
-        ApiKey::Produce => produce::handle(broker, header, frame, read_at, out).await,
-        ApiKey::Fetch => fetch::begin(broker, header, &frame).map(Some),
-        _ => dispatch(broker, header, Call { version: header.version, client_id, peer }, &frame)
-            .ok_or_else(unserved)?
-            .map(Some),
+        ApiKey::SaslHandshake => sasl::handshake(session, header, frame.freeze(), out).map(|()| None),
+        ApiKey::SaslAuthenticate => {
+            sasl::authenticate(broker, session, header, frame.freeze(), out).await.map(|()| None)
+        }
+        api if api != ApiKey::ApiVersions && !session.is_logged_in() => {
+            Err(Malformed(format!("{api:?} came without a login, or after its session had ended")))
+        }
+        ApiKey::Produce => produce::handle(broker, header, call, (frame, read_at), out).await,
+        ApiKey::Fetch => fetch::begin(broker, header, call, &frame).map(Some),
+        _ => dispatch(broker, header, call, &frame).ok_or_else(unserved)?.map(Some),
     }
 }
 

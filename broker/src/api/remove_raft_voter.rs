@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 
+use crate::metadata::Operation;
 use super::describe_quorum::voter_change;
 use super::{Broker, Call, Serve, verdict};
 use crate::quorum::VoterAction;
@@ -12,8 +13,9 @@ use crate::quorum::VoterAction;
 impl Serve for RemoveRaftVoterRequest {
     const SERVED: RangeInclusive<i16> = 0..=0;
 
-    async fn serve(self, broker: &Broker, _: &Call) -> RemoveRaftVoterResponse {
+    async fn serve(self, broker: &Broker, call: &Call) -> RemoveRaftVoterResponse {
         let remove = async {
+            broker.check_cluster(call, Operation::Alter)?;
             let change = voter_change(broker, VoterAction::Remove, self.cluster_id.as_deref(), self.voter_id, self.voter_directory_id)?;
             broker.change_voters(change, Duration::ZERO).await
         };

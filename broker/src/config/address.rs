@@ -1,4 +1,4 @@
-//! Addresses in settings: listeners, and lists of nodes.
+//! Addresses in settings, and lists of nodes.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,7 +21,7 @@ impl Address {
     }
 
     /// An empty host means every interface, as in Kafka.
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let (host, port) = text.trim().rsplit_once(':')?;
         let host = host.trim_matches(['[', ']']);
         Some(Self { host: if host.is_empty() { "0.0.0.0" } else { host }.to_owned(), port: port.parse().ok()? })
@@ -35,36 +35,6 @@ impl fmt::Display for Address {
             false => write!(f, "{}:{}", self.host, self.port),
         }
     }
-}
-
-/// The addresses that a `listeners` setting names.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Listeners {
-    pub(crate) kafka: Option<Address>,
-    pub(crate) internal: Option<Address>,
-    pub(crate) metrics: Option<Address>,
-}
-
-pub(super) fn listeners(settings: &Settings, name: &str) -> Result<Listeners, ConfigError> {
-    let invalid = || {
-        let expected =
-            "a list such as `PLAINTEXT://127.0.0.1:9092,CONTROLLER://127.0.0.1:9192,METRICS://127.0.0.1:9292`";
-        settings.invalid(name, format!("{expected}; there is no TLS or SASL listener"))
-    };
-    let mut listeners = Listeners::default();
-    for item in settings.list(name) {
-        let (kind, address) = item.split_once("://").unwrap_or(("PLAINTEXT", item));
-        let slot = match kind.to_uppercase().as_str() {
-            "PLAINTEXT" => &mut listeners.kafka,
-            "CONTROLLER" | "INTERNAL" => &mut listeners.internal,
-            "METRICS" => &mut listeners.metrics,
-            _ => return Err(invalid()),
-        };
-        if slot.replace(Address::parse(address).ok_or_else(invalid)?).is_some() {
-            return Err(settings.invalid(name, "one address for each kind of listener"));
-        }
-    }
-    Ok(listeners)
 }
 
 pub(super) fn nodes(settings: &Settings, name: &str) -> Result<BTreeMap<NodeId, Address>, ConfigError> {

@@ -1,21 +1,30 @@
 //! A node's settings, checked once and then held as typed values.
 
 mod address;
+mod dynamic;
+mod listeners;
 mod properties;
+mod sasl;
 mod settings;
 mod snapshots;
 mod throttle;
+mod tls;
 mod topic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub(crate) use address::{Address, Listeners};
+pub(crate) use address::Address;
+pub(crate) use dynamic::{MAX_CONNECTIONS, TOPIC_DEFAULTS, check_dynamic, is_dynamic};
+pub(crate) use listeners::{Listener, Listeners, PLAINTEXT};
 pub use properties::{parse_properties, properties_text, read_properties};
+pub(crate) use sasl::SaslSettings;
 use settings::Settings;
+pub(crate) use settings::is_sensitive;
 pub(crate) use snapshots::{CatchUp, SnapshotThresholds};
 pub(crate) use throttle::{Side, ThrottledReplicas, parse_rate};
+pub(crate) use tls::{ClientAuth, TlsSettings};
 pub(crate) use topic::{MAX_PARTITIONS, TopicSettings};
 
 use crate::ids::NodeId;
@@ -33,13 +42,15 @@ pub struct Config {
     pub(crate) node_id: NodeId,
     pub(crate) is_broker: bool,
     pub(crate) listeners: Listeners,
-    pub(crate) advertised: Listeners,
+    /// `None` lets everyone do everything.
+    pub(crate) authorizer: Option<Authorizer>,
     /// The founding voters. Empty for a node that is a cluster by itself.
     pub(crate) voters: BTreeMap<NodeId, Address>,
     pub(crate) address_overrides: BTreeMap<NodeId, Address>,
     pub(crate) data_dir: PathBuf,
     pub(crate) network_threads: usize,
     pub(crate) flush_threads: usize,
+    pub(crate) background_threads: usize,
     pub(crate) request_max_bytes: usize,
     pub(crate) queued_max_bytes: usize,
     /// `None` leaves it to the limit on open files.
@@ -68,8 +79,16 @@ pub struct Config {
     pub(crate) offsets_partitions: u32,
     pub(crate) offsets_replication: u16,
     pub(crate) offsets_segment_bytes: u64,
+    pub(crate) offsets_retention: Option<Duration>,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) group_session: std::ops::RangeInclusive<Duration>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Authorizer {
+    /// As `User:name`.
+    pub(crate) super_users: BTreeSet<String>,
+    pub(crate) allows_without_acls: bool,
 }
 
 impl Config {
@@ -84,8 +103,8 @@ impl Config {
         let config = Self {
             node_id,
             is_broker: is_broker(s, voters.is_empty() || voters.contains_key(&node_id))?,
-            listeners: address::listeners(s, "listeners")?,
-            advertised: address::listeners(s, "advertised.listeners")?,
+            listeners: Listeners::read(s, voters.get(&node_id))?,
+            authorizer: authorizer(s)?,
             voters,
             address_overrides: address::nodes(s, "internal.address.overrides")?,
             data_dir: match s.list("log.dirs").collect::<Vec<_>>()[..] {
@@ -97,6 +116,7 @@ impl Config {
                 given => given as usize,
             },
             flush_threads: s.number("num.io.threads", 1..=256)? as usize,
+            background_threads: s.number("background.threads", 1..=256)? as usize,
             request_max_bytes: s.number("socket.request.max.bytes", 1024..=int_max)? as usize,
             queued_max_bytes: s.number("queued.max.request.bytes", 1024..=int_max)? as usize,
             max_connections: Some(s.number("max.connections", 0..=int_max)? as usize).filter(|count| *count > 0),
@@ -128,6 +148,10 @@ impl Config {
             offsets_partitions: s.number("offsets.topic.num.partitions", 1..=1000)? as u32,
             offsets_replication: s.number("offsets.topic.replication.factor", 1..=i16::MAX.into())? as u16,
             offsets_segment_bytes: s.number("offsets.topic.segment.bytes", 1024..=int_max)? as u64,
+            offsets_retention: match s.text("offsets.retention.minutes") {
+                "" => None,
+                _ => Some(Duration::from_secs(60 * s.number("offsets.retention.minutes", 1..=int_max)? as u64)),
+            },
             initial_rebalance_delay: s.millis("group.initial.rebalance.delay.ms", 0)?,
             group_session: s.millis("group.min.session.timeout.ms", 1)?
                 ..=s.millis("group.max.session.timeout.ms", 1)?,
@@ -146,15 +170,10 @@ impl Config {
             let expected = "at least twice `controller.quorum.heartbeat.interval.ms`";
             return Err(s.invalid("controller.quorum.election.timeout.ms", expected));
         }
-        if !self.voters.is_empty() && self.internal_listener().port == 0 {
+        if !self.voters.is_empty() && self.listeners.internal.address.port == 0 {
             return Err(s.invalid("listeners", "a `CONTROLLER://host:port`, where the other nodes reach this one"));
         }
         Ok(())
-    }
-
-    pub(crate) fn internal_listener(&self) -> Address {
-        let named = self.listeners.internal.as_ref().or(self.voters.get(&self.node_id));
-        named.cloned().unwrap_or(Address::loopback(0))
     }
 
     /// Where this node dials a peer that calls itself `advertised`.
@@ -187,19 +206,20 @@ fn catch_up(settings: &Settings) -> Result<CatchUp, ConfigError> {
     }
 }
 
-/// Each setting of a broker that is the default of a topic's, with the topic's name for it.
-const TOPIC_DEFAULTS: [(&str, &str); 10] = [
-    ("min.insync.replicas", "min.insync.replicas"),
-    ("message.max.bytes", "max.message.bytes"),
-    ("log.message.timestamp.type", "message.timestamp.type"),
-    ("log.segment.bytes", "segment.bytes"),
-    ("log.roll.ms", "segment.ms"),
-    ("log.retention.bytes", "retention.bytes"),
-    ("log.cleanup.policy", "cleanup.policy"),
-    ("log.cleaner.min.compaction.lag.ms", "min.compaction.lag.ms"),
-    ("log.cleaner.min.cleanable.ratio", "min.cleanable.dirty.ratio"),
-    ("log.cleaner.delete.retention.ms", "delete.retention.ms"),
-];
+fn authorizer(settings: &Settings) -> Result<Option<Authorizer>, ConfigError> {
+    const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+    let users = settings.text("super.users").split(';').map(str::trim).filter(|user| !user.is_empty());
+    let super_users: BTreeSet<_> = users.map(str::to_owned).collect();
+    if super_users.iter().any(|user| !user.contains(':')) {
+        return Err(settings.invalid("super.users", "a list such as `User:admin;User:CN=node`"));
+    }
+    let allows_without_acls = settings.flag("allow.everyone.if.no.acl.found")?;
+    match settings.text("authorizer.class.name") {
+        "" => Ok(None),
+        STANDARD => Ok(Some(Authorizer { super_users, allows_without_acls })),
+        _ => Err(settings.invalid("authorizer.class.name", format!("`{STANDARD}`, or nothing"))),
+    }
+}
 
 fn topic_defaults(settings: &Settings) -> Result<TopicSettings, ConfigError> {
     let mut defaults = TopicSettings {
@@ -207,7 +227,7 @@ fn topic_defaults(settings: &Settings) -> Result<TopicSettings, ConfigError> {
         flushes: settings.flag("log.flush.before.ack")?,
         ..TopicSettings::default()
     };
-    for (name, on_topic) in TOPIC_DEFAULTS {
+    for (name, on_topic) in TOPIC_DEFAULTS.into_iter().filter(|(_, on_topic)| *on_topic != "retention.ms") {
         defaults.set(on_topic, settings.text(name)).map_err(|expected| settings.invalid(name, expected))?;
     }
     Ok(defaults)
@@ -234,7 +254,7 @@ pub(crate) mod tests {
         for (typed, meant) in [("num.partition", "num.partitions"), ("flush.before.ack", "log.flush.before.ack")] {
             assert!(config(&[(typed, "1")]).unwrap_err().remedy.contains(&format!("`{meant}`")));
         }
-        assert!(!config(&[("ssl.key.password", "1")]).unwrap_err().remedy.contains("nearest"));
+        assert!(!config(&[("zookeeper.connect", "1")]).unwrap_err().remedy.contains("nearest"));
     }
 
     #[test]
@@ -242,7 +262,9 @@ pub(crate) mod tests {
         for (name, value) in [
             ("num.partitions", "0"),
             ("log.flush.before.ack", "yes"),
-            ("listeners", "SSL://localhost:9093"),
+            ("listeners", "OTHER://localhost:9093"),
+            ("authorizer.class.name", "kafka.security.authorizer.AclAuthorizer"),
+            ("super.users", "admin"),
             ("controller.quorum.voters", "1@a:1,1@b:2"),
             ("process.roles", "broker"),
             ("broker.session.timeout.ms", "100"),

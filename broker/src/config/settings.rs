@@ -12,11 +12,14 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("process.roles", "broker,controller"),
     ("listeners", ""),
     ("advertised.listeners", ""),
+    ("listener.security.protocol.map", ""),
+    ("controller.listener.names", ""),
     ("controller.quorum.voters", ""),
     ("internal.address.overrides", ""),
     ("log.dirs", "chronik-data"),
     ("num.network.threads", "0"),
     ("num.io.threads", "4"),
+    ("background.threads", "2"),
     ("socket.request.max.bytes", "104857600"),
     ("queued.max.request.bytes", "268435456"),
     ("max.connections", "0"),
@@ -29,6 +32,7 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("min.insync.replicas", "1"),
     ("message.max.bytes", "1048588"),
     ("message.max.inflated.bytes", "104857600"),
+    ("compression.type", "producer"),
     ("log.segment.bytes", "134217728"),
     ("log.roll.ms", "604800000"),
     ("log.message.timestamp.type", "CreateTime"),
@@ -59,14 +63,61 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("offsets.topic.num.partitions", "6"),
     ("offsets.topic.replication.factor", "3"),
     ("offsets.topic.segment.bytes", "8388608"),
+    ("offsets.retention.minutes", ""),
     ("group.initial.rebalance.delay.ms", "0"),
     ("group.min.session.timeout.ms", "6000"),
     ("group.max.session.timeout.ms", "1800000"),
+    ("ssl.keystore.location", ""),
+    ("ssl.keystore.password", ""),
+    ("ssl.keystore.type", ""),
+    ("ssl.key.password", ""),
+    ("ssl.keystore.key", ""),
+    ("ssl.keystore.certificate.chain", ""),
+    ("ssl.truststore.location", ""),
+    ("ssl.truststore.password", ""),
+    ("ssl.truststore.type", ""),
+    ("ssl.truststore.certificates", ""),
+    ("ssl.client.auth", "none"),
+    ("ssl.endpoint.identification.algorithm", "https"),
+    ("sasl.enabled.mechanisms", "SCRAM-SHA-256,SCRAM-SHA-512"),
+    ("connections.max.reauth.ms", "0"),
+    ("authorizer.class.name", ""),
+    ("super.users", ""),
+    ("allow.everyone.if.no.acl.found", "false"),
 ];
 
+const LISTENER_PREFIX: &str = "listener.name.";
+/// Only under a listener's name and a mechanism's.
+pub(super) const JAAS: &str = "sasl.jaas.config";
+
+fn default_of(name: &str) -> Option<&'static str> {
+    DEFAULTS.iter().find(|(known, _)| *known == name).map(|(_, default)| *default)
+}
+
+/// Whether it is `listener.name.NAME.` and a setting that a listener may have for itself.
+fn is_of_listener(name: &str) -> bool {
+    let Some((_, rest)) = name.strip_prefix(LISTENER_PREFIX).and_then(|rest| rest.split_once('.')) else {
+        return false;
+    };
+    let is_about_security =
+        rest.starts_with("ssl.") || rest.starts_with("sasl.") || rest == "connections.max.reauth.ms";
+    (is_about_security && default_of(rest).is_some()) || rest.split_once('.').is_some_and(|(_, rest)| rest == JAAS)
+}
+
+/// Its value is never shown.
+pub(crate) fn is_sensitive(name: &str) -> bool {
+    [".password", ".key", ".chain", ".certificates", JAAS].iter().any(|ending| name.ends_with(ending))
+}
+
 /// The settings that were given, over the defaults.
-#[derive(Debug, Clone)]
-pub(crate) struct Settings(BTreeMap<&'static str, String>);
+#[derive(Clone)]
+pub(crate) struct Settings(BTreeMap<String, String>);
+
+impl std::fmt::Debug for Settings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_map().entries(self.0.iter().filter(|(name, _)| !is_sensitive(name))).finish()
+    }
+}
 
 /// The least likeness, of 1, at which a name is suggested.
 const NEAR: f64 = 0.6;
@@ -78,7 +129,7 @@ impl Settings {
         let mut given = BTreeMap::new();
         for (name, value) in pairs {
             let name = name.trim();
-            let Some(known) = names().find(|known| *known == name) else {
+            if default_of(name).is_none() && !is_of_listener(name) {
                 let likeness = |known: &&str| strsim::sorensen_dice(known, &name.to_lowercase());
                 let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
                 let hint =
@@ -87,20 +138,32 @@ impl Settings {
                     cause: format!("`{name}` is not a broker setting"),
                     remedy: format!("{}docs/broker.md lists them all.", hint.unwrap_or_default()),
                 });
-            };
-            given.insert(known, value.trim().to_owned());
+            }
+            given.insert(name.to_lowercase(), value.trim().to_owned());
         }
         Ok(Self(given))
     }
 
-    /// Each setting's name, its value, and whether that value was given.
-    pub(crate) fn all(&self) -> impl Iterator<Item = (&'static str, &str, bool)> {
-        DEFAULTS.iter().map(|(name, _)| (*name, self.text(name), self.0.contains_key(name)))
+    /// Those of the table, and those that were given for a listener.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let of_listeners = self.0.keys().map(String::as_str).filter(|name| name.starts_with(LISTENER_PREFIX));
+        DEFAULTS.iter().map(|(name, _)| *name).chain(of_listeners)
+    }
+
+    /// What was given for a setting, and its default.
+    pub(crate) fn values(&self, name: &str) -> (Option<&str>, Option<&str>) {
+        (self.0.get(name).map(String::as_str), default_of(name))
     }
 
     pub(super) fn text(&self, name: &str) -> &str {
-        let default = || DEFAULTS.iter().find(|(known, _)| *known == name).expect("the name is in the table").1;
-        self.0.get(name).map_or_else(|| default(), String::as_str)
+        let (given, default) = self.values(name);
+        given.or(default).or(is_of_listener(name).then_some("")).expect("the name is in the table")
+    }
+
+    /// The name under which a listener finds a setting: its own if that is given, or else the general one.
+    pub(super) fn of_listener(&self, listener: &str, name: &str) -> String {
+        let own = format!("{LISTENER_PREFIX}{}.{name}", listener.to_lowercase());
+        if self.0.contains_key(&own) { own } else { name.to_owned() }
     }
 
     pub(super) fn invalid(&self, name: &str, expected: impl std::fmt::Display) -> ConfigError {

@@ -3,15 +3,22 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use chronik_wire::codec::Codec;
+
 use super::ThrottledReplicas;
 
 /// In the whole cluster.
 pub(crate) const MAX_PARTITIONS: usize = 200_000;
 
+/// The first leaves batches as they come, and the others are in the order of [`Codec::ALL`].
+const COMPRESSION_TYPES: [&str; 6] = ["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"];
+
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(crate) struct TopicSettings {
     pub(crate) min_in_sync: usize,
     pub(crate) max_batch_bytes: usize,
+    /// What batches are stored in. `None` keeps the producer's.
+    pub(crate) codec: Option<Codec>,
     pub(crate) is_append_time: bool,
     pub(crate) segment_bytes: u64,
     pub(crate) segment_ms: i64,
@@ -42,6 +49,7 @@ impl TopicSettings {
                 .ok_or_else(|| format!("`{}`", choices.join("` or `")))
         };
         match name {
+            _ if value.len() > i16::MAX as usize => return Err("at most 32,767 bytes long".to_owned()),
             "min.insync.replicas" => self.min_in_sync = number(1)? as usize,
             "max.message.bytes" => self.max_batch_bytes = number(1)? as usize,
             "message.timestamp.type" => self.is_append_time = one_of(&["CreateTime", "LogAppendTime"])? == 1,
@@ -67,7 +75,7 @@ impl TopicSettings {
             // A flush before each acknowledgement meets any such bound.
             "flush.messages" | "flush.ms" if self.flushes => number(0).map(drop)?,
             "flush.messages" | "flush.ms" => return Err("left out while `log.flush.before.ack` is false".to_owned()),
-            "compression.type" => one_of(&["producer"]).map(drop)?,
+            "compression.type" => self.codec = one_of(&COMPRESSION_TYPES)?.checked_sub(1).map(|at| Codec::ALL[at]),
             "unclean.leader.election.enable" => one_of(&["false"]).map(drop)?,
             // They differ from one replica to the next, so they are only checked here.
             _ if ThrottledReplicas::is_setting(name) => {
@@ -81,7 +89,7 @@ impl TopicSettings {
     /// These settings, with a topic's own over them.
     pub(crate) fn with(mut self, configs: &BTreeMap<String, String>) -> Result<Self, String> {
         for (name, value) in configs {
-            self.set(name, value).map_err(|expected| format!("`{name}={value}` has to be {expected}"))?;
+            self.set(name, value).map_err(|expected| format!("`{name:.200}={value:.200}` has to be {expected}"))?;
         }
         Ok(self)
     }
@@ -102,7 +110,7 @@ impl TopicSettings {
         let limit = |value: Option<u64>| value.map_or("-1".to_owned(), |value| value.to_string());
         [
             ("cleanup.policy", self.cleanup_policy()),
-            ("compression.type", "producer".to_owned()),
+            ("compression.type", COMPRESSION_TYPES[self.codec.map_or(0, |codec| codec as usize + 1)].to_owned()),
             ("delete.retention.ms", self.tombstone_retention_ms.to_string()),
             ("max.message.bytes", self.max_batch_bytes.to_string()),
             ("message.timestamp.type", if self.is_append_time { "LogAppendTime" } else { "CreateTime" }.to_owned()),

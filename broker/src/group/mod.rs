@@ -2,18 +2,20 @@
 //! Its offsets change only by replaying that partition, so they are never ahead of what is
 //! committed. Its members are in memory, and join again when the coordinator moves.
 
+mod expiry;
 mod membership;
 mod offsets;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chronik_wire::batch::{self, Builder, Producer};
 use kafka_protocol::ResponseError;
 use membership::Membership;
-pub(crate) use membership::{GroupDescription, GroupResponse, Join, MemberIdentity};
+pub(crate) use membership::{GroupDescription, GroupResponse, GroupState, Join, MemberIdentity};
 pub(crate) use offsets::{Committed, TopicPartition};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -23,18 +25,25 @@ use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
 use crate::metadata::{Image, OFFSETS_TOPIC};
 use crate::replica::{Commit, Partition, Replicas};
 
-const TICK: Duration = Duration::from_millis(200);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// One request replays this many reads at most, so that loading does not hold up the data plane.
 const REPLAY_READS: usize = 8;
 const REPLAY_BYTES: usize = 512 << 10;
 const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
+/// What the members of all of a node's groups may hold in memory.
+const MAX_MEMBERS_BYTES: usize = 128 << 20;
+/// Assignment strategies that one member offers.
+const MAX_PROTOCOLS: usize = 64;
+/// The node's own deletions are written in pieces that fit a batch of the default size.
+const DELETION_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 struct ConsumerGroup {
     membership: Membership,
     waiting: HashMap<String, oneshot::Sender<Result<GroupResponse, ResponseError>>>,
     offsets: BTreeMap<TopicPartition, Committed>,
+    /// When it was last seen with members, since 1970.
+    in_use_at_ms: i64,
 }
 
 impl ConsumerGroup {
@@ -53,6 +62,8 @@ impl ConsumerGroup {
 struct CoordinatorShard {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
+    /// When this leadership was first used, since 1970. Members that the last coordinator knew are still to come.
+    loaded_at_ms: i64,
     replayed: Offset,
     groups: HashMap<String, ConsumerGroup>,
 }
@@ -97,11 +108,27 @@ fn write<'a>(
     if changes.peek().is_none() {
         return Ok(None);
     }
+    let max_bytes = partition.settings().max_batch_bytes;
     for (place, committed) in changes {
-        let value = committed.map(|committed| offsets::encode_value(committed, now));
-        builder.push(now, Some(&offsets::encode_key(group_id, place)), value.as_deref());
+        builder.push(now, Some(&offsets::encode_key(group_id, place)), committed.map(offsets::encode_value).as_deref());
+        if builder.plain_bytes() > max_bytes {
+            return Err(as_coordinator(ResponseError::MessageTooLarge));
+        }
     }
     Ok(partition.produce(&mut builder.finish(Producer::NONE), true).map_err(as_coordinator)?.commit)
+}
+
+/// Gives the commit of the last piece, which follows all others.
+fn write_deletions<'a>(
+    partition: &Arc<Partition>,
+    group_id: &str,
+    places: impl Iterator<Item = &'a TopicPartition>,
+) -> Result<Option<Commit>, ResponseError> {
+    // A topic's name and a record's framing take less than this.
+    const MOST_OTHER_BYTES: usize = 300;
+    let places: Vec<_> = places.collect();
+    let mut pieces = places.chunks(DELETION_BYTES / (group_id.len() + MOST_OTHER_BYTES));
+    pieces.try_fold(None, |_, piece| write(partition, group_id, piece.iter().map(|place| (*place, None))))
 }
 
 /// Whether the topic of a commit has been deleted, and perhaps made anew. A node that has only just
@@ -128,11 +155,13 @@ pub(crate) struct Coordinator {
     config: Arc<Config>,
     replicas: Arc<Replicas>,
     shards: Mutex<HashMap<usize, CoordinatorShard>>,
+    /// Counted at each tick, and added to by each join and sync in between.
+    members_bytes: AtomicUsize,
 }
 
 impl Coordinator {
     pub(crate) fn new(config: Arc<Config>, replicas: Arc<Replicas>) -> Self {
-        Self { config, replicas, shards: Mutex::default() }
+        Self { config, replicas, shards: Mutex::default(), members_bytes: AtomicUsize::new(0) }
     }
 
     fn with_group<T>(
@@ -148,6 +177,9 @@ impl Coordinator {
             let group = shard.groups.entry(group_id.to_owned()).or_default();
             let outcome = work(group, &shard.partition);
             group.deliver();
+            if group.is_unused() {
+                shard.groups.remove(group_id);
+            }
             outcome
         })?
     }
@@ -161,6 +193,7 @@ impl Coordinator {
         let new = || CoordinatorShard {
             partition,
             epoch: readable.leader_epoch,
+            loaded_at_ms: wall_clock_ms(),
             replayed: readable.start,
             groups: HashMap::new(),
         };
@@ -185,10 +218,21 @@ impl Coordinator {
         answer.await.unwrap_or(Err(ResponseError::NotCoordinator))
     }
 
+    fn make_room(&self, size_bytes: usize) -> Result<(), ResponseError> {
+        let grown = |held: usize| Some(held + size_bytes).filter(|held| *held <= MAX_MEMBERS_BYTES);
+        self.members_bytes
+            .fetch_update(Relaxed, Relaxed, grown)
+            .map(drop)
+            .map_err(|_| ResponseError::CoordinatorNotAvailable)
+    }
+
     pub(crate) async fn join(&self, group_id: &str, join: Join) -> Result<GroupResponse, ResponseError> {
         if !self.config.group_session.contains(&join.session_timeout) {
             return Err(ResponseError::InvalidSessionTimeout);
+        } else if join.protocols.len() > MAX_PROTOCOLS {
+            return Err(ResponseError::InconsistentGroupProtocol);
         }
+        self.make_room(join.size_bytes() + group_id.len())?;
         let (member_id, delay) = (join.member_id.clone(), self.config.initial_rebalance_delay);
         self.wait_as(group_id, &member_id, |group| group.join(join, delay, Instant::now())).await
     }
@@ -199,6 +243,7 @@ impl Coordinator {
         who: MemberIdentity<'_>,
         assignments: Vec<(String, Bytes)>,
     ) -> Result<GroupResponse, ResponseError> {
+        self.make_room(assignments.iter().map(|(_, assignment)| assignment.len()).sum())?;
         self.wait_as(group_id, who.member_id, |group| group.sync(who, assignments, Instant::now())).await
     }
 
@@ -206,8 +251,15 @@ impl Coordinator {
         self.with_group(group_id, |group, _| group.membership.heartbeat(who, Instant::now()))
     }
 
-    pub(crate) fn leave(&self, group_id: &str, who: MemberIdentity<'_>) -> Result<(), ResponseError> {
-        self.with_group(group_id, |group, _| group.membership.leave(who, Instant::now()))
+    /// Gives the outcome for each member.
+    pub(crate) fn leave(
+        &self,
+        group_id: &str,
+        all: &[MemberIdentity<'_>],
+    ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+        self.with_group(group_id, |group, _| {
+            Ok(all.iter().map(|who| group.membership.leave(*who, Instant::now())).collect())
+        })
     }
 
     pub(crate) async fn commit(
@@ -230,11 +282,11 @@ impl Coordinator {
         Ok(offsets)
     }
 
-    pub(crate) async fn forget(&self, group_id: &str, places: &[TopicPartition]) -> Result<(), ResponseError> {
-        settle(self.with_group(group_id, |_, partition| {
-            write(partition, group_id, places.iter().map(|place| (place, None)))
-        })?)
-        .await
+    pub(crate) async fn forget(&self, group_id: &str, places: &BTreeSet<TopicPartition>) -> Result<(), ResponseError> {
+        let commit = self.with_group(group_id, |group, partition| {
+            write_deletions(partition, group_id, places.iter().filter(|place| group.offsets.contains_key(place)))
+        });
+        settle(commit?).await
     }
 
     /// `None` if there is no such group.
@@ -242,14 +294,17 @@ impl Coordinator {
         self.with_group(group_id, |group, _| Ok((!group.is_unused()).then(|| group.membership.describe())))
     }
 
-    /// The groups that this node coordinates.
-    pub(crate) fn list(&self) -> Result<Vec<(String, GroupDescription)>, ResponseError> {
+    /// The groups that this node coordinates, each with its state and its protocol type.
+    pub(crate) fn list(&self) -> Result<Vec<(String, GroupState, String)>, ResponseError> {
         let mut all = Vec::new();
         for index in 0..self.replicas.image().topic_named(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
-            let listed = self.with_shard(index, |shard| {
-                let used = shard.groups.iter().filter(|(_, group)| !group.is_unused());
-                all.extend(used.map(|(id, group)| (id.clone(), group.membership.describe())));
-            });
+            let listed =
+                self.with_shard(index, |shard| {
+                    let used = shard.groups.iter().filter(|(_, group)| !group.is_unused());
+                    all.extend(used.map(|(id, group)| {
+                        (id.clone(), group.membership.state(), group.membership.protocol_type.clone())
+                    }));
+                });
             listed.or_else(|error| if error == ResponseError::NotCoordinator { Ok(()) } else { Err(error) })?;
         }
         Ok(all)
@@ -259,34 +314,8 @@ impl Coordinator {
         let commit = self.with_group(group_id, |group, partition| match group {
             group if group.is_unused() => Err(ResponseError::GroupIdNotFound),
             group if !group.membership.is_empty() => Err(ResponseError::NonEmptyGroup),
-            group => write(partition, group_id, group.offsets.keys().map(|place| (place, None))),
+            group => write_deletions(partition, group_id, group.offsets.keys()),
         });
         settle(commit?).await
-    }
-
-    /// Expires sessions, forgets the offsets of deleted topics, and gives up the groups of partitions that
-    /// this node no longer leads.
-    pub(crate) async fn keep_time(&self) {
-        let mut swept = None;
-        loop {
-            tokio::time::sleep(TICK).await;
-            let (mut shards, now) = (self.shards.lock(), Instant::now());
-            shards.retain(|_, shard| shard.partition.readable(shard.epoch).is_ok());
-            let image = self.replicas.image();
-            let has_changed = swept.replace(image.version) != Some(image.version);
-            for shard in shards.values_mut() {
-                let sweeps = has_changed && shard.replay().is_ok();
-                shard.groups.retain(|id, group| {
-                    if sweeps {
-                        let gone =
-                            group.offsets.iter().filter(|(place, committed)| is_replaced(&image, place, committed));
-                        let _ = write(&shard.partition, id, gone.map(|(place, _)| (place, None)));
-                    }
-                    group.membership.tick(now);
-                    group.deliver();
-                    !group.is_unused()
-                });
-            }
-        }
     }
 }

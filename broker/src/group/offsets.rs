@@ -18,6 +18,8 @@ pub(crate) struct Committed {
     pub(crate) offset: Offset,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) metadata: String,
+    /// When it was committed, since 1970.
+    pub(crate) at_ms: i64,
 }
 
 fn put_text(out: &mut Vec<u8>, text: &str) {
@@ -43,12 +45,12 @@ pub(super) fn decode_key(bytes: &[u8]) -> Option<(String, TopicPartition)> {
     Some((get_text(&mut bytes)?, (get_text(&mut bytes)?, bytes.try_get_i32().ok()?)))
 }
 
-pub(super) fn encode_value(committed: &Committed, timestamp: i64) -> Vec<u8> {
+pub(super) fn encode_value(committed: &Committed) -> Vec<u8> {
     let mut out = VALUE_VERSION.to_be_bytes().to_vec();
     out.put_i64(committed.offset.0);
     out.put_i32(committed.leader_epoch.0);
     put_text(&mut out, &committed.metadata);
-    out.put_i64(timestamp);
+    out.put_i64(committed.at_ms);
     out.put_u128(committed.topic.0.as_u128());
     out
 }
@@ -56,12 +58,13 @@ pub(super) fn encode_value(committed: &Committed, timestamp: i64) -> Vec<u8> {
 pub(super) fn decode_value(bytes: &[u8]) -> Option<Committed> {
     let mut bytes = bytes.strip_prefix(&VALUE_VERSION.to_be_bytes())?;
     let (offset, leader_epoch) = (Offset(bytes.try_get_i64().ok()?), LeaderEpoch(bytes.try_get_i32().ok()?));
-    let (metadata, _timestamp) = (get_text(&mut bytes)?, bytes.try_get_i64().ok()?);
+    let (metadata, at_ms) = (get_text(&mut bytes)?, bytes.try_get_i64().ok()?);
     Some(Committed {
         topic: TopicId(uuid::Uuid::from_u128(bytes.try_get_u128().ok()?)),
         offset,
         leader_epoch,
         metadata,
+        at_ms,
     })
 }
 
@@ -77,9 +80,9 @@ mod tests {
 
         #[test]
         fn a_commit_reads_back(group: String, place: TopicPartition, offset: i64, epoch: i32, metadata: String) {
-            let committed = Committed { topic: TopicId(uuid::Uuid::from_u128(offset as u128)), offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), metadata };
+            let committed = Committed { topic: TopicId(uuid::Uuid::from_u128(offset as u128)), offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), metadata, at_ms: !offset };
             prop_assert_eq!(decode_key(&encode_key(&group, &place)), Some((group, place)));
-            prop_assert_eq!(decode_value(&encode_value(&committed, 1)), Some(committed));
+            prop_assert_eq!(decode_value(&encode_value(&committed)), Some(committed));
         }
     }
 }

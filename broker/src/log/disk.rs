@@ -30,6 +30,11 @@ pub(crate) trait DiskFile: Send + Sync {
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 
+    /// False if reading this would have to wait for the disk. Where that cannot be told, it is read.
+    fn read_cached(&self, into: &mut [u8], position: u64) -> io::Result<bool> {
+        self.read(into, position).map(|()| true)
+    }
+
     /// Says how many of the bytes the socket took.
     fn send(&self, socket: BorrowedFd<'_>, position: u64, length: usize) -> io::Result<usize> {
         let mut bytes = vec![0; length.min(256 << 10)];
@@ -138,6 +143,16 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_cached(&self, into: &mut [u8], position: u64) -> io::Result<bool> {
+        match rustix::io::preadv2(self, &mut [io::IoSliceMut::new(into)], position, rustix::io::ReadWriteFlags::NOWAIT)
+        {
+            Ok(count) => Ok(count == into.len()),
+            Err(rustix::io::Errno::AGAIN) => Ok(false),
+            Err(_) => self.read_exact_at(into, position).map(|()| true),
+        }
     }
 
     #[cfg(target_os = "linux")]

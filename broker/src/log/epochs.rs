@@ -24,6 +24,10 @@ impl Epochs {
         Some((self.0[later.checked_sub(1)?].0, self.0.get(later).map_or(log_end, |(_, start)| *start)))
     }
 
+    pub(super) fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        Some(self.0[self.0.partition_point(|(_, start)| *start <= offset).checked_sub(1)?].0)
+    }
+
     pub(super) fn truncate(&mut self, end: Offset) {
         self.0.retain(|(_, start)| *start < end);
     }

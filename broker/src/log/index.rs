@@ -31,15 +31,47 @@ fn position_of(entry: u64) -> u64 {
     SIGNATURE.len() as u64 + entry * ENTRY_BYTES as u64
 }
 
+/// How many of a file's first `entries` satisfy `is_before`, and the last of them.
+pub(super) fn search_file(
+    entries: u64,
+    mut read: impl FnMut(&mut [u8], u64) -> io::Result<()>,
+    is_before: impl Fn(&Entry) -> bool,
+) -> io::Result<(u64, Option<Entry>)> {
+    let (mut low, mut high, mut last) = (0, entries, None);
+    while low < high {
+        let middle = low.midpoint(high);
+        let mut bytes = [0; ENTRY_BYTES];
+        read(&mut bytes, position_of(middle))?;
+        let mut bytes = &bytes[..];
+        let entry =
+            Entry { offset: Offset(bytes.get_i64()), position: bytes.get_u64(), timestamp_before: bytes.get_i64() };
+        match is_before(&entry) {
+            true => (low, last) = (middle + 1, Some(entry)),
+            false => high = middle,
+        }
+    }
+    Ok((low, last))
+}
+
 impl Index {
     pub(super) fn new(file: Handle) -> Self {
         Self { file, entries_in_file: 0, recent: Vec::new() }
     }
 
-    /// Takes over the first `entries` of the file; false if it has fewer.
+    /// Takes over the first `entries` of the file; false if it has fewer, or is of another version. It is then
+    /// made again from the segment.
     pub(super) fn adopt(&mut self, disk: &dyn Disk, entries: u64) -> io::Result<bool> {
         self.entries_in_file = entries;
-        Ok(entries == 0 || self.file.get(disk)?.size()? >= position_of(entries))
+        if entries == 0 {
+            return Ok(true);
+        }
+        let (file, mut signature) = (self.file.get(disk)?, Signature::default());
+        Ok(file.size()? >= position_of(entries) && file.read(&mut signature, 0).map(|()| signature == *SIGNATURE)?)
+    }
+
+    /// The last entry at or before `offset`, if that is one of those in memory.
+    pub(super) fn recent_before(&self, offset: Offset) -> Option<Entry> {
+        Some(self.recent[self.recent.partition_point(|entry| entry.offset <= offset).checked_sub(1)?])
     }
 
     /// An entry that cannot be written stays in memory, and is tried again with the next.
@@ -81,20 +113,7 @@ impl Index {
         if in_memory > 0 {
             return Ok((self.entries_in_file + in_memory as u64, Some(self.recent[in_memory - 1])));
         }
-        let (mut low, mut high, mut last) = (0, self.entries_in_file, None);
-        while low < high {
-            let middle = low.midpoint(high);
-            let mut bytes = [0; ENTRY_BYTES];
-            self.file.get(disk)?.read(&mut bytes, position_of(middle))?;
-            let mut bytes = &bytes[..];
-            let entry =
-                Entry { offset: Offset(bytes.get_i64()), position: bytes.get_u64(), timestamp_before: bytes.get_i64() };
-            match is_before(&entry) {
-                true => (low, last) = (middle + 1, Some(entry)),
-                false => high = middle,
-            }
-        }
-        Ok((low, last))
+        search_file(self.entries_in_file, |into, position| self.file.get(disk)?.read(into, position), is_before)
     }
 
     pub(super) fn last(&mut self, disk: &dyn Disk, is_before: impl Fn(&Entry) -> bool) -> io::Result<Option<Entry>> {

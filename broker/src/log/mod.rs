@@ -4,6 +4,7 @@ pub(crate) mod compaction;
 mod disk;
 mod epochs;
 mod index;
+mod prefetch;
 mod producers;
 mod recovery;
 pub(crate) mod retention;
@@ -11,8 +12,10 @@ mod segment;
 #[cfg(test)]
 pub(crate) mod simulated;
 mod span;
+mod start_marker;
 #[cfg(test)]
 pub(crate) mod tests;
+mod timestamps;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -25,10 +28,12 @@ use chronik_wire::batch::{self, Header, Producer};
 pub(crate) use disk::{Disk, DiskFile, RealDisk};
 use epochs::Epochs;
 use kafka_protocol::ResponseError;
+pub(crate) use prefetch::Prefetch;
 use producers::Producers;
 use segment::Segment;
 pub(crate) use segment::{ReadLimit, Summary};
 pub(crate) use span::Span;
+pub(crate) use timestamps::{find_latest, find_time};
 
 use crate::file_format::damaged;
 use crate::ids::{LeaderEpoch, Offset};
@@ -57,6 +62,8 @@ pub(crate) struct Log {
     dir: PathBuf,
     /// Empty until the first write, which makes the directory.
     segments: Vec<Segment>,
+    /// What its start marker says. A log gets one with its second segment.
+    marked_start: Option<Offset>,
     end: Offset,
     /// Records below this survive a power cut.
     flushed: Offset,
@@ -104,6 +111,7 @@ impl Log {
             storage,
             dir,
             segments: Vec::new(),
+            marked_start: None,
             end: Offset(0),
             flushed: Offset(0),
             was_flushed: false,
@@ -202,6 +210,9 @@ impl Log {
         self.unsynced_dirs = self.unsynced_dirs.max(if self.segments.is_empty() { 2 } else { 1 });
         self.segments.push(segment);
         self.active_since_ms = None;
+        if self.segments.len() > 1 && self.marked_start.is_none() {
+            self.mark_start(self.start());
+        }
         self.account();
         Ok(())
     }
@@ -268,13 +279,17 @@ impl Log {
         self.segments[holder].span(&*self.storage.disk, offset, limit).ok()?
     }
 
-    /// The first record from `start` on that is stamped `timestamp` or later, and its stamp.
-    pub(crate) fn find_time(&mut self, timestamp: i64, start: Offset) -> io::Result<Option<(Offset, i64)>> {
-        let candidates = self.segments.iter_mut().filter(|segment| segment.summary.max_timestamp >= timestamp);
-        candidates
-            .map(|segment| segment.find_time(&*self.storage.disk, timestamp, start))
-            .find_map(Result::transpose)
-            .transpose()
+    /// The first batch that ends after `from`, and has a record stamped `timestamp` or later.
+    pub(crate) fn batch_at_time(&mut self, timestamp: i64, from: Offset) -> io::Result<Option<Vec<u8>>> {
+        let is_candidate = |summary: Summary| summary.max_timestamp >= timestamp && summary.end > from;
+        let candidates = self.segments.iter_mut().filter(|segment| is_candidate(segment.summary));
+        let mut found = candidates.map(|segment| segment.batch_at_time(&*self.storage.disk, timestamp, from));
+        found.find_map(Result::transpose).transpose()
+    }
+
+    /// The epoch of the leader that wrote the record at `offset`, or the last one before it.
+    pub(crate) fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.epochs.at(offset)
     }
 
     /// One flush at a time: beginning another gives this one up, and does its work too.
@@ -339,6 +354,7 @@ impl Log {
     /// Drops every record, and goes on from `offset`.
     pub(crate) fn restart_at(&mut self, offset: Offset) -> io::Result<()> {
         self.cut(|log| {
+            log.remove_marker()?;
             while let Some(mut segment) = log.segments.pop() {
                 segment.remove(&*log.storage.disk)?;
             }
@@ -378,6 +394,9 @@ impl Log {
             // The active segment's name is about to be all that remembers the log's offset.
             self.storage.disk.sync_dir(&self.dir)?;
         }
+        if count > 0 {
+            self.mark_start(self.segments[count].summary.base);
+        }
         let mut removed = Vec::new();
         let outcome = (0..count)
             .try_for_each(|number| self.segments[number].remove(&*self.storage.disk).map(|file| removed.push(file)));
@@ -396,6 +415,7 @@ impl Log {
             return Ok(());
         }
         self.set_size(0);
+        self.remove_marker()?;
         let disk = &*self.storage.disk;
         disk.remove(&self.dir.join(recovery::CHECKPOINT_FILE))?;
         let (first, later) = self.segments.split_at_mut(1);

@@ -10,7 +10,7 @@ use super::disk::DiskFile;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::{self, FIRST_POSITION, Segment};
-use super::{Log, Storage, Summary};
+use super::{Log, Storage, Summary, start_marker};
 use crate::file_format::{self, Signature, at};
 use crate::ids::{Offset, wall_clock_ms};
 
@@ -71,6 +71,13 @@ impl Log {
             }
         }
         log.account();
+        log.marked_start = start_marker::find(&names);
+        if let Some(marked) = log.marked_start.filter(|_| log.lacks_start()) {
+            let (dir, start) = (log.dir.display(), log.start());
+            tracing::error!(
+                "{dir}: the segments from offset {marked} to {start} are missing; another replica's are copied"
+            );
+        }
         Ok(log)
     }
 
@@ -80,10 +87,14 @@ impl Log {
         let file = disk.open(&path, false)?;
         let mut bytes = vec![0; file.size()? as usize];
         file.read(&mut bytes, 0)?;
-        let checkpoint: Checkpoint = match file_format::unseal(SIGNATURE, &bytes) {
+        let checkpoint: Checkpoint = match file_format::unseal(SIGNATURE, &[file_format::decode], &bytes) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(false),
             other => other.map_err(at(&path))?,
         };
+        // The log is never cut back under a checkpoint.
+        if let Some((last, _)) = checkpoint.segments.last().filter(|(last, _)| Some(&last.base) > bases.last()) {
+            tracing::error!("{}: the last segments, up to offset {}, are missing", self.dir.display(), last.end);
+        }
         let mut segments = Vec::new();
         for (summary, index_entries) in checkpoint.segments.into_iter().filter(|(summary, _)| summary.base >= self.end)
         {
@@ -114,7 +125,7 @@ impl Log {
             Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(at(&path)(error)),
             // Whether the batches behind a bad signature are whole, their own checksums tell.
             Err(_) => file.write(segment::SIGNATURE, 0)?,
-            Ok(()) => {}
+            Ok(_) => {}
         }
 
         let (mut position, mut wanted) = (segment.summary.size_bytes, SCAN_BYTES);

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use chronik_wire::batch::{self, Batch, HEADER_BYTES, Header};
+use chronik_wire::batch::{self, HEADER_BYTES, Header};
 use serde::{Deserialize, Serialize};
 
 use super::disk::{Disk, DiskFile, Handle};
@@ -232,29 +232,22 @@ impl Segment {
         Ok(())
     }
 
-    /// The first record from `start` on that is stamped `timestamp` or later, and its stamp.
-    pub(super) fn find_time(
+    /// The first batch that ends after `from`, and has a record stamped `timestamp` or later.
+    pub(super) fn batch_at_time(
         &mut self,
         disk: &dyn Disk,
         timestamp: i64,
-        start: Offset,
-    ) -> io::Result<Option<(Offset, i64)>> {
-        let entry = self.index.last(disk, |entry| entry.timestamp_before < timestamp || entry.offset <= start)?;
+        from: Offset,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let entry = self.index.last(disk, |entry| entry.timestamp_before < timestamp || entry.offset <= from)?;
         let mut position = entry.map_or(FIRST_POSITION, |entry| entry.position);
-        let file = self.file.get(disk)?;
+        let (file, mut bytes) = (self.file.get(disk)?, vec![0; HEADER_BYTES]);
         while position < self.summary.size_bytes {
-            let mut bytes = vec![0; HEADER_BYTES];
             file.read(&mut bytes, position)?;
             let header = self.header_in(&bytes)?;
-            if header.max_timestamp >= timestamp {
+            if header.max_timestamp >= timestamp && header.next_offset() > from.0 && !header.is_empty() {
                 bytes.resize(header.size_bytes.min((self.summary.size_bytes - position) as usize), 0);
-                file.read(&mut bytes, position)?;
-                let opened = Batch::read(&bytes).and_then(|batch| batch.open(usize::MAX)).map_err(damaged)?;
-                if let Some(record) =
-                    opened.records().find(|record| record.timestamp >= timestamp && record.offset >= start.0)
-                {
-                    return Ok(Some((Offset(record.offset), record.timestamp)));
-                }
+                return file.read(&mut bytes, position).map(|()| Some(bytes));
             }
             position += header.size_bytes as u64;
         }

@@ -7,7 +7,11 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use uuid::Uuid;
 
-use super::{History, PartitionState, Reassignment, Record, Registration, Topic};
+use super::{
+    ALL_BROKERS, Acls, Feature, History, PartitionState, Quotas, Reassignment, Record, Registration, ScramCredential,
+    ScramMechanism, Topic,
+};
+use crate::config::{Address, PLAINTEXT};
 use crate::ids::{BrokerEpoch, NodeId, PartitionId, TopicId, Version};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -16,6 +20,18 @@ pub(crate) struct Node {
     pub(crate) epoch: BrokerEpoch,
     pub(crate) is_active: bool,
     pub(crate) history: History,
+    /// Empty if it has only `PLAINTEXT`.
+    pub(crate) listeners: BTreeMap<String, Address>,
+}
+
+impl Node {
+    /// Where the clients of that listener find it.
+    pub(crate) fn address_on(&self, listener: &str) -> Option<&Address> {
+        match self.listeners.is_empty() {
+            true => self.registration.kafka.as_ref().filter(|_| listener == PLAINTEXT),
+            false => self.listeners.get(listener),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,8 +43,21 @@ pub(crate) struct Image {
     names: OrdMap<String, TopicId>,
     partition_count: usize,
     reassignments: OrdMap<PartitionId, Reassignment>,
-    broker_configs: OrdMap<NodeId, BTreeMap<String, String>>,
+    broker_configs: OrdMap<NodeId, OrdMap<String, String>>,
     unregistered: OrdMap<NodeId, History>,
+    pub(crate) acls: Acls,
+    pub(crate) quotas: Quotas,
+    credentials: OrdMap<(String, ScramMechanism), Arc<ScramCredential>>,
+    /// Each with the version at which it was set.
+    features: OrdMap<Feature, (i16, Version)>,
+}
+
+/// `None` removes the key.
+fn put<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
 }
 
 impl Image {
@@ -44,8 +73,11 @@ impl Image {
             Record::Node(registration, epoch) => {
                 let history = self.node(registration.id).map(|node| node.history);
                 let history = history.or(self.unregistered.remove(&registration.id)).unwrap_or_default();
-                let node = Node { registration: registration.clone(), epoch: *epoch, is_active: false, history };
-                self.nodes.insert(registration.id, node);
+                let (registration, listeners) = (registration.clone(), BTreeMap::new());
+                self.nodes.insert(
+                    registration.id,
+                    Node { registration, epoch: *epoch, is_active: false, history, listeners },
+                );
             }
             Record::NodeActive(id, is_active) => {
                 if let Some(node) = self.nodes.get_mut(id) {
@@ -66,7 +98,24 @@ impl Image {
                 self.unregistered.insert(*id, *history);
             }
             Record::BrokerConfigs(id, configs) if configs.is_empty() => drop(self.broker_configs.remove(id)),
-            Record::BrokerConfigs(id, configs) => drop(self.broker_configs.insert(*id, configs.clone())),
+            Record::BrokerConfigs(id, configs) => drop(self.broker_configs.insert(*id, configs.clone().into())),
+            Record::BrokerConfig(id, name, value) => {
+                let mut configs = self.broker_configs.remove(id).unwrap_or_default();
+                put(&mut configs, name.clone(), value.clone());
+                put(&mut self.broker_configs, *id, Some(configs).filter(|configs| !configs.is_empty()));
+            }
+            Record::Listeners(id, listeners) => {
+                if let Some(node) = self.nodes.get_mut(id) {
+                    node.listeners.clone_from(listeners);
+                }
+            }
+            Record::Acl(acl) => drop(self.acls.0.insert(Arc::clone(acl))),
+            Record::AclRemoved(acl) => drop(self.acls.0.remove(acl)),
+            Record::Scram(user, mechanism, keys) => {
+                put(&mut self.credentials, (user.clone(), *mechanism), keys.clone())
+            }
+            Record::Quota(entity, kind, rate) => put(&mut self.quotas.0, (entity.clone(), *kind), *rate),
+            Record::FeatureLevel(feature, level, since) => drop(self.features.insert(*feature, (*level, *since))),
             Record::Reassignment(id, Some(reassignment)) => drop(self.reassignments.insert(*id, reassignment.clone())),
             Record::Reassignment(id, None) => drop(self.reassignments.remove(id)),
             Record::Topic(topic) => {
@@ -109,8 +158,22 @@ impl Image {
         let mut records: Vec<_> =
             self.cluster_id.map(Record::ClusterId).into_iter().chain(nodes).chain(topics).collect();
         records.extend(self.reassignments().map(|(id, moving)| Record::Reassignment(id, Some(moving.clone()))));
-        records.extend(self.broker_configs.iter().map(|(id, configs)| Record::BrokerConfigs(*id, configs.clone())));
+        for (id, configs) in &self.broker_configs {
+            records.extend(
+                configs.iter().map(|(name, value)| Record::BrokerConfig(*id, name.clone(), Some(value.clone()))),
+            );
+        }
         records.extend(self.unregistered.iter().map(|(id, history)| Record::BrokerUnregistered(*id, *history)));
+        let with_listeners = self.nodes().filter(|node| !node.listeners.is_empty());
+        records.extend(with_listeners.map(|node| Record::Listeners(node.registration.id, node.listeners.clone())));
+        records.extend(self.acls.iter().cloned().map(Record::Acl));
+        for (user, mechanism, credential) in self.credentials() {
+            records.push(Record::Scram(user.to_owned(), mechanism, Some(Arc::clone(credential))));
+        }
+        records.extend(self.quotas.iter().map(|(entity, kind, rate)| Record::Quota(entity.clone(), kind, Some(rate))));
+        records.extend(
+            self.features.iter().map(|(feature, (level, since))| Record::FeatureLevel(*feature, *level, *since)),
+        );
         records
     }
 
@@ -142,10 +205,36 @@ impl Image {
         self.unregistered.contains_key(&id)
     }
 
-    /// The settings that a broker was given while it ran.
-    pub(crate) fn broker_configs(&self, id: NodeId) -> &BTreeMap<String, String> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
-        self.broker_configs.get(&id).unwrap_or(&NONE)
+    /// The settings that a broker, or [`ALL_BROKERS`], was given while it ran.
+    pub(crate) fn broker_configs(&self, id: NodeId) -> impl Iterator<Item = (&String, &String)> {
+        self.broker_configs.get(&id).into_iter().flatten()
+    }
+
+    pub(crate) fn broker_config(&self, id: NodeId, name: &str) -> Option<&str> {
+        Some(self.broker_configs.get(&id)?.get(name)?)
+    }
+
+    /// A broker's own, or else the default of all.
+    pub(crate) fn dynamic_setting(&self, id: NodeId, name: &str) -> Option<&str> {
+        self.broker_config(id, name).or_else(|| self.broker_config(ALL_BROKERS, name))
+    }
+
+    pub(crate) fn credential(&self, user: &str, mechanism: ScramMechanism) -> Option<&Arc<ScramCredential>> {
+        self.credentials.get(&(user.to_owned(), mechanism))
+    }
+
+    /// A user's are next to each other.
+    pub(crate) fn credentials(&self) -> impl Iterator<Item = (&str, ScramMechanism, &Arc<ScramCredential>)> {
+        self.credentials.iter().map(|((user, mechanism), credential)| (user.as_str(), *mechanism, credential))
+    }
+
+    pub(crate) fn feature_level(&self, feature: Feature) -> i16 {
+        self.features.get(&feature).map_or(feature.first_level(), |(level, _)| *level)
+    }
+
+    /// Rises with each change of a feature level.
+    pub(crate) fn features_epoch(&self) -> Version {
+        self.features.values().map(|(_, since)| *since).max().unwrap_or_default()
     }
 
     pub(crate) fn is_active(&self, id: NodeId) -> bool {

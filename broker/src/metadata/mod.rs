@@ -1,14 +1,22 @@
 //! What the cluster knows of itself: the image, the records that change it, and the controller's
 //! decisions. Nothing here does I/O or reads a clock.
 
+mod acl;
 pub(crate) mod controller;
+mod feature;
 mod image;
+mod quota;
 mod record;
 mod topic_name;
 
+pub(crate) use acl::{Acl, Acls, Operation, PatternType, Permission, ResourceType, Subject, Verdict};
+pub(crate) use feature::Feature;
 pub(crate) use image::Image;
 use kafka_protocol::ResponseError;
-pub(crate) use record::{History, PartitionState, Reassignment, Record, Registration, Topic};
+pub(crate) use quota::{EntityName, QuotaEntity, QuotaKind, Quotas};
+pub(crate) use record::{
+    ALL_BROKERS, History, PartitionState, Reassignment, Record, Registration, ScramCredential, ScramMechanism, Topic,
+};
 use serde::{Deserialize, Serialize};
 pub(crate) use topic_name::OFFSETS_TOPIC;
 pub use topic_name::check_topic_name;

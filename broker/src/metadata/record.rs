@@ -9,6 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::{Acl, Feature, QuotaEntity, QuotaKind};
 use crate::config::Address;
 use crate::ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, PartitionId, TopicId, Version};
 
@@ -27,10 +28,45 @@ pub(crate) enum Record {
     NodeHistory(NodeId, History),
     /// From format 2 on, like those below. `None` ends a move.
     Reassignment(PartitionId, Option<Reassignment>),
-    /// All the settings that a broker was given while it ran.
+    /// All the settings that a broker was given while it ran. Only format 2 writes it.
     BrokerConfigs(NodeId, BTreeMap<String, String>),
     /// Its history stays, in case it comes back.
     BrokerUnregistered(NodeId, History),
+    /// From format 3 on, like those below. One setting of a broker, or of [`ALL_BROKERS`].
+    BrokerConfig(NodeId, String, Option<String>),
+    /// Where a broker serves clients, by the listener's name, unless that is only `PLAINTEXT`.
+    Listeners(NodeId, BTreeMap<String, Address>),
+    Acl(Arc<Acl>),
+    AclRemoved(Arc<Acl>),
+    /// A user's.
+    Scram(String, ScramMechanism, Option<Arc<ScramCredential>>),
+    /// Bytes a second.
+    Quota(QuotaEntity, QuotaKind, Option<u64>),
+    /// With the version at which it was set.
+    FeatureLevel(Feature, i16, Version),
+}
+
+/// In place of a broker's id: the default of all.
+pub(crate) const ALL_BROKERS: NodeId = NodeId(-1);
+
+/// The values are Kafka's codes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum ScramMechanism {
+    Sha256 = 1,
+    Sha512 = 2,
+}
+
+impl ScramMechanism {
+    pub(crate) const BOTH: [Self; 2] = [Self::Sha256, Self::Sha512];
+}
+
+/// What checks a login. Neither the password nor a proof can be made from it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ScramCredential {
+    pub(crate) salt: Vec<u8>,
+    pub(crate) iterations: u32,
+    pub(crate) stored_key: Vec<u8>,
+    pub(crate) server_key: Vec<u8>,
 }
 
 /// A move under way. Meanwhile the partition's replicas are the target, followed by those that will go.
@@ -67,7 +103,7 @@ pub(crate) struct Registration {
     pub(crate) id: NodeId,
     /// Differs for each start, so that a repeated registration is recognised.
     pub(crate) incarnation: Uuid,
-    /// `None` on a dedicated controller.
+    /// Its first listener for clients. `None` on a dedicated controller.
     pub(crate) kafka: Option<Address>,
     pub(crate) internal: Address,
     pub(crate) metrics: Address,

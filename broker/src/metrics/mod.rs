@@ -19,6 +19,7 @@ pub const START_TIME: &str = "process_start_time_seconds";
 pub const SERVING: &str = "chronik_node_serving";
 pub const ACTIVE_BROKERS: &str = "chronik_active_brokers";
 pub const UNDER_REPLICATED: &str = "chronik_under_replicated_partitions";
+pub(crate) const HAS_QUORUM: &str = "chronik_raft_has_quorum";
 pub const TERM: &str = "chronik_raft_term";
 pub const LEADER: &str = "chronik_raft_leader_id";
 pub const VOTERS: &str = "chronik_raft_voters";

@@ -30,8 +30,14 @@ impl NodeMetrics {
             self.start_time_ms as f64 / 1000.0,
         );
         add(metrics::SERVING, "1 once the node has joined its cluster.", u8::from(self.serving.get().is_some()).into());
-        let active = image.brokers().filter(|node| node.is_active).count();
-        add(metrics::ACTIVE_BROKERS, "Brokers whose sessions are alive.", active as f64);
+        let has_quorum = self.quorum.is_in_touch();
+        add(
+            metrics::HAS_QUORUM,
+            "1 while this node leads a majority, or hears from a leader.",
+            u8::from(has_quorum).into(),
+        );
+        let active = image.brokers().filter(|node| node.is_active && has_quorum).count();
+        add(metrics::ACTIVE_BROKERS, "Brokers whose sessions are alive, or 0 without a quorum.", active as f64);
         add("chronik_partitions", "Partitions in the cluster.", image.partition_count() as f64);
         let short = image.partitions().filter(|(id, state)| {
             state
@@ -44,7 +50,7 @@ impl NodeMetrics {
         add(
             metrics::LEADER,
             "The node that leads the quorum, or -1.",
-            self.quorum.leader_id().map_or(-1, |id| id.0).into(),
+            self.quorum.leader_id().filter(|_| has_quorum).map_or(-1, |id| id.0).into(),
         );
         add(
             "chronik_raft_longest_silence_seconds",

@@ -1,6 +1,8 @@
 //! Runs one node: takes the directory and the ports, joins the quorum, serves, and stops.
 
 mod metrics;
+mod panics;
+mod sockets;
 
 use std::convert::Infallible;
 use std::io;
@@ -8,21 +10,22 @@ use std::sync::{Arc, OnceLock};
 
 use metrics::NodeMetrics;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpStream};
+use sockets::Bound;
+use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
 use crate::api::Broker;
-use crate::config::{Address, Config};
+use crate::background::Background;
+use crate::config::Config;
 use crate::data_dir::DataDir;
 use crate::ids::{BrokerEpoch, wall_clock_ms};
 use crate::log::RealDisk;
 use crate::metadata::Registration;
 use crate::quorum::{FollowerConnection, Quorum, Setup};
 use crate::replica::{self, Replicas};
+use crate::security::NodeTls;
 use crate::server;
-
-const DEFAULT_KAFKA_PORT: u16 = 9092;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NodeError {
@@ -34,38 +37,23 @@ pub enum NodeError {
     Stopped(#[from] io::Error),
 }
 
-/// Runs a node until `stop` yields or is dropped, or the node cannot go on. Some of its threads
-/// last as long as the process, so end the process afterwards.
+/// Runs a node until `stop` yields or is dropped, or the node cannot go on, as after a panic on any thread. Some of
+/// its threads last as long as the process, so end the process afterwards.
 pub fn run(config: Config, stop: oneshot::Receiver<()>) -> Result<(), NodeError> {
     let mut runtime = match config.network_threads {
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
     let runtime = runtime.worker_threads(config.network_threads).thread_name("data").enable_all().build()?;
-    let outcome = runtime.block_on(run_node(Arc::new(config), stop));
+    let panicked = panics::next();
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = run_node(Arc::new(config), stop) => outcome,
+            error = panicked => Err(error.into()),
+        }
+    });
     runtime.shutdown_background();
     outcome
-}
-
-/// A bound socket, and the address under which others reach it.
-fn listen(address: &Address, advertised: Option<&Address>) -> Result<(std::net::TcpListener, Address), NodeError> {
-    let bind = || {
-        let socket = std::net::TcpListener::bind((address.host.as_str(), address.port))?;
-        socket.set_nonblocking(true)?;
-        rustix::net::listen(&socket, i32::MAX)?;
-        let bound = socket.local_addr()?;
-        if !bound.ip().is_loopback() {
-            tracing::warn!(
-                "listening on {bound} without authentication or encryption: whoever reaches it can read and delete data"
-            );
-        }
-        let host = match bound.ip().is_unspecified() {
-            true => rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            false => address.host.clone(),
-        };
-        Ok((socket, advertised.cloned().unwrap_or(Address { host, port: bound.port() })))
-    };
-    bind().map_err(|cause| NodeError::Listen { address: address.to_string(), cause })
 }
 
 /// Takes all the file descriptors that the process may have. Logs get a quarter, and clients half.
@@ -77,19 +65,23 @@ fn file_allowance() -> usize {
 
 async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<(), NodeError> {
     let start_time_ms = wall_clock_ms();
-    let (listeners, advertised) = (&config.listeners, &config.advertised);
-    let kafka_address = listeners.kafka.clone().unwrap_or(Address::loopback(DEFAULT_KAFKA_PORT));
-    let kafka = config.is_broker.then(|| listen(&kafka_address, advertised.kafka.as_ref())).transpose()?;
-    let (kafka_socket, kafka) = kafka.unzip();
-    let (socket, internal) = listen(&config.internal_listener(), advertised.internal.as_ref())?;
-    let (metrics_socket, metrics) =
-        listen(listeners.metrics.as_ref().unwrap_or(&Address::loopback(0)), advertised.metrics.as_ref())?;
+    let clients = sockets::listen_for_clients(&config)?;
+    let kafka = clients.first().map(|first| first.advertised.clone());
+    let Bound { socket, advertised: internal } = sockets::listen(&config.listeners.internal)?;
+    let Bound { socket: metrics_socket, advertised: metrics } = sockets::listen(&config.listeners.metrics)?;
+    let tls = config.listeners.internal.tls.as_ref().map(|tls| NodeTls::new(tls, &config)).transpose()?;
 
     let dir = Arc::new(DataDir::open(&config.data_dir, config.node_id).map_err(NodeError::DataDir)?);
     let disk = Arc::new(RealDisk::new(file_allowance() / 4));
     let (followers, arriving) = mpsc::channel(256);
-    let setup =
-        Setup { config: Arc::clone(&config), dir: Arc::clone(&dir), socket, advertised: internal.clone(), followers };
+    let setup = Setup {
+        config: Arc::clone(&config),
+        dir: Arc::clone(&dir),
+        socket,
+        tls,
+        advertised: internal.clone(),
+        followers,
+    };
     let (started, failed) = Quorum::start(setup)?;
     let replicas = Replicas::open(&config, disk, dir.partitions()).map_err(NodeError::DataDir)?;
     let registration = Registration { id: config.node_id, incarnation: Uuid::new_v4(), kafka, internal, metrics };
@@ -104,17 +96,23 @@ async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<()
         tokio::spawn(crate::metrics::serve_with(TcpListener::from_std(metrics_socket)?, move || scraped.sample()));
 
         let broker_epoch = quorum.register(registration.clone()).await;
-        let Some((socket, address)) = kafka_socket.zip(registration.kafka.clone()) else {
+        let Some(address) = registration.kafka.clone() else {
             let _ = node_metrics.serving.set(None);
             tracing::info!("controller {} is up; metrics at http://{}/metrics", config.node_id, registration.metrics);
             return Ok(quorum.stay_registered(registration).await);
         };
+        if let Some(listeners) = sockets::named_addresses(&config, &clients) {
+            listeners.iter().for_each(|(name, address)| tracing::info!("the listener {name} is at {address}"));
+            quorum.announce_listeners(broker_epoch, listeners).await.map_err(io::Error::other)?;
+        }
+        let background = Background::start(config.background_threads)?;
         let broker = broker.get_or_init(|| {
             Arc::new(Broker::new(
                 Arc::clone(&config),
                 quorum,
                 Arc::clone(&replicas),
                 broker_epoch,
+                background,
                 file_allowance() / 8,
             ))
         });
@@ -126,7 +124,9 @@ async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<()
                 registration.metrics
             );
         };
-        serve_partitions(broker, broker_epoch, TcpListener::from_std(socket)?, arriving, on_ready).await
+        let sockets =
+            clients.into_iter().map(|bound| TcpListener::from_std(bound.socket)).collect::<io::Result<_>>()?;
+        serve_partitions(broker, broker_epoch, sockets, arriving, on_ready).await
     };
     tokio::select! {
         Err(error) = serve => return Err(NodeError::Stopped(error)),
@@ -145,7 +145,7 @@ async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<()
 async fn serve_partitions(
     broker: &Arc<Broker>,
     broker_epoch: BrokerEpoch,
-    socket: TcpListener,
+    sockets: Vec<TcpListener>,
     mut arriving: mpsc::Receiver<FollowerConnection>,
     on_ready: impl FnOnce(),
 ) -> io::Result<Infallible> {
@@ -154,19 +154,49 @@ async fn serve_partitions(
     tokio::spawn(replica::maintain_in_sync_sets(Arc::clone(replicas), quorum.clone(), config.replica_max_lag));
     let followers = async {
         while let Some(FollowerConnection { stream, follower, broker_epoch }) = arriving.recv().await {
-            if let Ok(stream) = TcpStream::from_std(stream) {
-                tokio::spawn(replica::serve_follower(Arc::clone(replicas), stream, follower, broker_epoch));
-            }
+            tokio::spawn(replica::serve_follower(
+                Arc::clone(replicas),
+                broker.background.clone(),
+                stream,
+                follower,
+                broker_epoch,
+            ));
         }
     };
     let clients = async {
         let _ = replicas.watch().wait_for(|image| image.is_active_as(config.node_id, broker_epoch)).await;
         on_ready();
-        server::serve(socket, Arc::clone(broker), file_allowance() / 2).await;
+        server::serve(sockets, Arc::clone(broker), file_allowance() / 2).await
     };
-    let serving = async { tokio::join!(followers, clients, broker.groups.keep_time()) };
+    let serving = async { tokio::join!(followers, broker.groups.keep_time()) };
     tokio::select! {
         refusal = quorum.send_heartbeats(broker_epoch) => Err(io::Error::other(refusal)),
+        Err(error) = clients => Err(error),
         _ = serving => Err(io::Error::other("the listeners have closed")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    #[test]
+    fn a_node_ends_when_any_thread_panics() {
+        let dir = tempfile::tempdir().unwrap();
+        let settings = [("listeners", "127.0.0.1:0"), ("log.dirs", dir.path().to_str().unwrap())];
+        let (config, (_stop, stopping)) = (crate::config::tests::config(&settings).unwrap(), oneshot::channel());
+        let (node, began) = (std::thread::spawn(move || run(config, stopping)), Instant::now());
+        let until = |has_come: &dyn Fn() -> bool| {
+            while !has_come() {
+                assert!(began.elapsed() < Duration::from_secs(120));
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        };
+        until(&|| dir.path().join("node.json").exists() || node.is_finished());
+        std::thread::spawn(|| panic!("on purpose")).join().unwrap_err();
+        until(&|| node.is_finished());
+        assert!(node.join().unwrap().unwrap_err().to_string().contains("a thread panicked at"));
     }
 }

@@ -25,6 +25,18 @@ impl Quorum {
         self.ask_version(ControllerRequest::Change(command), limit).await
     }
 
+    /// Many in one exchange, which then share their disk syncs.
+    pub(crate) async fn change_all(
+        &self,
+        commands: Vec<Command>,
+        limit: Duration,
+    ) -> Result<Vec<Result<Version, Refusal>>, Refusal> {
+        match self.ask(ControllerRequest::Changes(commands), limit).await? {
+            ControllerResponse::Versions(versions) => Ok(versions),
+            _ => Err(wrong_answer()),
+        }
+    }
+
     pub(crate) async fn change_voters(&self, change: VoterChange, limit: Duration) -> Result<(), Refusal> {
         self.ask_version(ControllerRequest::Voters(change), limit).await.map(drop)
     }
@@ -37,14 +49,14 @@ impl Quorum {
     pub(crate) async fn describe(&self, limit: Duration) -> Result<QuorumDescription, Refusal> {
         match self.ask(ControllerRequest::Describe, limit).await? {
             ControllerResponse::QuorumDescription(description) => Ok(description),
-            ControllerResponse::Version(_) => Err(wrong_answer()),
+            _ => Err(wrong_answer()),
         }
     }
 
     pub(super) async fn ask_version(&self, ask: ControllerRequest, limit: Duration) -> Result<Version, Refusal> {
         match self.ask(ask, limit).await? {
             ControllerResponse::Version(version) => Ok(version),
-            ControllerResponse::QuorumDescription(_) => Err(wrong_answer()),
+            _ => Err(wrong_answer()),
         }
     }
 

@@ -7,11 +7,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::FuturesOrdered;
 use futures_util::{FutureExt, StreamExt};
 use kafka_protocol::ResponseError;
-use openraft::Instant as _;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -19,6 +18,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::membership::{QuorumDescription, QuorumMembership};
+use super::room;
 use super::state_machine::StateMachine;
 use super::timer::ElectionTimer;
 use super::types::{Change, Member};
@@ -28,6 +28,8 @@ use crate::metadata::controller::{self, Command, Policy, Sessions};
 use crate::metadata::{Image, Refusal, Registration};
 
 const MAX_IN_FLIGHT: usize = 4096;
+/// The controller shares its thread with Raft, whose heartbeats must go on between commands.
+const LONGEST_TURN: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) enum ControllerRequest {
@@ -42,6 +44,8 @@ pub(super) enum ControllerRequest {
     Version,
     Describe,
     Voters(VoterChange),
+    /// Each is decided by itself, in order.
+    Changes(Vec<Command>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -49,6 +53,7 @@ pub(super) enum ControllerResponse {
     /// An image of this version shows the outcome.
     Version(Version),
     QuorumDescription(QuorumDescription),
+    Versions(Vec<Result<Version, Refusal>>),
 }
 
 type Outcome = Result<ControllerResponse, Refusal>;
@@ -71,6 +76,20 @@ impl Controller {
     }
 
     pub(super) async fn ask(&self, ask: ControllerRequest) -> Outcome {
+        let ControllerRequest::Changes(commands) = ask else { return self.ask_one(ask).await };
+        let each = commands.into_iter().map(|command| self.ask_one(ControllerRequest::Change(command)));
+        let mut versions = Vec::new();
+        for outcome in join_all(each).await {
+            versions.push(match outcome {
+                Ok(ControllerResponse::Version(version)) => Ok(version),
+                Err(refusal) if !refusal.is(ResponseError::NotController) => Err(refusal),
+                _ => return Err(not_controller()),
+            });
+        }
+        Ok(ControllerResponse::Versions(versions))
+    }
+
+    async fn ask_one(&self, ask: ControllerRequest) -> Outcome {
         let (responder, answer) = oneshot::channel();
         self.0.send((ask, responder)).await.map_err(|_| not_controller())?;
         answer.await.unwrap_or_else(|_| Err(not_controller()))
@@ -93,7 +112,12 @@ impl Task {
     async fn run(mut self, mut queue: mpsc::Receiver<(ControllerRequest, Responder)>) {
         let mut tick = interval((self.membership.config.broker_session / 8).min(Duration::from_millis(100)));
         tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut busy_for = Duration::ZERO;
         loop {
+            if busy_for > LONGEST_TURN {
+                busy_for = Duration::ZERO;
+                tokio::task::yield_now().await;
+            }
             tokio::select! {
                 biased;
                 Some((took_effect, responder, outcome)) = self.in_flight.next() => {
@@ -105,8 +129,9 @@ impl Task {
                 _ = tick.tick() => self.expire_sessions(),
                 ask = queue.recv() => match ask {
                     Some((ask, responder)) => {
-                        let was_active = self.sessions.is_some();
+                        let (was_active, began) = (self.sessions.is_some(), Instant::now());
                         self.handle(ask, responder);
+                        busy_for += began.elapsed();
                         if !was_active {
                             self.expire_sessions();
                         }
@@ -126,10 +151,9 @@ impl Task {
             let metrics = self.membership.raft.metrics();
             let metrics = metrics.borrow_watched();
             let applied_term = metrics.last_applied.map(|id| id.leader_id.term);
-            let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
             (
                 applied_term.filter(|term| metrics.state.is_leader() && *term == metrics.current_term),
-                is_alone || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < super::lease(config)),
+                super::has_majority(&metrics, super::lease(config)),
             )
         };
         if term != self.sessions.as_ref().map(|(term, _)| *term) {
@@ -177,7 +201,14 @@ impl Task {
             ControllerRequest::Describe => {
                 drop(responder.send(Ok(ControllerResponse::QuorumDescription(self.membership.describe()))))
             }
-            ControllerRequest::Change(command) => self.submit(&command, Some(responder)),
+            ControllerRequest::Change(command) => {
+                let room = || room::check(&self.membership.config.data_dir, self.machine.counters().snapshot_bytes);
+                match command.adds_metadata().then(room) {
+                    Some(Err(refusal)) => drop(responder.send(Err(refusal))),
+                    _ => self.submit(&command, Some(responder)),
+                }
+            }
+            ControllerRequest::Changes(_) => unreachable!("`Controller::ask` hands them over one by one"),
             ControllerRequest::Join { raft_id, registration } => {
                 if self
                     .membership

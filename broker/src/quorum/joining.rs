@@ -101,6 +101,23 @@ impl Quorum {
         }
     }
 
+    /// Before the first heartbeat, so that no client hears of the broker without them.
+    pub(crate) async fn announce_listeners(
+        &self,
+        epoch: BrokerEpoch,
+        listeners: BTreeMap<String, Address>,
+    ) -> Result<(), Refusal> {
+        let command = Command::SetListeners(self.0.dialer.config.node_id, epoch, listeners);
+        loop {
+            match self.change(command.clone(), JOIN_TIMEOUT).await {
+                Err(refusal) if refusal.is(ResponseError::RequestTimedOut) => {
+                    tracing::warn!("cannot register yet: {refusal}")
+                }
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+
     /// Sends heartbeats from the consensus thread, where load cannot delay them. Returns only if
     /// another process has taken this node's id. Dropping the future stops them.
     pub(crate) async fn send_heartbeats(&self, broker_epoch: BrokerEpoch) -> Refusal {

@@ -3,18 +3,22 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, BufMut};
 use chronik_wire::crc32c;
 use serde::{Deserialize, Serialize};
 
+use super::room;
 use super::types::{StoredLogId, StoredPayload, StoredVote};
 use crate::file_format::{self, Signature, at, damaged};
 
-/// Format 2 only adds kinds of records to format 1.
-const SIGNATURE: &Signature = b"\x02CHRONRL";
+/// Formats 2 and 3 only add kinds of records, so one reader takes all three.
+const SIGNATURE: &Signature = b"\x03CHRONRL";
+/// Kept allocated beyond the file's end, so that a full disk still lets leaders be elected and topics be deleted.
+const RESERVE_BYTES: u64 = 256 << 10;
 
 /// A stored format, encoded by position: only add variants, at the end.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -46,7 +50,12 @@ pub(super) struct Journal {
     closed: VecDeque<JournalFile>,
     active: JournalFile,
     file: File,
-    unwritten: Vec<u8>,
+    /// How much of the file is synced, and how much is allocated.
+    synced_bytes: u64,
+    reserved_bytes: u64,
+    /// All that follows the synced part. The file has the first `written_bytes` of it.
+    unsynced: Vec<u8>,
+    written_bytes: usize,
 }
 
 fn path_of(dir: &Path, number: u64) -> PathBuf {
@@ -111,13 +120,22 @@ impl Journal {
         };
         let closed = numbers.into_iter().map(|number| Ok(read(number)?.0)).collect::<io::Result<_>>()?;
         let (active, valid_bytes) = read(last)?;
-        let mut file = File::options().read(true).append(true).open(path_of(dir, last))?;
+        let mut file = File::options().read(true).write(true).open(path_of(dir, last))?;
         file.set_len(valid_bytes)?;
         // What a killed process left in the page cache is about to be treated as durable.
         file.sync_data()?;
         let mut signature = Signature::default();
         file.read_exact(&mut signature)?;
-        let mut journal = Self { dir: dir.to_owned(), closed, active, file, unwritten: Vec::new() };
+        let mut journal = Self {
+            dir: dir.to_owned(),
+            closed,
+            active,
+            file,
+            synced_bytes: valid_bytes,
+            reserved_bytes: 0,
+            unsynced: Vec::new(),
+            written_bytes: 0,
+        };
         // A file of an earlier format is left as it is, so that it holds nothing that its version does not allow.
         if signature != *SIGNATURE {
             journal.begin_file(&[])?;
@@ -127,12 +145,34 @@ impl Journal {
 
     pub(super) fn add(&mut self, step: &Step) -> io::Result<()> {
         self.active.note(step);
-        encode(step, &mut self.unwritten)
+        encode(step, &mut self.unsynced)
     }
 
     pub(super) fn write(&mut self, sync: bool) -> io::Result<()> {
-        let written = self.file.write_all(&std::mem::take(&mut self.unwritten));
-        written.and_then(|()| if sync { self.file.sync_data() } else { Ok(()) }).map_err(at(&self.dir))
+        let write = || {
+            // A failed sync may have dropped pages, so after any failure all of them are written again.
+            let from = std::mem::take(&mut self.written_bytes);
+            self.file.write_all_at(&self.unsynced[from..], self.synced_bytes + from as u64)?;
+            if sync { self.file.sync_data() } else { Ok(()) }
+        };
+        room::wait_for("the metadata log", write).map_err(at(&self.dir))?;
+        if sync {
+            self.synced_bytes += std::mem::take(&mut self.unsynced).len() as u64;
+            self.reserve();
+        }
+        self.written_bytes = self.unsynced.len();
+        Ok(())
+    }
+
+    /// Where the file system offers it, and has the room.
+    fn reserve(&mut self) {
+        #[cfg(target_os = "linux")]
+        if self.reserved_bytes < self.synced_bytes + RESERVE_BYTES / 2 {
+            let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
+            if rustix::fs::fallocate(&self.file, flags, self.synced_bytes, RESERVE_BYTES).is_ok() {
+                self.reserved_bytes = self.synced_bytes + RESERVE_BYTES;
+            }
+        }
     }
 
     /// Begins a new file with `carried`, the state that must outlive the old ones, and removes
@@ -150,8 +190,10 @@ impl Journal {
         let next = JournalFile { number: self.active.number + 1, last_index: None };
         let (path, mut bytes) = (path_of(&self.dir, next.number), SIGNATURE.to_vec());
         carried.iter().try_for_each(|step| encode(step, &mut bytes))?;
-        file_format::write_durably(&path, &bytes)?;
-        self.file = File::options().append(true).open(path)?;
+        room::wait_for("the metadata log", || file_format::write_durably(&path, &bytes))?;
+        self.file = File::options().write(true).open(path)?;
+        (self.synced_bytes, self.reserved_bytes) = (bytes.len() as u64, 0);
+        self.reserve();
         self.closed.push_back(std::mem::replace(&mut self.active, next));
         Ok(())
     }

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
+use openraft::async_runtime::WatchReceiver;
 use openraft::raft::VoteResponse;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{SetOnce, mpsc};
@@ -14,6 +15,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
 use super::joining::founding_id;
+use super::messages::Appended;
 use super::snapshot::Replayed;
 use super::state_machine::StateMachine;
 use super::transport::{Dialer, FramedStream, Handshake, MAX_FRAME_BYTES, Purpose, Request, Response};
@@ -22,6 +24,7 @@ use super::{FollowerConnection, Quorum};
 use crate::accept::accept;
 use crate::file_format::damaged;
 use crate::ids::NodeId;
+use crate::security::Stream;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Callers reconnect when they need to, so a connection that lost its peer does not stay.
@@ -39,7 +42,7 @@ pub(super) struct Listener {
 fn note(quorum: &Quorum, from: NodeId, request: &Request, bytes: usize) {
     let carries_data = match request {
         Request::Append(append) => {
-            if append.vote.leader_id.term >= quorum.term() {
+            if append.leader.term >= quorum.term() {
                 quorum.0.timer.lock().heard(from, Instant::now());
             }
             !append.entries.is_empty()
@@ -64,7 +67,11 @@ impl Listener {
         }
     }
 
-    async fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
+    async fn serve(&self, socket: TcpStream) -> io::Result<()> {
+        let mut stream = match &self.own.tls {
+            Some(tls) => timeout(HANDSHAKE_TIMEOUT, tls.accept(socket)).await??,
+            None => Stream::Plain(socket),
+        };
         let handshake = timeout(HANDSHAKE_TIMEOUT, Handshake::read(&mut stream)).await??;
         if handshake.to != self.own.config.node_id {
             return Err(damaged(format!(
@@ -77,8 +84,7 @@ impl Listener {
         }
         match handshake.purpose {
             Purpose::Replication(broker_epoch) => {
-                let connection =
-                    FollowerConnection { stream: stream.into_std()?, follower: handshake.from, broker_epoch };
+                let connection = FollowerConnection { stream, follower: handshake.from, broker_epoch };
                 return self.followers.try_send(connection).map_err(io::Error::other);
             }
             // The member that had this address lost its disk, and this one must not speak for it.
@@ -107,14 +113,20 @@ impl Listener {
             if response.vote_granted {
                 quorum.0.timer.lock().give_way(Instant::now());
             }
-            Response::Vote(response)
+            Response::Vote(response.into())
         };
+        let own_vote = || raft.server_metrics().borrow_watched().vote;
         Ok(match request {
-            Request::Append(request) => Response::Append(raft.append_entries(request).await.map_err(io::Error::other)?),
-            Request::Vote(request) => voted(raft.vote(request).await.map_err(io::Error::other)?),
-            Request::PreVote(request) => voted(raft.pre_vote(request).await.map_err(io::Error::other)?),
-            Request::TransferLeader(request) => {
-                Response::TransferLeader(raft.handle_transfer_leader(request).await.map_err(io::Error::other)?)
+            Request::Append(append) => {
+                let bounds = append.bounds();
+                let result = raft.append_entries(append.load()?).await.map_err(io::Error::other)?;
+                Response::Append(Appended::of(result, bounds))
+            }
+            Request::Vote(asked) => voted(raft.vote(asked.load(own_vote())?).await.map_err(io::Error::other)?),
+            Request::PreVote(asked) => voted(raft.pre_vote(asked.load(own_vote())?).await.map_err(io::Error::other)?),
+            Request::TransferLeader(transfer) => {
+                let outcome = raft.handle_transfer_leader(transfer.load()?).await.map_err(io::Error::other)?;
+                Response::TransferLeader(outcome.map_err(Into::into))
             }
             Request::SnapshotBegin => {
                 snapshot.clear();
@@ -130,8 +142,8 @@ impl Listener {
                 if self.own.cluster_id.get().is_some_and(|ours| replayed.image.cluster_id != Some(*ours)) {
                     return Err(damaged("the snapshot is of another cluster"));
                 }
-                let installed = raft.install_full_snapshot(vote, replayed.into_snapshot()).await;
-                Response::Snapshot(installed.map_err(io::Error::other)?)
+                let installed = raft.install_full_snapshot(vote.load()?, replayed.into_snapshot()).await;
+                Response::Snapshot(installed.map_err(io::Error::other)?.vote.into())
             }
             Request::Controller(ask) => match quorum.0.controller.ask(ask).await {
                 Err(refusal) if refusal.is(ResponseError::NotController) => {

@@ -9,8 +9,10 @@ mod joining;
 mod journal;
 mod listener;
 mod membership;
+mod messages;
 mod network;
 mod policy;
+mod room;
 mod snapshot;
 mod state_machine;
 mod store;
@@ -30,8 +32,8 @@ use std::time::{Duration, Instant};
 use control::Controller;
 use listener::Listener;
 use membership::QuorumMembership;
-use openraft::SnapshotPolicy;
 use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
 use parking_lot::Mutex;
 use policy::Purger;
 #[cfg(feature = "rigs")]
@@ -40,23 +42,23 @@ pub(crate) use state_machine::Counters;
 use state_machine::StateMachine;
 use store::Store;
 use timer::ElectionTimer;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 pub(crate) use transport::Purpose;
 use transport::{Dialer, Peer};
-use types::Raft;
+use types::{Raft, Types};
 pub(crate) use voters::{NOT_YET, VoterAction, VoterChange};
 
 use crate::config::{Address, Config};
 use crate::data_dir::{DataDir, Identity};
 use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Image;
+use crate::security::{NodeTls, Stream};
 
 /// A follower that has come to fetch partitions.
-#[derive(Debug)]
 pub(crate) struct FollowerConnection {
-    pub(crate) stream: std::net::TcpStream,
+    pub(crate) stream: Stream,
     pub(crate) follower: NodeId,
     pub(crate) broker_epoch: BrokerEpoch,
 }
@@ -93,6 +95,7 @@ pub(crate) struct Setup {
     pub(crate) config: Arc<Config>,
     pub(crate) dir: Arc<DataDir>,
     pub(crate) socket: std::net::TcpListener,
+    pub(crate) tls: Option<NodeTls>,
     pub(crate) advertised: Address,
     pub(crate) followers: mpsc::Sender<FollowerConnection>,
 }
@@ -135,7 +138,18 @@ impl Quorum {
         self.leader().map(|leader| leader.node)
     }
 
-    pub(crate) async fn dial(&self, node: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<TcpStream> {
+    /// Raft goes on naming its last leader. This says whether that one has been heard lately, or, on the leader
+    /// itself, whether a majority has.
+    pub(crate) fn is_in_touch(&self) -> bool {
+        let (metrics, limit) = (self.0.raft.metrics(), 2 * self.0.dialer.config.election_timeout);
+        let metrics = metrics.borrow_watched();
+        match metrics.state.is_leader() {
+            true => has_majority(&metrics, limit),
+            false => self.0.timer.lock().leader.is_some_and(|(_, heard_at)| heard_at.elapsed() < limit),
+        }
+    }
+
+    pub(crate) async fn dial(&self, node: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<Stream> {
         self.0.dialer.dial(node, advertised, purpose).await
     }
 }
@@ -143,6 +157,12 @@ impl Quorum {
 /// For this long after it has heard the leader, a voter supports no other. It ends before any timeout does.
 fn lease(config: &Config) -> Duration {
     config.election_timeout * 3 / 4
+}
+
+/// On a leader: whether a majority has answered within `limit`.
+fn has_majority(metrics: &RaftMetrics<Types>, limit: Duration) -> bool {
+    let is_alone = metrics.membership_config.voter_ids().eq([metrics.id]);
+    is_alone || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < limit)
 }
 
 fn raft_config(config: &Config) -> io::Result<openraft::Config> {
@@ -156,7 +176,7 @@ fn raft_config(config: &Config) -> io::Result<openraft::Config> {
         enable_pre_vote: Some(true),
         // A restarted leader's image may be old, and only a new term's first entry shows when it is not.
         enable_leader_restore: Some(false),
-        backoff: "10ms 20ms ...200ms".to_owned(),
+        backoff: Some("10ms 20ms ...200ms".to_owned()),
         // Our own policy triggers snapshots and purges.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
@@ -166,10 +186,11 @@ fn raft_config(config: &Config) -> io::Result<openraft::Config> {
 }
 
 async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::convert::Infallible> {
-    let Setup { config, dir, socket, advertised, followers } = setup;
+    let Setup { config, dir, socket, tls, advertised, followers } = setup;
     let cluster_id = dir.identity.and_then(|identity| identity.cluster_id).map_or_else(OnceLock::new, OnceLock::from);
     let purger = Arc::new(Mutex::new(Purger::new(config.catch_up, config.purge_timeout)));
-    let dialer = Dialer { config: Arc::clone(&config), cluster_id: Arc::new(cluster_id), purger };
+    let dialer =
+        Dialer { config: Arc::clone(&config), tls: tls.map(Arc::new), cluster_id: Arc::new(cluster_id), purger };
     let store = dir.identity.map(|_| Store::open(&dir.quorum())).transpose()?;
     let machine = StateMachine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
     let listener =

@@ -8,12 +8,13 @@ use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable}
 use openraft::network::RPCOption;
 use openraft::network::v2::RaftNetworkV2;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::{OptionalSend, RaftNetworkFactory};
 use tokio::task::spawn_blocking;
 
+use super::messages::Append;
 use super::snapshot::{Replayed, Snapshot};
 use super::transport::{Dialer, Peer, Purpose, Request, Response};
 use super::types::{Member, Types, Vote};
@@ -28,7 +29,7 @@ const DISK_TIMEOUT: Duration = Duration::from_secs(5);
 macro_rules! call {
     ($peer:expr, $request:expr, $limit:expr, $expected:pat => $value:expr) => {
         match $peer.call(&$request, $limit).await {
-            Ok($expected) => Ok($value),
+            Ok($expected) => $value,
             Ok(_) => Err(damaged("the response is of the wrong kind")),
             Err(error) => Err(error),
         }
@@ -51,9 +52,10 @@ impl RaftNetworkV2<Types> for Peer {
         &mut self,
         request: AppendEntriesRequest<Types>,
         option: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let limit = option.hard_ttl().max(DISK_TIMEOUT);
-        Ok(call!(self, Request::Append(request), limit, Response::Append(response) => response)?)
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let (append, limit) = (Append::from(request), option.hard_ttl().max(DISK_TIMEOUT));
+        let bounds = append.bounds();
+        Ok(call!(self, Request::Append(append), limit, Response::Append(response) => response.load(bounds))?)
     }
 
     async fn vote(
@@ -61,7 +63,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::Vote(request), option.hard_ttl(), Response::Vote(response) => response)?)
+        Ok(call!(self, Request::Vote(request.into()), option.hard_ttl(), Response::Vote(voted) => voted.load())?)
     }
 
     async fn pre_vote(
@@ -69,7 +71,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(call!(self, Request::PreVote(request), option.hard_ttl(), Response::Vote(response) => response)?)
+        Ok(call!(self, Request::PreVote(request.into()), option.hard_ttl(), Response::Vote(voted) => voted.load())?)
     }
 
     async fn transfer_leader(
@@ -77,8 +79,11 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         option: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let request = Request::TransferLeader(request);
-        Ok(call!(self, request, option.hard_ttl(), Response::TransferLeader(response) => response)?)
+        let request = Request::TransferLeader(request.into());
+        let outcome = call!(self, request, option.hard_ttl(), Response::TransferLeader(outcome) => {
+            outcome.map_or_else(|refused| refused.load(), |()| Ok(Ok(())))
+        });
+        Ok(outcome?)
     }
 
     async fn full_snapshot(
@@ -90,7 +95,7 @@ impl RaftNetworkV2<Types> for Peer {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let send = async {
             // openraft tries again and again while a follower is away, so first see that it is there.
-            call!(self, Request::SnapshotBegin, DISK_TIMEOUT, Response::SnapshotChunk => ())?;
+            call!(self, Request::SnapshotBegin, DISK_TIMEOUT, Response::SnapshotChunk => Ok(()))?;
             let index = snapshot.meta.last_log_id.map_or(0, |id| id.index);
             let unsent = |error: io::Error| Unreachable::<Types>::new(&error);
             if !matches!(self.purpose, Purpose::Raft(id) if self.dialer.purger.lock().may_send(id, index)) {
@@ -98,9 +103,10 @@ impl RaftNetworkV2<Types> for Peer {
             }
             let encoded = spawn_blocking(move || snapshot.snapshot.encode()).await.map_err(io::Error::from);
             for chunk in encoded.flatten().map_err(unsent)?.chunks(SNAPSHOT_CHUNK_BYTES).map(Bytes::copy_from_slice) {
-                call!(self, Request::SnapshotChunk(chunk), DISK_TIMEOUT, Response::SnapshotChunk => ())?;
+                call!(self, Request::SnapshotChunk(chunk), DISK_TIMEOUT, Response::SnapshotChunk => Ok(()))?;
             }
-            call!(self, Request::SnapshotEnd(vote), 6 * DISK_TIMEOUT, Response::Snapshot(response) => response)
+            let end = Request::SnapshotEnd(vote.into());
+            call!(self, end, 6 * DISK_TIMEOUT, Response::Snapshot(vote) => vote.load().map(SnapshotResponse::new))
         };
         tokio::select! {
             closed = cancel => Err(closed.into()),

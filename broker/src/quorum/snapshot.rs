@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use openraft::type_config::alias::{SnapshotMetaOf, SnapshotOf};
 use serde::{Deserialize, Serialize};
 
+use super::room;
 use super::types::{LogId, Members, StoredLogId, StoredMembers, Types};
-use crate::file_format::{self, Signature, at};
+use crate::file_format::{self, Signature, at, decode};
 use crate::ids::Version;
 use crate::metadata::{Image, Record};
 
-/// Format 2 only adds kinds of records to format 1.
-const SIGNATURE: &Signature = b"\x02CHRONSN";
+/// Formats 2 and 3 only add kinds of records, so one reader takes all three.
+const SIGNATURE: &Signature = b"\x03CHRONSN";
 const KEPT: usize = 2;
 const REJOIN: &str = "Started on an empty directory, the node copies its data from the others";
 
@@ -50,7 +51,7 @@ impl Replayed {
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
-        let stored: Stored = file_format::unseal(SIGNATURE, bytes)?;
+        let stored: Stored = file_format::unseal(SIGNATURE, &[decode, decode, decode], bytes)?;
         Ok(Self {
             last: stored.last.map(Into::into),
             members: Members::new(stored.members_since.map(Into::into), stored.members.load()?),
@@ -84,7 +85,7 @@ pub(super) fn list(dir: &Path) -> io::Result<Vec<StoredLogId>> {
 
 /// Saves a snapshot durably, and then removes all but the newest two.
 pub(super) fn save(dir: &Path, id: StoredLogId, bytes: &[u8]) -> io::Result<()> {
-    file_format::write_durably(&path_of(dir, id), bytes)?;
+    room::wait_for("a snapshot", || file_format::write_durably(&path_of(dir, id), bytes))?;
     let mut ids = list(dir)?;
     ids.drain(..ids.len().saturating_sub(KEPT)).try_for_each(|old| fs::remove_file(path_of(dir, old)))
 }

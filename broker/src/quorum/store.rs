@@ -18,6 +18,9 @@ use super::journal::{Journal, Step};
 use super::snapshot;
 use super::types::{Entry, LogId, StoredLogId, StoredPayload, Types, Vote};
 
+/// No entry is added to a message that has this much. A follower decodes it on the thread that hears heartbeats.
+const MESSAGE_BYTES: u64 = 1 << 20;
+
 #[derive(Debug, Default)]
 struct Memory {
     /// Each with its encoded size.
@@ -160,6 +163,16 @@ impl RaftLogReader<Types> for Store {
         let memory = self.memory.lock();
         let from_start = memory.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
         Ok(from_start.take_while(|(index, _)| range.contains(index)).map(|(_, (entry, _))| entry.clone()).collect())
+    }
+
+    /// What one message to a follower carries.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let (memory, mut size_bytes) = (self.memory.lock(), 0);
+        let wanted = memory.entries.range(start..).take_while(|(index, (_, entry_bytes))| {
+            size_bytes += entry_bytes;
+            **index < end && size_bytes - entry_bytes < MESSAGE_BYTES
+        });
+        Ok(wanted.map(|(_, (entry, _))| entry.clone()).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

@@ -1,5 +1,5 @@
-//! The metadata log and snapshot of format 2 still open. Format 1 is tested with a whole data directory, through
-//! the binary.
+//! The metadata log and snapshot of format 2 still open. Formats 1 and 3 are tested with whole data directories,
+//! through the binary.
 
 use std::fs;
 use std::path::Path;
@@ -8,7 +8,7 @@ use super::journal::{Journal, Step};
 use super::snapshot;
 use super::types::StoredPayload;
 use crate::ids::{NodeId, PartitionId, TopicId, Version};
-use crate::metadata::{History, Reassignment, Record};
+use crate::metadata::{History, Image, Reassignment, Record};
 
 /// What both files of the fixture hold: one record of each kind that format 2 added.
 fn records_of_format_2() -> Vec<Record> {
@@ -31,7 +31,9 @@ fn the_files_of_format_2_open_whole() {
         let file = file.unwrap();
         fs::copy(file.path(), dir.path().join(file.file_name())).unwrap();
     }
-    assert_eq!(snapshot::load(dir.path(), None).unwrap().image.records(), records_of_format_2());
+    let image = snapshot::load(dir.path(), None).unwrap().image;
+    assert_eq!(image, Image::restore(image.version, &records_of_format_2()));
+    assert_eq!(image.broker_config(NodeId(1), "leader.replication.throttled.rate"), Some("1000"));
 
     let mut logged = Vec::new();
     let replay = |step| {

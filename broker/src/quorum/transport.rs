@@ -7,25 +7,23 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chronik_wire::frame::{self, Frames};
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
-};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::control::{ControllerRequest, ControllerResponse};
+use super::messages::{Append, Appended, Ballot, Candidacy, Transfer, TransferRefused, Voted};
 use super::policy::Purger;
-use super::types::{Member, Types, Vote};
+use super::types::Member;
 use crate::config::{Address, Config};
 use crate::file_format::{self, Signature, damaged};
 use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Refusal;
+use crate::security::{NodeTls, Stream};
 
 /// Its first byte is the version of the whole internal protocol.
 const SIGNATURE: &Signature = b"\x01CHRONIP";
@@ -51,23 +49,23 @@ pub(super) struct Handshake {
 
 impl Handshake {
     /// Reads not a byte more, so that the connection can be handed on.
-    pub(super) async fn read(stream: &mut TcpStream) -> io::Result<Self> {
+    pub(super) async fn read(stream: &mut Stream) -> io::Result<Self> {
         let mut bytes = vec![0; stream.read_u32().await?.min(MAX_HANDSHAKE_BYTES) as usize];
         stream.read_exact(&mut bytes).await?;
-        file_format::unseal(SIGNATURE, &bytes)
+        file_format::unseal(SIGNATURE, &[file_format::decode], &bytes)
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request {
-    Append(AppendEntriesRequest<Types>),
-    Vote(VoteRequest<Types>),
-    PreVote(VoteRequest<Types>),
-    TransferLeader(TransferLeaderRequest<Types>),
+    Append(Append),
+    Vote(Candidacy),
+    PreVote(Candidacy),
+    TransferLeader(Transfer),
     SnapshotBegin,
     SnapshotChunk(Bytes),
     /// Installs the chunks that came on this connection.
-    SnapshotEnd(Vote),
+    SnapshotEnd(Ballot),
     /// May the sender, whose directory is new, take its founding Raft id? Any node answers.
     MayFound,
     /// For the active controller.
@@ -76,11 +74,11 @@ pub(super) enum Request {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Response {
-    Append(AppendEntriesResponse<Types>),
-    Vote(VoteResponse<Types>),
-    TransferLeader(TransferLeaderResponse<Types>),
+    Append(Appended),
+    Vote(Voted),
+    TransferLeader(Result<(), TransferRefused>),
     SnapshotChunk,
-    Snapshot(SnapshotResponse<Types>),
+    Snapshot(Ballot),
     MayFound(bool),
     Controller(Result<ControllerResponse, Refusal>),
     /// This is not the active controller. The leader is named, if it is another node.
@@ -91,41 +89,46 @@ pub(super) enum Response {
 #[derive(Debug, Clone)]
 pub(super) struct Dialer {
     pub(super) config: Arc<Config>,
+    pub(super) tls: Option<Arc<NodeTls>>,
     pub(super) cluster_id: Arc<OnceLock<Uuid>>,
     /// Is told of each snapshot that is sent.
     pub(super) purger: Arc<Mutex<Purger>>,
 }
 
 impl Dialer {
-    pub(super) async fn dial(&self, to: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<TcpStream> {
+    pub(super) async fn dial(&self, to: NodeId, advertised: &Address, purpose: Purpose) -> io::Result<Stream> {
         let Address { host, port } = self.config.route_to(to, advertised);
-        let mut stream = TcpStream::connect((host, port)).await?;
-        stream.set_nodelay(true)?;
+        let socket = TcpStream::connect((host.as_str(), port)).await?;
+        socket.set_nodelay(true)?;
+        let mut stream = match &self.tls {
+            Some(tls) => tls.connect(socket, &host).await.inspect_err(|error| tls.warn_of(to, error))?,
+            None => Stream::Plain(socket),
+        };
         let handshake =
             Handshake { from: self.config.node_id, to, cluster_id: self.cluster_id.get().copied(), purpose };
         let (sealed, mut out) = (file_format::seal(SIGNATURE, &handshake)?, Vec::new());
         frame::write(&mut out, |out| out.extend_from_slice(&sealed));
-        stream.write_all(&out).await?;
+        stream.send(&out).await?;
         Ok(stream)
     }
 }
 
 pub(super) struct FramedStream {
-    stream: TcpStream,
+    stream: Stream,
     frames: Frames,
     /// The size of the last message.
     pub(super) received_bytes: usize,
 }
 
 impl FramedStream {
-    pub(super) fn new(stream: TcpStream) -> Self {
+    pub(super) fn new(stream: Stream) -> Self {
         Self { stream, frames: Frames::new(MAX_FRAME_BYTES), received_bytes: 0 }
     }
 
     pub(super) async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
         let mut out = Vec::new();
         frame::write(&mut out, |out| postcard::to_io(message, out).map(drop)).map_err(io::Error::other)?;
-        self.stream.write_all(&out).await
+        self.stream.send(&out).await
     }
 
     pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {

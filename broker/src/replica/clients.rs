@@ -3,15 +3,19 @@
 use std::io;
 use std::sync::{Arc, Weak};
 
-use chronik_wire::batch::{self, Batch, BatchError};
+use chronik_wire::batch;
 use kafka_protocol::ResponseError;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::partition::{FlushEnd, Leading, Partition, Role, State};
+use super::validation::validate;
 use crate::config::TopicSettings;
-use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
-use crate::log::{ReadLimit, Span};
+use crate::ids::{LeaderEpoch, Offset};
+use crate::log::{self, Log, Prefetch, ReadLimit, Span};
+
+/// Segments or batches that one read may pass in its search for records.
+const MAX_EMPTY_READS: usize = 4096;
 
 pub(crate) struct Appended {
     pub(crate) base: Offset,
@@ -45,14 +49,6 @@ pub(crate) struct ReadableRange {
     pub(crate) is_settled: bool,
 }
 
-pub(crate) fn as_refusal(error: BatchError) -> ResponseError {
-    match error {
-        BatchError::TooLarge => ResponseError::MessageTooLarge,
-        BatchError::Inconsistent | BatchError::Format(_) => ResponseError::InvalidRecord,
-        BatchError::Checksum | BatchError::Truncated | BatchError::Compression => ResponseError::CorruptMessage,
-    }
-}
-
 /// `known` is the leadership that the client believes in; negative if it does not say.
 fn leading(role: &mut Role, known: LeaderEpoch) -> Result<&mut Leading, ResponseError> {
     let Role::Leader(leading) = role else { return Err(ResponseError::NotLeaderOrFollower) };
@@ -73,6 +69,27 @@ fn readable(state: &mut State, known: LeaderEpoch) -> Result<ReadableRange, Resp
     })
 }
 
+fn last_if_all_empty(batches: &[u8]) -> Option<batch::Header> {
+    let mut headers = batch::split(batches).flatten().map(|batch| batch.header);
+    headers.try_fold(None, |_, header| header.is_empty().then_some(Some(header))).flatten()
+}
+
+/// Passes over the batches that compaction has emptied, and gives the last of them only if no record follows.
+/// librdkafka takes an answer without a record for one that was too small, and gives up after a few.
+fn read_records(log: &mut Log, offset: Offset, limit: ReadLimit, out: &mut Vec<u8>) -> io::Result<()> {
+    let start = out.len();
+    log.read(offset, limit, out)?;
+    for _ in 0..MAX_EMPTY_READS {
+        let (Some(last), end) = (last_if_all_empty(&out[start..]), out.len()) else { break };
+        log.read(Offset(last.next_offset()), limit, out).inspect_err(|_| out.truncate(start))?;
+        if out.len() == end {
+            break;
+        }
+        out.drain(start..end);
+    }
+    Ok(())
+}
+
 impl Partition {
     /// For a client that does not say which leadership it believes in.
     pub(crate) const ANY_EPOCH: LeaderEpoch = LeaderEpoch(-1);
@@ -86,41 +103,29 @@ impl Partition {
         ResponseError::KafkaStorageError
     }
 
-    /// Also sets the batch's time, where the topic or a careless producer calls for that.
-    fn check(&self, records: &mut [u8], settings: &TopicSettings) -> Result<batch::Header, ResponseError> {
-        if records.len() > settings.max_batch_bytes {
-            return Err(ResponseError::MessageTooLarge);
-        }
-        let batch = Batch::read(records).map_err(as_refusal)?;
-        let (header, checked) = (batch.header, batch.check(self.around.max_inflated_bytes).map_err(as_refusal)?);
-        if header.size_bytes != records.len() || header.is_transactional() || (settings.compacts && checked.lacks_a_key)
-        {
-            return Err(ResponseError::InvalidRecord);
-        } else if header.is_append_time() {
-            return Err(ResponseError::InvalidTimestamp);
-        }
-        // Retention goes by the batch's time, so records that have none count as new.
-        let is_stamped_here = settings.is_append_time || checked.max_timestamp < 0;
-        let max_timestamp = if is_stamped_here { wall_clock_ms() } else { checked.max_timestamp };
-        if settings.is_append_time || max_timestamp != header.max_timestamp {
-            batch::set_time(records, max_timestamp, settings.is_append_time);
-        }
-        batch::Header::read(records).map_err(as_refusal)
-    }
-
-    /// Checks one batch, gives it its offsets in place, and appends it.
+    /// For a batch that the node has made itself, which keeps its codec.
     pub(crate) fn produce(
         self: &Arc<Self>,
         records: &mut [u8],
         waits_for_all: bool,
     ) -> Result<Appended, ResponseError> {
-        let settings = self.settings();
-        let header = self.check(records, &settings)?;
+        let settings = TopicSettings { codec: None, ..self.settings() };
+        let accepted = validate(records, &settings, self.around.max_inflated_bytes, &mut 0).map_err(|why| why.error)?;
+        self.write(records, accepted.header, waits_for_all)
+    }
+
+    /// Gives a batch that has been validated its offsets, in place, and appends it.
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        records: &mut [u8],
+        header: batch::Header,
+        waits_for_all: bool,
+    ) -> Result<Appended, ResponseError> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
         let leadership = &leading(&mut state.role, Self::ANY_EPOCH)?.leadership;
         let epoch = leadership.epoch();
-        if waits_for_all && leadership.in_sync_count() < settings.min_in_sync {
+        if waits_for_all && leadership.in_sync_count() < state.settings.min_in_sync {
             return Err(ResponseError::NotEnoughReplicas);
         }
         let offsets = match state.log.check_sequence(&header)? {
@@ -149,7 +154,7 @@ impl Partition {
         Ok(Appended {
             base: offsets.start,
             log_start: state.start(),
-            append_time_ms: settings.is_append_time.then_some(header.max_timestamp),
+            append_time_ms: header.is_append_time().then_some(header.max_timestamp),
             commit,
         })
     }
@@ -173,7 +178,7 @@ impl Partition {
         let limit = ReadLimit { end: readable.high_watermark, max_bytes, at_least_one };
         let span = takes_span.then(|| state.log.span(offset, limit)).flatten();
         if span.is_none() {
-            state.log.read(offset, limit, out).map_err(|error| self.storage_error(&error))?;
+            read_records(&mut state.log, offset, limit, out).map_err(|error| self.storage_error(&error))?;
         }
         if let Some(reader) = reader {
             state.readers.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(reader));
@@ -192,12 +197,39 @@ impl Partition {
         readable(&mut self.state.lock(), known)
     }
 
-    /// The first committed record stamped `timestamp` or later, and its stamp.
-    pub(crate) fn find_time(&self, timestamp: i64) -> Result<Option<(Offset, i64)>, ResponseError> {
-        let mut state = self.state.lock();
-        let start = state.start();
-        let found = state.log.find_time(timestamp, start).map_err(|error| self.storage_error(&error))?;
-        Ok(found.filter(|(offset, _)| *offset < state.high_watermark))
+    /// `None` if a read from `offset` is of what was just written.
+    pub(crate) fn prefetch(&self, offset: Offset, max_bytes: usize) -> Option<Prefetch> {
+        self.state.lock().log.prefetch(offset, max_bytes)
+    }
+
+    pub(crate) fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.lock().log.epoch_at(offset)
+    }
+
+    /// The first readable record stamped `timestamp` or later, and its stamp. `None` asks for the latest stamp.
+    pub(crate) fn find_time(
+        &self,
+        timestamp: Option<i64>,
+        readable: ReadableRange,
+        deadline: Instant,
+    ) -> Result<Option<(Offset, i64)>, ResponseError> {
+        let batch_at_time = |timestamp, from| match Instant::now() < deadline {
+            true => self.state.lock().log.batch_at_time(timestamp, from),
+            false => Err(io::ErrorKind::TimedOut.into()),
+        };
+        let find = |timestamp| log::find_time(timestamp, readable.start..readable.high_watermark, batch_at_time);
+        let found = match timestamp {
+            Some(timestamp) => find(timestamp),
+            None => {
+                let upper_bound = self.state.lock().log.segments().map(|segment| segment.max_timestamp).max();
+                log::find_latest(upper_bound.unwrap_or(-1), find)
+            }
+        };
+        found.map_err(|error| match error.kind() {
+            // Unlike a timeout, clients try this one again.
+            io::ErrorKind::TimedOut => ResponseError::LeaderNotAvailable,
+            _ => self.storage_error(&error),
+        })
     }
 
     /// The newest epoch that is not after `epoch`, and the offset at which it ends.

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chronik_wire::frame::{self, Frames};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::follower_session::SILENCE_LIMIT;
@@ -19,6 +17,7 @@ use crate::config::Side;
 use crate::file_format::damaged;
 use crate::ids::{BrokerEpoch, NodeId, PartitionId};
 use crate::quorum::{Purpose, Quorum};
+use crate::security::Stream;
 
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(100);
 pub(super) const TICK: Duration = Duration::from_secs(1);
@@ -62,7 +61,7 @@ impl Fetcher {
         }
     }
 
-    async fn connect(&self) -> io::Result<TcpStream> {
+    async fn connect(&self) -> io::Result<Stream> {
         let address = self.replicas.image().node(self.leader).map(|node| node.registration.internal.clone());
         let address = address.ok_or(io::ErrorKind::NotFound)?;
         timeout(SILENCE_LIMIT, self.quorum.dial(self.leader, &address, Purpose::Replication(self.broker_epoch))).await?
@@ -77,7 +76,7 @@ impl Fetcher {
         throttle_pause.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if following.next_fetch(&mut out, Instant::now())? {
-                timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
+                timeout(SILENCE_LIMIT, stream.send(&out)).await??;
             }
             tokio::select! {
                 biased;

@@ -7,17 +7,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chronik_wire::frame::{self, Frames};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use super::Replicas;
 use super::messages::{self, Action, Fetch, Position, Updates, Watermarks};
 use super::partition::{Link, Partition};
 use super::throttle::THROTTLE_PAUSE;
+use crate::background::Background;
 use crate::config::Side;
 use crate::file_format::damaged;
 use crate::ids::{BrokerEpoch, NodeId, PartitionId};
+use crate::log::Prefetch;
+use crate::security::Stream;
 
 /// A new high watermark is not worth a message of its own: it waits for records, or for this.
 pub(super) const KEEP_ALIVE: Duration = Duration::from_millis(500);
@@ -61,10 +62,12 @@ pub(super) struct FollowerSession {
 /// Serves a follower until its connection ends.
 pub(crate) async fn serve_follower(
     replicas: Arc<Replicas>,
-    mut stream: TcpStream,
+    background: Background,
+    mut stream: Stream,
     follower: NodeId,
     broker_epoch: BrokerEpoch,
 ) -> io::Result<()> {
+    stream.move_to_this_runtime()?;
     let link = Link { follower, changed: Arc::default() };
     let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
     let mut session = FollowerSession::new(replicas, link, broker_epoch);
@@ -82,8 +85,12 @@ pub(crate) async fn serve_follower(
             frame = frames.next(&mut stream) => session.receive(&frame?, Instant::now())?,
             () = changed.wait(), if session.is_ready => {}
         }
+        for prefetch in session.cold_parts() {
+            // A busy pool must not make the follower give up.
+            let _ = timeout(KEEP_ALIVE, background.run(move || prefetch.run())).await;
+        }
         if session.next_answer(&mut out, Instant::now())? {
-            timeout(SILENCE_LIMIT, stream.write_all(&out)).await??;
+            timeout(SILENCE_LIMIT, stream.send(&out)).await??;
         }
     }
 }
@@ -128,6 +135,15 @@ impl FollowerSession {
     /// Call this every [`THROTTLE_PAUSE`].
     pub(super) fn retry_throttled(&mut self) {
         std::mem::take(&mut self.throttled).into_iter().for_each(|id| self.enqueue(id));
+    }
+
+    /// What the next answer would wait for the disk for. Only a follower that is behind reads so far back.
+    fn cold_parts(&self) -> Vec<Prefetch> {
+        let next = self.queue.iter().filter(|_| self.is_ready).take(ANSWER_BYTES / PARTITION_BYTES);
+        let behind =
+            next.filter_map(|id| self.followed.get(id)).filter(|one| one.position.end < one.watermarks.high_watermark);
+        let reads = behind.filter_map(|one| one.partition.prefetch(one.position.end, PARTITION_BYTES));
+        reads.filter(|prefetch| prefetch.probe().1).collect()
     }
 
     /// True if there is a frame to send, which `out` then holds.

@@ -122,6 +122,10 @@ impl Leadership {
         })
     }
 
+    pub(super) fn step_aside(&self, partition: PartitionId, me: NodeId) -> InSyncChange {
+        InSyncChange { partition, epoch: self.state.epoch, remove: vec![me], add: Vec::new() }
+    }
+
     /// The change to ask the controller for, which stays the same until it is settled. `promised`
     /// is what a replica needs to join: all that readers may have seen or writers been told.
     pub(super) fn review(&mut self, partition: PartitionId, review: Review<'_>) -> Option<InSyncChange> {

@@ -15,6 +15,7 @@ mod simulation;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod validation;
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
@@ -24,7 +25,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub(crate) use clients::{Commit, as_refusal};
+pub(crate) use clients::Commit;
 pub(crate) use follower_session::serve_follower;
 use kafka_protocol::ResponseError;
 use messages::Changed;
@@ -33,6 +34,7 @@ pub(crate) use partition::Partition;
 use partition::PartitionContext;
 pub(crate) use reconcile::{follow_metadata, maintain_in_sync_sets};
 use tokio::sync::watch;
+pub(crate) use validation::{Accepted, Rejection, validate};
 
 use crate::config::{Config, Side, ThrottledReplicas, TopicSettings, parse_rate};
 use crate::ids::{NodeId, PartitionId, TopicId};
@@ -47,6 +49,7 @@ const LONGEST_ROUND: Duration = Duration::from_secs(10);
 
 pub(crate) struct Replicas {
     dir: PathBuf,
+    /// From the node's file.
     defaults: TopicSettings,
     around: Arc<PartitionContext>,
     held: RwLock<HashMap<TopicId, HashMap<u32, Arc<Partition>>>>,
@@ -183,7 +186,7 @@ impl Replicas {
     ) -> Vec<(PartitionId, Log)> {
         let me = self.around.me;
         for side in Side::BOTH {
-            let rate = image.broker_configs(me).get(side.rate_setting()).and_then(|value| parse_rate(value));
+            let rate = image.dynamic_setting(me, side.rate_setting()).and_then(parse_rate);
             self.around.throttles[side as usize].lock().set_rate(rate, now);
         }
         let mut recovered = std::mem::take(&mut *self.recovered.lock());
@@ -194,13 +197,21 @@ impl Replicas {
             names.truncate(DELETED_NAMES_KEPT);
             earlier.topic(id).into_iter().for_each(|topic| names.push_front(topic.name.clone()));
         }
+        let defaults = self.topic_defaults(&image);
+        if defaults != self.topic_defaults(&earlier) {
+            for partition in self.all() {
+                if let Some(topic) = image.topic(partition.id.topic) {
+                    partition.state.lock().settings = self.settings_of(topic, defaults);
+                }
+            }
+        }
         for (id, topic) in image.topics_changed_since(&earlier) {
             let Some(topic) = topic else {
                 let partitions = self.held.write().remove(&id).unwrap_or_default();
                 doomed.extend(partitions.values().map(|partition| (partition.id, partition.close())));
                 continue;
             };
-            let settings = self.settings_of(topic);
+            let settings = self.settings_of(topic, defaults);
             let throttled = Side::BOTH.map(|side| ThrottledReplicas::of(&topic.configs, side));
             doomed.extend(self.release_moved(&image, id));
             for (index, state) in (0..).zip(&topic.partitions).filter(|(_, state)| state.replicas.contains(&me)) {
@@ -228,8 +239,13 @@ impl Replicas {
         moved.into_iter().map(|(_, partition)| (partition.id, partition.close())).collect()
     }
 
-    fn settings_of(&self, topic: &Topic) -> TopicSettings {
-        let mut settings = self.defaults.stored(&topic.configs);
+    /// With the settings that the broker was given while it ran.
+    pub(crate) fn topic_defaults(&self, image: &Image) -> TopicSettings {
+        self.defaults.with_dynamic(|name| image.dynamic_setting(self.around.me, name))
+    }
+
+    fn settings_of(&self, topic: &Topic, defaults: TopicSettings) -> TopicSettings {
+        let mut settings = defaults.stored(&topic.configs);
         if let Some(budget) = self.around.disk_budget_bytes {
             settings.segment_bytes = settings.segment_bytes.min((budget / SEGMENTS_IN_BUDGET).max(64 << 10));
         }

@@ -52,6 +52,8 @@ pub(super) struct State {
     pub(super) role: Role,
     /// As far as this node's image says.
     pub(super) is_in_sync: bool,
+    /// The log lacks its start, and nobody counts on this replica, so it may give up what it has for a whole copy.
+    pub(super) wants_copy: bool,
     /// Records below this are hidden at once, and removed with their segments.
     pub(super) deleted_below: Offset,
     pub(super) high_watermark: Offset,
@@ -131,6 +133,7 @@ impl Partition {
             settings,
             role: Role::Idle,
             is_in_sync: false,
+            wants_copy: false,
             deleted_below: Offset(0),
             flush_to,
             is_flushing: false,
@@ -163,6 +166,7 @@ impl Partition {
             Role::Closed => {}
             _ => {
                 self.resign(state);
+                state.wants_copy = state.log.lacks_start() && !state.is_in_sync;
                 state.flush_to = state.flush_to.min(state.log.end());
                 state.role = match given.leader {
                     None => Role::Idle,

@@ -11,7 +11,7 @@ use super::leadership::{Progress, Review};
 use super::messages::{Action, Position, Update, Watermarks};
 use super::partition::{Link, Partition, Role};
 use crate::file_format::damaged;
-use crate::ids::{BrokerEpoch, NodeId};
+use crate::ids::{BrokerEpoch, NodeId, Offset};
 use crate::log::{Log, ReadLimit};
 use crate::metadata::Image;
 use crate::metadata::controller::InSyncChange;
@@ -93,6 +93,10 @@ impl Partition {
         let asked = state.asked();
         let Role::Leader(leading) = &mut state.role else { return None };
         leading.writers.retain(|(_, writer, _)| !writer.is_closed());
+        // It was the last in sync. Now that another has all that is committed, that one's log may be whole.
+        if state.log.lacks_start() && leading.leadership.in_sync_count() > 1 {
+            return Some(leading.leadership.step_aside(self.id, self.around.me));
+        }
         let promised = Progress { written: state.high_watermark, flushed: leading.promised_flushed };
         let is_active = |id, broker_epoch| image.is_active_as(id, broker_epoch);
         leading.leadership.review(self.id, Review { asked, promised, max_lag, now, is_active: &is_active })
@@ -103,6 +107,10 @@ impl Partition {
         let state = self.state.lock();
         let log = &state.log;
         match state.role {
+            // No log can go on from here, so the leader answers with its own start.
+            Role::Follower { leader, epoch, .. } if leader == node && state.wants_copy => {
+                Some(Position { leader_epoch: epoch, end: Offset(-1), last_epoch: None, flushed: Offset(-1) })
+            }
             Role::Follower { leader, epoch, .. } if leader == node => Some(Position {
                 leader_epoch: epoch,
                 end: log.end(),
@@ -140,8 +148,14 @@ impl Partition {
                     state.log.end()
                 );
             }
+            // The leader has no more of the start than this replica.
+            Action::RestartAt(offset) if state.wants_copy && offset >= state.log.start() => {
+                state.log.mark_start(state.log.start());
+                state.wants_copy = false;
+            }
             Action::RestartAt(offset) => {
                 state.log.restart_at(offset)?;
+                state.wants_copy = false;
                 tracing::info!(
                     "{}: the leader cannot continue from offset {end_before}; starting at {offset}",
                     self.name

@@ -2,9 +2,9 @@
 //!
 //! Only the oldest unanswered request may build a response, and nothing is read while the client
 //! is not taking what has been built. So a slow client holds little memory, and stalls only itself.
+//! Nothing is read from one that is over its quota either.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,11 +12,11 @@ use bytes::BytesMut;
 use chronik_wire::Malformed;
 use chronik_wire::frame::Frames;
 use futures_util::FutureExt;
-use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
-use crate::api::{self, Broker, PendingResponse, Response};
+use crate::api::{self, Broker, PendingResponse, Response, Session};
+use crate::security::Stream;
 
 const MAX_WAITING: usize = 1024;
 /// Small responses are gathered up to this size, and go out in one write.
@@ -27,10 +27,16 @@ const MAX_WAITING_BYTES: usize = 8 << 20;
 const LARGE_BYTES: usize = 2 << 20;
 /// How long it may keep that room while it arrives.
 const LARGE_REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a TLS handshake, and again for the first login.
+pub(super) const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The largest request before that login.
+const STRANGER_BYTES: usize = 16 << 10;
+/// After this much work, other connections get their turn.
+const LONGEST_TURN: Duration = Duration::from_millis(1);
 
 /// Reads the rest of a large request, once there is room for it.
 async fn read_large(
-    stream: &mut TcpStream,
+    stream: &mut Stream,
     frames: &mut Frames,
     room: &Semaphore,
     size: usize,
@@ -44,21 +50,35 @@ async fn read_large(
 
 /// Serves until the client goes away. An error is a request that cannot be answered.
 pub(super) async fn serve(
-    mut stream: TcpStream,
-    peer: IpAddr,
+    mut stream: Stream,
+    mut session: Session,
     broker: &Arc<Broker>,
     room: &Semaphore,
 ) -> Result<(), Malformed> {
     let (max_idle, mut active_at) = (broker.config.max_idle, Instant::now());
-    let mut idle = std::pin::pin!(sleep_until(active_at + max_idle));
+    let login_deadline = active_at + LOGIN_TIMEOUT;
+    let idle_deadline = |session: &Session, active_at: Instant| match session.is_stranger() {
+        true => login_deadline.min(active_at + max_idle),
+        false => active_at + max_idle,
+    };
+    let mut idle = std::pin::pin!(sleep_until(idle_deadline(&session, active_at)));
     let mut frames = Frames::new(broker.config.request_max_bytes);
     let mut waiting: VecDeque<(PendingResponse, usize)> = VecDeque::new();
     let (mut out, mut waiting_bytes) = (Response::default(), 0);
     let has_room = |count: usize, bytes: usize| count < MAX_WAITING && bytes < MAX_WAITING_BYTES;
-    let (mut is_open, mut read_at) = (true, active_at);
+    let may_begin = |session: &Session| !session.is_refused() && session.muted_until().is_none();
+    let (mut is_open, mut read_at, mut busy_for) = (true, active_at, Duration::ZERO);
     loop {
         let mut has_more = true;
-        while has_more && out.size_bytes() < GATHERED_BYTES && has_room(waiting.len(), waiting_bytes) {
+        while has_more
+            && out.size_bytes() < GATHERED_BYTES
+            && has_room(waiting.len(), waiting_bytes)
+            && busy_for < LONGEST_TURN
+            && may_begin(&session)
+        {
+            if session.is_stranger() && (frames.stated_bytes() > Some(STRANGER_BYTES) || active_at > login_deadline) {
+                return Err(Malformed::because("it has not logged in, and sends too much or takes too long"));
+            }
             let frame = match (frames.take()?, frames.stated_bytes()) {
                 (Some(frame), _) => frame,
                 (None, Some(size)) if size > LARGE_BYTES && out.bytes.is_empty() && waiting.is_empty() => {
@@ -74,7 +94,7 @@ pub(super) async fn serve(
             };
             active_at = Instant::now();
             let (start, held_bytes) = (out.bytes.len(), api::held_bytes(&frame));
-            let later = api::handle(broker, peer, (frame, read_at), &mut out.bytes).await?.or_else(|| {
+            let later = api::handle(broker, &mut session, (frame, read_at), &mut out.bytes).await?.or_else(|| {
                 let is_out_of_turn = !waiting.is_empty() && out.bytes.len() > start;
                 is_out_of_turn.then(|| std::future::ready(Ok(out.bytes.split_off(start).into())).boxed())
             });
@@ -82,10 +102,15 @@ pub(super) async fn serve(
                 waiting_bytes += held_bytes;
                 waiting.push_back((later, held_bytes));
             }
+            busy_for += active_at.elapsed();
         }
         if !out.bytes.is_empty() {
             let unread = |_| Malformed::because("it has stopped reading its responses");
-            if timeout(max_idle, out.send(&mut stream)).await.map_err(unread)?.is_err() {
+            if timeout_at(idle_deadline(&session, Instant::now()), out.send(&mut stream))
+                .await
+                .map_err(unread)?
+                .is_err()
+            {
                 return Ok(());
             }
             active_at = Instant::now();
@@ -93,10 +118,17 @@ pub(super) async fn serve(
                 broker.buffer_pool.keep(std::mem::take(&mut out.bytes));
             }
         }
-        let has_room = has_room(waiting.len(), waiting_bytes);
+        if session.is_refused() && waiting.is_empty() {
+            return Err(Malformed::because("its login was refused"));
+        } else if busy_for >= LONGEST_TURN {
+            busy_for = Duration::ZERO;
+            tokio::task::yield_now().await;
+        }
+        let muted_until = session.muted_until();
+        let has_room = has_room(waiting.len(), waiting_bytes) && muted_until.is_none() && !session.is_refused();
         // A large request is read whole, after all that came before it has been answered.
         let is_large = frames.stated_bytes().is_some_and(|size| size > LARGE_BYTES);
-        if (has_more && has_room) || (is_large && waiting.is_empty()) {
+        if has_room && (has_more || (is_large && waiting.is_empty())) {
             continue;
         }
         // One that waits for an answer is not idle, unless its client has gone.
@@ -123,9 +155,13 @@ pub(super) async fn serve(
                 Ok(more) => (is_open, read_at) = (more, Instant::now()),
                 Err(_) => return Ok(()),
             },
-            () = &mut idle, if is_unoccupied => match active_at.elapsed() < max_idle {
-                true => idle.as_mut().reset(active_at + max_idle),
-                false => return Ok(()),
+            () = async { sleep_until(muted_until.unwrap_or(read_at)).await }, if muted_until.is_some() => {
+                // The wait is the quota's, and no part of a request's time in the queue.
+                read_at = Instant::now();
+            }
+            () = &mut idle, if is_unoccupied => match idle_deadline(&session, active_at) {
+                deadline if Instant::now() < deadline => idle.as_mut().reset(deadline),
+                _ => return Ok(()),
             },
             else => return Ok(()),
         }

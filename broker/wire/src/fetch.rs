@@ -35,7 +35,7 @@ pub fn respond(out: &mut Vec<u8>, header: Header, error_code: i16, topics: usize
         let mut writer = Writer { out, version: header.version, apart_bytes: 0 };
         writer.out.put_i32(header.correlation_id);
         writer.put_no_tags();
-        writer.out.put_i32(0); // not throttled
+        writer.out.put_i32(0); // see `set_throttle_time`
         if header.version >= 7 {
             writer.out.put_i16(error_code);
             writer.out.put_i32(0);
@@ -47,6 +47,12 @@ pub fn respond(out: &mut Vec<u8>, header: Header, error_code: i16, topics: usize
     });
     let length = (&out[start..]).get_u32() + apart_bytes as u32;
     (&mut out[start..]).put_u32(length);
+}
+
+/// Changes the frame at the front of `out`. The time follows from how much was written.
+pub fn set_throttle_time(out: &mut [u8], header: Header, throttle_time_ms: i32) {
+    let at = 8 + usize::from(header.version >= FIRST_FLEXIBLE_VERSION);
+    (&mut out[at..]).put_i32(throttle_time_ms);
 }
 
 impl Writer<'_> {
@@ -147,6 +153,7 @@ mod tests {
                     });
                 }
             });
+            set_throttle_time(&mut ours[1..], header, 321);
             apart.into_iter().rev().for_each(|(at, rest)| drop(ours.splice(at..at, rest)));
             let responses = topics.iter().map(|(name, partitions)| {
                 let partitions = partitions.iter().map(|&(index, error_code, high_watermark, start, length)| {
@@ -162,7 +169,7 @@ mod tests {
                 topic.with_partitions(partitions.collect())
             });
             let response = FetchResponse::default().with_error_code(code).with_responses(responses.collect());
-            header.respond(&mut theirs, &response).unwrap();
+            header.respond(&mut theirs, &response.with_throttle_time_ms(321)).unwrap();
             prop_assert!(ours == theirs);
         }
     }

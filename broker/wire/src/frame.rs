@@ -105,9 +105,14 @@ impl Header {
 
     /// What the client calls itself, from a frame whose header has not been taken off.
     pub fn client_id(frame: &[u8]) -> String {
-        let name =
-            frame.get(8..).and_then(|mut rest| rest.try_get_u16().ok().and_then(|length| rest.get(..length.into())));
-        String::from_utf8_lossy(name.unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(Self::client_id_bytes(frame)).into_owned()
+    }
+
+    /// Likewise, without a copy.
+    pub fn client_id_bytes(frame: &[u8]) -> &[u8] {
+        let mut rest = frame.get(8..).unwrap_or_default();
+        let length = rest.try_get_i16().ok().and_then(|length| usize::try_from(length).ok());
+        length.and_then(|length| rest.get(..length)).unwrap_or_default()
     }
 
     /// Appends the frame that answers this request.

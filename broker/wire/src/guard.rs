@@ -8,20 +8,44 @@
 use std::ops::Range;
 
 use bytes::{Buf, Bytes, TryGetError};
-use kafka_protocol::protocol::{Decodable, buf::ByteBuf};
+use kafka_protocol::protocol::Decodable;
+use kafka_protocol::protocol::buf::{ByteBuf, NotEnoughBytesError};
 
 use crate::{Malformed, varint};
 
 /// Decodes a message from the front of `bytes`.
 pub fn decode<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, Malformed> {
-    let mut dry_run = DryRun { bytes: bytes.clone(), inside_varint: false };
-    M::decode(&mut dry_run, version).map_err(Malformed::because)?;
+    decode_within(bytes, version, usize::MAX)
+}
+
+/// Likewise, unless it has more than `max_fields` numbers and lengths, or a field of more than that many bytes.
+/// An item of one byte can take a hundred in memory, so a message's size alone does not bound what it costs.
+pub fn decode_within<M: Decodable>(bytes: &mut Bytes, version: i16, max_fields: usize) -> Result<M, Malformed> {
+    let mut dry_run =
+        DryRun { bytes: bytes.clone(), inside_varint: false, max_fields, fields: 0, has_long_field: false };
+    let outcome = M::decode(&mut dry_run, version).map(drop);
+    if dry_run.fields > max_fields || dry_run.has_long_field {
+        return Err(Malformed(format!("it is over the limit of {max_fields} fields, or of as many bytes in one")));
+    }
+    outcome.map_err(Malformed::because)?;
     M::decode(bytes, version).map_err(Malformed::because)
 }
 
 struct DryRun {
     bytes: Bytes,
     inside_varint: bool,
+    max_fields: usize,
+    fields: usize,
+    has_long_field: bool,
+}
+
+impl DryRun {
+    fn count_field(&mut self) {
+        self.fields += 1;
+        if self.fields > self.max_fields {
+            self.bytes.clear();
+        }
+    }
 }
 
 impl Buf for DryRun {
@@ -35,12 +59,14 @@ impl Buf for DryRun {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
+        self.count_field();
     }
 
-    /// Classic lengths come through here. One more than what is left is sure to fail.
+    /// Classic lengths come through here. One more than what is left, or than the limit, is sure to fail.
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         let value = self.bytes.try_get_i32()?;
-        Ok(value.min(i32::try_from(self.bytes.len() + 1).unwrap_or(i32::MAX)))
+        self.count_field();
+        Ok(value.min(i32::try_from(self.bytes.len().min(self.max_fields) + 1).unwrap_or(i32::MAX)))
     }
 
     /// Compact lengths come through here, a byte at a time.
@@ -48,17 +74,19 @@ impl Buf for DryRun {
         if !self.inside_varint && self.bytes.first().is_some_and(|first| *first >= 0x80) {
             let available = self.bytes.len();
             let claimed = varint::read_unsigned(&mut &self.bytes[..]).unwrap_or(u64::MAX);
-            if claimed > available as u64 {
+            if claimed > available.min(self.max_fields) as u64 {
+                self.has_long_field = claimed <= available as u64;
                 return Err(TryGetError { requested: claimed as usize, available });
             }
         }
         let byte = self.bytes.try_get_u8()?;
+        self.count_field();
         self.inside_varint = byte >= 0x80;
         Ok(byte)
     }
 
     fn try_get_i8(&mut self) -> Result<i8, TryGetError> {
-        self.bytes.try_get_i8()
+        self.bytes.try_get_i8().inspect(|_| self.count_field())
     }
 }
 
@@ -70,12 +98,21 @@ impl ByteBuf for DryRun {
     fn get_bytes(&mut self, size: usize) -> Bytes {
         self.bytes.split_to(size)
     }
+
+    fn try_get_bytes(&mut self, size: usize) -> Result<Bytes, NotEnoughBytesError> {
+        if size > self.bytes.len() {
+            return Err(NotEnoughBytesError);
+        }
+        self.has_long_field |= size > self.max_fields;
+        if self.has_long_field { Err(NotEnoughBytesError) } else { Ok(self.get_bytes(size)) }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use kafka_protocol::messages::create_topics_request::CreatableTopic;
-    use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, MetadataRequest, TopicName};
+    use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+    use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, JoinGroupRequest, MetadataRequest, TopicName};
     use kafka_protocol::protocol::Encodable;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -98,6 +135,24 @@ mod tests {
             let mut bytes = Vec::new();
             request.encode(&mut bytes, version).unwrap();
             assert_eq!(decode::<CreateTopicsRequest>(&mut bytes.into(), version).unwrap(), request);
+        }
+    }
+
+    #[test]
+    fn a_message_over_the_limit_of_fields_is_refused_in_either_encoding() {
+        let topics = |count| CreateTopicsRequest::default().with_topics(vec![CreatableTopic::default(); count]);
+        let join = |bytes| {
+            let protocol = JoinGroupRequestProtocol::default().with_metadata(vec![0; bytes].into());
+            JoinGroupRequest::default().with_protocols(vec![protocol])
+        };
+        fn passes<M: Encodable + Decodable>(message: M, version: i16) -> bool {
+            let mut bytes = Vec::new();
+            message.encode(&mut bytes, version).unwrap();
+            decode_within::<M>(&mut bytes.into(), version, 1000).inspect_err(|e| assert!(e.0.contains("limit"))).is_ok()
+        }
+        for version in [4, 7] {
+            assert_eq!([100, 300, 2000].map(|count| passes(topics(count), version)), [true, false, false]);
+            assert_eq!([900, 1100].map(|bytes| passes(join(bytes), version)), [true, false]);
         }
     }
 

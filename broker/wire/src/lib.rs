@@ -12,7 +12,7 @@ pub mod legacy;
 pub mod produce;
 mod varint;
 
-pub use guard::decode;
+pub use guard::{decode, decode_within};
 
 /// Bytes that do not follow the Kafka protocol.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -3,12 +3,16 @@
 //! Written by hand because `kafka-protocol` starts at version 3, and because it hands out records
 //! as immutable bytes, where the broker patches offsets in place.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, BufMut, BytesMut};
 
 use crate::frame::{self, Header};
 use crate::{Malformed, varint};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
+/// Topics and partitions in one request. Each takes more memory than it has bytes.
+const MAX_ITEMS: usize = 1 << 18;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request {
@@ -35,8 +39,21 @@ pub struct Outcome {
     pub log_start_offset: i64,
 }
 
+/// What a response says besides each partition's outcome.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Details {
+    pub throttle_time_ms: i32,
+    /// By the place of the topic in the response, and of the partition in the topic.
+    pub bad_records: BTreeMap<(usize, usize), BadRecords>,
+}
+
+/// Which records of a batch had it refused, and why. Clients tell those from the others in the batch.
+pub type BadRecords = (Vec<i32>, &'static str);
+
 struct Reader {
     body: BytesMut,
+    items: usize,
     is_flexible: bool,
 }
 
@@ -55,8 +72,12 @@ impl Reader {
     }
 
     fn array<T>(&mut self, item: impl Fn(&mut Self) -> Result<T, Malformed>) -> Result<Vec<T>, Malformed> {
-        let mut items = Vec::new();
-        for _ in 0..self.length(false)?.unwrap_or(0) {
+        let (mut items, count) = (Vec::new(), self.length(false)?.unwrap_or(0));
+        self.items = self.items.saturating_add(count);
+        if self.items > MAX_ITEMS {
+            return Err(Malformed(format!("it is over the limit of {MAX_ITEMS} topics and partitions")));
+        }
+        for _ in 0..count {
             items.push(item(self)?);
             if self.is_flexible {
                 frame::skip_tagged_fields(&mut self.body)?;
@@ -68,7 +89,7 @@ impl Reader {
 
 impl Request {
     pub fn read(body: BytesMut, version: i16) -> Result<Self, Malformed> {
-        let mut reader = Reader { body, is_flexible: version >= FIRST_FLEXIBLE_VERSION };
+        let mut reader = Reader { body, items: 0, is_flexible: version >= FIRST_FLEXIBLE_VERSION };
         Ok(Self {
             is_transactional: version >= 3 && reader.bytes(true)?.is_some(),
             acks: reader.body.try_get_i16()?,
@@ -87,6 +108,11 @@ impl Request {
 
 /// Appends the frame that answers a produce request.
 pub fn respond(out: &mut Vec<u8>, header: Header, topics: &[Topic<Outcome>]) {
+    respond_with(out, header, topics, &Details::default());
+}
+
+/// Likewise, with a throttle time and the records that were at fault.
+pub fn respond_with(out: &mut Vec<u8>, header: Header, topics: &[Topic<Outcome>], details: &Details) {
     let version = header.version;
     let is_flexible = version >= FIRST_FLEXIBLE_VERSION;
     let put_count = |out: &mut Vec<u8>, count: usize| match is_flexible {
@@ -94,18 +120,21 @@ pub fn respond(out: &mut Vec<u8>, header: Header, topics: &[Topic<Outcome>]) {
         false => out.put_i32(count as i32),
     };
     let put_no_tags = |out: &mut Vec<u8>| out.put_bytes(0, usize::from(is_flexible));
+    let put_text = |out: &mut Vec<u8>, text: Option<&str>| {
+        match is_flexible {
+            true => varint::write_unsigned(out, text.map_or(0, |text| text.len() as u64 + 1)),
+            false => out.put_i16(text.map_or(-1, |text| text.len() as i16)),
+        }
+        out.put_slice(text.unwrap_or_default().as_bytes());
+    };
     frame::write(out, |out| {
         out.put_i32(header.correlation_id);
         put_no_tags(out);
         put_count(out, topics.len());
-        for topic in topics {
-            match is_flexible {
-                true => put_count(out, topic.name.len()),
-                false => out.put_i16(topic.name.len() as i16),
-            }
-            out.put_slice(topic.name.as_bytes());
+        for (topic_place, topic) in topics.iter().enumerate() {
+            put_text(out, Some(&topic.name));
             put_count(out, topic.partitions.len());
-            for (index, outcome) in &topic.partitions {
+            for (place, (index, outcome)) in topic.partitions.iter().enumerate() {
                 out.put_i32(*index);
                 out.put_i16(outcome.error_code);
                 out.put_i64(outcome.base_offset);
@@ -116,15 +145,22 @@ pub fn respond(out: &mut Vec<u8>, header: Header, topics: &[Topic<Outcome>]) {
                     out.put_i64(outcome.log_start_offset);
                 }
                 if version >= 8 {
-                    put_count(out, 0); // no record errors, and a null message
-                    out.put_slice(if is_flexible { &[0] } else { &[0xff, 0xff] });
+                    let bad = details.bad_records.get(&(topic_place, place));
+                    let (records, why) = (bad.map_or(&[][..], |(records, _)| records), bad.map(|(_, why)| *why));
+                    put_count(out, records.len());
+                    for record in records {
+                        out.put_i32(*record);
+                        put_text(out, why);
+                        put_no_tags(out);
+                    }
+                    put_text(out, why);
                 }
                 put_no_tags(out);
             }
             put_no_tags(out);
         }
         if version >= 1 {
-            out.put_i32(0); // not throttled
+            out.put_i32(details.throttle_time_ms);
         }
         put_no_tags(out);
     });
@@ -175,13 +211,17 @@ mod tests {
             let outcome = Outcome { error_code: 6, base_offset, log_append_time_ms: -1, log_start_offset: 3 };
             let mut out = Vec::new();
             let header = Header { api: ApiKey::Produce, version, correlation_id: 9 };
-            respond(&mut out, header, &[Topic { name: name.clone(), partitions: vec![(1, outcome), (2, outcome)] }]);
+            let details = Details { throttle_time_ms: 8, bad_records: [((0, 0), (vec![3, 5], "why"))].into() };
+            let topics = [Topic { name: name.clone(), partitions: vec![(1, outcome), (2, outcome)] }];
+            respond_with(&mut out, header, &topics, &details);
 
             let mut bytes = Bytes::from(out).split_off(4);
             let header = ResponseHeader::decode(&mut bytes, ProduceResponse::header_version(version)).unwrap();
             let response = ProduceResponse::decode(&mut bytes, version).unwrap();
             let partition = &response.responses[0].partition_responses[1];
-            prop_assert!(bytes.is_empty());
+            let bad = response.responses[0].partition_responses[0].record_errors.iter().map(|error| error.batch_index);
+            prop_assert_eq!(bad.collect::<Vec<_>>(), if version >= 8 { vec![3, 5] } else { vec![] });
+            prop_assert!(bytes.is_empty() && response.throttle_time_ms == 8 && partition.record_errors.is_empty());
             prop_assert_eq!(response.responses[0].name.as_str(), name);
             prop_assert_eq!((header.correlation_id, partition.index), (9, 2));
             prop_assert_eq!((partition.error_code, partition.base_offset), (6, base_offset));

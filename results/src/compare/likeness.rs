@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::scenarios;
 use super::upgrade::is_now_like_java;
-use crate::{Origin, Record, Warning, WarningCode};
+use crate::{Mode, Origin, Record, Warning, WarningCode};
 
 /// Runs that differ in one of these are not repeats of each other.
-const DEFINING: &str = "name scenario mode message_size concurrency rate_limit acks compression topics partitions replication_factor \
+const DEFINING: &str = "name scenario mode metadata_kind message_size concurrency rate_limit acks compression topics partitions replication_factor \
     producers driver like linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
     backlog_bytes random_share shard";
 /// What Kafka answers for a limit that nobody has set, such as `flush.messages`.
@@ -79,6 +79,9 @@ pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<
         if run.whole.is_some() {
             key.entry("like").or_insert("none");
         }
+        if run.mode == Mode::Metadata {
+            key.entry("metadata_kind").or_insert("topic");
+        }
         let own = Group { runs: vec![run], key };
         // A CSV row states less than the JSON of the run beside it.
         let is_akin = |group: &Group<'_>| {
@@ -133,6 +136,7 @@ pub fn differences(sides: &[&[&Record]]) -> Vec<Warning> {
                 }
                 ("target", short @ "software") => (Difference::Target, short),
                 ("workload", "local_cluster.kafka") => (Difference::Target, "kafka"),
+                ("workload", "local_cluster.security") => (Difference::Target, "security"),
                 ("workload", "local_cluster.kafka_jvm") => (Difference::Target, "kafka_jvm"),
                 ("host", short) => (Difference::Host, short),
                 ("workload", short) => (Difference::Workload, short.trim_start_matches("local_cluster.")),

@@ -8,7 +8,7 @@ use crate::{Compression, Mode, Origin, PERCENTILES, Record, Recovery, SCHEMA_VER
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const KEY_COLUMN: &str = "total_messages";
 /// The last columns. Their cells may be empty, and an editor may have dropped those.
-const TRAILING: [&str; 34] = [
+const TRAILING: [&str; 35] = [
     "",
     "warnings",
     "like",
@@ -43,6 +43,7 @@ const TRAILING: [&str; 34] = [
     "tail_broker_us",
     "tail_delivery_us",
     "tail_consumer_us",
+    "metadata_kind",
 ];
 
 /// A column's name without its letter case, and with `_` between its words.
@@ -128,7 +129,7 @@ impl Row<'_> {
         for column in ["message_size", "concurrency", "rate_limit", "partitions", "replication_factor"] {
             self.count(column)?.into_iter().for_each(|value| record.set(column, value));
         }
-        for column in ["acks", "driver", "like"] {
+        for column in ["acks", "driver", "like", "metadata_kind"] {
             self.text(column).into_iter().for_each(|value| record.set(column, value));
         }
         record.traffic = Traffic {

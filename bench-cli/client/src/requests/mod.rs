@@ -1,6 +1,7 @@
 //! What a [`Client`](crate::Client) asks of a cluster, by subject.
 
 mod configs;
+mod entries;
 mod groups;
 mod metadata;
 mod offsets;
@@ -10,6 +11,7 @@ mod topics;
 use kafka_protocol::messages::TopicName;
 
 pub use configs::Resource;
+pub use entries::EntryKind;
 pub use groups::{GroupMember, GroupOffset};
 pub use metadata::{Metadata, PartitionMetadata, TopicMetadata};
 pub use offsets::{Edge, EpochQuery, LogEnds};

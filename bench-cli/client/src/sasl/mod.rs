@@ -5,11 +5,13 @@
 
 mod credentials;
 mod exchange;
+mod jaas;
 
 use std::sync::Arc;
 
 pub(crate) use credentials::Credentials;
 pub(crate) use exchange::{log_in, offered_mechanisms};
+pub use jaas::jaas_options;
 
 use crate::Secret;
 use crate::oauth::TokenSource;

@@ -1,14 +1,10 @@
 //! Where each local Kafka node listens, and where the others find it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use super::settings::{self, OWN_LISTENERS, Settings};
+use super::settings::{self, CONTROLLER, INTERNAL, Settings};
 use crate::cluster::local::{NodeLayout, Relays, Route, Site, free_port, loopback};
 use crate::failure::Outcome;
-
-pub(super) const CONTROLLER: &str = OWN_LISTENERS[1];
-const PLAINTEXT: &str = OWN_LISTENERS[0];
-const INTERNAL: &str = OWN_LISTENERS[2];
 
 pub(super) struct Listeners {
     /// Each node's, by name and port.
@@ -21,15 +17,19 @@ fn route_to(id: i32, name: &str, port: u16) -> Option<Route> {
     [CONTROLLER, INTERNAL].contains(&name).then_some(Route { from: None, to: id, port })
 }
 
+/// Otherwise, brokers reach each other as clients do.
+fn internal(site: &Site) -> Option<&'static str> {
+    (site.spec.can_be_cut || site.spec.security.is_some()).then_some(INTERNAL)
+}
+
 impl Listeners {
     pub(super) fn new(site: &Site) -> Outcome<Self> {
-        let laid_out = |node: &NodeLayout| node.kafka_port.into_iter().chain([node.internal_port, node.metrics_port]);
-        let (mut taken, mut ports) = (BTreeSet::from_iter(site.nodes.iter().flat_map(laid_out)), BTreeMap::new());
+        let (mut taken, mut ports) = (site.ports(), BTreeMap::new());
         for node in &site.nodes {
-            let mut own = Vec::from_iter(node.kafka_port.map(|port| (PLAINTEXT.to_owned(), port)));
+            let mut own = Vec::from_iter(node.kafka_port.map(|port| (site.spec.client_listener().to_owned(), port)));
             own.extend(node.is_voter.then(|| (CONTROLLER.to_owned(), node.internal_port)));
-            let further = settings::further_listeners(&site.spec).map(|(name, _)| name);
-            for name in further.chain(site.spec.can_be_cut.then_some(INTERNAL)).filter(|_| node.kafka_port.is_some()) {
+            let further = site.spec.further_listeners().map(|(name, _)| name);
+            for name in further.chain(internal(site)).filter(|_| node.kafka_port.is_some()) {
                 own.push((name.to_owned(), free_port(&mut taken)?));
             }
             ports.insert(node.id, own);
@@ -50,9 +50,9 @@ impl Listeners {
     }
 
     /// Those that the user's settings added, by name and address.
-    pub(super) fn further(&self, id: i32) -> Vec<(String, String)> {
-        let further =
-            self.ports.get(&id).into_iter().flatten().filter(|(name, _)| !OWN_LISTENERS.contains(&name.as_str()));
+    pub(super) fn further(&self, site: &Site, id: i32) -> Vec<(String, String)> {
+        let is_further = |name: &str| site.spec.further_listeners().any(|(further, _)| further == name);
+        let further = self.ports.get(&id).into_iter().flatten().filter(|(name, _)| is_further(name));
         further.map(|(name, port)| (name.clone(), loopback(*port))).collect()
     }
 
@@ -79,7 +79,7 @@ impl Listeners {
             ("controller.listener.names", CONTROLLER.to_owned()),
             (quorum_setting, voters.join(",")),
         ];
-        settings.extend(self.relays.as_ref().map(|_| ("inter.broker.listener.name", INTERNAL.to_owned())));
+        settings.extend(internal(site).map(|name| ("inter.broker.listener.name", name.to_owned())));
         settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
 }

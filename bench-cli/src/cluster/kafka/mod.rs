@@ -22,14 +22,15 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use distribution::Source;
 use distribution::{Distribution, release_of};
-use listeners::{CONTROLLER, Listeners};
+use listeners::Listeners;
 use log::NodeLog;
 use process_group::ProcessGroup;
+use settings::CONTROLLER;
 pub(super) use settings::check_settings;
 
 use super::local::{Death, Launcher, NodeLayout, Readiness, Relays, Site, loopback};
 use super::quorum_status::QuorumStatus;
-use super::{LOG_FILE, Node, NodeStatus, Snapshots};
+use super::{Kind, LOG_FILE, Node, NodeStatus, Snapshots};
 use crate::console;
 use crate::failure::{Failure, Outcome};
 use crate::quorum::Listener;
@@ -110,6 +111,13 @@ impl Kafka {
     fn write_properties(&self, node: &NodeLayout) -> Outcome<PathBuf> {
         let mut settings = settings::shared(&self.site.spec);
         settings.values_mut().for_each(|value| *value = for_node(value, node));
+        if let Some(security) = &self.site.spec.security {
+            for (name, value) in
+                security.node_settings(&self.site.folder, Kind::Kafka, settings::tls_between_brokers(&self.site.spec))
+            {
+                settings.entry(name).or_insert(value);
+            }
+        }
         settings.extend(self.listeners.settings(&self.site, node));
         let own = [
             ("node.id", node.id.to_string()),
@@ -179,10 +187,10 @@ impl Launcher for Kafka {
         Box::pin(async {
             // A JVM that starts has little time to spare.
             sleep(POLL_PERIOD).await;
-            let client = &Client::new(Connector::default(), "");
+            let client = &Client::new(self.site.connector.clone(), "");
             let ask = async |node: &NodeLayout| match node.kafka_address() {
                 Some(address) => client.replicas_from(&address, None).await.ok().map(Some),
-                None => client.connector().connect(&loopback(node.internal_port)).await.ok().map(|_| None),
+                None => Connector::default().connect(&loopback(node.internal_port)).await.ok().map(|_| None),
             };
             let answers = timeout(READ_TIMEOUT, join_all(self.site.founders().iter().map(ask))).await;
             let Some(answers) = answers.ok().and_then(|all| all.into_iter().collect::<Option<Vec<_>>>()) else {
@@ -242,12 +250,12 @@ impl Launcher for Kafka {
     }
 
     fn further_listeners(&self, id: i32) -> Vec<(String, String)> {
-        self.listeners.further(id)
+        self.listeners.further(&self.site, id)
     }
 
     fn ignored_settings(&self) -> BoxFuture<'_, Vec<Warning>> {
         Box::pin(async {
-            let (client, first) = (Client::new(Connector::default(), ""), &self.site.nodes[0]);
+            let (client, first) = (Client::new(self.site.connector.clone(), ""), &self.site.nodes[0]);
             let address = first.kafka_address().unwrap_or_default();
             let Ok(Ok(known)) = timeout(5 * READ_TIMEOUT, client.known_settings(&address, first.id)).await else {
                 return Vec::new();

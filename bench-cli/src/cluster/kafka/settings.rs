@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::cluster::Spec;
-use crate::cluster::spec::DISK_BUDGET;
+use crate::cluster::spec::{DISK_BUDGET, PROTOCOL_MAP};
 use crate::failure::{Failure, Outcome};
 
 pub(super) type Settings = BTreeMap<String, String>;
 
-pub(super) const PROTOCOL_MAP: &str = "listener.security.protocol.map";
-/// For clients, for the quorum, and between brokers whose links can be cut.
-pub(super) const OWN_LISTENERS: [&str; 3] = ["PLAINTEXT", "CONTROLLER", "INTERNAL"];
+pub(super) const CONTROLLER: &str = "CONTROLLER";
+/// Between brokers, where their links can be cut or clients have to log in.
+pub(super) const INTERNAL: &str = "INTERNAL";
 /// What makes the nodes one cluster.
 const OWN_SETTINGS: [&str; 12] = [
     "node.id",
@@ -50,11 +50,10 @@ pub(super) fn has_static_quorum(spec: &Spec) -> bool {
     spec.setting(KRAFT_VERSION) == Some("0")
 }
 
-/// Each `NAME:PROTOCOL` that the user's map adds.
-pub(super) fn further_listeners(spec: &Spec) -> impl Iterator<Item = (&str, &str)> {
-    let pairs = spec.setting(PROTOCOL_MAP).unwrap_or_default().split(',').filter_map(|pair| pair.split_once(':'));
-    let pairs = pairs.map(|(name, protocol)| (name.trim(), protocol.trim()));
-    pairs.filter(|(name, _)| !OWN_LISTENERS.iter().any(|own| own.eq_ignore_ascii_case(name)))
+/// The listener on which brokers have TLS among themselves. A relay has to read who is calling, so there is none
+/// where links can be cut.
+pub(super) fn tls_between_brokers(spec: &Spec) -> Option<&'static str> {
+    spec.security.as_ref().filter(|security| security.protocol.has_tls() && !spec.can_be_cut).map(|_| INTERNAL)
 }
 
 /// Kafka's nearest equivalent, for a setting that only our broker has. `None` is none that Kafka is given.
@@ -106,7 +105,11 @@ pub(super) fn shared(spec: &Spec) -> Settings {
     let mut settings: Settings =
         defaults.into_iter().chain(budget).map(|(name, value)| (name.to_owned(), value.to_string())).collect();
     settings.extend(given(spec));
-    let protocols = OWN_LISTENERS.into_iter().map(|name| (name, "PLAINTEXT")).chain(further_listeners(spec));
+    let (clients, internal) =
+        (spec.client_listener(), if tls_between_brokers(spec).is_some() { "SSL" } else { "PLAINTEXT" });
+    let protocols = [(clients, clients), (CONTROLLER, "PLAINTEXT"), (INTERNAL, internal)]
+        .into_iter()
+        .chain(spec.further_listeners());
     let protocols: Vec<_> = protocols.map(|(name, protocol)| format!("{name}:{protocol}")).collect();
     settings.insert(PROTOCOL_MAP.to_owned(), protocols.join(","));
     settings

@@ -1,11 +1,13 @@
 //! What a local cluster needs to know of the software that its nodes run.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
+use chronik_client::Connector;
 use chronik_results::Warning;
 use futures_util::future::BoxFuture;
 
@@ -65,12 +67,22 @@ pub(in crate::cluster) struct Site {
     /// The spares are last.
     pub(in crate::cluster) nodes: Vec<NodeLayout>,
     pub(in crate::cluster) folder: PathBuf,
+    /// For the brokers' Kafka ports.
+    pub(in crate::cluster) connector: Connector,
 }
 
 impl Site {
     /// The nodes that the cluster begins with.
     pub(in crate::cluster) fn founders(&self) -> &[NodeLayout] {
         &self.nodes[..self.nodes.len() - self.spec.spares.len()]
+    }
+
+    /// Those that the layout has given out.
+    pub(in crate::cluster) fn ports(&self) -> BTreeSet<u16> {
+        self.nodes
+            .iter()
+            .flat_map(|node| node.kafka_port.into_iter().chain([node.internal_port, node.metrics_port]))
+            .collect()
     }
 
     pub(in crate::cluster) fn broker_addresses(&self) -> Vec<String> {

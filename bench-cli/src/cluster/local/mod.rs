@@ -8,6 +8,7 @@ mod start;
 
 use std::time::{Duration, Instant};
 
+use chronik_client::Client;
 use chronik_results::{Software, Warning};
 use futures_util::future::{self, BoxFuture};
 use parking_lot::Mutex;
@@ -36,6 +37,10 @@ impl Local {
     /// Of the brokers that it began with.
     pub(crate) fn bootstrap_servers(&self) -> String {
         self.launcher.site().broker_addresses().join(",")
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::new(self.launcher.site().connector.clone(), &self.bootstrap_servers())
     }
 
     pub(crate) fn software(&self) -> Software {

@@ -62,7 +62,9 @@ impl Local {
     }
 
     fn try_start(spec: &Spec, folder: &Path, layout: Layout) -> Result<Self, StartError> {
-        let site = Site { spec: spec.clone(), nodes: layout.nodes, folder: folder.to_owned() };
+        let connector = spec.security.as_ref().map(|security| security.connector()).transpose()?.unwrap_or_default();
+        let site = Site { spec: spec.clone(), nodes: layout.nodes, folder: folder.to_owned(), connector };
+        spec.security.iter().try_for_each(|security| security.save(folder)).map_err(|error| site.unwritable(error))?;
         let launcher: Box<dyn Launcher> = match spec.kafka.as_ref().zip(layout.kafka_cluster_id) {
             Some((options, cluster_id)) => Box::new(Kafka::format(site, options, &cluster_id)?),
             None => Box::new(Builtin::new(site)?),

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, KeyPattern, Like, Mode, PayloadPattern};
+use chronik_results::{Acks, Compression, KeyPattern, Like, MetadataKind, Mode, PayloadPattern};
 use clap::Args;
 
-use crate::plan::DriverKind;
+use crate::plan::{DriverKind, METADATA_KINDS};
 use crate::values::{Several, choice, count, duration, millis, portion, setting, several, size, size_distribution};
 
 const MODES: [(&str, Mode); 4] = [
@@ -43,6 +43,9 @@ pub(crate) struct LoadFlags {
     /// produce, consume, round-trip or metadata [default: produce]
     #[arg(short, long, value_parser = |text: &str| choice(text, &MODES))]
     pub(crate) mode: Option<Mode>,
+    /// What --mode metadata creates and deletes: topic, acl, quota, scram or config [default: topic]
+    #[arg(long, value_name = "KIND", value_parser = |text: &str| choice(text, &METADATA_KINDS))]
+    pub(crate) metadata_kind: Option<MetadataKind>,
     /// Messages or metadata operations in flight; in consume, consumers [default: 64; with a rate, what fits in 64 MiB]
     #[arg(short, long, value_name = "N", value_parser = |text: &str| several(text, count))]
     pub(crate) concurrency: Option<Several<u64>>,
@@ -209,6 +212,7 @@ impl LoadFlags {
             ($($($field:ident).+),*) => { $(self.$($field).+ = self.$($field).+.or(under.$($field).+);)* };
         }
         fill!(mode, concurrency, message_size, duration, warmup_duration, message_count, rate_limit, producers);
+        fill!(metadata_kind);
         fill!(max_failures, key_pattern, payload_pattern, payload_file, random_share, payload_pool, size_distribution);
         fill!(
             subscriptions,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chronik_results::LocalCluster;
 use clap::Args;
 
+use crate::cluster::security::{Protocol, Security};
 use crate::cluster::{Spec, kafka};
 use crate::failure::{Failure, Outcome};
 use crate::values;
@@ -25,6 +26,9 @@ pub(crate) struct LocalFlags {
     /// Separate controllers, beside --nodes brokers
     #[arg(long, value_name = "N", value_parser = values::bounded::<u16, 0, 9>)]
     pub(crate) controllers: Option<u16>,
+    /// tls, sasl or sasl-tls: makes certificates and a login. `cluster` writes them to client.properties
+    #[arg(long, value_name = "KIND", value_parser = |text: &str| values::choice(text, &Protocol::ALL))]
+    pub(crate) security: Option<Protocol>,
     /// A broker setting; repeatable
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
     pub(crate) broker_config: Vec<(String, String)>,
@@ -81,6 +85,7 @@ impl LocalFlags {
         described.broker_bin = spec.bin.as_ref().map(|bin| bin.display().to_string());
         described.kafka = spec.kafka.as_ref().map(|kafka| kafka.source.to_string());
         described.kafka_jvm.clone_from(&self.kafka_jvm);
+        described.security = self.security.map(|protocol| protocol.flag().to_owned());
         described.hide_secrets();
         described
     }
@@ -106,6 +111,7 @@ impl LocalFlags {
             settings: self.broker_config.clone(),
             bin,
             kafka: self.kafka()?,
+            security: self.security.map(Security::new).transpose()?,
             ..Spec::default()
         };
         spec.default_to("num.partitions", DEFAULT_PARTITIONS);

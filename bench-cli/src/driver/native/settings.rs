@@ -8,7 +8,7 @@ use crate::driver::settings::{
     RECONNECT_BACKOFF, RETRY_BACKOFF, Settings, batch_limit_bytes, fetch_wait_ms, is_like_java, order_backoffs,
 };
 use crate::failure::{Failure, Outcome};
-use crate::plan::Plan;
+use crate::plan::{Plan, entry_kind};
 
 pub(super) const RETRIES: &str = "retries";
 pub(super) const REQUEST_BYTES: &str = "message.max.bytes";
@@ -129,7 +129,7 @@ pub(crate) fn takes(name: &str) -> bool {
 /// Whether the native driver can do all that the plan asks for, with the settings that were `given`.
 pub(crate) fn check<'a>(plan: &Plan, given: impl IntoIterator<Item = (&'a String, &'a String)>) -> Outcome {
     let refuse = |cause: String, first: &str| Err(Failure::bad_input(cause, format!("{first} {USE_RDKAFKA}")));
-    if plan.mode == Mode::Metadata {
+    if plan.mode == Mode::Metadata && entry_kind(plan.metadata_kind).is_none() {
         return refuse("--driver native only produces and consumes".to_owned(), "For --mode metadata,");
     }
     let largest = plan.messages.largest_bytes();

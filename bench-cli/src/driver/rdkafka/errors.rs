@@ -22,10 +22,6 @@ pub(super) fn client_error(code: Code) -> ClientError {
     }
 }
 
-pub(super) fn name(code: Code) -> String {
-    client_error(code).name
-}
-
 pub(super) fn code_of(error: &KafkaError) -> Code {
     match error {
         KafkaError::AdminOp(code) => *code,
@@ -56,6 +52,10 @@ pub(super) fn no_client(error: KafkaError) -> Failure {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn name(code: Code) -> String {
+        client_error(code).name
+    }
 
     #[test]
     fn errors_have_kafkas_names() {

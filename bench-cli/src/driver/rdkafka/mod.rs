@@ -1,7 +1,6 @@
 //! The driver on librdkafka.
 
 mod answered;
-mod churn;
 mod consumer;
 mod consumer_handle;
 mod errors;
@@ -14,14 +13,15 @@ mod request_watchdog;
 mod settings;
 mod signals;
 mod token_feed;
+mod topic_churn;
 
 use std::thread;
 
 use chronik_results::Warning;
 
-pub(crate) use churn::Churn;
 pub(crate) use login::log_in;
 pub(crate) use settings::{check_setting, check_together, client_version};
+pub(crate) use topic_churn::TopicChurn;
 
 use super::{ControlClient, Driver, Settings, TopicInfo};
 use crate::failure::Outcome;

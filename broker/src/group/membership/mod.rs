@@ -22,6 +22,16 @@ pub(crate) struct Join {
     pub(crate) protocols: Vec<(String, Bytes)>,
 }
 
+impl Join {
+    /// About what a member takes in memory.
+    pub(crate) fn size_bytes(&self) -> usize {
+        const FIXED_BYTES: usize = 1024;
+        let offers = self.protocols.iter().map(|(name, metadata)| name.len() + metadata.len());
+        let names = self.client_id.len() + self.protocol_type.len() + self.instance_id.as_ref().map_or(0, String::len);
+        FIXED_BYTES + names + offers.sum::<usize>()
+    }
+}
+
 /// Who a request says that it is from.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct MemberIdentity<'a> {
@@ -106,7 +116,7 @@ impl Member {
 pub(super) struct Membership {
     phase: Phase,
     generation: i32,
-    protocol_type: String,
+    pub(super) protocol_type: String,
     protocol: String,
     leader: String,
     members: BTreeMap<String, Member>,
@@ -213,13 +223,21 @@ impl Membership {
         if matches!(self.phase, Phase::Syncing { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    pub(super) fn describe(&self) -> GroupDescription {
-        let state = match self.phase {
+    pub(super) fn size_bytes(&self) -> usize {
+        self.members.values().map(|member| member.join.size_bytes() + member.assignment.len()).sum()
+    }
+
+    pub(super) fn state(&self) -> GroupState {
+        match self.phase {
             _ if self.is_empty() => GroupState::Empty,
             Phase::Stable => GroupState::Stable,
             Phase::Joining { .. } => GroupState::PreparingRebalance,
             Phase::Syncing { .. } => GroupState::CompletingRebalance,
-        };
+        }
+    }
+
+    pub(super) fn describe(&self) -> GroupDescription {
+        let state = self.state();
         let protocol = if state == GroupState::Stable { self.protocol.clone() } else { String::new() };
         let member = |member: &Member| match member.metadata(&protocol) {
             Some(metadata) => (member.join.clone(), metadata.clone(), member.assignment.clone()),

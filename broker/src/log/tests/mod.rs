@@ -61,6 +61,10 @@ pub(crate) fn values_from(log: &mut Log, from: Offset, max_bytes: usize) -> Vec<
     values
 }
 
+fn first_at(log: &mut Log, timestamp: i64) -> Option<(Offset, i64)> {
+    find_time(timestamp, Offset(0)..log.end(), |timestamp, from| log.batch_at_time(timestamp, from)).unwrap()
+}
+
 #[test]
 fn a_log_makes_no_file_before_its_first_write() {
     let (disk, mut log) = new_log();
@@ -74,8 +78,8 @@ fn a_lookup_by_time_finds_the_record_inside_its_batch() {
     let mut builder = Builder::default();
     builder.push(2, None, None).push(4, None, None).push(6, None, None);
     append(&mut log, builder.finish(Producer::NONE)).unwrap();
-    assert_eq!(log.find_time(3, Offset(0)).unwrap(), Some((Offset(1), 4)));
-    assert_eq!(log.find_time(7, Offset(0)).unwrap(), None);
+    assert_eq!(first_at(&mut log, 3), Some((Offset(1), 4)));
+    assert_eq!(first_at(&mut log, 7), None);
 }
 
 #[test]
@@ -89,7 +93,7 @@ fn offsets_and_times_are_found_through_an_index_that_has_outgrown_memory() {
     assert!(log.segments[0].index.entries_in_file > 0);
     log.truncate(Offset(301)).unwrap();
     for number in [0, 1, 2, 151, 299, 300] {
-        assert_eq!(log.find_time(number * 10 - 5, Offset(0)).unwrap(), Some((Offset(number), number * 10)));
+        assert_eq!(first_at(&mut log, number * 10 - 5), Some((Offset(number), number * 10)));
         assert_eq!(values_from(&mut log, Offset(number), 1 << 20).len() as i64, 301 - number);
     }
 }

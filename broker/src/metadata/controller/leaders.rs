@@ -13,6 +13,7 @@ pub(crate) struct InSyncChange {
     pub(crate) partition: PartitionId,
     /// The state that the leader decided on.
     pub(crate) epoch: PartitionEpoch,
+    /// A leader that names itself steps aside, if another replica is in sync.
     pub(crate) remove: Vec<NodeId>,
     /// Each with the broker epoch in which it caught up: a later one may have lost records.
     pub(crate) add: Vec<(NodeId, BrokerEpoch)>,
@@ -96,6 +97,8 @@ pub(super) fn change_in_sync(image: &Image, leader: NodeId, change: &InSyncChang
     let state = image.partition(change.partition)?;
     if state.leader != Some(leader) || state.epoch != change.epoch {
         return None;
+    } else if change.remove.contains(&leader) && state.in_sync.len() > 1 {
+        return Some(Record::Partition(change.partition, without(state, leader)));
     }
     let stays = |node: &NodeId| state.in_sync.contains(node) && (*node == leader || !change.remove.contains(node));
     let joins = |node: &NodeId| change.add.iter().any(|(id, epoch)| id == node && image.is_active_as(*id, *epoch));

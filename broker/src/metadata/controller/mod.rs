@@ -1,5 +1,6 @@
 //! The controller's decisions: pure functions from the image and a command to records.
 
+mod features;
 mod leaders;
 mod reassignments;
 mod sessions;
@@ -8,7 +9,9 @@ mod tests;
 mod topics;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+pub(crate) use features::{Direction, FeatureUpdate};
 use kafka_protocol::ResponseError;
 pub(crate) use leaders::InSyncChange;
 pub(crate) use reassignments::Move;
@@ -16,7 +19,10 @@ use serde::{Deserialize, Serialize};
 pub(crate) use sessions::Sessions;
 pub(crate) use topics::{Growth, NewTopic, Placement, TopicRef};
 
-use super::{History, Image, Record, Refusal, Registration};
+use super::{
+    Acl, History, Image, QuotaEntity, QuotaKind, Record, Refusal, Registration, ScramCredential, ScramMechanism,
+};
+use crate::config::Address;
 use crate::ids::{BrokerEpoch, NodeId, Offset, PartitionId, TopicId};
 
 /// A request to change the metadata. Each is safe to repeat when its answer was lost.
@@ -45,6 +51,31 @@ pub(crate) enum Command {
     UnregisterBroker(NodeId),
     /// `None` takes a setting away.
     ConfigureBroker(NodeId, BTreeMap<String, Option<String>>),
+    SetListeners(NodeId, BrokerEpoch, BTreeMap<String, Address>),
+    CreateAcls(Vec<Arc<Acl>>),
+    DeleteAcls(Vec<Arc<Acl>>),
+    /// A user's. `None` deletes it.
+    SetScram(String, ScramMechanism, Option<Arc<ScramCredential>>),
+    /// `None` takes a quota away.
+    SetQuotas(QuotaEntity, BTreeMap<QuotaKind, Option<u64>>),
+    UpdateFeatures {
+        updates: Vec<FeatureUpdate>,
+        validate_only: bool,
+    },
+}
+
+impl Command {
+    /// Whether a client wants the metadata to grow. The cluster's own changes and deletions always have to pass.
+    pub(crate) fn adds_metadata(&self) -> bool {
+        match self {
+            Self::CreateTopic(_) | Self::AddPartitions(_) | Self::CreateAcls(_) | Self::Reassign(_) => true,
+            // A shorter retention is a way to make room, so a topic's settings always pass.
+            Self::ConfigureBroker(_, changes) => changes.values().any(Option::is_some),
+            Self::SetScram(.., credential) => credential.is_some(),
+            Self::SetQuotas(_, rates) => rates.values().any(Option::is_some),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -81,16 +112,33 @@ pub(crate) fn decide(image: &Image, command: &Command, policy: Policy) -> Result
         Command::ElectPreferred(id) => Ok(vec![leaders::elect_preferred(image, *id)?]),
         Command::UnregisterBroker(id) => unregister_broker(image, *id),
         Command::ConfigureBroker(id, changes) => {
-            let mut configs = image.broker_configs(*id).clone();
-            change_configs(&mut configs, changes);
-            Ok(Vec::from_iter((configs != *image.broker_configs(*id)).then_some(Record::BrokerConfigs(*id, configs))))
+            let changed = changes.iter().filter(|(name, value)| image.broker_config(*id, name) != value.as_deref());
+            Ok(changed.map(|(name, value)| Record::BrokerConfig(*id, name.clone(), value.clone())).collect())
+        }
+        Command::SetListeners(id, epoch, listeners) => {
+            check_epoch(image, *id, *epoch).map(|()| vec![Record::Listeners(*id, listeners.clone())])
+        }
+        Command::CreateAcls(acls) => {
+            Ok(acls.iter().filter(|acl| !image.acls.0.contains(*acl)).cloned().map(Record::Acl).collect())
+        }
+        Command::DeleteAcls(acls) => {
+            Ok(acls.iter().filter(|acl| image.acls.0.contains(*acl)).cloned().map(Record::AclRemoved).collect())
+        }
+        Command::SetScram(user, mechanism, None) if image.credential(user, *mechanism).is_none() => {
+            Err(Refusal::new(ResponseError::ResourceNotFound, "the user has no such credential"))
+        }
+        Command::SetScram(user, mechanism, credential) => {
+            features::check_scram(image).map(|()| vec![Record::Scram(user.clone(), *mechanism, credential.clone())])
+        }
+        Command::SetQuotas(entity, rates) => {
+            let changed =
+                rates.iter().filter(|(kind, rate)| image.quotas.0.get(&(entity.clone(), **kind)) != rate.as_ref());
+            Ok(changed.map(|(kind, rate)| Record::Quota(entity.clone(), *kind, *rate)).collect())
+        }
+        Command::UpdateFeatures { updates, validate_only } => {
+            features::update(image, updates).map(|records| if *validate_only { Vec::new() } else { records })
         }
     }
-}
-
-fn change_configs(configs: &mut BTreeMap<String, String>, changes: &BTreeMap<String, Option<String>>) {
-    configs.retain(|name, _| !changes.contains_key(name));
-    configs.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
 }
 
 fn not_registered(id: NodeId) -> Refusal {

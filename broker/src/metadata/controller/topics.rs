@@ -79,7 +79,8 @@ pub(super) fn configure(
     changes: &BTreeMap<String, Option<String>>,
 ) -> Result<Vec<Record>, Refusal> {
     let mut topic = copy_of(image, id)?;
-    super::change_configs(&mut topic.configs, changes);
+    topic.configs.retain(|name, _| !changes.contains_key(name));
+    topic.configs.extend(changes.iter().filter_map(|(name, value)| Some((name.clone(), value.clone()?))));
     Ok(vec![Record::Topic(Arc::new(topic))])
 }
 

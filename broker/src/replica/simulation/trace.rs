@@ -38,11 +38,18 @@ counts! {
     MovesCancelled,
     PreferredElections,
     LogsRemoved,
+    AclRecords,
+    ScramRecords,
+    QuotaRecords,
+    FeatureRecords,
+    SettingRecords,
+    ListenerRecords,
 }
 
 impl Count {
+    /// Those are last.
     pub(super) fn needs_operator(self) -> bool {
-        matches!(self, Self::MovesCompleted | Self::MovesCancelled | Self::PreferredElections | Self::LogsRemoved)
+        self as usize >= Self::MovesCompleted as usize
     }
 }
 

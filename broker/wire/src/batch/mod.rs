@@ -169,6 +169,11 @@ impl<'a> Batch<'a> {
 
     /// What a broker asks of a producer's batch: its checksum, and that its counts and lengths agree.
     pub fn check(&self, max_inflated_bytes: usize) -> Result<Checked, BatchError> {
+        self.open_checked(max_inflated_bytes).map(|(_, checked)| checked)
+    }
+
+    /// Likewise, and keeps what it had to inflate.
+    pub fn open_checked(&self, max_inflated_bytes: usize) -> Result<(Opened<'a>, Checked), BatchError> {
         self.check_crc()?;
         let (header, count) = (&self.header, i64::from(self.header.record_count));
         if count != i64::from(header.last_offset_delta) + 1 {
@@ -184,7 +189,7 @@ impl<'a> Batch<'a> {
             checked.max_timestamp = checked.max_timestamp.max(record.timestamp);
             checked.lacks_a_key |= record.key.is_none();
         }
-        rest.is_empty().then_some(checked).ok_or(BatchError::Inconsistent)
+        if rest.is_empty() { Ok((opened, checked)) } else { Err(BatchError::Inconsistent) }
     }
 
     /// Inflates the records if they are compressed, and borrows them otherwise.

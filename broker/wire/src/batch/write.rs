@@ -73,6 +73,12 @@ pub fn set_time(batch: &mut [u8], max_timestamp: i64, is_append_time: bool) {
 }
 
 impl Opened<'_> {
+    /// The same batch under another codec.
+    pub fn with_codec(&self, codec: Codec) -> Vec<u8> {
+        let attributes = (self.header.attributes & !CODEC_BITS) | codec as i16;
+        assemble(&Header { attributes, ..self.header }, &self.body)
+    }
+
     /// The batch with only the records that `keep` wants, each still at its offset; and how many they are.
     pub fn retain(&self, mut keep: impl FnMut(&Record<'_>) -> bool) -> (Vec<u8>, i32) {
         let (mut header, mut rest, mut kept) = (Header { record_count: 0, ..self.header }, &self.body[..], Vec::new());
