@@ -2,14 +2,17 @@
 #![no_main]
 
 use bytes::{Bytes, BytesMut};
-use chronik_broker::rigs::LogRig;
+use chronik_broker::rigs::{LogRig, decode_from_peer, stranger_logs_in};
+use chronik_client::sasl::jaas_options;
 use chronik_wire::codec::Codec;
 use chronik_wire::frame::Header;
-use chronik_wire::{batch, decode, legacy, produce};
+use chronik_wire::{batch, decode_within, legacy, produce};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 const MAX_INFLATED_BYTES: usize = 1 << 20;
+/// Low enough for an input to reach it.
+const MAX_FIELDS: usize = 1000;
 
 fn request(input: &[u8]) {
     let mut frame = BytesMut::from(input);
@@ -17,7 +20,7 @@ fn request(input: &[u8]) {
     macro_rules! decode_as {
         ($($request:ident)*) => {
             match header.api as i16 {
-                $($request::KEY => drop(decode::<$request>(&mut Bytes::from(frame), header.version)),)*
+                $($request::KEY => drop(decode_within::<$request>(&mut Bytes::from(frame), header.version, MAX_FIELDS)),)*
                 _ => drop(produce::Request::read(frame, header.version)),
             }
         };
@@ -26,6 +29,10 @@ fn request(input: &[u8]) {
         FetchRequest ListOffsetsRequest MetadataRequest OffsetCommitRequest OffsetFetchRequest JoinGroupRequest
         SyncGroupRequest LeaveGroupRequest DescribeGroupsRequest CreateTopicsRequest DeleteTopicsRequest
         DeleteRecordsRequest DescribeConfigsRequest CreatePartitionsRequest IncrementalAlterConfigsRequest
+        ApiVersionsRequest SaslHandshakeRequest SaslAuthenticateRequest DescribeAclsRequest CreateAclsRequest
+        DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest UpdateFeaturesRequest
+        DescribeClientQuotasRequest AlterClientQuotasRequest DescribeTopicPartitionsRequest DescribeLogDirsRequest
+        AlterConfigsRequest AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest ElectLeadersRequest
     );
 }
 
@@ -48,6 +55,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [1, rest @ ..] => batches(rest),
     [2, rest @ ..] => drop(legacy::convert(rest, MAX_INFLATED_BYTES)),
     [codec @ 3..7, rest @ ..] => drop(Codec::ALL[usize::from(*codec) - 2].inflate(rest, MAX_INFLATED_BYTES)),
+    [7, rest @ ..] => assert!(!stranger_logs_in(&Vec::from_iter(rest.split(|byte| *byte == b'\n')))),
+    [8, rest @ ..] => drop(decode_from_peer(rest)),
+    [9, rest @ ..] => drop(str::from_utf8(rest).map(jaas_options)),
     [_, rest @ ..] => request(rest),
     [] => {}
 });

@@ -8,6 +8,7 @@ from pathlib import Path
 MODULES = {
     "apache_kafka": "scripts.harness.apache_kafka",
     "broker_limits": "scripts.measurements.broker_limits",
+    "broker_security": "scripts.measurements.broker_security",
     "control_plane": "scripts.measurements.control_plane",
     "real_clusters": "scripts.measurements.real_clusters",
 }

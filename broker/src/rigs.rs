@@ -3,16 +3,19 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
+use chronik_client::sasl::Mechanism;
 use chronik_wire::batch;
 use uuid::Uuid;
 
-use crate::config::Address;
+use crate::config::{Address, SaslSettings};
 use crate::ids::{NodeId, Offset, TopicId};
 use crate::log::{Log, ReadLimit, RealDisk, Storage, find_time};
 use crate::metadata::controller::{Command, NewTopic, Placement, Policy, decide};
-use crate::metadata::{Image, Record, Registration};
-use crate::quorum::{load_image, save_image};
+use crate::metadata::{Image, Record, Registration, ScramMechanism};
+use crate::quorum::{decode_any, load_image, save_image};
+use crate::security::{Login, credential};
 
 const SEGMENT_BYTES: u64 = 16 << 20;
 const KEPT_SEGMENTS: usize = 4;
@@ -101,4 +104,33 @@ impl MetadataRig {
     pub fn load_snapshot(dir: &Path) -> io::Result<usize> {
         Ok(load_image(dir)?.partition_count())
     }
+}
+
+/// Sends a stranger's messages to a login by each mechanism, and tells whether one got in. The user `al` exists, with
+/// secrets that nobody knows.
+pub fn stranger_logs_in(messages: &[&[u8]]) -> bool {
+    let mut image = Image::default();
+    for (mechanism, key_bytes) in ScramMechanism::BOTH.into_iter().zip([32, 64]) {
+        let stored = credential(mechanism, b"salt", 4096, &Uuid::new_v4().as_bytes().repeat(key_bytes / 16));
+        image.apply(&[Record::Scram("al".into(), mechanism, stored.map(Arc::new))]);
+    }
+    let mechanisms = vec![Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
+    let passwords = [("al".to_owned(), Uuid::new_v4().to_string().into())].into();
+    let settings = Arc::new(SaslSettings { mechanisms, passwords, session_lifetime: None });
+    settings.mechanisms.iter().any(|mechanism| {
+        let (mut login, mut nonce) = (Login::new(Arc::clone(&settings)), String::new());
+        login.begin(mechanism.name()).expect("it is offered");
+        for message in messages {
+            // `$` stands for the nonce of the last answer, which a fuzzer could not guess.
+            let message = Vec::from_iter(message.split(|byte| *byte == b'$')).join(nonce.as_bytes());
+            let answer = login.step(&message, &image, Instant::now()).unwrap_or_default();
+            nonce = answer.split(',').next().unwrap_or_default().to_owned();
+        }
+        login.has_succeeded_once()
+    })
+}
+
+/// Decodes the bytes as a frame from another node, and as metadata records. Gives the number of those.
+pub fn decode_from_peer(bytes: &[u8]) -> usize {
+    decode_any(bytes).len()
 }

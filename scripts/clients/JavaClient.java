@@ -58,8 +58,19 @@ public class JavaClient {
         }
     }
 
+    static Map<String, Object> login() {
+        var module = "org.apache.kafka.common.security.scram.ScramLoginModule required username='%s' password='%s';";
+        return Map.of(
+                "security.protocol", "SASL_SSL",
+                "ssl.truststore.type", "PEM",
+                "ssl.truststore.location", System.getenv("AUTHORITY_FILE"),
+                "sasl.mechanism", "SCRAM-SHA-512",
+                "sasl.jaas.config", module.formatted(System.getenv("SCRAM_USER"), System.getenv("SCRAM_PASSWORD")));
+    }
+
     public static void main(String[] args) throws Exception {
         var settings = new HashMap<String, Object>(Map.of("bootstrap.servers", args[1]));
+        if (System.getenv("SCRAM_USER") != null) settings.putAll(login());
         if (args[0].equals("produce")) {
             settings.put("compression.type", "snappy");
             produce(settings, args[2]);

@@ -1,7 +1,9 @@
 """Three of the broker's test clients: LIBRARY JOB SERVERS TOPIC [GROUP]. test_clients.py describes the jobs."""
 
 import asyncio
+import os
 import signal
+import ssl
 import sys
 import threading
 from collections.abc import Sized
@@ -15,6 +17,19 @@ import kafka
 import kafka.admin
 
 is_over = threading.Event()
+
+
+def login() -> dict[str, Any]:
+    """In the names of kafka-python and aiokafka."""
+    if "SCRAM_USER" not in os.environ:
+        return {}
+    return {
+        "security_protocol": "SASL_SSL",
+        "ssl_context": ssl.create_default_context(cafile=os.environ["AUTHORITY_FILE"]),
+        "sasl_mechanism": "SCRAM-SHA-512",
+        "sasl_plain_username": os.environ["SCRAM_USER"],
+        "sasl_plain_password": os.environ["SCRAM_PASSWORD"],
+    }
 
 
 def records() -> list[dict[str, Any]]:
@@ -33,6 +48,14 @@ def show_assigned(partitions: Sized) -> None:
 
 def with_confluent(job: str, servers: str, topic: str, group: str = "") -> None:
     settings: dict[str, Any] = {"bootstrap.servers": servers}
+    if "SCRAM_USER" in os.environ:
+        settings |= {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": os.environ["AUTHORITY_FILE"],
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.username": os.environ["SCRAM_USER"],
+            "sasl.password": os.environ["SCRAM_PASSWORD"],
+        }
     if job == "produce":
         producer = confluent_kafka.Producer(settings | {"compression.type": "zstd", "enable.idempotence": True})
         for record in records():
@@ -59,36 +82,38 @@ def listener(base: type) -> Any:
 
 
 def with_kafka_python(job: str, servers: str, topic: str, group: str = "") -> None:
+    settings = {"bootstrap_servers": servers, **login()}
     if job == "produce":
-        producer = kafka.KafkaProducer(bootstrap_servers=servers, acks="all", compression_type="gzip")
+        producer = kafka.KafkaProducer(**settings, acks="all", compression_type="gzip")
         for outcome in [producer.send(topic, **record) for record in records()]:
             outcome.get(60)
     elif job == "consume":
-        consumer = kafka.KafkaConsumer(bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest")
+        consumer = kafka.KafkaConsumer(**settings, group_id=group, auto_offset_reset="earliest")
         consumer.subscribe([topic], listener=listener(kafka.ConsumerRebalanceListener))
         while not is_over.is_set():
             for message in [message for batch in consumer.poll(1000).values() for message in batch]:
                 show(message.key, message.value, message.headers)
         consumer.close()
     elif job == "create":
-        kafka.KafkaAdminClient(bootstrap_servers=servers).create_topics([kafka.admin.NewTopic(topic, 4, 3)])
+        kafka.KafkaAdminClient(**settings).create_topics([kafka.admin.NewTopic(topic, 4, 3)])
     else:
-        kafka.KafkaAdminClient(bootstrap_servers=servers).delete_topics([topic])
+        kafka.KafkaAdminClient(**settings).delete_topics([topic])
 
 
 async def with_aiokafka(job: str, servers: str, topic: str, group: str = "") -> None:
+    settings = {"bootstrap_servers": servers, **login()}
     if job == "produce":
-        async with aiokafka.AIOKafkaProducer(bootstrap_servers=servers, acks="all", compression_type="lz4") as producer:
+        async with aiokafka.AIOKafkaProducer(**settings, acks="all", compression_type="lz4") as producer:
             await asyncio.gather(*[await producer.send(topic, **record) for record in records()])
     elif job == "consume":
-        consumer = aiokafka.AIOKafkaConsumer(bootstrap_servers=servers, group_id=group, auto_offset_reset="earliest")
+        consumer = aiokafka.AIOKafkaConsumer(**settings, group_id=group, auto_offset_reset="earliest")
         consumer.subscribe([topic], listener=listener(aiokafka.ConsumerRebalanceListener))
         async with consumer:
             while not is_over.is_set():
                 for message in [m for batch in (await consumer.getmany(timeout_ms=100)).values() for m in batch]:
                     show(message.key, message.value, message.headers)
     else:
-        admin = aiokafka.admin.AIOKafkaAdminClient(bootstrap_servers=servers)
+        admin = aiokafka.admin.AIOKafkaAdminClient(**settings)
         await admin.start()
         new = aiokafka.admin.NewTopic(topic, 4, 3)
         await (admin.create_topics([new]) if job == "create" else admin.delete_topics([topic]))

@@ -2,7 +2,8 @@
 
 Each client is a program that takes JOB SERVERS TOPIC [GROUP]. `create` and `delete` do that to the topic. `produce`
 reads lines of `key:value:header`, each field in hexadecimal or `null`. `consume` prints such lines, and `assigned` when
-it gets partitions; at SIGTERM it commits and leaves.
+it gets partitions; at SIGTERM it commits and leaves. Where the environment has SCRAM_USER, SCRAM_PASSWORD and
+AUTHORITY_FILE, it logs in over SASL_SSL.
 """
 
 import json

@@ -89,5 +89,6 @@ fn a_node_without_the_right_certificate_can_neither_fetch_nor_vote() {
     }
     let (_first, mut third) = (start(1, &[]), start(3, &[]));
     third.until_it_says("serves Kafka at");
+    let _second = start(2, &[]);
     eventually("the node to fetch", || (stored_bytes(3) > 0.0).then_some(()));
 }

@@ -224,7 +224,9 @@ fn a_churn_step_writes_any_kind_and_leaves_none_on_a_users_cluster() {
     let step = |kind| format!("[[step]]\ndo = \"churn\"\nkind = \"{kind}\"\noperations = 15\nkeep = true\n");
     std::fs::write(desk.path("s.toml"), ["acl", "quota", "scram", "config"].map(step).concat()).unwrap();
     let cluster = desk.cluster(&format!("--nodes 1 {}", with_authorizer()));
-    for target in ["--nodes 1".to_owned(), format!("-b {} --node-command /bin/false --create-topic", cluster.servers)] {
+    for target in
+        ["--nodes 1".to_owned(), format!("-b {} --node-command /bin/false --create-topic -r 1", cluster.servers)]
+    {
         let result = desk
             .start(&format!("scenario s.toml {target} -w 0 -d 1 --rate-limit 10 --json-output result.json"))
             .ends_with(0)

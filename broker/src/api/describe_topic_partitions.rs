@@ -53,7 +53,8 @@ impl Serve for DescribeTopicPartitionsRequest {
             if room == 0 {
                 return response.with_next_cursor(cursor(0));
             }
-            let answer = TopicAnswer::default().with_name(Some(TopicName(text(name))));
+            let operations = permissions.as_bits(Resource::Topic(name), admitted(name).is_ok());
+            let answer = TopicAnswer::default().with_name(Some(TopicName(text(name)))).with_topic_authorized_operations(operations);
             let found = admitted(name).and_then(|()| match image.topic_named(name) {
                 _ if !is_valid => Err(ResponseError::InvalidRequest),
                 None if check_topic_name(name).is_err() => Err(ResponseError::InvalidTopicException),
@@ -72,7 +73,7 @@ impl Serve for DescribeTopicPartitionsRequest {
             let next = from + page.len();
             room -= page.len();
             let answer = answer.with_topic_id(topic.id.0).with_is_internal(*name == OFFSETS_TOPIC).with_partitions(page);
-            response.topics.push(answer.with_topic_authorized_operations(permissions.as_bits(Resource::Topic(name), true)));
+            response.topics.push(answer);
             if next < topic.partitions.len() {
                 return response.with_next_cursor(cursor(next));
             }

@@ -43,7 +43,8 @@ impl Serve for DescribeUserScramCredentialsRequest {
                     DescribeUserScramCredentialsResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal)))
                 }
             };
-            result.with_user(user)
+            // Kafka leaves the names out of a denial.
+            result.with_user(if admitted.is_ok() { user } else { text("") })
         });
         let response = DescribeUserScramCredentialsResponse::default().with_results(results.collect());
         let (code, message) = verdict(admitted);

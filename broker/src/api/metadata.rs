@@ -58,8 +58,11 @@ impl Serve for MetadataRequest {
                 },
                 _ => ResponseError::TopicAuthorizationFailed.code(),
             };
+            let is_told = self.include_topic_authorized_operations && code != ResponseError::TopicAuthorizationFailed.code();
+            let operations = name_of(&wanted).map_or(i32::MIN, |name| permissions.as_bits(Resource::Topic(name), is_told));
             let name = wanted.name.or((version < 12).then(TopicName::default));
-            MetadataResponseTopic::default().with_error_code(code).with_topic_id(wanted.topic_id).with_name(name)
+            let answer = MetadataResponseTopic::default().with_error_code(code).with_topic_id(wanted.topic_id).with_name(name);
+            answer.with_topic_authorized_operations(operations)
         };
         let topics = match wanted {
             None => image.topics().filter(|topic| may_see(&topic.name)).map(|topic| describe(topic)).collect(),

@@ -46,6 +46,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 pub(crate) use transport::Purpose;
+#[cfg(feature = "rigs")]
+pub(crate) use transport::decode_any;
 use transport::{Dialer, Peer};
 use types::{Raft, Types};
 pub(crate) use voters::{NOT_YET, VoterAction, VoterChange};

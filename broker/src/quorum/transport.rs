@@ -85,6 +85,19 @@ pub(super) enum Response {
     Elsewhere(Option<Member>),
 }
 
+/// Decodes the bytes as each thing that a peer may send, and gives the records that they held.
+#[cfg(feature = "rigs")]
+pub(crate) fn decode_any(bytes: &[u8]) -> Vec<crate::metadata::Record> {
+    let _ = (file_format::decode::<Handshake>(bytes), file_format::decode::<Response>(bytes));
+    match file_format::decode(bytes) {
+        Ok(Request::Append(append)) => drop(append.load()),
+        Ok(Request::TransferLeader(transfer)) => drop(transfer.load()),
+        Ok(Request::SnapshotEnd(ballot)) => drop(ballot.load()),
+        _ => {}
+    }
+    file_format::decode(bytes).unwrap_or_default()
+}
+
 /// Opens connections to other nodes, in this node's name.
 #[derive(Debug, Clone)]
 pub(super) struct Dialer {

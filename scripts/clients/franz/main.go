@@ -4,6 +4,8 @@ package main
 import (
 	"bufio"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/hex"
 	"fmt"
 	"log"
@@ -14,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 func must[T any](value T, err error) T {
@@ -37,17 +40,27 @@ func encode(field []byte) string {
 	return hex.EncodeToString(field)
 }
 
+func connect(options ...kgo.Opt) *kgo.Client {
+	if user := os.Getenv("SCRAM_USER"); user != "" {
+		authorities := x509.NewCertPool()
+		authorities.AppendCertsFromPEM(must(os.ReadFile(os.Getenv("AUTHORITY_FILE"))))
+		login := scram.Auth{User: user, Pass: os.Getenv("SCRAM_PASSWORD")}.AsSha512Mechanism()
+		options = append(options, kgo.DialTLSConfig(&tls.Config{RootCAs: authorities}), kgo.SASL(login))
+	}
+	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[2], ",")...))...))
+}
+
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	job, seeds, topic := os.Args[1], kgo.SeedBrokers(strings.Split(os.Args[2], ",")...), os.Args[3]
+	job, topic := os.Args[1], os.Args[3]
 	switch job {
 	case "create":
-		must(kadm.NewClient(must(kgo.NewClient(seeds))).CreateTopic(ctx, 4, 3, nil, topic))
+		must(kadm.NewClient(connect()).CreateTopic(ctx, 4, 3, nil, topic))
 	case "delete":
-		must(kadm.NewClient(must(kgo.NewClient(seeds))).DeleteTopic(ctx, topic))
+		must(kadm.NewClient(connect()).DeleteTopic(ctx, topic))
 	case "produce":
-		client := must(kgo.NewClient(seeds))
+		client := connect()
 		var records []*kgo.Record
 		lines := bufio.NewScanner(os.Stdin)
 		for lines.Scan() {
@@ -62,7 +75,7 @@ func main() {
 				fmt.Println("assigned")
 			}
 		})
-		client := must(kgo.NewClient(seeds, kgo.ConsumerGroup(os.Args[4]), kgo.ConsumeTopics(topic), assigned))
+		client := connect(kgo.ConsumerGroup(os.Args[4]), kgo.ConsumeTopics(topic), assigned)
 		defer client.Close()
 		for ctx.Err() == nil {
 			client.PollFetches(ctx).EachRecord(func(record *kgo.Record) {
