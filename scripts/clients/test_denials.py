@@ -49,10 +49,16 @@ QUOTA = {"Entity": [{"Type": "user", "Name": "u"}], "Ops": [{"Key": "producer_by
 MEMBER = {"Group": "g", "MemberID": "m", "Generation": 1}
 REQUESTS = {
     "Produce": {"Acks": -1, "Topics": topics({"Records": encoded(batch())})},
-    "Fetch": {"Topics": topics({"PartitionMaxBytes": 1000, "LastFetchedEpoch": -1, "HighWatermark": 2**63 - 1, **NO_EPOCH})},
+    "Fetch": {
+        "Topics": topics({"PartitionMaxBytes": 1000, "LastFetchedEpoch": -1, "HighWatermark": 2**63 - 1, **NO_EPOCH})
+    },
     "ListOffsets": {"Topics": topics({"Timestamp": -1, **NO_EPOCH})},
     "OffsetForLeaderEpoch": {"Topics": topics(NO_EPOCH)},
-    "Metadata": {"Topics": [{"Topic": "t"}, {"Topic": "absent"}], "AllowAutoTopicCreation": True, "IncludeTopicAuthorizedOperations": True},
+    "Metadata": {
+        "Topics": [{"Topic": "t"}, {"Topic": "absent"}],
+        "AllowAutoTopicCreation": True,
+        "IncludeTopicAuthorizedOperations": True,
+    },
     "DescribeTopicPartitions": {"Topics": [{"Topic": "t"}, {"Topic": "absent"}]},
     "CreateTopics": {"Topics": [{"Topic": "new", "NumPartitions": 1, "ReplicationFactor": 1}]},
     "DeleteTopics": {"TopicNames": ["t"], "Topics": [{"Topic": "t"}]},
@@ -175,7 +181,9 @@ def test_a_login_without_an_acl_gets_the_same_answer(targets, api):
 def test_a_login_with_too_little_gets_the_same_answer(targets, allowed, apis):
     def await_acls(count):
         for target in targets:
-            eventually("the ACLs", lambda t=target: len(t.as_admin("DescribeACLs", 1, ANY_ACL)["Resources"] or []) == count)
+            eventually(
+                "the ACLs", lambda t=target: len(t.as_admin("DescribeACLs", 1, ANY_ACL)["Resources"] or []) == count
+            )
 
     for target in targets:
         assert not codes(target.as_admin("CreateACLs", 1, {"Creations": [acl(*allowed)]}))

@@ -21,7 +21,12 @@ def entries(apache):
         ("DescribeConfigs", 1, {"Resources": [{"ResourceType": "BROKER", "ResourceName": ""}]}),
     ]
     answers = ask(apache.nodes.addresses[0], calls)
-    lists = [answers[0]["Resources"], answers[1]["Entries"], answers[2]["Results"], answers[3]["Resources"][0]["Configs"]]
+    lists = [
+        answers[0]["Resources"],
+        answers[1]["Entries"],
+        answers[2]["Results"],
+        answers[3]["Resources"][0]["Configs"],
+    ]
     return [sorted(map(json.dumps, found or [])) for found in lists]
 
 
@@ -57,5 +62,5 @@ def test_a_secured_local_kafka_lets_in_only_its_client_file(tmp_path):
         command = tool("org.apache.kafka.tools.GetOffsetShell")
         ends = output_of(*command, "--bootstrap-server", servers, "--command-config", file, "--topic", "t")
         assert sum(int(line.split(":")[2]) for line in ends.splitlines()) == 100
-        with pytest.raises(RuntimeError, match="refused the login"):
+        with pytest.raises(RuntimeError, match="the login was refused"):
             measure(f"--client-config {file} -X sasl.password=wrong -t t -n 1")

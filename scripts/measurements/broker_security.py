@@ -190,7 +190,9 @@ def earlier(_: Path, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__.replace("_", "-"): job for job in [acl_throughput, acl_restart, quota, neighbours, tls, earlier]}
+    jobs = {
+        job.__name__.replace("_", "-"): job for job in [acl_throughput, acl_restart, quota, neighbours, tls, earlier]
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--rounds", type=int, default=6)

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::ConfigError;
 
-/// Each setting and its default. `docs/broker.md` explains them.
+/// Each setting and its default. `docs/broker.md` and `docs/security.md` explain them.
 const DEFAULTS: &[(&str, &str)] = &[
     ("node.id", "1"),
     ("process.roles", "broker,controller"),
@@ -136,7 +136,7 @@ impl Settings {
                     nearest.filter(|best| likeness(best) >= NEAR).map(|best| format!("The nearest is `{best}`. "));
                 return Err(ConfigError {
                     cause: format!("`{name}` is not a broker setting"),
-                    remedy: format!("{}docs/broker.md lists them all.", hint.unwrap_or_default()),
+                    remedy: format!("{}docs/broker.md and docs/security.md list them all.", hint.unwrap_or_default()),
                 });
             }
             given.insert(name.to_lowercase(), value.trim().to_owned());
@@ -203,10 +203,10 @@ impl Settings {
 mod tests {
     #[test]
     fn the_manual_gives_every_setting_with_its_default() {
-        let manual = include_str!("../../../docs/broker.md");
+        let manual = [include_str!("../../../docs/broker.md"), include_str!("../../../docs/security.md")].concat();
         for (name, default) in super::DEFAULTS {
             let row = if default.is_empty() { format!("| `{name}` |") } else { format!("| `{name}` | `{default}` |") };
-            assert!(manual.contains(&row), "docs/broker.md lacks the row {row}");
+            assert!(manual.contains(&row), "the manual lacks the row {row}");
         }
     }
 }
