@@ -20,7 +20,7 @@ import kafka
 import pytest
 
 from scripts.harness.apache_kafka import tool
-from scripts.harness.bench import BINARY, ROOT, cluster, eventually, output_of
+from scripts.harness.bench import BINARY, ROOT, cluster, eventually, measure, output_of
 
 HERE = Path(__file__).parent
 NAMES = ["java", "franz-go", "confluent-kafka", "kafka-python", "aiokafka"]
@@ -95,6 +95,17 @@ def test_kcat_reads_byte_for_byte_what_all_wrote(servers, written):
             rest = rest[max(size, 0) :]
         found[":".join(fields)] += 1
     assert found == Counter(line.rsplit(":", 1)[0] for line in written.elements())
+
+
+def test_kcat_reads_past_many_segments_that_compaction_emptied(servers):
+    settings = "--topic-config cleanup.policy=compact --topic-config min.cleanable.dirty.ratio=0"
+    load = f"-b {servers} -t emptied -p 1 {settings} --topic-config segment.bytes=1024 -c 1 --key-pattern fixed"
+    measure(f"{load} -n 30 --acks all")
+
+    def offsets():
+        return output_of("kcat", "-b", servers, "-Ceqt", "emptied", "-f", "%o ").split()
+
+    assert eventually("compaction", lambda: len(left := offsets()) <= 2 and left)[-1] == "29"
 
 
 @pytest.mark.parametrize("name", [*NAMES, "kcat"])

@@ -7,8 +7,9 @@ import socket
 import struct
 import time
 
+import confluent_kafka
 import pytest
-from kafka.record.default_records import DefaultRecordBatchBuilder
+from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
 from scripts.harness.apache_kafka import apache_kafka
 from scripts.harness.bench import BINARY, cluster, eventually, measure, output_of
@@ -111,6 +112,26 @@ def no_key_in_a_compacted_topic(target):
     ]
 
 
+def no_key_among_valid_records(target):
+    """What librdkafka reports for each record of one batch."""
+    target.create("mixed", cleanup_policy="compact")
+    producer, errors = confluent_kafka.Producer({"bootstrap.servers": target.addresses[0], "linger.ms": 60_000}), {}
+    producer.list_topics("mixed", 60)
+    for number, key in enumerate([b"a", None, b"b"]):
+        producer.produce("mixed", b"v", key, 0, on_delivery=lambda error, _, n=number: errors.update({n: error}))
+    producer.flush(60)
+    return [errors[number].name() for number in range(3)]
+
+
+def a_topic_with_its_own_codec(target):
+    """Gives the codec's bits as they are stored."""
+    answers = [target.create("coded", compression_type="lz4"), target.produce("coded", batch(b"x" * 500))]
+    wanted = array(text("coded") + array(struct.pack(">iqi", 0, 0, 1 << 20)))
+    records = target.call(1, 4, struct.pack(">iiiib", -1, 60_000, 1, 1 << 20, 0) + wanted)[49:]
+    [stored] = DefaultRecordBatch(records)
+    return [*answers, records[22] & 7, stored.value]
+
+
 def duplicate_topic(target):
     return [target.create("twice"), target.create("twice")]
 
@@ -200,6 +221,8 @@ def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets)
         bad_checksum,
         bad_acks,
         no_key_in_a_compacted_topic,
+        no_key_among_valid_records,
+        a_topic_with_its_own_codec,
         duplicate_topic,
         impossible_topics,
         sequences,

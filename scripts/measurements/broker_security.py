@@ -3,6 +3,8 @@
 import argparse
 import json
 import os
+import shlex
+import signal
 import socket
 import statistics
 import struct
@@ -16,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from scripts.harness.apache_kafka import VERSION, tool
-from scripts.harness.bench import BINARY, cluster, eventually, measure, output_of, running
+from scripts.harness.bench import BINARY, cluster, eventually, measure, output_of
 
 DEFINING = "--nodes 3 -c 128 -s 256 -w 1 -d 5"
 ACLS, ACLS_IN_A_REQUEST = 100_000, 5000
@@ -32,7 +34,7 @@ def by_turns(rounds: int, sides: Mapping[str, Callable[[], Any]]) -> dict[str, l
     """Every other round is in the reverse order."""
     found: dict[str, list[Any]] = {name: [] for name in sides}
     for number in range(rounds):
-        for name in reversed(sides) if number % 2 else sides:
+        for name in list(sides)[:: -1 if number % 2 else 1]:
             found[name].append(sides[name]())
     return found
 
@@ -45,7 +47,7 @@ def show(title: str, runs: Mapping[str, list[Any]], figure: Callable[[Any], floa
         values = [figure(run) for run in side]
         ratios = [value / other for value, other in zip(values, base, strict=True)]
         spread = f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"  {name}: {statistics.median(values):,.1f}, ratio {spread}", flush=True)
+        print(f"  {name}: {statistics.median(values):,.2f}, ratio {spread}", flush=True)
 
 
 def rate(result: Any) -> float:
@@ -125,7 +127,7 @@ def size_of_snapshot_with(folder: Path, content: bytes) -> int | None:
 
 
 def quota(folder: Path, _: argparse.Namespace) -> None:
-    """The bytes are those that the broker's own counters saw, which has the batches' headers too."""
+    """A quota counts keys and headers too, which are 3% of these requests."""
     with cluster(folder, "--nodes=1") as ready:
         servers = ready["bootstrap_servers"]
         measure(f"-b {servers} -t t -n 100k")
@@ -135,43 +137,51 @@ def quota(folder: Path, _: argparse.Namespace) -> None:
             for mode in ["produce", "consume"]:
                 result = measure(f"-b {servers} -t t -X client.id=slow --driver {driver} -m {mode} -d 20")
                 said = "throttled" in [warning["code"] for warning in result["warnings"]]
-                cause = (result["diagnosis"] or {}).get("causes")
+                cause = [finding["cause"] for finding in result["diagnosis"] or []]
                 print(f"{driver} {mode}: {rate(result) * 1024:,.0f} B/s of payload, warns: {said}, {cause}", flush=True)
 
 
 @contextmanager
-def cold_reader(servers: str, folder: Path) -> Iterator[None]:
-    """Reads the backlog again and again, each time after dropping it from the page cache."""
-    evict = 'for file in "$1"/node-*/data/partitions/backlog-*/*.log; do dd if="$file" iflag=nocache count=0; done'
-    read = f'"$2" -b {servers} -t backlog -m consume --driver native -w 0 -n 2M --json-output -'
-    script = f"for _ in $(seq 100); do {evict} 2>/dev/null; {read}; done"
-    command = ["sh", "-c", script, "sh", str(folder), BINARY]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, process_group=0) as process:
+def beside(script: str) -> Iterator[None]:
+    """Runs a shell script meanwhile."""
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(["sh", "-c", script], stdout=quiet, stderr=quiet, process_group=0) as process:
         try:
             yield
+            assert process.poll() is None, f"the neighbour ended early: {script}"
         finally:
-            os.killpg(process.pid, 9)
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def neighbours_of(folder: Path, servers: str) -> dict[str, str]:
+    """A script for each. The backlog is dropped from the page cache before each pass."""
+    measure(f"-b {servers} -t backlog --create-topic -p 3 -r 1 -c 1000 -n 2M --driver native")
+    os.sync()
+    client = f"{shlex.quote(BINARY)} -b {servers} -w 0 --json-output -"
+    segments = f"{shlex.quote(str(folder))}/node-*/data/partitions/backlog-*/*.log"
+    evict = f'for file in {segments}; do dd if="$file" iflag=nocache count=0; done'
+    read = f"{client} -t backlog -m consume --driver native -n 2M"
+    scripts = {codec: f"{client} --create-topic -p 3 -r 3 -d 60 {HUGE} {codec}" for codec in ["zstd", "gzip"]}
+    return scripts | {"a cold backlog": f"for _ in $(seq 100); do {evict}; {read} || exit; done"}
 
 
 def neighbours(folder: Path, arguments: argparse.Namespace) -> None:
-    """A neighbour's own client runs at the lowest priority, as if it were on another machine."""
-    with cluster(folder, f"--broker-config=message.max.bytes={40 << 20}") as ready:
-        servers = ready["bootstrap_servers"]
-        measure(f"-b {servers} -t backlog --create-topic -p 3 -r 1 -c 1000 -n 2M --driver native")
-        os.sync()
+    """The same neighbour on a second cluster shows what sharing the machine costs, without sharing a broker."""
+    with cluster(folder / "own") as own, cluster(folder / "other") as other:
+        servers = own["bootstrap_servers"]
+        near, far = neighbours_of(folder / "own", servers), neighbours_of(folder / "other", other["bootstrap_servers"])
 
-        def beside(neighbour: Callable[[], Any]) -> Any:
-            with neighbour():
-                return run(f"-b {servers} -t calm --create-topic -p 3 -r 3 --rate-limit 1000 -w 2 -d 6")
+        def calm(script: str) -> Any:
+            with beside(script):
+                return run(f"-b {servers} -t calm --create-topic -p 3 -r 3 --rate-limit 1k -w 1 -d 4 {arguments.calm}")
 
-        def huge(codec: str) -> Any:
-            flags = f"-b {servers} --create-topic -p 3 -r 3 -w 0 -d 60 --json-output - {HUGE} {codec}"
-            return running("nice", "-n", str(arguments.niceness), BINARY, *flags.split())
-
-        all_of_them = {"Alone": ExitStack, "zstd": partial(huge, "zstd"), "gzip": partial(huge, "gzip")}
-        all_of_them["A cold backlog"] = partial(cold_reader, servers, folder)
-        sides = {name: partial(beside, neighbour) for name, neighbour in all_of_them.items()}
-        show("The calm topic's p99, ms", by_turns(arguments.rounds, sides), p99_ms)
+        for name in near:
+            scripts = {"Beside it": near[name], "It is on the other cluster": far[name], "Alone": "sleep 60"}
+            runs = by_turns(arguments.rounds, {side: partial(calm, script) for side, script in scripts.items()})
+            for base in list(scripts)[1:]:
+                show(
+                    f"The calm topic's p99 with {name}, ms", {side: runs[side] for side in [base, "Beside it"]}, p99_ms
+                )
 
 
 def tls(_: Path, arguments: argparse.Namespace) -> None:
@@ -196,7 +206,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--niceness", type=int, default=0, help="of a neighbour's client")
+    parser.add_argument("--calm", default="", help="more flags for the calm topic's run")
     parser.add_argument("--earlier-bin", help="the build that `earlier` compares with")
     arguments = parser.parse_args()
     if arguments.job == "earlier" and not arguments.earlier_bin:

@@ -33,6 +33,8 @@ const LEAST_CODED_BYTES: usize = 32 << 10;
 /// After this many batches or inflated bytes of one request, other connections get their turn.
 const TURN_BATCHES: usize = 256;
 const TURN_CODED_BYTES: usize = 1 << 20;
+/// Logs that one `acks=all` request may begin. Each needs a folder and a file, and a flush of both.
+const MAX_NEW_LOGS: usize = 4096;
 /// Batches of one request whose bad records are named.
 const MAX_DETAILED: usize = 16;
 
@@ -48,6 +50,7 @@ struct Writer<'a> {
     has_caught_up: bool,
     /// What has been inflated and compressed for it.
     coded_bytes: usize,
+    new_logs: usize,
 }
 
 impl Writer<'_> {
@@ -108,9 +111,13 @@ impl Writer<'_> {
             partition = broker.replicas.find(topic, index);
         }
         let partition = partition?;
+        if self.waits_for_all && self.new_logs >= MAX_NEW_LOGS {
+            return Err(ResponseError::RequestTimedOut.into());
+        }
         let (mut records, Accepted { header, mut recompressed }) = self.validate(records, partition.settings()).await?;
         let written =
             partition.write(recompressed.as_deref_mut().unwrap_or(&mut records), header, self.waits_for_all)?;
+        self.new_logs += usize::from(written.base.0 == 0);
         broker.produced_messages.fetch_add(header.last_offset_delta as u64 + 1, Ordering::Relaxed);
         broker.produced_bytes.fetch_add(size_bytes as u64, Ordering::Relaxed);
         let (base_offset, log_append_time_ms) = (written.base.0, written.append_time_ms.unwrap_or(-1));
@@ -150,6 +157,7 @@ pub(super) async fn handle(
         waits_for_all: request.acks == -1,
         has_caught_up: false,
         coded_bytes: 0,
+        new_logs: 0,
     };
     let (permissions, mut turn) = (broker.permissions(&call), (0, 0));
     for topic in request.topics {
