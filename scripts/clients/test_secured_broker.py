@@ -9,7 +9,8 @@ import pytest
 
 from scripts.clients.test_clients import NAMES, consuming, lines, produce, program, records_in
 from scripts.clients.test_reassignment import LONG_SESSION
-from scripts.harness.apache_kafka import tool
+from scripts.harness import certificates
+from scripts.harness.apache_kafka import security, tool
 from scripts.harness.bench import cluster, eventually, measure, output_of
 
 USER, PASSWORD = "al", "al-hunter2"
@@ -116,3 +117,27 @@ def test_kafka_reassign_partitions_and_kafka_log_dirs(secured, tmp_path):
     brokers = json.loads(secured.run("LogDirsCommand", "--describe --topic-list t").splitlines()[-1])["brokers"]
     [(broker, size)] = [(b["broker"], held["size"]) for b in brokers for held in b["logDirs"][0]["partitions"]]
     assert broker == 2 and size > 100 * 1024
+
+
+def test_a_client_certificate_is_required_and_names_the_principal(tmp_path):
+    certificates.make(tmp_path)
+    settings = {
+        **{name: value for name, value in security(tmp_path, {"MUTUAL": "SSL"}).items() if "sasl" not in name},
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS",
+    }
+    flags = [f"--broker-config={name}={value}" for name, value in settings.items()]
+    with cluster(tmp_path / "cluster", "--nodes=1", *flags) as ready:
+        trust = ["-b", ready["listeners"]["MUTUAL"], "-Xsecurity.protocol=ssl", f"-Xssl.ca.location={tmp_path}/ca.pem"]
+        own = [f"-Xssl.keystore.location={tmp_path}/client.p12", f"-Xssl.keystore.password={certificates.PASSWORD}"]
+
+        def kcat(*more):
+            command = ["kcat", *trust, "-m", "2", *more]
+            return subprocess.run(command, check=False, input="v\n", capture_output=True, text=True, timeout=60)
+
+        assert kcat("-L").returncode != 0
+        assert "Topic authorization failed" in kcat(*own, "-Pt", "t").stderr
+        rule = "--add --allow-principal User:CN=client --producer --topic t"
+        command = tool("org.apache.kafka.tools.AclCommand")
+        output_of(*command, "--bootstrap-server", ready["bootstrap_servers"], *rule.split())
+        assert kcat(*own, "-Pt", "t").returncode == 0

@@ -126,13 +126,17 @@ def size_of_snapshot_with(folder: Path, content: bytes) -> int | None:
     return len(stored) if content in stored else None
 
 
+def limit_slow_client(servers: str, byte_rate: int) -> None:
+    change = f"--alter --client slow --add-config producer_byte_rate={byte_rate},consumer_byte_rate={byte_rate}"
+    output_of(*tool("org.apache.kafka.tools.ConfigCommand"), "--bootstrap-server", servers, *change.split())
+
+
 def quota(folder: Path, _: argparse.Namespace) -> None:
     """A quota counts keys and headers too, which are 3% of these requests."""
     with cluster(folder, "--nodes=1") as ready:
         servers = ready["bootstrap_servers"]
         measure(f"-b {servers} -t t -n 100k")
-        change = "--alter --client slow --add-config producer_byte_rate=1000000,consumer_byte_rate=1000000"
-        output_of(*tool("org.apache.kafka.tools.ConfigCommand"), "--bootstrap-server", servers, *change.split())
+        limit_slow_client(servers, 1_000_000)
         for driver in ["rdkafka", "native"]:
             for mode in ["produce", "consume"]:
                 result = measure(f"-b {servers} -t t -X client.id=slow --driver {driver} -m {mode} -d 20")
@@ -157,12 +161,15 @@ def neighbours_of(folder: Path, servers: str) -> dict[str, str]:
     """A script for each. The backlog is dropped from the page cache before each pass."""
     measure(f"-b {servers} -t backlog --create-topic -p 3 -r 1 -c 1000 -n 2M --driver native")
     os.sync()
+    limit_slow_client(servers, 40_000_000)
     client = f"{shlex.quote(BINARY)} -b {servers} -w 0 --json-output -"
     segments = f"{shlex.quote(str(folder))}/node-*/data/partitions/backlog-*/*.log"
     evict = f'for file in {segments}; do dd if="$file" iflag=nocache count=0; done'
     read = f"{client} -t backlog -m consume --driver native -n 2M"
     scripts = {codec: f"{client} --create-topic -p 3 -r 3 -d 60 {HUGE} {codec}" for codec in ["zstd", "gzip"]}
-    return scripts | {"a cold backlog": f"for _ in $(seq 100); do {evict}; {read} || exit; done"}
+    for name, flags in [("a cold backlog at 120 MB/s", "-X client.id=slow"), ("a cold backlog at full speed", "")]:
+        scripts[name] = f"for _ in $(seq 100); do {evict}; {read} {flags} || exit; done"
+    return scripts
 
 
 def neighbours(folder: Path, arguments: argparse.Namespace) -> None:
@@ -185,8 +192,9 @@ def neighbours(folder: Path, arguments: argparse.Namespace) -> None:
 
 
 def tls(_: Path, arguments: argparse.Namespace) -> None:
-    for load in [DEFINING, "--nodes 3 --driver native -c 64 -s 64KiB -w 1 -d 3"]:
-        kinds = {"plaintext": "", **{kind: f"--security {kind}" for kind in ["sasl", "tls", "sasl-tls"]}}
+    for shape in ["-c 128 -s 256", "-c 128 -s 256 --driver native", "-c 64 -s 64KiB --driver native"]:
+        load = f"--nodes 3 {shape} -w 1 -d 2 --broker-config log.dir.max.bytes={256 << 20}"
+        kinds = {"plaintext": "", **{kind: f"--security {kind}" for kind in ["sasl", "tls"]}}
         runs = by_turns(arguments.rounds, {name: partial(run, f"{load} {flags}") for name, flags in kinds.items()})
         show(f"Messages a second with {load}", runs, rate)
         show("p99, ms", runs, p99_ms)
