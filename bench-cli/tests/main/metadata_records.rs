@@ -167,6 +167,10 @@ fn a_brokers_own_setting_beats_the_default_of_all_and_applies_to_topics_that_exi
     assert_eq!(change("1", "ssl.key.password", "secret"), (Code::InvalidRequest.code(), 0));
     assert_eq!(change("1", "max.connections", "1"), (0, 0));
     assert!(!Client::to(&address).is_served());
+
+    let twice = ["1", "01"].map(|broker| setting(BROKER, &text(broker), "max.connections", "9"));
+    let answers = client.call(1, &message!(IncrementalAlterConfigsRequest { resources: twice.into() })).responses;
+    assert_eq!(Vec::from_iter(answers.iter().map(|answer| answer.error_code)), [Code::InvalidRequest.code()]);
 }
 
 fn a_quota_holds_a_run_back_and_the_run_says_so(driver: &'static str) {

@@ -26,20 +26,27 @@ fn command(entry: &EntryData) -> Result<Command, Refusal> {
         };
         let name = part.entity_name.as_deref();
         let is_valid = name.is_none_or(|name| (1..=limits::TEXT_BYTES).contains(&name.len()));
-        if slot.replace(name.map_or(EntityName::Default, |name| EntityName::Named(name.into()))).is_some() || !is_valid {
+        if slot.replace(name.map_or(EntityName::Default, |name| EntityName::Named(name.into()))).is_some() || !is_valid
+        {
             return Err(invalid("a quota names a user and a client id at most once, and not by an empty name"));
         }
     }
     let mut rates = BTreeMap::new();
     for change in &entry.ops {
         let kind = QuotaKind::BOTH.into_iter().find(|kind| change.key == *kind.key());
-        let kind = kind.ok_or_else(|| invalid("this broker has the quotas producer_byte_rate and consumer_byte_rate"))?;
+        let kind =
+            kind.ok_or_else(|| invalid("this broker has the quotas producer_byte_rate and consumer_byte_rate"))?;
         let is_whole = (1.0..=i64::MAX as f64).contains(&change.value) && change.value.fract() == 0.0;
-        if rates.insert(kind, (!change.remove).then_some(change.value as u64)).is_some() || !(change.remove || is_whole) {
+        if rates.insert(kind, (!change.remove).then_some(change.value as u64)).is_some() || !(change.remove || is_whole)
+        {
             return Err(invalid("a rate is given once, as a whole number above 0"));
         }
     }
-    if entry.entity.is_empty() { Err(invalid("a quota names a user or a client id")) } else { Ok(Command::SetQuotas(entity, rates)) }
+    if entry.entity.is_empty() {
+        Err(invalid("a quota names a user or a client id"))
+    } else {
+        Ok(Command::SetQuotas(entity, rates))
+    }
 }
 
 impl Serve for AlterClientQuotasRequest {

@@ -9,13 +9,16 @@ use kafka_protocol::messages::alter_configs_response::AlterConfigsResourceRespon
 use kafka_protocol::messages::{AlterConfigsRequest, AlterConfigsResponse};
 
 use super::broker::{CONTROLLER_TIMEOUT, users_topic_in};
-use super::incremental_alter_configs::{broker_named, check_on_broker};
+use super::incremental_alter_configs::{broker_named, check_on_broker, identity};
 use super::setting_values::{TOPIC, check_access};
 use super::{Broker, Call, Serve, limits, verdict};
 use crate::metadata::controller::Command;
 use crate::metadata::{Image, Operation, Refusal};
 
-fn replacing<'a>(present: impl Iterator<Item = &'a String>, given: BTreeMap<String, String>) -> BTreeMap<String, Option<String>> {
+fn replacing<'a>(
+    present: impl Iterator<Item = &'a String>,
+    given: BTreeMap<String, String>,
+) -> BTreeMap<String, Option<String>> {
     present.map(|name| (name.clone(), None)).chain(given.into_iter().map(|(name, value)| (name, Some(value)))).collect()
 }
 
@@ -23,7 +26,10 @@ fn command(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> R
     if resource.configs.len() > limits::CHANGES {
         return Err(limits::too_much());
     }
-    let given = resource.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
+    let given = resource
+        .configs
+        .iter()
+        .filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
     let given: BTreeMap<_, _> = given.collect();
     if resource.resource_type == TOPIC {
         let topic = users_topic_in(image, &resource.resource_name)?;
@@ -41,12 +47,8 @@ impl Serve for AlterConfigsRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> AlterConfigsResponse {
         broker.catch_up().await;
         let (image, permissions) = (broker.replicas.image(), broker.permissions(call));
-        // `1` and `01` are one broker.
-        let key = |resource: &AlterConfigsResource| match broker_named(&resource.resource_name) {
-            Ok(id) if resource.resource_type != TOPIC => (resource.resource_type, id.to_string().into()),
-            _ => (resource.resource_type, resource.resource_name.clone()),
-        };
-        let wanted = limits::once_each(self.resources, key);
+        let wanted =
+            limits::once_each(self.resources, |resource| identity(resource.resource_type, &resource.resource_name));
         let commands = wanted.iter().map(|(resource, is_once)| {
             is_once.clone()?;
             check_access(&permissions, Operation::AlterConfigs, resource.resource_type, &resource.resource_name)?;

@@ -8,9 +8,9 @@ use kafka_protocol::messages::alter_partition_reassignments_response::{
 };
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse};
 
-use crate::metadata::Operation;
 use super::{Broker, Call, Serve, millis, partition_named, verdict};
 use crate::ids::{NodeId, PartitionId};
+use crate::metadata::Operation;
 use crate::metadata::controller::{Command, Move};
 
 fn command(partition: PartitionId, wanted: &ReassignablePartition, may_change_replication: bool) -> Command {

@@ -45,7 +45,8 @@ impl Serve for AlterUserScramCredentialsRequest {
 
     async fn serve(self, broker: &Broker, call: &Call) -> AlterUserScramCredentialsResponse {
         let deletions = self.deletions.into_iter().map(|old| (old.name, old.mechanism, None));
-        let changes = deletions.chain(self.upsertions.into_iter().map(|new| (new.name.clone(), new.mechanism, Some(new))));
+        let changes =
+            deletions.chain(self.upsertions.into_iter().map(|new| (new.name.clone(), new.mechanism, Some(new))));
         let wanted = limits::once_each(Vec::<Change>::from_iter(changes), |(user, ..)| user.clone());
         let (admitted, mut allowance) = (broker.check_cluster(call, Operation::Alter), Allowance(limits::CHANGES));
         let commands = wanted.iter().map(|(change, is_once)| {

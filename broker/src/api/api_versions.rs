@@ -8,8 +8,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 
-use crate::metadata::Feature;
 use super::{Broker, Call, Serve};
+use crate::metadata::Feature;
 
 impl Serve for ApiVersionsRequest {
     const SERVED: RangeInclusive<i16> = 0..=4;
@@ -26,7 +26,8 @@ impl Serve for ApiVersionsRequest {
             key.with_min_version(*levels.start()).with_max_version(*levels.end())
         });
         let finalized = Feature::ALL.into_iter().filter(|feature| image.feature_level(*feature) > 0).map(|feature| {
-            let (key, level) = (FinalizedFeatureKey::default().with_name(feature.name().into()), image.feature_level(feature));
+            let (key, level) =
+                (FinalizedFeatureKey::default().with_name(feature.name().into()), image.feature_level(feature));
             key.with_min_version_level(level).with_max_version_level(level)
         });
         served()

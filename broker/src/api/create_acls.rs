@@ -49,7 +49,8 @@ impl Serve for CreateAclsRequest {
         let admitted = admitted.and_then(|()| Allowance(limits::CHANGES).take(self.creations.len()));
         let acls: Vec<_> = self.creations.iter().map(|given| admitted.clone().and_then(|()| read(given))).collect();
         let valid: Vec<_> = acls.iter().flatten().cloned().collect();
-        let outcome = if valid.is_empty() { Ok(()) } else { broker.change(Command::CreateAcls(valid), CONTROLLER_TIMEOUT).await };
+        let outcome =
+            if valid.is_empty() { Ok(()) } else { broker.change(Command::CreateAcls(valid), CONTROLLER_TIMEOUT).await };
         let results = acls.into_iter().map(|acl| {
             let (code, message) = verdict(acl.and(outcome.clone()));
             AclCreationResult::default().with_error_code(code).with_error_message(message)

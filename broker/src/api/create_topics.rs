@@ -61,11 +61,18 @@ impl Serve for CreateTopicsRequest {
             // Earlier versions have no such field.
             let settings = (call.version >= 5).then(|| setting_values::of_topic(broker, &image, &topic.configs));
             let configs = settings.into_iter().flatten().map(|setting| {
-                let (value, source) = setting.value().map_or((None, Source::Default), |(value, source)| (Some(text(value)), source));
-                CreatableTopicConfigs::default().with_name(text(&setting.name)).with_value(value).with_config_source(source as i8)
+                let (value, source) =
+                    setting.value().map_or((None, Source::Default), |(value, source)| (Some(text(value)), source));
+                CreatableTopicConfigs::default()
+                    .with_name(text(&setting.name))
+                    .with_value(value)
+                    .with_config_source(source as i8)
             });
             let (partitions, replication) = shape(&topic);
-            result.with_num_partitions(partitions as i32).with_replication_factor(replication as i16).with_configs(Some(configs.collect()))
+            result
+                .with_num_partitions(partitions as i32)
+                .with_replication_factor(replication as i16)
+                .with_configs(Some(configs.collect()))
         });
         CreateTopicsResponse::default().with_topics(results.collect())
     }
@@ -75,7 +82,8 @@ fn plan(broker: &Broker, wanted: &CreatableTopic, validate_only: bool) -> Result
     if wanted.name.as_str() == OFFSETS_TOPIC {
         return Err(Refusal::new(ResponseError::InvalidRequest, "the broker creates the offsets topic itself"));
     }
-    let configs = wanted.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
+    let configs =
+        wanted.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));
     let configs = configs.collect();
     broker.config.topic_defaults.with(&configs).map_err(|cause| Refusal::new(ResponseError::InvalidConfig, cause))?;
     let (id, placement) = (TopicId(Uuid::new_v4()), placement(broker, wanted)?);
@@ -102,7 +110,12 @@ fn placement(broker: &Broker, wanted: &CreatableTopic) -> Result<Placement, Refu
     let mut assignments: Vec<_> = wanted.assignments.iter().collect();
     assignments.sort_by_key(|assignment| assignment.partition_index);
     if (0..).zip(&assignments).any(|(index, assignment)| assignment.partition_index != index) {
-        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, "partitions are numbered from 0, without gaps"));
+        return Err(Refusal::new(
+            ResponseError::InvalidReplicaAssignment,
+            "partitions are numbered from 0, without gaps",
+        ));
     }
-    Ok(Placement::Given(assignments.iter().map(|given| given.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect()))
+    Ok(Placement::Given(
+        assignments.iter().map(|given| given.broker_ids.iter().map(|id| NodeId(id.0)).collect()).collect(),
+    ))
 }

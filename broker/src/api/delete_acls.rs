@@ -41,17 +41,27 @@ impl Serve for DeleteAclsRequest {
         let (mut changes, mut allowance) = (Allowance(limits::CHANGES), Allowance::for_answer());
         let found = self.filters.iter().map(|filter| {
             let search = search.as_mut().map_err(|refusal| refusal.clone())?;
-            let found = if changes.is_spent() || allowance.is_spent() { Err(limits::too_much()) } else { search.find(filter) }?;
-            changes.take(found.len()).and_then(|()| allowance.take_entries(found.len(), text_bytes(&found))).map(|()| found)
+            let found =
+                if changes.is_spent() || allowance.is_spent() { Err(limits::too_much()) } else { search.find(filter) }?;
+            changes
+                .take(found.len())
+                .and_then(|()| allowance.take_entries(found.len(), text_bytes(&found)))
+                .map(|()| found)
         });
         let found = Vec::from_iter(found);
         let doomed: Vec<_> = found.iter().flatten().flatten().cloned().collect();
-        let outcome = if doomed.is_empty() { Ok(()) } else { broker.change(Command::DeleteAcls(doomed), CONTROLLER_TIMEOUT).await };
+        let outcome = if doomed.is_empty() {
+            Ok(())
+        } else {
+            broker.change(Command::DeleteAcls(doomed), CONTROLLER_TIMEOUT).await
+        };
         let results = found.into_iter().map(|found| match found.and_then(|found| outcome.clone().map(|()| found)) {
-            Ok(found) => {
-                DeleteAclsFilterResult::default().with_error_message(None).with_matching_acls(found.iter().map(|acl| matching(acl)).collect())
+            Ok(found) => DeleteAclsFilterResult::default()
+                .with_error_message(None)
+                .with_matching_acls(found.iter().map(|acl| matching(acl)).collect()),
+            Err(refusal) => {
+                DeleteAclsFilterResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal)))
             }
-            Err(refusal) => DeleteAclsFilterResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
         });
         DeleteAclsResponse::default().with_filter_results(results.collect())
     }

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteGroupsResponse};
 
+use super::limits;
+use super::{Broker, Call, Serve, code};
 use crate::metadata::Operation;
 use crate::security::Resource;
-use super::limits;
 use futures_util::{StreamExt, stream};
-use super::{Broker, Call, Serve, code};
 
 /// Their deletions share a flush.
 const GROUPS_AT_ONCE: usize = 256;

@@ -6,15 +6,15 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::{DeleteRecordsRequest, DeleteRecordsResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
 use super::broker::users_topic_in;
-use crate::metadata::Image;
 use super::{Broker, Call, Serve, millis};
 use crate::ids::{Offset, PartitionId};
+use crate::metadata::Image;
+use crate::metadata::Operation;
 use crate::metadata::Refusal;
 use crate::metadata::controller::Command;
 use crate::replica::Partition;
+use crate::security::Resource;
 
 const HIGH_WATERMARK: i64 = -1;
 
@@ -31,7 +31,10 @@ fn plan(broker: &Broker, image: &Image, name: &str, index: i32, offset: i64) -> 
     } else if !(Offset(0)..=readable.high_watermark).contains(&offset) {
         return Err(ResponseError::OffsetOutOfRange.into());
     }
-    Ok((Command::DeleteRecords(PartitionId { topic: topic.id, index: index as u32 }, offset), offset.max(readable.start)))
+    Ok((
+        Command::DeleteRecords(PartitionId { topic: topic.id, index: index as u32 }, offset),
+        offset.max(readable.start),
+    ))
 }
 
 impl Serve for DeleteRecordsRequest {
@@ -44,7 +47,9 @@ impl Serve for DeleteRecordsRequest {
         for topic in &self.topics {
             let admitted = permissions.check(Operation::Delete, Resource::Topic(&topic.name));
             for wanted in &topic.partitions {
-                let planned = admitted.map_err(Refusal::from).and_then(|()| plan(broker, &image, &topic.name, wanted.partition_index, wanted.offset));
+                let planned = admitted
+                    .map_err(Refusal::from)
+                    .and_then(|()| plan(broker, &image, &topic.name, wanted.partition_index, wanted.offset));
                 starts.push(planned.as_ref().map_or(-1, |(_, start)| start.0));
                 commands.push(planned.map(|(command, _)| command));
             }

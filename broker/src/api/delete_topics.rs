@@ -45,7 +45,8 @@ impl Serve for DeleteTopicsRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> DeleteTopicsResponse {
         let mut wanted: Vec<Wanted> = self.topic_names.into_iter().map(|name| (Some(name), Uuid::nil())).collect();
         wanted.extend(self.topics.into_iter().map(|topic| (topic.name, topic.topic_id)));
-        let (wanted, image, permissions) = (limits::once_each(wanted, Clone::clone), broker.replicas.image(), broker.permissions(call));
+        let (wanted, image, permissions) =
+            (limits::once_each(wanted, Clone::clone), broker.replicas.image(), broker.permissions(call));
         let commands = wanted.iter().map(|(one, is_once)| match broker.config.delete_topics {
             true => is_once.clone().and_then(|()| command(&image, &permissions, one)),
             false => Err(Refusal::new(ResponseError::TopicDeletionDisabled, "delete.topic.enable is false")),
@@ -53,8 +54,13 @@ impl Serve for DeleteTopicsRequest {
         let outcomes = broker.change_each(Vec::from_iter(commands), millis(self.timeout_ms)).await;
         let results = wanted.into_iter().zip(outcomes).map(|((one, _), outcome)| {
             let deleted = find(&image, &one).filter(|_| outcome.is_ok());
-            let ((name, id), (code, message)) = (deleted.map_or(one, |topic| (Some(TopicName(text(&topic.name))), topic.id.0)), verdict(outcome));
-            DeletableTopicResult::default().with_name(name).with_topic_id(id).with_error_code(code).with_error_message(message)
+            let ((name, id), (code, message)) =
+                (deleted.map_or(one, |topic| (Some(TopicName(text(&topic.name))), topic.id.0)), verdict(outcome));
+            DeletableTopicResult::default()
+                .with_name(name)
+                .with_topic_id(id)
+                .with_error_code(code)
+                .with_error_message(message)
         });
         DeleteTopicsResponse::default().with_responses(results.collect())
     }

@@ -11,7 +11,11 @@ use super::limits::Allowance;
 use super::{Broker, Call, Serve, text};
 use crate::metadata::{Acl, Image, Operation, Refusal};
 
-async fn describe(request: DescribeAclsRequest, broker: &Broker, call: &Call) -> Result<Vec<DescribeAclsResource>, Refusal> {
+async fn describe(
+    request: DescribeAclsRequest,
+    broker: &Broker,
+    call: &Call,
+) -> Result<Vec<DescribeAclsResource>, Refusal> {
     broker.check_cluster(call, Operation::Describe)?;
     check_enabled(broker)?;
     broker.catch_up().await;
@@ -49,7 +53,9 @@ impl Serve for DescribeAclsRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> DescribeAclsResponse {
         match describe(self, broker, call).await {
             Ok(resources) => DescribeAclsResponse::default().with_error_message(None).with_resources(resources),
-            Err(refusal) => DescribeAclsResponse::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
+            Err(refusal) => {
+                DescribeAclsResponse::default().with_error_code(refusal.code).with_error_message(Some(text(refusal)))
+            }
         }
     }
 }

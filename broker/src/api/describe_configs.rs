@@ -24,9 +24,32 @@ fn type_of(name: &str) -> i8 {
         () if is_sensitive(name) => 9,
         () if ends(&[".enable", ".ack", ".found"]) => 1,
         () if ends(&[".ratio"]) => 6,
-        () if ends(&["cleanup.policy", "throttled.replicas", ".mechanisms", "listeners", ".roles", ".voters", ".names"]) => 7,
+        () if ends(&[
+            "cleanup.policy",
+            "throttled.replicas",
+            ".mechanisms",
+            "listeners",
+            ".roles",
+            ".voters",
+            ".names",
+        ]) =>
+        {
+            7
+        }
         () if ends(&[".ms", ".bytes", ".rate", ".snapshots", ".entries"]) => 5,
-        () if ends(&[".id", ".threads", ".partitions", ".factor", ".replicas", ".connections", ".minutes", ".hours"]) => 3,
+        () if ends(&[
+            ".id",
+            ".threads",
+            ".partitions",
+            ".factor",
+            ".replicas",
+            ".connections",
+            ".minutes",
+            ".hours",
+        ]) =>
+        {
+            3
+        }
         () => 2,
     }
 }
@@ -71,21 +94,28 @@ impl Serve for DescribeConfigsRequest {
     async fn serve(mut self, broker: &Broker, call: &Call) -> DescribeConfigsResponse {
         broker.catch_up().await;
         limits::drop_repeats(&mut self.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
-        let (image, permissions, mut allowance) = (broker.replicas.image(), broker.permissions(call), Allowance::for_answer());
+        let (image, permissions, mut allowance) =
+            (broker.replicas.image(), broker.permissions(call), Allowance::for_answer());
         let results = self.resources.into_iter().map(|resource| {
-            let admitted = check_access(&permissions, Operation::DescribeConfigs, resource.resource_type, &resource.resource_name);
+            let admitted =
+                check_access(&permissions, Operation::DescribeConfigs, resource.resource_type, &resource.resource_name);
             let settings = admitted.and_then(|()| {
-                let settings = if allowance.is_spent() { Err(limits::too_much()) } else { settings_of(broker, &image, &resource) }?;
+                let settings = if allowance.is_spent() {
+                    Err(limits::too_much())
+                } else {
+                    settings_of(broker, &image, &resource)
+                }?;
                 let places = || settings.iter().flat_map(|setting| &setting.synonyms).filter(|_| self.include_synonyms);
                 let values = settings.iter().filter_map(Setting::value).map(|(value, _)| value.len());
                 let text_bytes = places().map(|(name, value, _)| name.len() + value.len()).chain(values).sum();
                 allowance.take_entries(settings.len() + places().count(), text_bytes).map(|()| settings)
             });
             let result = match settings {
-                Ok(settings) => {
-                    DescribeConfigsResult::default().with_configs(settings.iter().map(|one| describe(one, self.include_synonyms)).collect())
-                }
-                Err(refusal) => DescribeConfigsResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
+                Ok(settings) => DescribeConfigsResult::default()
+                    .with_configs(settings.iter().map(|one| describe(one, self.include_synonyms)).collect()),
+                Err(refusal) => DescribeConfigsResult::default()
+                    .with_error_code(refusal.code)
+                    .with_error_message(Some(text(refusal))),
             };
             result.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
         });

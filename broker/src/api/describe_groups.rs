@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
 use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
 use super::limits::{self, Allowance};
-use crate::metadata::{Image, Refusal};
-use crate::group::GroupDescription;
 use super::{Broker, Call, Serve, text};
+use crate::group::GroupDescription;
+use crate::metadata::Operation;
+use crate::metadata::{Image, Refusal};
+use crate::security::Resource;
 
 fn fit(group: Option<GroupDescription>, allowance: &mut Allowance) -> Result<Option<GroupDescription>, Refusal> {
     let members = group.as_ref().map_or(&[][..], |group| &group.members);
@@ -30,7 +30,11 @@ impl Serve for DescribeGroupsRequest {
         let (permissions, mut allowance) = (broker.permissions(call), Allowance::for_answer());
         let groups = self.groups.into_iter().map(|id| {
             let admitted = permissions.check(Operation::Describe, Resource::Group(&id));
-            let described = match admitted.and_then(|()| broker.groups.describe(&id)).map_err(Refusal::from).and_then(|group| fit(group, &mut allowance)) {
+            let described = match admitted
+                .and_then(|()| broker.groups.describe(&id))
+                .map_err(Refusal::from)
+                .and_then(|group| fit(group, &mut allowance))
+            {
                 Err(refusal) => return DescribedGroup::default().with_error_code(refusal.code).with_group_id(id),
                 Ok(None) => DescribedGroup::default().with_group_state("Dead".into()),
                 Ok(Some(group)) => {
@@ -43,7 +47,9 @@ impl Serve for DescribeGroupsRequest {
                             .with_member_metadata(metadata)
                             .with_member_assignment(assignment)
                     });
-                    let described = DescribedGroup::default().with_group_state(group.state.as_str().into()).with_members(members.collect());
+                    let described = DescribedGroup::default()
+                        .with_group_state(group.state.as_str().into())
+                        .with_members(members.collect());
                     described.with_protocol_type(text(group.protocol_type)).with_protocol_data(text(group.protocol))
                 }
             };

@@ -8,9 +8,9 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 };
 use kafka_protocol::messages::{DescribeLogDirsRequest, DescribeLogDirsResponse, TopicName};
 
-use crate::metadata::{Image, Operation};
 use super::{Broker, Call, Serve, text};
 use crate::ids::PartitionId;
+use crate::metadata::{Image, Operation};
 
 impl Serve for DescribeLogDirsRequest {
     const SERVED: RangeInclusive<i16> = 1..=4;
@@ -40,7 +40,8 @@ impl Serve for DescribeLogDirsRequest {
         });
         let dir = &broker.config.data_dir;
         let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
-        let mut result = DescribeLogDirsResult::default().with_log_dir(text(dir.display())).with_topics(topics.collect());
+        let mut result =
+            DescribeLogDirsResult::default().with_log_dir(text(dir.display())).with_topics(topics.collect());
         if version >= 4
             && let Ok(volume) = rustix::fs::statvfs(&dir)
         {

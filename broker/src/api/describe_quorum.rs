@@ -18,7 +18,13 @@ const METADATA_TOPIC: &str = "__cluster_metadata";
 const DIRECTORY_PREFIX: u64 = u64::from_be_bytes(*b"chronik\0");
 
 /// The member that a request names as DescribeQuorum does. Without a directory id, the node is enough.
-pub(super) fn voter_change(broker: &Broker, action: VoterAction, cluster: Option<&str>, node: i32, directory: Uuid) -> Result<VoterChange, Refusal> {
+pub(super) fn voter_change(
+    broker: &Broker,
+    action: VoterAction,
+    cluster: Option<&str>,
+    node: i32,
+    directory: Uuid,
+) -> Result<VoterChange, Refusal> {
     let own = broker.replicas.image().cluster_id.map(|id| id.simple().to_string());
     if cluster.is_some_and(|cluster| !cluster.is_empty() && Some(cluster) != own.as_deref()) {
         return Err(Refusal::new(ResponseError::InconsistentClusterId, "the request is for another cluster"));
@@ -39,7 +45,11 @@ impl Serve for DescribeQuorumRequest {
         };
         let quorum = match describe.await {
             Ok(quorum) => quorum,
-            Err(refusal) => return DescribeQuorumResponse::default().with_error_code(refusal.code).with_error_message(Some(text(refusal))),
+            Err(refusal) => {
+                return DescribeQuorumResponse::default()
+                    .with_error_code(refusal.code)
+                    .with_error_message(Some(text(refusal)));
+            }
         };
         let now_ms = wall_clock_ms();
         let members = |is_voter| {
@@ -73,7 +83,9 @@ impl Serve for DescribeQuorumRequest {
         });
         let nodes = quorum.members.iter().filter(|member| member.is_voter && version >= 2).map(|member| {
             let listener = Listener::default().with_name("CONTROLLER".into()).with_host(text(&member.address.host));
-            Node::default().with_node_id(BrokerId(member.node.0)).with_listeners(vec![listener.with_port(member.address.port)])
+            Node::default()
+                .with_node_id(BrokerId(member.node.0))
+                .with_listeners(vec![listener.with_port(member.address.port)])
         });
         DescribeQuorumResponse::default().with_topics(topics.collect()).with_nodes(nodes.collect())
     }

@@ -5,7 +5,8 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
-    Cursor, DescribeTopicPartitionsResponsePartition as PartitionAnswer, DescribeTopicPartitionsResponseTopic as TopicAnswer,
+    Cursor, DescribeTopicPartitionsResponsePartition as PartitionAnswer,
+    DescribeTopicPartitionsResponseTopic as TopicAnswer,
 };
 use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, TopicName};
 
@@ -44,17 +45,23 @@ impl Serve for DescribeTopicPartitionsRequest {
             true => image.topics().map(|topic| topic.name.as_str()).filter(|name| admitted(name).is_ok()).collect(),
             false => self.topics.iter().map(|topic| topic.name.as_str()).collect(),
         };
-        let (first_name, first_index) = self.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
-        let is_valid = first_index >= 0 && (self.cursor.is_none() || self.topics.is_empty() || names.contains(first_name));
+        let (first_name, first_index) =
+            self.cursor.as_ref().map_or(("", 0), |at| (at.topic_name.as_str(), at.partition_index));
+        let is_valid =
+            first_index >= 0 && (self.cursor.is_none() || self.topics.is_empty() || names.contains(first_name));
         let mut room = self.response_partition_limit.clamp(1, PAGE_PARTITIONS) as usize;
         let mut response = DescribeTopicPartitionsResponse::default();
         for name in names.range(if is_valid { first_name } else { "" }..) {
-            let cursor = |index: usize| Some(Cursor::default().with_topic_name(TopicName(text(name))).with_partition_index(index as i32));
+            let cursor = |index: usize| {
+                Some(Cursor::default().with_topic_name(TopicName(text(name))).with_partition_index(index as i32))
+            };
             if room == 0 {
                 return response.with_next_cursor(cursor(0));
             }
             let operations = permissions.as_bits(Resource::Topic(name), admitted(name).is_ok());
-            let answer = TopicAnswer::default().with_name(Some(TopicName(text(name)))).with_topic_authorized_operations(operations);
+            let answer = TopicAnswer::default()
+                .with_name(Some(TopicName(text(name))))
+                .with_topic_authorized_operations(operations);
             let found = admitted(name).and_then(|()| match image.topic_named(name) {
                 _ if !is_valid => Err(ResponseError::InvalidRequest),
                 None if check_topic_name(name).is_err() => Err(ResponseError::InvalidTopicException),
@@ -69,10 +76,12 @@ impl Serve for DescribeTopicPartitionsRequest {
             };
             let from = if *name == first_name { first_index as usize } else { 0 };
             let page = topic.partitions.iter().enumerate().skip(from).take(room);
-            let page: Vec<_> = page.map(|(index, state)| partition(&image, index, state, &call.caller.listener.name)).collect();
+            let page: Vec<_> =
+                page.map(|(index, state)| partition(&image, index, state, &call.caller.listener.name)).collect();
             let next = from + page.len();
             room -= page.len();
-            let answer = answer.with_topic_id(topic.id.0).with_is_internal(*name == OFFSETS_TOPIC).with_partitions(page);
+            let answer =
+                answer.with_topic_id(topic.id.0).with_is_internal(*name == OFFSETS_TOPIC).with_partitions(page);
             response.topics.push(answer);
             if next < topic.partitions.len() {
                 return response.with_next_cursor(cursor(next));

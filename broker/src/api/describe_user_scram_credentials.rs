@@ -30,7 +30,8 @@ impl Serve for DescribeUserScramCredentialsRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> DescribeUserScramCredentialsResponse {
         let admitted = broker.check_cluster(call, Operation::Describe);
         broker.catch_up().await;
-        let (image, mut users) = (broker.replicas.image(), Vec::from_iter(self.users.into_iter().flatten().map(|user| user.name)));
+        let (image, mut users) =
+            (broker.replicas.image(), Vec::from_iter(self.users.into_iter().flatten().map(|user| user.name)));
         if users.is_empty() && admitted.is_ok() {
             users.extend(image.credentials().map(|(user, ..)| text(user)));
             users.dedup();
@@ -38,10 +39,12 @@ impl Serve for DescribeUserScramCredentialsRequest {
         let results = limits::once_each(users, Clone::clone).into_iter().map(|(user, is_once)| {
             let is_once = is_once.map_err(|twice| Refusal::new(ResponseError::DuplicateResource, twice.message));
             let result = match admitted.clone().and(is_once).and_then(|()| describe(&image, &user)) {
-                Ok(infos) => DescribeUserScramCredentialsResult::default().with_error_message(None).with_credential_infos(infos),
-                Err(refusal) => {
-                    DescribeUserScramCredentialsResult::default().with_error_code(refusal.code).with_error_message(Some(text(refusal)))
+                Ok(infos) => {
+                    DescribeUserScramCredentialsResult::default().with_error_message(None).with_credential_infos(infos)
                 }
+                Err(refusal) => DescribeUserScramCredentialsResult::default()
+                    .with_error_code(refusal.code)
+                    .with_error_message(Some(text(refusal))),
             };
             // Kafka leaves the names out of a denial.
             result.with_user(if admitted.is_ok() { user } else { text("") })

@@ -57,7 +57,10 @@ impl Serve for ElectLeadersRequest {
             broker.catch_up().await;
         }
         let (image, mut commands) = (broker.replicas.image(), Vec::new());
-        let topics = self.topic_partitions.or_else(|| admitted.is_ok().then(|| all_in_need(&image, election))).unwrap_or_default();
+        let topics = self
+            .topic_partitions
+            .or_else(|| admitted.is_ok().then(|| all_in_need(&image, election)))
+            .unwrap_or_default();
         for topic in &topics {
             let one = |index: &i32| admitted.clone().and_then(|()| command(&image, election, &topic.topic, *index));
             commands.extend(topic.partitions.iter().map(one));

@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
 use super::{Broker, Call, Serve, text};
 use crate::group;
 use crate::metadata::OFFSETS_TOPIC;
+use crate::metadata::Operation;
+use crate::security::Resource;
 
 const GROUP: i8 = 0;
 
@@ -21,7 +21,9 @@ impl Serve for FindCoordinatorRequest {
         if self.key_type != GROUP {
             // Clients give up at this error, where they would retry most others.
             let message = Some("this broker has no transactions".into());
-            return nobody.with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code()).with_error_message(message);
+            return nobody
+                .with_error_code(ResponseError::TransactionalIdAuthorizationFailed.code())
+                .with_error_message(message);
         }
         if let Err(error) = broker.permissions(call).check(Operation::Describe, Resource::Group(&self.key)) {
             return nobody.with_error_code(error.code()).with_error_message(Some(text(error)));
@@ -37,7 +39,9 @@ impl Serve for FindCoordinatorRequest {
             Some((leader, image.node(leader)?.address_on(&call.caller.listener.name)?))
         });
         match coordinator {
-            Some((id, address)) => nobody.with_node_id(BrokerId(id.0)).with_host(text(&address.host)).with_port(address.port.into()),
+            Some((id, address)) => {
+                nobody.with_node_id(BrokerId(id.0)).with_host(text(&address.host)).with_port(address.port.into())
+            }
             None => nobody.with_error_code(ResponseError::CoordinatorNotAvailable.code()),
         }
     }

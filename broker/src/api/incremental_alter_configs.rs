@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::incremental_alter_configs_request::AlterConfigsResource;
 use kafka_protocol::messages::incremental_alter_configs_response::AlterConfigsResourceResponse;
 use kafka_protocol::messages::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::broker::{CONTROLLER_TIMEOUT, topic_in, users_topic_in};
 use super::setting_values::{BROKER, TOPIC, check_access};
@@ -51,10 +52,13 @@ pub(super) fn broker_named(name: &str) -> Result<NodeId, Refusal> {
 pub(super) fn check_on_broker(name: &str, value: Option<&str>) -> Result<(), Refusal> {
     match value {
         None if name == LOG_DIR_RATE => Ok(()),
-        _ if !is_dynamic(name) => {
-            Err(Refusal::new(ResponseError::InvalidRequest, format!("`{name:.200}` cannot change while the broker runs")))
+        _ if !is_dynamic(name) => Err(Refusal::new(
+            ResponseError::InvalidRequest,
+            format!("`{name:.200}` cannot change while the broker runs"),
+        )),
+        Some(value) if name.len().max(value.len()) > limits::TEXT_BYTES => {
+            Err(invalid("a setting is too long".to_owned()))
         }
-        Some(value) if name.len().max(value.len()) > limits::TEXT_BYTES => Err(invalid("a setting is too long".to_owned())),
         Some(value) => check_dynamic(name, value).map_err(|expected| invalid(format!("`{name}` has to be {expected}"))),
         None => Ok(()),
     }
@@ -95,16 +99,26 @@ fn configure_topic(broker: &Broker, image: &Image, resource: &AlterConfigsResour
             }
             _ => return Err(invalid(format!("`{name:.200}` can be set to a value, or deleted"))),
         };
-        settings = settings.with(&value.iter().map(|value| (name.clone(), value.clone())).collect()).map_err(invalid)?;
+        settings =
+            settings.with(&value.iter().map(|value| (name.clone(), value.clone())).collect()).map_err(invalid)?;
         changes.insert(name, value);
     }
     Ok(Command::ConfigureTopic(topic.id, changes))
 }
 
+/// What tells a request's resources apart. `1` and `01` are one broker.
+pub(super) fn identity(kind: i8, name: &StrBytes) -> (i8, StrBytes) {
+    match broker_named(name) {
+        Ok(id) if kind != TOPIC => (kind, id.to_string().into()),
+        _ => (kind, name.clone()),
+    }
+}
+
 fn command(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> Result<Command, Refusal> {
     if resource.configs.len() > limits::CHANGES {
         Err(limits::too_much())
-    } else if resource.configs.iter().map(|config| &config.name).collect::<HashSet<_>>().len() < resource.configs.len() {
+    } else if resource.configs.iter().map(|config| &config.name).collect::<HashSet<_>>().len() < resource.configs.len()
+    {
         Err(Refusal::new(ResponseError::InvalidRequest, "the request names a setting twice"))
     } else if resource.resource_type == TOPIC {
         configure_topic(broker, image, resource)
@@ -114,8 +128,14 @@ fn command(broker: &Broker, image: &Image, resource: &AlterConfigsResource) -> R
 }
 
 /// `None` unless the request is only that, which is no setting to be stored.
-async fn move_leader(request: &IncrementalAlterConfigsRequest, broker: &Broker, call: &Call) -> Option<Result<(), Refusal>> {
-    let ([AlterConfigsResource { resource_type: BROKER, configs, .. }], validate_only) = (&request.resources[..], request.validate_only) else {
+async fn move_leader(
+    request: &IncrementalAlterConfigsRequest,
+    broker: &Broker,
+    call: &Call,
+) -> Option<Result<(), Refusal>> {
+    let ([AlterConfigsResource { resource_type: BROKER, configs, .. }], validate_only) =
+        (&request.resources[..], request.validate_only)
+    else {
         return None;
     };
     let [config] = &configs[..] else { return None };
@@ -138,7 +158,8 @@ impl Serve for IncrementalAlterConfigsRequest {
             broker.catch_up().await;
         }
         let (image, permissions) = (broker.replicas.image(), broker.permissions(call));
-        let wanted = limits::once_each(self.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
+        let wanted =
+            limits::once_each(self.resources, |resource| identity(resource.resource_type, &resource.resource_name));
         let commands = wanted.iter().map(|(resource, is_once)| {
             if let Some(outcome) = moved.clone() {
                 return outcome.map(|()| None);

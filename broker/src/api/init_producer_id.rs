@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
+use super::{Broker, Call, Serve};
+use crate::metadata::Image;
 use crate::metadata::Operation;
 use crate::security::Resource;
-use crate::metadata::Image;
-use super::{Broker, Call, Serve};
 
 /// Whether a principal may write any topic takes a look at each ACL.
 const MANY_ACLS: usize = 1000;
@@ -32,7 +32,8 @@ impl Serve for InitProducerIdRequest {
             return InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1);
         }
         // No two starts of any nodes have the same epoch, so an id needs no word from the controller.
-        let id = (broker.broker_epoch.0 << u32::BITS) | u64::from(broker.producers_started.fetch_add(1, Ordering::Relaxed));
+        let id =
+            (broker.broker_epoch.0 << u32::BITS) | u64::from(broker.producers_started.fetch_add(1, Ordering::Relaxed));
         InitProducerIdResponse::default().with_producer_id(ProducerId(id as i64 & i64::MAX))
     }
 }

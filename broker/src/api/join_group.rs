@@ -7,12 +7,12 @@ use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::{JoinGroupRequest, JoinGroupResponse};
 use uuid::Uuid;
 
-use crate::metadata::Operation;
-use crate::security::Resource;
-use bytes::Bytes;
 use super::limits::MANY_FIELDS;
 use super::{Broker, Call, Serve, millis, text};
 use crate::group::{GroupResponse, Join};
+use crate::metadata::Operation;
+use crate::security::Resource;
+use bytes::Bytes;
 
 impl Serve for JoinGroupRequest {
     const SERVED: RangeInclusive<i16> = 0..=6;
@@ -23,7 +23,11 @@ impl Serve for JoinGroupRequest {
             return JoinGroupResponse::default().with_error_code(error.code());
         }
         let is_new = self.member_id.is_empty();
-        let member_id = if is_new { format!("{:.200}-{}", call.caller.client_id, Uuid::new_v4()) } else { self.member_id.to_string() };
+        let member_id = if is_new {
+            format!("{:.200}-{}", call.caller.client_id, Uuid::new_v4())
+        } else {
+            self.member_id.to_string()
+        };
         let join = Join {
             member_id: member_id.clone(),
             is_new,
@@ -31,10 +35,18 @@ impl Serve for JoinGroupRequest {
             client_id: call.caller.client_id.to_string(),
             client_host: format!("/{}", call.caller.principal.host),
             session_timeout: millis(self.session_timeout_ms),
-            rebalance_timeout: millis(if call.version == 0 { self.session_timeout_ms } else { self.rebalance_timeout_ms }),
+            rebalance_timeout: millis(if call.version == 0 {
+                self.session_timeout_ms
+            } else {
+                self.rebalance_timeout_ms
+            }),
             protocol_type: self.protocol_type.to_string(),
             // Copies, which do not keep the whole request in memory.
-            protocols: self.protocols.into_iter().map(|protocol| (protocol.name.to_string(), Bytes::copy_from_slice(&protocol.metadata))).collect(),
+            protocols: self
+                .protocols
+                .into_iter()
+                .map(|protocol| (protocol.name.to_string(), Bytes::copy_from_slice(&protocol.metadata)))
+                .collect(),
         };
         match broker.groups.join(&self.group_id, join).await {
             Ok(GroupResponse::Joined { generation, protocol, leader, members }) => {

@@ -6,11 +6,11 @@ use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{GroupId, ListGroupsRequest, ListGroupsResponse};
 use kafka_protocol::protocol::StrBytes;
 
+use super::{Broker, Call, Serve, code, text};
+use crate::metadata::Image;
 use crate::metadata::Operation;
 use crate::security::Resource;
-use crate::metadata::Image;
 use std::collections::HashSet;
-use super::{Broker, Call, Serve, code, text};
 
 const GROUP_TYPE: &str = "classic";
 
@@ -22,8 +22,10 @@ impl Serve for ListGroupsRequest {
     }
 
     async fn serve(self, broker: &Broker, call: &Call) -> ListGroupsResponse {
-        let lowered = |filter: &[StrBytes]| HashSet::<_>::from_iter(filter.iter().map(|wanted| wanted.to_ascii_lowercase()));
-        let passes = |filter: &HashSet<String>, value: &str| filter.is_empty() || filter.contains(&value.to_ascii_lowercase());
+        let lowered =
+            |filter: &[StrBytes]| HashSet::<_>::from_iter(filter.iter().map(|wanted| wanted.to_ascii_lowercase()));
+        let passes =
+            |filter: &HashSet<String>, value: &str| filter.is_empty() || filter.contains(&value.to_ascii_lowercase());
         let (states, types) = (lowered(&self.states_filter), lowered(&self.types_filter));
         let (all, permissions) = (broker.groups.list(), broker.permissions(call));
         let wanted = all.iter().flatten().filter(|(id, state, _)| {
@@ -31,7 +33,8 @@ impl Serve for ListGroupsRequest {
             is_visible && passes(&states, state.as_str()) && passes(&types, GROUP_TYPE)
         });
         let groups = wanted.map(|(id, state, protocol_type)| {
-            let listed = ListedGroup::default().with_group_id(GroupId(text(id))).with_protocol_type(text(protocol_type));
+            let listed =
+                ListedGroup::default().with_group_id(GroupId(text(id))).with_protocol_type(text(protocol_type));
             listed.with_group_state(state.as_str().into()).with_group_type(GROUP_TYPE.into())
         });
         ListGroupsResponse::default().with_error_code(code(&all)).with_groups(groups.collect())

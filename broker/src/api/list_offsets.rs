@@ -43,7 +43,11 @@ impl Lookup {
         let readable = partition.readable(LeaderEpoch(wanted.current_leader_epoch))?;
         let search = |timestamp| Ok(partition.find_time(timestamp, readable, self.deadline)?.map(with_epoch));
         match wanted.timestamp {
-            EARLIEST => Ok(Some((readable.start, NO_TIMESTAMP, partition.epoch_at(readable.start).or(Some(readable.leader_epoch))))),
+            EARLIEST => Ok(Some((
+                readable.start,
+                NO_TIMESTAMP,
+                partition.epoch_at(readable.start).or(Some(readable.leader_epoch)),
+            ))),
             // A new leader's answer could be lower than one that the client has already had.
             _ if !readable.is_settled && self.version >= 5 => Err(ResponseError::OffsetNotAvailable),
             _ if !readable.is_settled => Err(ResponseError::LeaderNotAvailable),
@@ -61,16 +65,27 @@ impl Serve for ListOffsetsRequest {
 
     /// A search by time reads batches, and inflates them.
     fn is_heavy(&self, _: &Image) -> bool {
-        self.topics.iter().flat_map(|topic| &topic.partitions).any(|wanted| ![LATEST, EARLIEST].contains(&wanted.timestamp))
+        self.topics
+            .iter()
+            .flat_map(|topic| &topic.partitions)
+            .any(|wanted| ![LATEST, EARLIEST].contains(&wanted.timestamp))
     }
 
     async fn serve(self, broker: &Broker, call @ &Call { version, .. }: &Call) -> ListOffsetsResponse {
         let permissions = broker.permissions(call);
         let admitted = |topic: &str| permissions.check(Operation::Describe, Resource::Topic(topic));
-        if self.topics.iter().any(|topic| broker.replicas.image().topic_named(&topic.name).is_none() && admitted(&topic.name).is_ok()) {
+        if self
+            .topics
+            .iter()
+            .any(|topic| broker.replicas.image().topic_named(&topic.name).is_none() && admitted(&topic.name).is_ok())
+        {
             broker.catch_up().await;
         }
-        let lookup = Lookup { version, is_of_any_replica: self.replica_id.0 == DEBUGGING_REPLICA, deadline: Instant::now() + SEARCH_TIME };
+        let lookup = Lookup {
+            version,
+            is_of_any_replica: self.replica_id.0 == DEBUGGING_REPLICA,
+            deadline: Instant::now() + SEARCH_TIME,
+        };
         let topics = self.topics.into_iter().map(|topic| {
             let admitted = admitted(&topic.name);
             let partitions = topic.partitions.iter().map(|wanted| {

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
     BrokerId, ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
 
-use crate::metadata::{Image, Operation};
 use super::{Broker, Call, Serve, millis, text, verdict};
 use crate::ids::NodeId;
+use crate::metadata::{Image, Operation};
 
 fn ids(nodes: impl Iterator<Item = NodeId>) -> Vec<BrokerId> {
     nodes.map(|id| BrokerId(id.0)).collect()
@@ -39,7 +39,8 @@ impl Serve for ListPartitionReassignmentsRequest {
             }
         };
         let wanted: Option<BTreeSet<_>> = self.topics.map(|topics| {
-            let named = topics.iter().flat_map(|topic| topic.partition_indexes.iter().map(|index| (&topic.name, *index)));
+            let named =
+                topics.iter().flat_map(|topic| topic.partition_indexes.iter().map(|index| (&topic.name, *index)));
             named.filter_map(|(name, index)| image.partition_named(name, index)).collect()
         });
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();

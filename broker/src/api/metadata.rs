@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::metadata_response::{MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic};
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
 use kafka_protocol::messages::{BrokerId, MetadataRequest, MetadataResponse, TopicName};
 use uuid::Uuid;
 
@@ -40,7 +42,8 @@ impl Serve for MetadataRequest {
         let image = broker.replicas.image();
         let may_see = |name: &str| permissions.allows(Operation::Describe, Resource::Topic(name));
         let describe = |topic: &Topic| {
-            let operations = permissions.as_bits(Resource::Topic(&topic.name), self.include_topic_authorized_operations);
+            let operations =
+                permissions.as_bits(Resource::Topic(&topic.name), self.include_topic_authorized_operations);
             describe(&image, topic, listener, version).with_topic_authorized_operations(operations)
         };
         let answer = |wanted: MetadataRequestTopic| {
@@ -51,17 +54,22 @@ impl Serve for MetadataRequest {
                     _ if check_topic_name(name).is_err() => ResponseError::InvalidTopicException.code(),
                     Some(Err(refusal)) if !refusal.is(ResponseError::RequestTimedOut) => refusal.code,
                     Some(_) => ResponseError::LeaderNotAvailable.code(),
-                    None if may_create && permissions.check_either(Operation::Create, Resource::Topic(name)).is_err() => {
+                    None if may_create
+                        && permissions.check_either(Operation::Create, Resource::Topic(name)).is_err() =>
+                    {
                         ResponseError::TopicAuthorizationFailed.code()
                     }
                     None => ResponseError::UnknownTopicOrPartition.code(),
                 },
                 _ => ResponseError::TopicAuthorizationFailed.code(),
             };
-            let is_told = self.include_topic_authorized_operations && code != ResponseError::TopicAuthorizationFailed.code();
-            let operations = name_of(&wanted).map_or(i32::MIN, |name| permissions.as_bits(Resource::Topic(name), is_told));
+            let is_told =
+                self.include_topic_authorized_operations && code != ResponseError::TopicAuthorizationFailed.code();
+            let operations =
+                name_of(&wanted).map_or(i32::MIN, |name| permissions.as_bits(Resource::Topic(name), is_told));
             let name = wanted.name.or((version < 12).then(TopicName::default));
-            let answer = MetadataResponseTopic::default().with_error_code(code).with_topic_id(wanted.topic_id).with_name(name);
+            let answer =
+                MetadataResponseTopic::default().with_error_code(code).with_topic_id(wanted.topic_id).with_name(name);
             answer.with_topic_authorized_operations(operations)
         };
         let topics = match wanted {
@@ -77,7 +85,9 @@ impl Serve for MetadataRequest {
             .with_brokers(brokers.collect())
             .with_cluster_id(image.cluster_id.map(|id| text(id.simple())))
             .with_controller_id(BrokerId(broker.admin_node(&image).0))
-            .with_cluster_authorized_operations(permissions.as_bits(Resource::Cluster, self.include_cluster_authorized_operations))
+            .with_cluster_authorized_operations(
+                permissions.as_bits(Resource::Cluster, self.include_cluster_authorized_operations),
+            )
             .with_topics(topics)
     }
 }
@@ -88,7 +98,9 @@ fn name_of(wanted: &MetadataRequestTopic) -> Option<&TopicName> {
 }
 
 fn find<'a>(image: &'a Image, wanted: &MetadataRequestTopic) -> Option<&'a Topic> {
-    name_of(wanted).map_or_else(|| image.topic(TopicId(wanted.topic_id)), |name| image.topic_named(name)).map(AsRef::as_ref)
+    name_of(wanted)
+        .map_or_else(|| image.topic(TopicId(wanted.topic_id)), |name| image.topic_named(name))
+        .map(AsRef::as_ref)
 }
 
 /// Makes sure of the topics that seem to be missing, and gives what became of those that it tried to create.
@@ -122,7 +134,11 @@ pub(super) fn ids(nodes: &[NodeId]) -> Vec<BrokerId> {
 /// The leader, as the clients of a listener can reach it.
 pub(super) fn leader_on(image: &Image, state: &PartitionState, listener: &str) -> Result<BrokerId, ResponseError> {
     let leader = state.leader.ok_or(ResponseError::LeaderNotAvailable)?;
-    image.node(leader).and_then(|node| node.address_on(listener)).map(|_| BrokerId(leader.0)).ok_or(ResponseError::ListenerNotFound)
+    image
+        .node(leader)
+        .and_then(|node| node.address_on(listener))
+        .map(|_| BrokerId(leader.0))
+        .ok_or(ResponseError::ListenerNotFound)
 }
 
 pub(super) fn offline_replicas(image: &Image, state: &PartitionState) -> Vec<BrokerId> {
@@ -131,7 +147,8 @@ pub(super) fn offline_replicas(image: &Image, state: &PartitionState) -> Vec<Bro
 
 fn describe(image: &Image, topic: &Topic, listener: &str, version: i16) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let leader = leader_on(image, state, listener).map_err(|error| if version < 6 { ResponseError::LeaderNotAvailable } else { error });
+        let leader = leader_on(image, state, listener)
+            .map_err(|error| if version < 6 { ResponseError::LeaderNotAvailable } else { error });
         MetadataResponsePartition::default()
             .with_error_code(code(&leader))
             .with_partition_index(index)

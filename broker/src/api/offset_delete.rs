@@ -7,14 +7,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
 use kafka_protocol::messages::{ConsumerProtocolSubscription, OffsetDeleteRequest, OffsetDeleteResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
 use super::limits::{self, Allowance};
+use super::{Broker, Call, Serve, code};
 use crate::group::GroupDescription;
 use crate::ids::TopicId;
 use crate::metadata::Image;
+use crate::metadata::Operation;
+use crate::security::Resource;
 use std::collections::BTreeSet;
-use super::{Broker, Call, Serve, code};
 
 /// Every version of a subscription starts with its topics. `None` if one cannot be read, and so may name any.
 fn subscribed_topics(group: &GroupDescription, image: &Image) -> Option<BTreeSet<TopicId>> {
@@ -22,7 +22,8 @@ fn subscribed_topics(group: &GroupDescription, image: &Image) -> Option<BTreeSet
     for (_, metadata) in group.members.iter().flat_map(|(join, ..)| &join.protocols) {
         let mut metadata = metadata.clone();
         metadata.try_get_i16().ok()?;
-        let subscription: ConsumerProtocolSubscription = chronik_wire::decode_within(&mut metadata, 0, limits::FIELDS).ok()?;
+        let subscription: ConsumerProtocolSubscription =
+            chronik_wire::decode_within(&mut metadata, 0, limits::FIELDS).ok()?;
         allowance.take(subscription.topics.len()).ok()?;
         topics.extend(subscription.topics.iter().filter_map(|name| Some(image.topic_named(name)?.id)));
     }
@@ -39,14 +40,23 @@ impl Serve for OffsetDeleteRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> OffsetDeleteResponse {
         let permissions = broker.permissions(call);
         let admitted = permissions.check(Operation::Delete, Resource::Group(&self.group_id));
-        let group = match admitted.and_then(|()| broker.groups.describe(&self.group_id)).and_then(|group| group.ok_or(ResponseError::GroupIdNotFound)) {
+        let group = match admitted
+            .and_then(|()| broker.groups.describe(&self.group_id))
+            .and_then(|group| group.ok_or(ResponseError::GroupIdNotFound))
+        {
             Ok(group) if group.members.is_empty() || group.protocol_type == "consumer" => group,
-            other => return OffsetDeleteResponse::default().with_error_code(code(&other.and(Err::<(), _>(ResponseError::NonEmptyGroup)))),
+            other => {
+                return OffsetDeleteResponse::default()
+                    .with_error_code(code(&other.and(Err::<(), _>(ResponseError::NonEmptyGroup))));
+            }
         };
         let (image, mut places) = (broker.replicas.image(), BTreeSet::new());
         let subscribed = subscribed_topics(&group, &image);
         let topics = self.topics.into_iter().map(|topic| {
-            let (id, known) = image.topic_named(&topic.name).map(|known| (known.id, 0..known.partitions.len() as i32)).unwrap_or_default();
+            let (id, known) = image
+                .topic_named(&topic.name)
+                .map(|known| (known.id, 0..known.partitions.len() as i32))
+                .unwrap_or_default();
             let is_read = subscribed.as_ref().is_none_or(|topics| topics.contains(&id));
             let may_read = permissions.allows(Operation::Read, Resource::Topic(&topic.name));
             let partitions = topic.partitions.iter().map(|wanted| {

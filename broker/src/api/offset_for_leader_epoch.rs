@@ -5,11 +5,11 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
 use super::limits::MANY_FIELDS;
 use super::{Broker, Call, Serve, code};
 use crate::ids::{LeaderEpoch, Offset};
+use crate::metadata::Operation;
+use crate::security::Resource;
 
 impl Serve for OffsetForLeaderEpochRequest {
     const SERVED: RangeInclusive<i16> = 2..=4;

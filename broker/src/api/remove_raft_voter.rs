@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 
-use crate::metadata::Operation;
 use super::describe_quorum::voter_change;
 use super::{Broker, Call, Serve, verdict};
+use crate::metadata::Operation;
 use crate::quorum::VoterAction;
 
 impl Serve for RemoveRaftVoterRequest {
@@ -16,7 +16,13 @@ impl Serve for RemoveRaftVoterRequest {
     async fn serve(self, broker: &Broker, call: &Call) -> RemoveRaftVoterResponse {
         let remove = async {
             broker.check_cluster(call, Operation::Alter)?;
-            let change = voter_change(broker, VoterAction::Remove, self.cluster_id.as_deref(), self.voter_id, self.voter_directory_id)?;
+            let change = voter_change(
+                broker,
+                VoterAction::Remove,
+                self.cluster_id.as_deref(),
+                self.voter_id,
+                self.voter_directory_id,
+            )?;
             broker.change_voters(change, Duration::ZERO).await
         };
         let (code, message) = verdict(remove.await);

@@ -5,12 +5,12 @@ use std::ops::RangeInclusive;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use crate::metadata::Operation;
-use crate::security::Resource;
-use bytes::Bytes;
 use super::limits::MANY_FIELDS;
 use super::{Broker, Call, Serve};
 use crate::group::{GroupResponse, MemberIdentity};
+use crate::metadata::Operation;
+use crate::security::Resource;
+use bytes::Bytes;
 
 impl Serve for SyncGroupRequest {
     const SERVED: RangeInclusive<i16> = 0..=4;
@@ -21,11 +21,20 @@ impl Serve for SyncGroupRequest {
             return SyncGroupResponse::default().with_error_code(error.code());
         }
         // Copies, which do not keep the whole request in memory.
-        let assignments = self.assignments.into_iter().map(|given| (given.member_id.to_string(), Bytes::copy_from_slice(&given.assignment))).collect();
-        let who = MemberIdentity { member_id: &self.member_id, instance_id: self.group_instance_id.as_deref(), generation: self.generation_id };
+        let assignments = self
+            .assignments
+            .into_iter()
+            .map(|given| (given.member_id.to_string(), Bytes::copy_from_slice(&given.assignment)))
+            .collect();
+        let who = MemberIdentity {
+            member_id: &self.member_id,
+            instance_id: self.group_instance_id.as_deref(),
+            generation: self.generation_id,
+        };
         match broker.groups.sync(&self.group_id, who, assignments).await {
             Ok(GroupResponse::Assigned(assignment)) => SyncGroupResponse::default().with_assignment(assignment),
-            other => SyncGroupResponse::default().with_error_code(other.err().unwrap_or(ResponseError::RebalanceInProgress).code()),
+            other => SyncGroupResponse::default()
+                .with_error_code(other.err().unwrap_or(ResponseError::RebalanceInProgress).code()),
         }
     }
 }

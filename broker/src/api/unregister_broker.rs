@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
-use crate::metadata::Operation;
 use super::broker::CONTROLLER_TIMEOUT;
 use super::{Broker, Call, Serve, verdict};
 use crate::ids::NodeId;
+use crate::metadata::Operation;
 use crate::metadata::controller::Command;
 
 impl Serve for UnregisterBrokerRequest {

@@ -47,7 +47,11 @@ impl Serve for UpdateFeaturesRequest {
         };
         let (code, message) = verdict(update.await);
         let each = self.feature_updates.into_iter().filter(|_| code == 0 && call.version < 2);
-        let results = each.map(|wanted| UpdatableFeatureResult::default().with_feature(wanted.feature).with_error_message(None));
-        UpdateFeaturesResponse::default().with_error_code(code).with_error_message(message).with_results(results.collect())
+        let results =
+            each.map(|wanted| UpdatableFeatureResult::default().with_feature(wanted.feature).with_error_message(None));
+        UpdateFeaturesResponse::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_results(results.collect())
     }
 }
