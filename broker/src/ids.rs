@@ -44,6 +44,10 @@ id! {
     BrokerEpoch(u64)
 }
 id! {
+    /// Counts the transactions of one transactional id, from 1.
+    Serial(u64)
+}
+id! {
     /// Tells a topic from an earlier one of the same name.
     TopicId(Uuid)
 }

@@ -20,6 +20,8 @@ mod replica;
 pub mod rigs;
 mod security;
 mod server;
+mod transaction;
+mod transaction_coordinator;
 
 pub use metadata::check_topic_name;
 pub use node::{NodeError, run};

@@ -19,11 +19,14 @@ use crate::config::Config;
 use crate::group::Coordinator;
 use crate::ids::{BrokerEpoch, NodeId, TopicId, Version};
 use crate::metadata::controller::{Command, NewTopic, Placement};
-use crate::metadata::{Feature, Image, OFFSETS_TOPIC, Operation, QuotaKind, Refusal, Topic};
+use crate::metadata::{
+    Feature, Image, OFFSETS_TOPIC, Operation, QuotaKind, Refusal, TRANSACTIONS_TOPIC, Topic, is_internal_topic,
+};
 use crate::metrics::ProducePhases;
 use crate::quorum::{NOT_YET, Quorum, VoterAction, VoterChange};
 use crate::replica::Replicas;
 use crate::security::{Permissions, Resource};
+use crate::transaction_coordinator::TransactionCoordinator;
 
 /// For work on the side of a request that has no timeout of its own. The client then asks again.
 pub(super) const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(3);
@@ -37,6 +40,7 @@ pub(crate) struct Broker {
     pub(crate) quorum: Quorum,
     pub(crate) replicas: Arc<Replicas>,
     pub(crate) groups: Coordinator,
+    pub(crate) transactions: Arc<TransactionCoordinator>,
     pub(crate) broker_epoch: BrokerEpoch,
     pub(crate) background: Background,
     pub(crate) buffer_pool: BufferPool,
@@ -62,6 +66,7 @@ impl Broker {
     ) -> Self {
         Self {
             groups: Coordinator::new(Arc::clone(&config), Arc::clone(&replicas)),
+            transactions: TransactionCoordinator::new(Arc::clone(&config), Arc::clone(&replicas), quorum.clone()),
             config,
             quorum,
             replicas,
@@ -202,6 +207,15 @@ impl Broker {
         self.quorum.leader_id().filter(|id| image.is_active(*id)).unwrap_or(self.config.node_id)
     }
 
+    /// Creates one of the coordinators' topics, the first time that it is needed.
+    pub(super) async fn make_sure_of(&self, internal_topic: &str) {
+        if self.replicas.image().topic_named(internal_topic).is_none()
+            && let Some(Err(refusal)) = self.create_by_default(&[internal_topic]).await.pop()
+        {
+            tracing::warn!("cannot create {internal_topic}: {refusal}");
+        }
+    }
+
     /// Creates topics that a client has only named, in the shape that the settings give.
     pub(super) async fn create_by_default(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
         let commands: Vec<_> = names.iter().map(|name| Ok(self.default_creation(name))).collect();
@@ -218,17 +232,17 @@ impl Broker {
 
     fn default_creation(&self, name: &str) -> Command {
         let (config, mut configs) = (&self.config, BTreeMap::new());
-        let placement = match name {
-            OFFSETS_TOPIC => {
+        let internal = [(OFFSETS_TOPIC, config.offsets_topic), (TRANSACTIONS_TOPIC, config.transactions_topic)];
+        let placement = match internal.into_iter().find(|(own, _)| *own == name) {
+            Some((_, topic)) => {
                 configs.insert("cleanup.policy".to_owned(), "compact".to_owned());
-                configs.insert("segment.bytes".to_owned(), config.offsets_segment_bytes.to_string());
+                configs.insert("segment.bytes".to_owned(), topic.segment_bytes.to_string());
                 let brokers = self.replicas.image().brokers().count().try_into().unwrap_or(u16::MAX);
-                Placement::Spread {
-                    partitions: config.offsets_partitions,
-                    replication: config.offsets_replication.min(brokers),
-                }
+                Placement::Spread { partitions: topic.partitions, replication: topic.replication.min(brokers) }
             }
-            _ => Placement::Spread { partitions: config.default_partitions, replication: config.default_replication },
+            None => {
+                Placement::Spread { partitions: config.default_partitions, replication: config.default_replication }
+            }
         };
         let id = TopicId(Uuid::new_v4());
         Command::CreateTopic(NewTopic { id, name: name.to_owned(), placement, configs, validate_only: false })
@@ -244,10 +258,8 @@ pub(super) fn topic_in<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic
 
 /// Likewise, for a topic that an admin request may change.
 pub(super) fn users_topic_in<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refusal> {
-    match name {
-        OFFSETS_TOPIC => {
-            Err(Refusal::new(ResponseError::InvalidTopicException, "the groups' offsets topic cannot be changed"))
-        }
-        _ => topic_in(image, name),
+    if is_internal_topic(name) {
+        return Err(Refusal::new(ResponseError::InvalidTopicException, "an internal topic cannot be changed"));
     }
+    topic_in(image, name)
 }

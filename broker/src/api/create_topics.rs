@@ -13,7 +13,7 @@ use super::setting_values::{self, Source};
 use super::{Broker, Call, Serve, millis, text};
 use crate::ids::{NodeId, TopicId};
 use crate::metadata::controller::{Command, NewTopic, Placement};
-use crate::metadata::{OFFSETS_TOPIC, Operation, Refusal};
+use crate::metadata::{Operation, Refusal, is_internal_topic};
 use crate::security::Resource;
 
 /// For the partition count and the replication factor: the broker's setting.
@@ -79,8 +79,8 @@ impl Serve for CreateTopicsRequest {
 }
 
 fn plan(broker: &Broker, wanted: &CreatableTopic, validate_only: bool) -> Result<NewTopic, Refusal> {
-    if wanted.name.as_str() == OFFSETS_TOPIC {
-        return Err(Refusal::new(ResponseError::InvalidRequest, "the broker creates the offsets topic itself"));
+    if is_internal_topic(&wanted.name) {
+        return Err(Refusal::new(ResponseError::InvalidRequest, "the broker creates its internal topics itself"));
     }
     let configs =
         wanted.configs.iter().filter_map(|config| Some((config.name.to_string(), config.value.as_ref()?.to_string())));

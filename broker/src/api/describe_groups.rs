@@ -7,15 +7,17 @@ use kafka_protocol::messages::{DescribeGroupsRequest, DescribeGroupsResponse};
 
 use super::limits::{self, Allowance};
 use super::{Broker, Call, Serve, text};
-use crate::group::GroupDescription;
+use crate::group::{Described, GroupDescription};
 use crate::metadata::Operation;
 use crate::metadata::{Image, Refusal};
 use crate::security::Resource;
 
-fn fit(group: Option<GroupDescription>, allowance: &mut Allowance) -> Result<Option<GroupDescription>, Refusal> {
-    let members = group.as_ref().map_or(&[][..], |group| &group.members);
+/// As in Kafka, a group of KIP-848 is not there for this request.
+fn fit(group: Option<Described>, allowance: &mut Allowance) -> Result<Option<GroupDescription>, Refusal> {
+    let Some(Described::Classic(group)) = group else { return Ok(None) };
+    let members = &group.members;
     let text_bytes = members.iter().map(|(join, _, assignment)| join.size_bytes() + assignment.len()).sum();
-    allowance.take_entries(members.len(), text_bytes).map(|()| group)
+    allowance.take_entries(members.len(), text_bytes).map(|()| Some(group))
 }
 
 impl Serve for DescribeGroupsRequest {

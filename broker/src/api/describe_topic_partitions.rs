@@ -12,7 +12,7 @@ use kafka_protocol::messages::{BrokerId, DescribeTopicPartitionsRequest, Describ
 
 use super::metadata::{ids, leader_on, offline_replicas};
 use super::{Broker, Call, Serve, text};
-use crate::metadata::{Image, OFFSETS_TOPIC, Operation, PartitionState, check_topic_name};
+use crate::metadata::{Image, Operation, PartitionState, check_topic_name, is_internal_topic};
 use crate::security::Resource;
 
 /// Kafka's default for `max.request.partition.size.limit`.
@@ -81,7 +81,7 @@ impl Serve for DescribeTopicPartitionsRequest {
             let next = from + page.len();
             room -= page.len();
             let answer =
-                answer.with_topic_id(topic.id.0).with_is_internal(*name == OFFSETS_TOPIC).with_partitions(page);
+                answer.with_topic_id(topic.id.0).with_is_internal(is_internal_topic(name)).with_partitions(page);
             response.topics.push(answer);
             if next < topic.partitions.len() {
                 return response.with_next_cursor(cursor(next));

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use chronik_wire::fetch::{self, Outcome};
+use chronik_wire::fetch::{self, Outcome, Stability};
 use chronik_wire::frame::Header;
-use chronik_wire::{Malformed, batch, decode_within};
+use chronik_wire::{Malformed, decode_within};
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -21,9 +21,10 @@ use tokio::time::{Instant, timeout_at};
 use super::limits::MANY_FIELDS;
 use super::rate_limiter::BURST;
 use super::response::Insert;
-use super::{Broker, Call, PendingResponse, Response, millis};
+use super::{Broker, Call, PendingResponse, READ_COMMITTED, Response, millis};
 use crate::ids::{LeaderEpoch, Offset};
 use crate::metadata::{Operation, QuotaKind};
+use crate::replica::{Fetched, Wanted};
 use crate::security::Resource;
 
 pub(super) const SERVED: RangeInclusive<i16> = 4..=12;
@@ -101,17 +102,26 @@ async fn serve(broker: &Broker, header: Header, call: &Call, mut request: FetchR
     loop {
         let (mut out, permissions) = (Response::from(broker.buffer_pool.take()), broker.permissions(call));
         let sends_files = call.caller.listener.tls.is_none();
-        let mut pass = FetchPass { broker, reader: &reader, sends_files, max_bytes, size_bytes: 0, is_urgent: false };
+        let mut pass = FetchPass {
+            broker,
+            reader: &reader,
+            sends_files,
+            is_read_committed: request.isolation_level == READ_COMMITTED,
+            max_bytes,
+            size_bytes: 0,
+            is_urgent: false,
+        };
         fetch::respond(&mut out.bytes, header, 0, request.topics.len(), |writer| {
             for topic in &request.topics {
                 let admitted = permissions.check(Operation::Read, Resource::Topic(&topic.topic));
                 writer.topic(&topic.topic, topic.partitions.len(), |writer| {
                     for wanted in &topic.partitions {
                         let mut apart = None;
-                        let at = writer.partition(wanted.partition, |out| {
-                            let outcome;
-                            (outcome, apart) = pass.read(admitted.map(|()| topic.topic.as_str()), wanted, out);
-                            (outcome, apart.as_ref().map_or(0, |insert| insert.span.size_bytes))
+                        let at = writer.partition_with_transactions(wanted.partition, |out| {
+                            let (outcome, stability);
+                            (outcome, stability, apart) =
+                                pass.read(admitted.map(|()| topic.topic.as_str()), wanted, out);
+                            (outcome, stability, apart.as_ref().map_or(0, |insert| insert.span.size_bytes))
                         });
                         out.inserts.extend(apart.map(|insert| Insert { at, ..insert }));
                     }
@@ -136,6 +146,7 @@ struct FetchPass<'a> {
     reader: &'a Arc<Notify>,
     /// TLS has to see the bytes, so they cannot go from the file to the socket.
     sends_files: bool,
+    is_read_committed: bool,
     max_bytes: usize,
     size_bytes: usize,
     /// There is an error or a backlog. A read is bounded and stays in one segment, so waiting would not always
@@ -150,31 +161,40 @@ impl FetchPass<'_> {
         topic: Result<&str, ResponseError>,
         wanted: &FetchPartition,
         out: &mut Vec<u8>,
-    ) -> (Outcome, Option<Insert>) {
+    ) -> (Outcome, Stability, Option<Insert>) {
         let room = self.max_bytes.saturating_sub(self.size_bytes).min(wanted.partition_max_bytes.max(0) as usize);
-        let (epoch, offset, start) = (LeaderEpoch(wanted.current_leader_epoch), Offset(wanted.fetch_offset), out.len());
-        let (limit, open_file) =
-            ((room, self.size_bytes == 0), Arc::clone(&self.broker.open_files).try_acquire_owned());
+        let (epoch, start) = (LeaderEpoch(wanted.current_leader_epoch), out.len());
+        let open_file = Arc::clone(&self.broker.open_files).try_acquire_owned();
         let partition = topic.and_then(|topic| self.broker.replicas.find(topic, wanted.partition));
-        let read = partition.and_then(|found| {
-            found.consume(epoch, offset, limit, Some(self.reader), self.sends_files && open_file.is_ok(), out)
-        });
-        match read {
-            Ok((readable, span)) => {
-                let last = batch::split(&out[start..]).flatten().last();
-                let end = last.map(|last| Offset(last.header.next_offset())).or(span.as_ref().map(|span| span.end));
-                self.is_urgent |= end.is_some_and(|end| end < readable.high_watermark);
+        let wanted = Wanted {
+            offset: Offset(wanted.fetch_offset),
+            max_bytes: room,
+            at_least_one: self.size_bytes == 0,
+            is_read_committed: self.is_read_committed,
+            takes_span: self.sends_files && open_file.is_ok(),
+        };
+        match partition.and_then(|found| found.consume(epoch, wanted, Some(self.reader), out)) {
+            Ok(Fetched { readable, span, end, aborted }) => {
+                self.is_urgent |= end.is_some_and(|end| end < readable.end(self.is_read_committed));
                 self.size_bytes += out.len() - start + span.as_ref().map_or(0, |span| span.size_bytes);
                 let outcome = Outcome {
                     error_code: 0,
                     high_watermark: readable.high_watermark.0,
                     log_start_offset: readable.start.0,
                 };
-                (outcome, span.zip(open_file.ok()).map(|(span, _open_file)| Insert { at: start, span, _open_file }))
+                (
+                    outcome,
+                    Stability::new(readable.last_stable.0, aborted),
+                    span.zip(open_file.ok()).map(|(span, _open_file)| Insert { at: start, span, _open_file }),
+                )
             }
             Err(error) => {
                 self.is_urgent = true;
-                (Outcome { error_code: error.code(), high_watermark: -1, log_start_offset: -1 }, None)
+                (
+                    Outcome { error_code: error.code(), high_watermark: -1, log_start_offset: -1 },
+                    Stability::new(-1, Vec::new()),
+                    None,
+                )
             }
         }
     }

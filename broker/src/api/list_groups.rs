@@ -12,8 +12,6 @@ use crate::metadata::Operation;
 use crate::security::Resource;
 use std::collections::HashSet;
 
-const GROUP_TYPE: &str = "classic";
-
 impl Serve for ListGroupsRequest {
     const SERVED: RangeInclusive<i16> = 0..=5;
 
@@ -28,14 +26,16 @@ impl Serve for ListGroupsRequest {
             |filter: &HashSet<String>, value: &str| filter.is_empty() || filter.contains(&value.to_ascii_lowercase());
         let (states, types) = (lowered(&self.states_filter), lowered(&self.types_filter));
         let (all, permissions) = (broker.groups.list(), broker.permissions(call));
-        let wanted = all.iter().flatten().filter(|(id, state, _)| {
-            let is_visible = permissions.check_either(Operation::Describe, Resource::Group(id)).is_ok();
-            is_visible && passes(&states, state.as_str()) && passes(&types, GROUP_TYPE)
+        let wanted = all.iter().flatten().filter(|group| {
+            let is_visible = permissions.check_either(Operation::Describe, Resource::Group(&group.id)).is_ok();
+            is_visible && passes(&states, group.state) && passes(&types, group.group_type)
         });
-        let groups = wanted.map(|(id, state, protocol_type)| {
-            let listed =
-                ListedGroup::default().with_group_id(GroupId(text(id))).with_protocol_type(text(protocol_type));
-            listed.with_group_state(state.as_str().into()).with_group_type(GROUP_TYPE.into())
+        let groups = wanted.map(|group| {
+            ListedGroup::default()
+                .with_group_id(GroupId(text(&group.id)))
+                .with_protocol_type(text(&group.protocol_type))
+                .with_group_state(group.state.into())
+                .with_group_type(group.group_type.into())
         });
         ListGroupsResponse::default().with_error_code(code(&all)).with_groups(groups.collect())
     }

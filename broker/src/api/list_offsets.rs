@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use tokio::time::Instant;
 
 use super::limits::MANY_FIELDS;
-use super::{Broker, Call, Serve, code};
+use super::{Broker, Call, READ_COMMITTED, Serve, code};
 use crate::ids::{LeaderEpoch, Offset};
 use crate::metadata::{Image, Operation};
 use crate::replica::Partition;
@@ -31,6 +31,7 @@ type Found = Option<(Offset, i64, Option<LeaderEpoch>)>;
 struct Lookup {
     version: i16,
     is_of_any_replica: bool,
+    is_read_committed: bool,
     deadline: Instant,
 }
 
@@ -41,7 +42,9 @@ impl Lookup {
             return Ok(Some(with_epoch((partition.log_end()?, NO_TIMESTAMP))));
         }
         let readable = partition.readable(LeaderEpoch(wanted.current_leader_epoch))?;
-        let search = |timestamp| Ok(partition.find_time(timestamp, readable, self.deadline)?.map(with_epoch));
+        let end = readable.end(self.is_read_committed);
+        let search =
+            |timestamp| Ok(partition.find_time(timestamp, readable.start..end, self.deadline)?.map(with_epoch));
         match wanted.timestamp {
             EARLIEST => Ok(Some((
                 readable.start,
@@ -51,7 +54,7 @@ impl Lookup {
             // A new leader's answer could be lower than one that the client has already had.
             _ if !readable.is_settled && self.version >= 5 => Err(ResponseError::OffsetNotAvailable),
             _ if !readable.is_settled => Err(ResponseError::LeaderNotAvailable),
-            LATEST => Ok(Some((readable.high_watermark, NO_TIMESTAMP, Some(readable.leader_epoch)))),
+            LATEST => Ok(Some((end, NO_TIMESTAMP, Some(readable.leader_epoch)))),
             LATEST_TIMESTAMP if self.version >= 7 => search(None),
             ..0 => Err(ResponseError::UnsupportedVersion),
             timestamp => search(Some(timestamp)),
@@ -84,6 +87,7 @@ impl Serve for ListOffsetsRequest {
         let lookup = Lookup {
             version,
             is_of_any_replica: self.replica_id.0 == DEBUGGING_REPLICA,
+            is_read_committed: self.isolation_level == READ_COMMITTED,
             deadline: Instant::now() + SEARCH_TIME,
         };
         let topics = self.topics.into_iter().map(|topic| {

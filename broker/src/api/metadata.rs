@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{Broker, Call, Serve, code, limits, text};
 use crate::ids::{NodeId, TopicId};
-use crate::metadata::{Image, OFFSETS_TOPIC, Operation, PartitionState, Refusal, Topic, check_topic_name};
+use crate::metadata::{Image, Operation, PartitionState, Refusal, Topic, check_topic_name, is_internal_topic};
 use crate::security::{Permissions, Resource};
 
 /// An answer about more partitions is built in the background.
@@ -161,6 +161,6 @@ fn describe(image: &Image, topic: &Topic, listener: &str, version: i16) -> Metad
     MetadataResponseTopic::default()
         .with_name(Some(TopicName(text(&topic.name))))
         .with_topic_id(topic.id.0)
-        .with_is_internal(topic.name == OFFSETS_TOPIC)
+        .with_is_internal(is_internal_topic(&topic.name))
         .with_partitions(partitions.collect())
 }

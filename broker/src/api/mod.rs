@@ -30,10 +30,13 @@ use session::Caller;
 pub(crate) use session::Session;
 
 use crate::ids::PartitionId;
-use crate::metadata::{Image, Refusal};
+use crate::metadata::{Image, Refusal, Topic};
 
 /// A request of up to this size is decoded on its connection's thread.
 const SMALL_BYTES: usize = 32 << 10;
+
+/// The isolation level of a reader that sees only what transactions have committed.
+const READ_COMMITTED: i8 = 1;
 
 /// A response frame that is not ready yet.
 pub(crate) type PendingResponse = BoxFuture<'static, Result<Response, Malformed>>;
@@ -150,6 +153,16 @@ apis! {
     describe_client_quotas: DescribeClientQuotasRequest,
     alter_client_quotas: AlterClientQuotasRequest,
     update_features: UpdateFeaturesRequest,
+    add_partitions_to_txn: AddPartitionsToTxnRequest,
+    add_offsets_to_txn: AddOffsetsToTxnRequest,
+    end_txn: EndTxnRequest,
+    txn_offset_commit: TxnOffsetCommitRequest,
+    write_txn_markers: WriteTxnMarkersRequest,
+    describe_producers: DescribeProducersRequest,
+    describe_transactions: DescribeTransactionsRequest,
+    list_transactions: ListTransactionsRequest,
+    consumer_group_heartbeat: ConsumerGroupHeartbeatRequest,
+    consumer_group_describe: ConsumerGroupDescribeRequest,
 }
 
 /// Begins a request. A response that is ready is appended to `out`. A login's step is over when this returns, so
@@ -203,6 +216,21 @@ fn verdict(outcome: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
 fn partition_named(image: &Image, topic: &str, index: i32) -> Result<PartitionId, Refusal> {
     let unknown = || Refusal::new(ResponseError::UnknownTopicOrPartition, "the partition does not exist");
     image.partition_named(topic, index).ok_or_else(unknown)
+}
+
+/// Versions of a request before `first_version` have another error for a producer that was fenced.
+fn fenced_as_of(first_version: i16, call: &Call, error: ResponseError) -> ResponseError {
+    let is_too_old = error == ResponseError::ProducerFenced && call.version < first_version;
+    if is_too_old { ResponseError::InvalidProducerEpoch } else { error }
+}
+
+/// Each topic that still exists, with the indexes of its partitions among these, which are in order.
+fn by_topic(image: &Image, partitions: impl IntoIterator<Item = PartitionId>) -> Vec<(&Topic, Vec<i32>)> {
+    let partitions = Vec::from_iter(partitions);
+    let topics = partitions.chunk_by(|one, other| one.topic == other.topic);
+    topics
+        .filter_map(|ids| Some((&**image.topic(ids[0].topic)?, ids.iter().map(|id| id.index as i32).collect())))
+        .collect()
 }
 
 fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{ConsumerProtocolSubscription, OffsetDeleteRequest
 
 use super::limits::{self, Allowance};
 use super::{Broker, Call, Serve, code};
-use crate::group::GroupDescription;
+use crate::group::Described;
 use crate::ids::TopicId;
 use crate::metadata::Image;
 use crate::metadata::Operation;
@@ -17,7 +17,13 @@ use crate::security::Resource;
 use std::collections::BTreeSet;
 
 /// Every version of a subscription starts with its topics. `None` if one cannot be read, and so may name any.
-fn subscribed_topics(group: &GroupDescription, image: &Image) -> Option<BTreeSet<TopicId>> {
+fn subscribed_topics(group: &Described, image: &Image) -> Option<BTreeSet<TopicId>> {
+    let group = match group {
+        Described::Classic(group) => group,
+        Described::Consumer(group) => {
+            return Some(group.members.values().flat_map(|member| member.topics.keys().copied()).collect());
+        }
+    };
     let (mut topics, mut allowance) = (BTreeSet::new(), Allowance(limits::MANY_FIELDS));
     for (_, metadata) in group.members.iter().flat_map(|(join, ..)| &join.protocols) {
         let mut metadata = metadata.clone();
@@ -44,11 +50,11 @@ impl Serve for OffsetDeleteRequest {
             .and_then(|()| broker.groups.describe(&self.group_id))
             .and_then(|group| group.ok_or(ResponseError::GroupIdNotFound))
         {
-            Ok(group) if group.members.is_empty() || group.protocol_type == "consumer" => group,
-            other => {
-                return OffsetDeleteResponse::default()
-                    .with_error_code(code(&other.and(Err::<(), _>(ResponseError::NonEmptyGroup))));
+            Ok(Described::Classic(group)) if !group.members.is_empty() && group.protocol_type != "consumer" => {
+                return OffsetDeleteResponse::default().with_error_code(ResponseError::NonEmptyGroup.code());
             }
+            Ok(group) => group,
+            Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
         };
         let (image, mut places) = (broker.replicas.image(), BTreeSet::new());
         let subscribed = subscribed_topics(&group, &image);

@@ -1,5 +1,6 @@
 //! Produce. Records are appended on arrival, straight from the connection's buffer.
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -15,10 +16,12 @@ use tokio::time::Instant;
 
 use super::{Broker, Call, PendingResponse, millis};
 use crate::config::TopicSettings;
-use crate::metadata::{OFFSETS_TOPIC, Operation, QuotaKind};
+use crate::ids::{PartitionId, Serial};
+use crate::metadata::{Operation, QuotaKind, is_internal_topic};
 use crate::metrics::PhaseTimes;
 use crate::replica::{Accepted, Commit, Rejection, validate};
 use crate::security::Resource;
+use crate::transaction::ProducerEpoch;
 
 pub(super) const SERVED: RangeInclusive<i16> = 0..=11;
 
@@ -42,6 +45,28 @@ fn failed(error: ResponseError) -> Outcome {
     Outcome { error_code: error.code(), base_offset: -1, log_append_time_ms: -1, log_start_offset: -1 }
 }
 
+/// What the coordinator says of the partitions in which a request begins to write a transaction.
+type Vouched = HashMap<(PartitionId, i64, i16), Result<Serial, ResponseError>>;
+
+async fn vouch(broker: &Broker, id: &str, topics: &[Topic<BytesMut>]) -> Vouched {
+    let batches = topics.iter().flat_map(|topic| topic.partitions.iter().map(move |batch| (topic, batch)));
+    let beginnings = batches.filter_map(|(topic, (index, records))| {
+        let (header, partition) = (batch::Header::read(records).ok()?, broker.replicas.find(&topic.name, *index).ok()?);
+        partition.begins_transaction(&header).then_some((partition.id, header.producer))
+    });
+    let (partitions, producers): (Vec<_>, Vec<_>) = beginnings.unzip();
+    let Some(&batch::Producer { id: producer, epoch, .. }) = producers.first() else { return Vouched::new() };
+    let outcomes = broker.transactions.vouch(id, ProducerEpoch { id: producer, epoch }, &partitions).await;
+    // As in Kafka, because producers retry this one.
+    let for_producer =
+        |error| if error == ResponseError::CoordinatorNotAvailable { ResponseError::NotEnoughReplicas } else { error };
+    partitions
+        .into_iter()
+        .zip(outcomes)
+        .map(|(id, outcome)| ((id, producer, epoch), outcome.map_err(for_producer)))
+        .collect()
+}
+
 /// Writes the batches of one request.
 struct Writer<'a> {
     broker: &'a Broker,
@@ -51,6 +76,8 @@ struct Writer<'a> {
     /// What has been inflated and compressed for it.
     coded_bytes: usize,
     new_logs: usize,
+    /// `None` if the request has no transactional id.
+    vouched: Option<Vouched>,
 }
 
 impl Writer<'_> {
@@ -100,7 +127,7 @@ impl Writer<'_> {
         records: BytesMut,
     ) -> Result<(Outcome, Option<Commit>), Rejection> {
         let (broker, size_bytes) = (self.broker, records.len());
-        if topic == OFFSETS_TOPIC {
+        if is_internal_topic(topic) {
             return Err(ResponseError::InvalidTopicException.into());
         }
         let mut partition = broker.replicas.find(topic, index);
@@ -115,12 +142,18 @@ impl Writer<'_> {
             return Err(ResponseError::RequestTimedOut.into());
         }
         let (mut records, Accepted { header, mut recompressed }) = self.validate(records, partition.settings()).await?;
-        let written =
-            partition.write(recompressed.as_deref_mut().unwrap_or(&mut records), header, self.waits_for_all)?;
+        let vouched = match &self.vouched {
+            None if header.is_transactional() => Err(ResponseError::TransactionalIdAuthorizationFailed),
+            None => Ok(None),
+            Some(all) => all.get(&(partition.id, header.producer.id, header.producer.epoch)).copied().transpose(),
+        };
+        let stored = recompressed.as_deref_mut().unwrap_or(&mut records);
+        let written = partition.write(stored, header, self.waits_for_all, vouched?)?;
         self.new_logs += usize::from(written.base.0 == 0);
         broker.produced_messages.fetch_add(header.last_offset_delta as u64 + 1, Ordering::Relaxed);
         broker.produced_bytes.fetch_add(size_bytes as u64, Ordering::Relaxed);
-        let (base_offset, log_append_time_ms) = (written.base.0, written.append_time_ms.unwrap_or(-1));
+        let (base_offset, log_append_time_ms) =
+            (written.base.0, if header.is_append_time() { header.max_timestamp } else { -1 });
         Ok((
             Outcome { error_code: 0, base_offset, log_append_time_ms, log_start_offset: written.log_start.0 },
             written.commit,
@@ -144,11 +177,19 @@ pub(super) async fn handle(
 ) -> Result<Option<PendingResponse>, Malformed> {
     let (began, mut details) = (Instant::now(), Details::default());
     details.throttle_time_ms = broker.throttle_ms(&call, broker.quota(&call, QuotaKind::Produce).as_ref(), body.len());
-    let request = Request::read(body, header.version)?;
+    let (request, transactional_id) = Request::read_with_transactional_id(body, header.version)?;
     let is_valid = match request.acks {
-        _ if request.is_transactional => Err(ResponseError::InvalidTxnState),
         -1..=1 => Ok(()),
         _ => Err(ResponseError::InvalidRequiredAcks),
+    };
+    let permissions = broker.permissions(&call);
+    let (may_transact, vouched) = match &transactional_id {
+        None => (Ok(()), None),
+        Some(id) => match permissions.check(Operation::Write, Resource::TransactionalId(id)) {
+            // Boxed, so that other requests do not pay for the size of its future.
+            Ok(()) => (Ok(()), Some(Box::pin(vouch(broker, id, &request.topics)).await)),
+            denied => (denied, None),
+        },
     };
     let (mut topics, mut commits) = (Vec::with_capacity(request.topics.len()), Vec::new());
     let mut writer = Writer {
@@ -158,11 +199,13 @@ pub(super) async fn handle(
         has_caught_up: false,
         coded_bytes: 0,
         new_logs: 0,
+        vouched,
     };
-    let (permissions, mut turn) = (broker.permissions(&call), (0, 0));
+    let mut turn = (0, 0);
     for topic in request.topics {
         let mut partitions = Vec::with_capacity(topic.partitions.len());
-        let admitted = permissions.check(Operation::Write, Resource::Topic(&topic.name)).and(is_valid);
+        let admitted =
+            may_transact.and(permissions.check(Operation::Write, Resource::Topic(&topic.name))).and(is_valid);
         for (index, records) in topic.partitions {
             turn.0 += 1;
             if turn.0 > TURN_BATCHES || writer.coded_bytes - turn.1 > TURN_CODED_BYTES {

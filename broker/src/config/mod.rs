@@ -76,12 +76,22 @@ pub struct Config {
     pub(crate) snapshot_thresholds: SnapshotThresholds,
     pub(crate) purge_timeout: Duration,
     pub(crate) catch_up: CatchUp,
-    pub(crate) offsets_partitions: u32,
-    pub(crate) offsets_replication: u16,
-    pub(crate) offsets_segment_bytes: u64,
+    pub(crate) offsets_topic: InternalTopic,
     pub(crate) offsets_retention: Option<Duration>,
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) group_session: std::ops::RangeInclusive<Duration>,
+    pub(crate) consumer_session: Duration,
+    pub(crate) consumer_heartbeat: Duration,
+    pub(crate) transactions_topic: InternalTopic,
+    pub(crate) transaction_max_timeout: Duration,
+    pub(crate) transactional_id_expiry: Duration,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct InternalTopic {
+    pub(crate) partitions: u32,
+    pub(crate) replication: u16,
+    pub(crate) segment_bytes: u64,
 }
 
 #[derive(Debug, Clone)]
@@ -145,9 +155,7 @@ impl Config {
             },
             purge_timeout: s.millis("metadata.log.purge.timeout.ms", 0)?,
             catch_up: catch_up(s)?,
-            offsets_partitions: s.number("offsets.topic.num.partitions", 1..=1000)? as u32,
-            offsets_replication: s.number("offsets.topic.replication.factor", 1..=i16::MAX.into())? as u16,
-            offsets_segment_bytes: s.number("offsets.topic.segment.bytes", 1024..=int_max)? as u64,
+            offsets_topic: internal_topic(s, "offsets.topic")?,
             offsets_retention: match s.text("offsets.retention.minutes") {
                 "" => None,
                 _ => Some(Duration::from_secs(60 * s.number("offsets.retention.minutes", 1..=int_max)? as u64)),
@@ -155,6 +163,11 @@ impl Config {
             initial_rebalance_delay: s.millis("group.initial.rebalance.delay.ms", 0)?,
             group_session: s.millis("group.min.session.timeout.ms", 1)?
                 ..=s.millis("group.max.session.timeout.ms", 1)?,
+            consumer_session: s.millis("group.consumer.session.timeout.ms", 20)?,
+            consumer_heartbeat: s.millis("group.consumer.heartbeat.interval.ms", 10)?,
+            transactions_topic: internal_topic(s, "transaction.state.log")?,
+            transaction_max_timeout: s.millis("transaction.max.timeout.ms", 1)?,
+            transactional_id_expiry: s.millis("transactional.id.expiration.ms", 1)?,
             settings,
         };
         config.check_together()?;
@@ -165,6 +178,10 @@ impl Config {
         let s = &self.settings;
         if self.broker_session < 2 * self.broker_heartbeat {
             return Err(s.invalid("broker.session.timeout.ms", "at least twice `broker.heartbeat.interval.ms`"));
+        }
+        if self.consumer_session < 2 * self.consumer_heartbeat {
+            let expected = "at least twice `group.consumer.heartbeat.interval.ms`";
+            return Err(s.invalid("group.consumer.session.timeout.ms", expected));
         }
         if self.election_timeout < 2 * self.quorum_heartbeat {
             let expected = "at least twice `controller.quorum.heartbeat.interval.ms`";
@@ -194,6 +211,15 @@ fn is_broker(settings: &Settings, is_voter: bool) -> Result<bool, ConfigError> {
         )),
         (_, false) => Err(settings.invalid("process.roles", "`broker`, `controller` or `broker,controller`")),
     }
+}
+
+fn internal_topic(settings: &Settings, prefix: &str) -> Result<InternalTopic, ConfigError> {
+    let number = |name: &str, range| settings.number(&format!("{prefix}.{name}"), range);
+    Ok(InternalTopic {
+        partitions: number("num.partitions", 1..=1000)? as u32,
+        replication: number("replication.factor", 1..=i16::MAX.into())? as u16,
+        segment_bytes: number("segment.bytes", 1024..=i32::MAX.into())? as u64,
+    })
 }
 
 fn catch_up(settings: &Settings) -> Result<CatchUp, ConfigError> {

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::{Committed, Coordinator, is_replaced, write_deletions};
+use super::{Committed, ConsumerMembership, Coordinator, is_replaced, write_deletions};
 use crate::ids::wall_clock_ms;
 use crate::metadata::OFFSETS_TOPIC;
 
@@ -23,34 +23,38 @@ impl Coordinator {
             tokio::time::sleep(TICK).await;
             let image = self.replicas.image();
             let retention = self.config.offsets_retention.filter(|_| tick.is_multiple_of(TICKS_BETWEEN_EXPIRIES));
-            if let Some((topic, _)) = image.topic_named(OFFSETS_TOPIC).zip(retention) {
+            if retention.is_some() {
                 // Groups that nobody asks about have to be loaded too.
-                for index in 0..topic.partitions.len() {
-                    let _ = self.with_shard(index, |_| ());
+                for id in self.replicas.led_partitions_of(OFFSETS_TOPIC) {
+                    let _ = self.with_shard(id, |_| ());
                 }
             }
             let (mut shards, now, now_ms) = (self.shards.lock(), Instant::now(), wall_clock_ms());
-            shards.retain(|_, shard| shard.partition.readable(shard.epoch).is_ok());
+            shards.retain(|_, shard| shard.log.is_led());
             let (has_changed, mut members_bytes) = (swept.replace(image.version) != Some(image.version), 0);
             for shard in shards.values_mut() {
                 let sweeps = (has_changed || retention.is_some()) && shard.replay().is_ok();
                 // A commit that is under way would be followed, and so undone, by its offset's deletion.
-                let retention = retention.filter(|_| shard.partition.log_end() == Ok(shard.replayed));
-                shard.groups.retain(|id, group| {
-                    if !group.membership.is_empty() {
+                let retention = retention.filter(|_| shard.log.is_replayed_whole());
+                shard.groups.by_id.retain(|id, group| {
+                    if group.has_members() {
                         group.in_use_at_ms = now_ms;
-                        members_bytes += id.len() + group.membership.size_bytes();
+                        members_bytes += id.len() + group.classic.size_bytes();
+                        members_bytes += group.consumer.as_ref().map_or(0, ConsumerMembership::size_bytes);
                     }
                     if sweeps {
                         let in_use_at_ms = group.in_use_at_ms.max(shard.loaded_at_ms);
                         let gone = group.offsets.iter().filter(|(place, committed)| {
-                            is_replaced(&image, place, committed)
-                                || retention
-                                    .is_some_and(|retention| is_expired(committed, in_use_at_ms, retention, now_ms))
+                            let has_expired = |retention| is_expired(committed, in_use_at_ms, retention, now_ms);
+                            let is_gone = is_replaced(&image, place, committed) || retention.is_some_and(has_expired);
+                            is_gone && !group.pending.contains_key(place)
                         });
-                        let _ = write_deletions(&shard.partition, id, gone.map(|(place, _)| place));
+                        let _ = write_deletions(&shard.log, id, gone.map(|(place, _)| place));
                     }
-                    group.membership.tick(now);
+                    group.classic.tick(now);
+                    if let Some(consumer) = &mut group.consumer {
+                        consumer.tick(self.config.consumer_session, now);
+                    }
                     group.deliver();
                     !group.is_unused()
                 });

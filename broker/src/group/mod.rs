@@ -2,33 +2,36 @@
 //! Its offsets change only by replaying that partition, so they are never ahead of what is
 //! committed. Its members are in memory, and join again when the coordinator moves.
 
+pub(crate) mod consumer;
 mod expiry;
 mod membership;
 mod offsets;
+mod shard;
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chronik_wire::batch::{self, Builder, Producer};
+use chronik_wire::batch::{Builder, Producer};
+use consumer::{ConsumerMembership, Heartbeat, HeartbeatAnswer, JOIN_EPOCH, Subscription, Topics};
 use kafka_protocol::ResponseError;
 use membership::Membership;
-pub(crate) use membership::{GroupDescription, GroupResponse, GroupState, Join, MemberIdentity};
+pub(crate) use membership::{GroupDescription, GroupResponse, Join, MemberIdentity};
 pub(crate) use offsets::{Committed, TopicPartition};
 use parking_lot::Mutex;
+use shard::{ConsumerGroup, CoordinatorShard};
 use tokio::sync::oneshot;
 
 use crate::config::Config;
-use crate::ids::{LeaderEpoch, Offset, wall_clock_ms};
+use crate::ids::{PartitionId, Serial, Version, wall_clock_ms};
 use crate::metadata::{Image, OFFSETS_TOPIC};
-use crate::replica::{Commit, Partition, Replicas};
+use crate::replica::{Commit, CoordinatorLog, Replicas, as_coordinator, partition_for};
+use crate::transaction::ProducerEpoch;
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
-/// One request replays this many reads at most, so that loading does not hold up the data plane.
-const REPLAY_READS: usize = 8;
-const REPLAY_BYTES: usize = 512 << 10;
 const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
 /// What the members of all of a node's groups may hold in memory.
 const MAX_MEMBERS_BYTES: usize = 128 << 20;
@@ -37,90 +40,61 @@ const MAX_PROTOCOLS: usize = 64;
 /// The node's own deletions are written in pieces that fit a batch of the default size.
 const DELETION_BYTES: usize = 256 << 10;
 
-#[derive(Default)]
-struct ConsumerGroup {
-    membership: Membership,
-    waiting: HashMap<String, oneshot::Sender<Result<GroupResponse, ResponseError>>>,
-    offsets: BTreeMap<TopicPartition, Committed>,
-    /// When it was last seen with members, since 1970.
-    in_use_at_ms: i64,
+/// How a commit came, which decides what is asked of its member.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum CommitKind {
+    /// Only later versions of the request can carry the epoch of a member of KIP-848.
+    Plain { has_member_epoch: bool },
+    /// With the transaction that its coordinator has vouched for.
+    Transactional(ProducerEpoch, Serial),
 }
 
-impl ConsumerGroup {
-    fn deliver(&mut self) {
-        for (member_id, answer) in self.membership.outbox.drain(..) {
-            let _ = self.waiting.remove(&member_id).map(|waiter| waiter.send(answer));
-        }
-    }
-
-    fn is_unused(&self) -> bool {
-        self.membership.is_empty() && self.offsets.is_empty()
-    }
+#[derive(Debug, Default)]
+pub(crate) struct GroupOffsets {
+    pub(crate) committed: BTreeMap<TopicPartition, Committed>,
+    /// A transaction that has not ended may still change these.
+    pub(crate) pending: BTreeSet<TopicPartition>,
 }
 
-/// The groups of one partition, during one leadership of it.
-struct CoordinatorShard {
-    partition: Arc<Partition>,
-    epoch: LeaderEpoch,
-    /// When this leadership was first used, since 1970. Members that the last coordinator knew are still to come.
-    loaded_at_ms: i64,
-    replayed: Offset,
-    groups: HashMap<String, ConsumerGroup>,
+/// A group, in the words of Kafka's responses.
+pub(crate) struct Listed {
+    pub(crate) id: String,
+    pub(crate) group_type: &'static str,
+    pub(crate) state: &'static str,
+    pub(crate) protocol_type: String,
 }
 
-impl CoordinatorShard {
-    fn replay(&mut self) -> Result<(), ResponseError> {
-        for _ in 0..REPLAY_READS {
-            let mut bytes = Vec::new();
-            let read = self.partition.consume(self.epoch, self.replayed, (REPLAY_BYTES, true), None, false, &mut bytes);
-            let (readable, _) = read.map_err(|_| ResponseError::NotCoordinator)?;
-            for batch in batch::split(&bytes).flatten() {
-                for record in batch.open(usize::MAX).iter().flat_map(batch::Opened::records) {
-                    let Some((group, place)) = record.key.and_then(offsets::decode_key) else { continue };
-                    let offsets = &mut self.groups.entry(group).or_default().offsets;
-                    match record.value.and_then(offsets::decode_value) {
-                        Some(committed) => offsets.insert(place, committed),
-                        None => offsets.remove(&place),
-                    };
-                }
-                self.replayed = Offset(batch.header.next_offset());
-            }
-            if readable.is_settled && self.replayed >= readable.high_watermark {
-                return Ok(());
-            }
-        }
-        Err(ResponseError::CoordinatorLoadInProgress)
-    }
-}
-
-/// The partition of the offsets topic that holds a group: Java's string hash, as in Kafka.
-pub(crate) fn partition_of(group_id: &str, partitions: usize) -> usize {
-    let hash = group_id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) as usize % partitions
+pub(crate) enum Described {
+    Classic(GroupDescription),
+    Consumer(ConsumerMembership),
 }
 
 fn write<'a>(
-    partition: &Arc<Partition>,
+    log: &CoordinatorLog,
     group_id: &str,
     changes: impl Iterator<Item = (&'a TopicPartition, Option<&'a Committed>)>,
+    transaction: Option<(ProducerEpoch, Serial)>,
 ) -> Result<Option<Commit>, ResponseError> {
     let (mut builder, now, mut changes) = (Builder::default(), wall_clock_ms(), changes.peekable());
     if changes.peek().is_none() {
         return Ok(None);
     }
-    let max_bytes = partition.settings().max_batch_bytes;
+    let max_bytes = log.max_batch_bytes();
     for (place, committed) in changes {
         builder.push(now, Some(&offsets::encode_key(group_id, place)), committed.map(offsets::encode_value).as_deref());
         if builder.plain_bytes() > max_bytes {
-            return Err(as_coordinator(ResponseError::MessageTooLarge));
+            return Err(ResponseError::InvalidCommitOffsetSize);
         }
     }
-    Ok(partition.produce(&mut builder.finish(Producer::NONE), true).map_err(as_coordinator)?.commit)
+    builder.set_transactional(transaction.is_some());
+    let producer =
+        transaction.map_or(Producer::NONE, |(ProducerEpoch { id, epoch }, _)| Producer { id, epoch, ..Producer::NONE });
+    log.append(builder.finish(producer), true, transaction.map(|(_, serial)| serial))
 }
 
 /// Gives the commit of the last piece, which follows all others.
 fn write_deletions<'a>(
-    partition: &Arc<Partition>,
+    log: &CoordinatorLog,
     group_id: &str,
     places: impl Iterator<Item = &'a TopicPartition>,
 ) -> Result<Option<Commit>, ResponseError> {
@@ -128,7 +102,7 @@ fn write_deletions<'a>(
     const MOST_OTHER_BYTES: usize = 300;
     let places: Vec<_> = places.collect();
     let mut pieces = places.chunks(DELETION_BYTES / (group_id.len() + MOST_OTHER_BYTES));
-    pieces.try_fold(None, |_, piece| write(partition, group_id, piece.iter().map(|place| (*place, None))))
+    pieces.try_fold(None, |_, piece| write(log, group_id, piece.iter().map(|place| (*place, None)), None))
 }
 
 /// Whether the topic of a commit has been deleted, and perhaps made anew. A node that has only just
@@ -142,19 +116,34 @@ async fn settle(commit: Option<Commit>) -> Result<(), ResponseError> {
     commit.wait(tokio::time::Instant::now() + WRITE_TIMEOUT).await.map_err(as_coordinator)
 }
 
-/// A failed write, in the terms that a group's clients act on.
-fn as_coordinator(error: ResponseError) -> ResponseError {
-    match error {
-        ResponseError::NotLeaderOrFollower | ResponseError::KafkaStorageError => ResponseError::NotCoordinator,
-        ResponseError::MessageTooLarge => ResponseError::InvalidCommitOffsetSize,
-        _ => ResponseError::CoordinatorNotAvailable,
+fn may_commit(
+    group: &mut ConsumerGroup,
+    who: MemberIdentity<'_>,
+    offsets: &[(TopicPartition, Committed)],
+    kind: CommitKind,
+) -> Result<(), ResponseError> {
+    let is_transactional = matches!(kind, CommitKind::Transactional(..));
+    // Older producers say nothing of the consumer whose offsets they commit.
+    let is_anonymous = is_transactional && who.member_id.is_empty() && who.instance_id.is_none();
+    if who.generation < 0 && (is_anonymous || !group.has_members()) {
+        return Ok(());
+    }
+    let Some(consumer) = &group.consumer else {
+        return group.classic.may_commit(who, is_transactional, Instant::now());
+    };
+    let partitions =
+        offsets.iter().map(|((_, index), committed)| PartitionId { topic: committed.topic, index: *index as u32 });
+    match (consumer.may_commit(who.member_id, who.generation, partitions), kind) {
+        (Err(ResponseError::StaleMemberEpoch), CommitKind::Transactional(..)) => Err(ResponseError::IllegalGeneration),
+        (Ok(()), CommitKind::Plain { has_member_epoch: false }) => Err(ResponseError::UnsupportedVersion),
+        (outcome, _) => outcome,
     }
 }
 
 pub(crate) struct Coordinator {
     config: Arc<Config>,
     replicas: Arc<Replicas>,
-    shards: Mutex<HashMap<usize, CoordinatorShard>>,
+    shards: Mutex<HashMap<PartitionId, CoordinatorShard>>,
     /// Counted at each tick, and added to by each join and sync in between.
     members_bytes: AtomicUsize,
 }
@@ -167,37 +156,37 @@ impl Coordinator {
     fn with_group<T>(
         &self,
         group_id: &str,
-        work: impl FnOnce(&mut ConsumerGroup, &Arc<Partition>) -> Result<T, ResponseError>,
+        work: impl FnOnce(&mut ConsumerGroup, &CoordinatorLog) -> Result<T, ResponseError>,
     ) -> Result<T, ResponseError> {
         if group_id.is_empty() || group_id.len() > MAX_GROUP_ID_BYTES {
             return Err(ResponseError::InvalidGroupId);
         }
-        let partitions = self.replicas.image().topic_named(OFFSETS_TOPIC).map(|topic| topic.partitions.len());
-        self.with_shard(partition_of(group_id, partitions.ok_or(ResponseError::NotCoordinator)?), |shard| {
-            let group = shard.groups.entry(group_id.to_owned()).or_default();
-            let outcome = work(group, &shard.partition);
+        self.with_shard(self.shard_of(group_id)?, |shard| {
+            let group = shard.groups.by_id.entry(group_id.to_owned()).or_default();
+            let outcome = work(group, &shard.log);
             group.deliver();
             if group.is_unused() {
-                shard.groups.remove(group_id);
+                shard.groups.by_id.remove(group_id);
             }
             outcome
         })?
     }
 
-    fn with_shard<T>(&self, index: usize, work: impl FnOnce(&mut CoordinatorShard) -> T) -> Result<T, ResponseError> {
-        let partition = self.replicas.find(OFFSETS_TOPIC, index as i32).map_err(|_| ResponseError::NotCoordinator)?;
-        let readable = partition.readable(Partition::ANY_EPOCH).map_err(|_| ResponseError::NotCoordinator)?;
+    /// The partition of the offsets topic that holds a group.
+    pub(crate) fn shard_of(&self, group_id: &str) -> Result<PartitionId, ResponseError> {
+        Ok(partition_for(&self.replicas.image(), OFFSETS_TOPIC, group_id).ok_or(ResponseError::NotCoordinator)?.0)
+    }
 
-        let mut shards = self.shards.lock();
-        shards.retain(|other, shard| *other != index || shard.epoch == readable.leader_epoch);
-        let new = || CoordinatorShard {
-            partition,
-            epoch: readable.leader_epoch,
-            loaded_at_ms: wall_clock_ms(),
-            replayed: readable.start,
-            groups: HashMap::new(),
+    fn with_shard<T>(
+        &self,
+        id: PartitionId,
+        work: impl FnOnce(&mut CoordinatorShard) -> T,
+    ) -> Result<T, ResponseError> {
+        let (log, mut shards) = (CoordinatorLog::open(&self.replicas, id)?, self.shards.lock());
+        let shard = match shards.entry(id) {
+            Entry::Occupied(known) if known.get().log.epoch >= log.epoch => known.into_mut(),
+            other => other.insert_entry(CoordinatorShard::new(log)).into_mut(),
         };
-        let shard = shards.entry(index).or_insert_with(new);
         shard.replay()?;
         Ok(work(shard))
     }
@@ -211,7 +200,11 @@ impl Coordinator {
     ) -> Result<GroupResponse, ResponseError> {
         let (waiter, answer) = oneshot::channel();
         self.with_group(group_id, |group, _| {
-            request(&mut group.membership)?;
+            if group.has_members() && group.consumer.is_some() {
+                return Err(ResponseError::InconsistentGroupProtocol);
+            }
+            request(&mut group.classic)?;
+            group.consumer = None;
             group.waiting.insert(member_id.to_owned(), waiter);
             Ok(())
         })?;
@@ -248,7 +241,7 @@ impl Coordinator {
     }
 
     pub(crate) fn heartbeat(&self, group_id: &str, who: MemberIdentity<'_>) -> Result<(), ResponseError> {
-        self.with_group(group_id, |group, _| group.membership.heartbeat(who, Instant::now()))
+        self.with_group(group_id, |group, _| group.classic.heartbeat(who, Instant::now()))
     }
 
     /// Gives the outcome for each member.
@@ -258,7 +251,23 @@ impl Coordinator {
         all: &[MemberIdentity<'_>],
     ) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
         self.with_group(group_id, |group, _| {
-            Ok(all.iter().map(|who| group.membership.leave(*who, Instant::now())).collect())
+            Ok(all.iter().map(|who| group.classic.leave(*who, Instant::now())).collect())
+        })
+    }
+
+    /// `resolve` says which topics a subscription means in the metadata of that version.
+    pub(crate) fn consumer_heartbeat(
+        &self,
+        group_id: &str,
+        heartbeat: Heartbeat,
+        resolve: (Version, impl FnOnce(&Subscription) -> Topics),
+    ) -> Result<HeartbeatAnswer, ResponseError> {
+        self.make_room(heartbeat.size_bytes())?;
+        self.with_group(group_id, |group, _| match &group.consumer {
+            _ if !group.classic.is_empty() => Err(ResponseError::GroupIdNotFound),
+            // Its last coordinator knew it, and it has to join again.
+            None if heartbeat.epoch != JOIN_EPOCH => Err(ResponseError::UnknownMemberId),
+            _ => group.consumer.get_or_insert_default().heartbeat(heartbeat, resolve, Instant::now()),
         })
     }
 
@@ -267,54 +276,70 @@ impl Coordinator {
         group_id: &str,
         who: MemberIdentity<'_>,
         offsets: &[(TopicPartition, Committed)],
+        kind: CommitKind,
     ) -> Result<(), ResponseError> {
-        let commit = self.with_group(group_id, |group, partition| {
-            group.membership.may_commit(who, Instant::now())?;
-            write(partition, group_id, offsets.iter().map(|(place, committed)| (place, Some(committed))))
+        let transaction = match kind {
+            CommitKind::Transactional(producer, serial) => Some((producer, serial)),
+            CommitKind::Plain { .. } => None,
+        };
+        let commit = self.with_group(group_id, |group, log| {
+            may_commit(group, who, offsets, kind)?;
+            write(log, group_id, offsets.iter().map(|(place, committed)| (place, Some(committed))), transaction)
         });
         settle(commit?).await
     }
 
-    pub(crate) fn offsets(&self, group_id: &str) -> Result<BTreeMap<TopicPartition, Committed>, ResponseError> {
-        let (mut offsets, image) =
-            (self.with_group(group_id, |group, _| Ok(group.offsets.clone()))?, self.replicas.image());
-        offsets.retain(|place, committed| !is_replaced(&image, place, committed));
+    /// A member of KIP-848 gives its id and its epoch.
+    pub(crate) fn offsets(&self, group_id: &str, member: Option<(&str, i32)>) -> Result<GroupOffsets, ResponseError> {
+        let mut offsets = self.with_group(group_id, |group, _| {
+            if let Some((consumer, (id, epoch))) = group.consumer.as_ref().zip(member) {
+                consumer.may_commit(id, epoch, std::iter::empty())?;
+            }
+            Ok(GroupOffsets { committed: group.offsets.clone(), pending: group.pending.keys().cloned().collect() })
+        })?;
+        let image = self.replicas.image();
+        offsets.committed.retain(|place, committed| !is_replaced(&image, place, committed));
         Ok(offsets)
     }
 
     pub(crate) async fn forget(&self, group_id: &str, places: &BTreeSet<TopicPartition>) -> Result<(), ResponseError> {
-        let commit = self.with_group(group_id, |group, partition| {
-            write_deletions(partition, group_id, places.iter().filter(|place| group.offsets.contains_key(place)))
+        let commit = self.with_group(group_id, |group, log| {
+            write_deletions(log, group_id, places.iter().filter(|place| group.offsets.contains_key(place)))
         });
         settle(commit?).await
     }
 
     /// `None` if there is no such group.
-    pub(crate) fn describe(&self, group_id: &str) -> Result<Option<GroupDescription>, ResponseError> {
-        self.with_group(group_id, |group, _| Ok((!group.is_unused()).then(|| group.membership.describe())))
+    pub(crate) fn describe(&self, group_id: &str) -> Result<Option<Described>, ResponseError> {
+        self.with_group(group_id, |group, _| {
+            let classic = || Described::Classic(group.classic.describe());
+            Ok((!group.is_unused()).then(|| group.consumer.clone().map_or_else(classic, Described::Consumer)))
+        })
     }
 
-    /// The groups that this node coordinates, each with its state and its protocol type.
-    pub(crate) fn list(&self) -> Result<Vec<(String, GroupState, String)>, ResponseError> {
+    /// The groups that this node coordinates.
+    pub(crate) fn list(&self) -> Result<Vec<Listed>, ResponseError> {
         let mut all = Vec::new();
-        for index in 0..self.replicas.image().topic_named(OFFSETS_TOPIC).map_or(0, |topic| topic.partitions.len()) {
-            let listed =
-                self.with_shard(index, |shard| {
-                    let used = shard.groups.iter().filter(|(_, group)| !group.is_unused());
-                    all.extend(used.map(|(id, group)| {
-                        (id.clone(), group.membership.state(), group.membership.protocol_type.clone())
-                    }));
-                });
+        for id in self.replicas.led_partitions_of(OFFSETS_TOPIC) {
+            let listed = self.with_shard(id, |shard| {
+                for (id, group) in shard.groups.by_id.iter().filter(|(_, group)| !group.is_unused()) {
+                    let (group_type, state, protocol_type) = match &group.consumer {
+                        Some(consumer) => ("consumer", consumer.state(), "consumer"),
+                        None => ("classic", group.classic.state().as_str(), group.classic.protocol_type.as_str()),
+                    };
+                    all.push(Listed { id: id.clone(), group_type, state, protocol_type: protocol_type.to_owned() });
+                }
+            });
             listed.or_else(|error| if error == ResponseError::NotCoordinator { Ok(()) } else { Err(error) })?;
         }
         Ok(all)
     }
 
     pub(crate) async fn delete(&self, group_id: &str) -> Result<(), ResponseError> {
-        let commit = self.with_group(group_id, |group, partition| match group {
+        let commit = self.with_group(group_id, |group, log| match group {
             group if group.is_unused() => Err(ResponseError::GroupIdNotFound),
-            group if !group.membership.is_empty() => Err(ResponseError::NonEmptyGroup),
-            group => write_deletions(partition, group_id, group.offsets.keys()),
+            group if group.has_members() => Err(ResponseError::NonEmptyGroup),
+            group => write_deletions(log, group_id, group.offsets.keys().chain(group.pending.keys())),
         });
         settle(commit?).await
     }

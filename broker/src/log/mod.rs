@@ -1,5 +1,6 @@
 //! A partition's records on disk: segments, their indexes, recovery, retention and compaction.
 
+mod admission;
 pub(crate) mod compaction;
 mod disk;
 mod epochs;
@@ -16,24 +17,25 @@ mod start_marker;
 #[cfg(test)]
 pub(crate) mod tests;
 mod timestamps;
+mod transactions;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use chronik_wire::batch::{self, Header, Producer};
+pub(crate) use admission::{Admission, ProducerDescription};
+use chronik_wire::batch::{self, Batch};
 pub(crate) use disk::{Disk, DiskFile, RealDisk};
 use epochs::Epochs;
-use kafka_protocol::ResponseError;
 pub(crate) use prefetch::Prefetch;
 use producers::Producers;
 use segment::Segment;
 pub(crate) use segment::{ReadLimit, Summary};
 pub(crate) use span::Span;
 pub(crate) use timestamps::{find_latest, find_time};
+use transactions::Transactions;
 
 use crate::file_format::damaged;
 use crate::ids::{LeaderEpoch, Offset};
@@ -86,6 +88,7 @@ pub(crate) struct Log {
     compacted_to: Offset,
     epochs: Epochs,
     producers: Producers,
+    pub(crate) transactions: Transactions,
 }
 
 /// The slow part of a flush, which runs without the log.
@@ -125,6 +128,7 @@ impl Log {
             compacted_to: Offset(0),
             epochs: Epochs::default(),
             producers: Producers::default(),
+            transactions: Transactions::default(),
         }
     }
 
@@ -146,11 +150,6 @@ impl Log {
 
     pub(crate) fn segments(&self) -> impl Iterator<Item = Summary> + Clone {
         self.segments.iter().map(|segment| segment.summary)
-    }
-
-    /// Whether a batch may be written: `Some` gives the offsets where it already is.
-    pub(crate) fn check_sequence(&self, header: &Header) -> Result<Option<Range<Offset>>, ResponseError> {
-        self.producers.check(header, self.start() == Offset(0) && !self.has_predecessor)
     }
 
     pub(crate) fn last_epoch(&self) -> Option<LeaderEpoch> {
@@ -185,17 +184,18 @@ impl Log {
         }
         let active = self.segments.len() - 1;
         self.segments[active].write(&*self.storage.disk, batches)?;
-        batch::split(batches).flatten().for_each(|batch| self.note(&batch.header));
+        batch::split(batches).flatten().for_each(|batch| self.note(&batch));
         self.set_size(self.size_bytes + batches.len() as u64);
         Ok(())
     }
 
-    fn note(&mut self, header: &Header) {
+    fn note(&mut self, batch @ Batch { header, .. }: &Batch<'_>) {
         if let Some(active) = self.segments.last_mut() {
             active.note(&*self.storage.disk, header);
         }
         self.epochs.note(LeaderEpoch(header.leader_epoch), self.end);
         self.producers.note(header);
+        self.transactions.note(batch);
         self.end = Offset(header.next_offset());
     }
 
@@ -321,8 +321,15 @@ impl Log {
         if offset <= self.start() {
             return self.restart_at(offset);
         }
-        let first_cut =
-            if self.producers.would_lose_one(offset) { self.first_batches_from(offset) } else { BTreeMap::new() };
+        let mut first_cut = BTreeMap::new();
+        if self.producers.would_lose_one(offset) {
+            // What cannot be read is about to go.
+            let _ = self.scan_from(offset, |Batch { header, .. }| {
+                if header.producer.base_sequence >= 0 {
+                    first_cut.entry(header.producer.id).or_insert(header.producer);
+                }
+            });
+        }
         self.cut(|log| {
             while let Some(mut later) = log.segments.pop_if(|last| last.summary.base > offset) {
                 later.remove(&*log.storage.disk)?;
@@ -333,22 +340,29 @@ impl Log {
             log.flushed = log.flushed.min(log.end);
             log.epochs.truncate(log.end);
             log.producers.truncate(log.end, &first_cut);
+            if !log.transactions.truncate(log.end) {
+                let (mut again, end) = (Transactions::default(), log.end);
+                log.scan_from(log.start(), |batch| {
+                    again.note(batch);
+                    again.settle_below(end);
+                })?;
+                log.transactions = again;
+            }
             Ok(())
         })
     }
 
-    /// Each producer's first batch from `offset` on, as far as the log can be read.
-    fn first_batches_from(&mut self, mut offset: Offset) -> BTreeMap<i64, Producer> {
-        let (mut firsts, mut bytes) = (BTreeMap::new(), Vec::new());
-        let limit = ReadLimit { end: self.end, max_bytes: 1 << 20, at_least_one: true };
-        while self.read(offset, limit, &mut bytes).is_ok() && !bytes.is_empty() {
-            for header in batch::split(&bytes).map_while(Result::ok).map(|batch| batch.header) {
-                firsts.entry(header.producer.id).or_insert(header.producer);
-                offset = Offset(header.next_offset());
+    /// Visits the batches from `offset` on, until the log ends or cannot be read.
+    fn scan_from(&mut self, mut offset: Offset, mut visit: impl FnMut(&Batch<'_>)) -> io::Result<()> {
+        let (limit, mut bytes) = (ReadLimit { end: self.end, max_bytes: 1 << 20, at_least_one: true }, Vec::new());
+        while self.read(offset, limit, &mut bytes).map(|()| !bytes.is_empty())? {
+            for batch in batch::split(&bytes).map_while(Result::ok) {
+                visit(&batch);
+                offset = Offset(batch.header.next_offset());
             }
             bytes.clear();
         }
-        firsts
+        Ok(())
     }
 
     /// Drops every record, and goes on from `offset`.
@@ -359,7 +373,7 @@ impl Log {
                 segment.remove(&*log.storage.disk)?;
             }
             (log.end, log.flushed) = (offset, offset);
-            (log.epochs, log.producers) = Default::default();
+            (log.epochs, log.producers, log.transactions) = Default::default();
             log.roll()
         })
     }
@@ -403,6 +417,7 @@ impl Log {
         self.segments.drain(..removed.len());
         self.flushed = self.flushed.max(self.start());
         self.epochs.forget_before(self.start());
+        self.transactions.forget_before(self.start());
         self.account();
         outcome.map(|()| removed)
     }

@@ -23,6 +23,12 @@ struct BatchMetadata {
     offsets: Range<Offset>,
 }
 
+impl BatchMetadata {
+    fn count(&self) -> i32 {
+        (self.offsets.end.0 - self.offsets.start.0) as i32
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Producers(BTreeMap<i64, VecDeque<BatchMetadata>>);
 
@@ -31,6 +37,9 @@ impl Producers {
     /// says that no record has been removed from the log's front.
     pub(super) fn check(&self, header: &Header, is_log_whole: bool) -> Result<Option<Range<Offset>>, ResponseError> {
         let producer = header.producer;
+        if producer.base_sequence < 0 {
+            return Ok(None);
+        }
         let Some((batches, last)) = self.0.get(&producer.id).and_then(|batches| Some((batches, batches.back()?)))
         else {
             // A new producer's second batch must not get in ahead of a first that was refused. One that may
@@ -45,15 +54,24 @@ impl Producers {
         if producer.epoch < last.epoch {
             return Err(ResponseError::InvalidProducerEpoch);
         }
-        let count = |written: &BatchMetadata| (written.offsets.end.0 - written.offsets.start.0) as i32;
         let sent = (producer.epoch, producer.base_sequence, header.last_offset_delta.wrapping_add(1));
-        if let Some(same) = batches.iter().find(|batch| (batch.epoch, batch.base_sequence, count(batch)) == sent) {
+        if let Some(same) = batches.iter().find(|batch| (batch.epoch, batch.base_sequence, batch.count()) == sent) {
             return Ok(Some(same.offsets.clone()));
         }
         // Sequences wrap from the largest positive number to 0.
-        let following = last.base_sequence.wrapping_add(count(last)) & i32::MAX;
+        let following = last.base_sequence.wrapping_add(last.count()) & i32::MAX;
         let expected = if producer.epoch == last.epoch { following } else { 0 };
         if producer.base_sequence == expected { Ok(None) } else { Err(ResponseError::OutOfOrderSequenceNumber) }
+    }
+
+    pub(super) fn ids(&self) -> impl Iterator<Item = i64> {
+        self.0.keys().copied()
+    }
+
+    /// With its epoch.
+    pub(super) fn last_sequence(&self, id: i64) -> Option<(i16, i32)> {
+        let last = self.0.get(&id)?.back()?;
+        Some((last.epoch, last.base_sequence.wrapping_add(last.count() - 1) & i32::MAX))
     }
 
     pub(super) fn remembers(&self, header: &Header) -> bool {
@@ -64,7 +82,8 @@ impl Producers {
 
     pub(super) fn note(&mut self, header: &Header) {
         let producer = header.producer;
-        if producer.id < 0 {
+        // Markers and what a coordinator writes for a producer have no sequence.
+        if producer.id < 0 || producer.base_sequence < 0 {
             return;
         }
         let batches = self.0.entry(producer.id).or_default();

@@ -10,12 +10,13 @@ use super::disk::DiskFile;
 use super::epochs::Epochs;
 use super::producers::Producers;
 use super::segment::{self, FIRST_POSITION, Segment};
+use super::transactions::Transactions;
 use super::{Log, Storage, Summary, start_marker};
 use crate::file_format::{self, Signature, at};
 use crate::ids::{Offset, wall_clock_ms};
 
 pub(super) const CHECKPOINT_FILE: &str = "checkpoint";
-const SIGNATURE: &Signature = b"\x01CHRONCP";
+const SIGNATURE: &Signature = b"\x02CHRONCP";
 const SCAN_BYTES: u64 = 1 << 20;
 
 /// A prefix of the log that is on disk and need not be read again. It stays true as the log
@@ -26,6 +27,13 @@ struct Checkpoint {
     segments: Vec<(Summary, u64)>,
     epochs: Epochs,
     producers: Producers,
+    transactions: Transactions,
+}
+
+/// Its logs had no transactions.
+fn read_version_1(content: &[u8]) -> io::Result<Checkpoint> {
+    let (segments, epochs, producers) = file_format::decode(content)?;
+    Ok(Checkpoint { segments, epochs, producers, transactions: Transactions::default() })
 }
 
 /// Why a scan ended before the end of its file.
@@ -87,10 +95,11 @@ impl Log {
         let file = disk.open(&path, false)?;
         let mut bytes = vec![0; file.size()? as usize];
         file.read(&mut bytes, 0)?;
-        let checkpoint: Checkpoint = match file_format::unseal(SIGNATURE, &[file_format::decode], &bytes) {
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(false),
-            other => other.map_err(at(&path))?,
-        };
+        let checkpoint: Checkpoint =
+            match file_format::unseal(SIGNATURE, &[read_version_1, file_format::decode], &bytes) {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => return Ok(false),
+                other => other.map_err(at(&path))?,
+            };
         // The log is never cut back under a checkpoint.
         if let Some((last, _)) = checkpoint.segments.last().filter(|(last, _)| Some(&last.base) > bases.last()) {
             tracing::error!("{}: the last segments, up to offset {}, are missing", self.dir.display(), last.end);
@@ -110,6 +119,7 @@ impl Log {
         let Some(last) = segments.last() else { return Ok(false) };
         (self.end, self.flushed) = (last.summary.end, last.summary.end);
         (self.segments, self.epochs, self.producers) = (segments, checkpoint.epochs, checkpoint.producers);
+        self.transactions = checkpoint.transactions;
         Ok(true)
     }
 
@@ -151,7 +161,8 @@ impl Log {
                     }
                     Err(error) => break 'scan ScanError::Damaged(error.to_string()),
                 };
-                self.note(&batch.header);
+                self.note(&batch);
+                self.transactions.settle_below(self.end);
                 position += batch.header.size_bytes as u64;
                 rest = &rest[batch.header.size_bytes..];
             }
@@ -195,6 +206,7 @@ impl Log {
             segments: self.segments.iter().map(|segment| (segment.summary, segment.index.entries_in_file)).collect(),
             epochs: self.epochs.clone(),
             producers: self.producers.clone(),
+            transactions: self.transactions.clone(),
         };
         // It needs no sync of its own: without a whole checkpoint, the log is read again.
         let file = disk.open(&self.dir.join(CHECKPOINT_FILE), true)?;

@@ -18,8 +18,8 @@ pub(crate) use record::{
     ALL_BROKERS, History, PartitionState, Reassignment, Record, Registration, ScramCredential, ScramMechanism, Topic,
 };
 use serde::{Deserialize, Serialize};
-pub(crate) use topic_name::OFFSETS_TOPIC;
 pub use topic_name::check_topic_name;
+pub(crate) use topic_name::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, is_internal_topic};
 
 /// Why a request was not carried out, in Kafka's terms.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

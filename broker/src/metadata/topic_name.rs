@@ -2,6 +2,13 @@
 
 /// Holds the consumer groups' offsets.
 pub(crate) const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Holds the transaction coordinator's decisions.
+pub(crate) const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+
+/// Whether only the broker itself may create, write or change the topic.
+pub(crate) fn is_internal_topic(name: &str) -> bool {
+    name == OFFSETS_TOPIC || name == TRANSACTIONS_TOPIC
+}
 
 /// Applies Kafka's rule for topic names; the error says which part is broken.
 pub fn check_topic_name(name: &str) -> Result<(), &'static str> {

@@ -22,7 +22,7 @@ use crate::data_dir::DataDir;
 use crate::ids::{BrokerEpoch, wall_clock_ms};
 use crate::log::RealDisk;
 use crate::metadata::Registration;
-use crate::quorum::{FollowerConnection, Quorum, Setup};
+use crate::quorum::{DataConnection, Quorum, Setup};
 use crate::replica::{self, Replicas};
 use crate::security::NodeTls;
 use crate::server;
@@ -73,14 +73,14 @@ async fn run_node(config: Arc<Config>, stop: oneshot::Receiver<()>) -> Result<()
 
     let dir = Arc::new(DataDir::open(&config.data_dir, config.node_id).map_err(NodeError::DataDir)?);
     let disk = Arc::new(RealDisk::new(file_allowance() / 4));
-    let (followers, arriving) = mpsc::channel(256);
+    let (data_plane, arriving) = mpsc::channel(256);
     let setup = Setup {
         config: Arc::clone(&config),
         dir: Arc::clone(&dir),
         socket,
         tls,
         advertised: internal.clone(),
-        followers,
+        data_plane,
     };
     let (started, failed) = Quorum::start(setup)?;
     let replicas = Replicas::open(&config, disk, dir.partitions()).map_err(NodeError::DataDir)?;
@@ -146,21 +146,23 @@ async fn serve_partitions(
     broker: &Arc<Broker>,
     broker_epoch: BrokerEpoch,
     sockets: Vec<TcpListener>,
-    mut arriving: mpsc::Receiver<FollowerConnection>,
+    mut arriving: mpsc::Receiver<DataConnection>,
     on_ready: impl FnOnce(),
 ) -> io::Result<Infallible> {
     let (replicas, quorum, config) = (&broker.replicas, &broker.quorum, &broker.config);
     tokio::spawn(replica::follow_metadata(Arc::clone(replicas), quorum.clone(), broker_epoch));
     tokio::spawn(replica::maintain_in_sync_sets(Arc::clone(replicas), quorum.clone(), config.replica_max_lag));
-    let followers = async {
-        while let Some(FollowerConnection { stream, follower, broker_epoch }) = arriving.recv().await {
-            tokio::spawn(replica::serve_follower(
-                Arc::clone(replicas),
-                broker.background.clone(),
-                stream,
-                follower,
-                broker_epoch,
-            ));
+    let peers = async {
+        while let Some(connection) = arriving.recv().await {
+            match connection {
+                DataConnection::Follower { stream, follower, broker_epoch } => {
+                    let (replicas, background) = (Arc::clone(replicas), broker.background.clone());
+                    tokio::spawn(replica::serve_follower(replicas, background, stream, follower, broker_epoch))
+                }
+                DataConnection::Transactions(stream) => {
+                    tokio::spawn(Arc::clone(&broker.transactions).serve_peer(stream))
+                }
+            };
         }
     };
     let clients = async {
@@ -168,7 +170,7 @@ async fn serve_partitions(
         on_ready();
         server::serve(sockets, Arc::clone(broker), file_allowance() / 2).await
     };
-    let serving = async { tokio::join!(followers, broker.groups.keep_time()) };
+    let serving = async { tokio::join!(peers, broker.groups.keep_time(), broker.transactions.keep_time()) };
     tokio::select! {
         refusal = quorum.send_heartbeats(broker_epoch) => Err(io::Error::other(refusal)),
         Err(error) = clients => Err(error),

@@ -1,5 +1,5 @@
-//! The internal listener: answers Raft and control requests, and hands replication connections to
-//! the data plane.
+//! The internal listener: answers Raft and control requests, and hands connections for replication and
+//! transactions to the data plane.
 
 use std::io;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::snapshot::Replayed;
 use super::state_machine::StateMachine;
 use super::transport::{Dialer, FramedStream, Handshake, MAX_FRAME_BYTES, Purpose, Request, Response};
 use super::types::Types;
-use super::{FollowerConnection, Quorum};
+use super::{DataConnection, Quorum};
 use crate::accept::accept;
 use crate::file_format::damaged;
 use crate::ids::NodeId;
@@ -35,7 +35,7 @@ pub(super) struct Listener {
     pub(super) machine: StateMachine,
     /// Set once Raft runs. The listener starts sooner, because new nodes ask each other first.
     pub(super) quorum: SetOnce<Quorum>,
-    pub(super) followers: mpsc::Sender<FollowerConnection>,
+    pub(super) data_plane: mpsc::Sender<DataConnection>,
 }
 
 /// Done on arrival, because the answer may wait for the disk.
@@ -84,8 +84,11 @@ impl Listener {
         }
         match handshake.purpose {
             Purpose::Replication(broker_epoch) => {
-                let connection = FollowerConnection { stream, follower: handshake.from, broker_epoch };
-                return self.followers.try_send(connection).map_err(io::Error::other);
+                let connection = DataConnection::Follower { stream, follower: handshake.from, broker_epoch };
+                return self.data_plane.try_send(connection).map_err(io::Error::other);
+            }
+            Purpose::Transactions => {
+                return self.data_plane.try_send(DataConnection::Transactions(stream)).map_err(io::Error::other);
             }
             // The member that had this address lost its disk, and this one must not speak for it.
             Purpose::Raft(raft_id) if raft_id != self.quorum.wait().await.0.raft_id => return Ok(()),

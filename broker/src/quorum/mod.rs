@@ -45,10 +45,10 @@ use timer::ElectionTimer;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
-pub(crate) use transport::Purpose;
 #[cfg(feature = "rigs")]
 pub(crate) use transport::decode_any;
 use transport::{Dialer, Peer};
+pub(crate) use transport::{FramedStream, Purpose};
 use types::{Raft, Types};
 pub(crate) use voters::{NOT_YET, VoterAction, VoterChange};
 
@@ -58,11 +58,15 @@ use crate::ids::{BrokerEpoch, NodeId};
 use crate::metadata::Image;
 use crate::security::{NodeTls, Stream};
 
-/// A follower that has come to fetch partitions.
-pub(crate) struct FollowerConnection {
-    pub(crate) stream: Stream,
-    pub(crate) follower: NodeId,
-    pub(crate) broker_epoch: BrokerEpoch,
+/// A connection from another node that the data plane serves.
+pub(crate) enum DataConnection {
+    /// It has come to fetch partitions.
+    Follower {
+        stream: Stream,
+        follower: NodeId,
+        broker_epoch: BrokerEpoch,
+    },
+    Transactions(Stream),
 }
 
 /// This node's part in the quorum, usable from any thread.
@@ -99,7 +103,7 @@ pub(crate) struct Setup {
     pub(crate) socket: std::net::TcpListener,
     pub(crate) tls: Option<NodeTls>,
     pub(crate) advertised: Address,
-    pub(crate) followers: mpsc::Sender<FollowerConnection>,
+    pub(crate) data_plane: mpsc::Sender<DataConnection>,
 }
 
 impl Quorum {
@@ -188,7 +192,7 @@ fn raft_config(config: &Config) -> io::Result<openraft::Config> {
 }
 
 async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::convert::Infallible> {
-    let Setup { config, dir, socket, tls, advertised, followers } = setup;
+    let Setup { config, dir, socket, tls, advertised, data_plane } = setup;
     let cluster_id = dir.identity.and_then(|identity| identity.cluster_id).map_or_else(OnceLock::new, OnceLock::from);
     let purger = Arc::new(Mutex::new(Purger::new(config.catch_up, config.purge_timeout)));
     let dialer =
@@ -196,7 +200,7 @@ async fn run(setup: Setup, started: oneshot::Sender<Quorum>) -> io::Result<std::
     let store = dir.identity.map(|_| Store::open(&dir.quorum())).transpose()?;
     let machine = StateMachine::open(dir.quorum(), store.as_ref().and_then(Store::purged_index))?;
     let listener =
-        Arc::new(Listener { own: dialer.clone(), machine: machine.clone(), quorum: SetOnce::new(), followers });
+        Arc::new(Listener { own: dialer.clone(), machine: machine.clone(), quorum: SetOnce::new(), data_plane });
     tokio::spawn(Arc::clone(&listener).run(TcpListener::from_std(socket)?));
 
     let (identity, store) = match dir.identity.zip(store) {

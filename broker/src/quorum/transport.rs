@@ -37,6 +37,8 @@ pub(crate) enum Purpose {
     Control,
     /// The sender, in this broker epoch, follows partitions that the receiver leads.
     Replication(BrokerEpoch),
+    /// Between transaction coordinators and partition leaders.
+    Transactions,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -126,7 +128,7 @@ impl Dialer {
     }
 }
 
-pub(super) struct FramedStream {
+pub(crate) struct FramedStream {
     stream: Stream,
     frames: Frames,
     /// The size of the last message.
@@ -134,17 +136,17 @@ pub(super) struct FramedStream {
 }
 
 impl FramedStream {
-    pub(super) fn new(stream: Stream) -> Self {
+    pub(crate) fn new(stream: Stream) -> Self {
         Self { stream, frames: Frames::new(MAX_FRAME_BYTES), received_bytes: 0 }
     }
 
-    pub(super) async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
+    pub(crate) async fn send(&mut self, message: &(impl Serialize + Sync)) -> io::Result<()> {
         let mut out = Vec::new();
         frame::write(&mut out, |out| postcard::to_io(message, out).map(drop)).map_err(io::Error::other)?;
         self.stream.send(&out).await
     }
 
-    pub(super) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
+    pub(crate) async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
         let frame = self.frames.next(&mut self.stream).await?;
         self.received_bytes = frame.len();
         postcard::from_bytes(&frame).map_err(damaged)

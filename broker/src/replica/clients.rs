@@ -1,6 +1,7 @@
 //! What a leading partition does for producers and consumers.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use chronik_wire::batch;
@@ -9,10 +10,9 @@ use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use super::partition::{FlushEnd, Leading, Partition, Role, State};
-use super::validation::validate;
-use crate::config::TopicSettings;
-use crate::ids::{LeaderEpoch, Offset};
-use crate::log::{self, Log, Prefetch, ReadLimit, Span};
+use crate::ids::{LeaderEpoch, Offset, Serial};
+use crate::log::{self, Admission, Log, Prefetch, ProducerDescription, ReadLimit, Span};
+use crate::transaction::Ending;
 
 /// Segments or batches that one read may pass in its search for records.
 const MAX_EMPTY_READS: usize = 4096;
@@ -20,7 +20,6 @@ const MAX_EMPTY_READS: usize = 4096;
 pub(crate) struct Appended {
     pub(crate) base: Offset,
     pub(crate) log_start: Offset,
-    pub(crate) append_time_ms: Option<i64>,
     pub(crate) commit: Option<Commit>,
 }
 
@@ -44,9 +43,44 @@ impl Commit {
 pub(crate) struct ReadableRange {
     pub(crate) start: Offset,
     pub(crate) high_watermark: Offset,
+    /// Every transaction below it has ended.
+    pub(crate) last_stable: Offset,
     pub(crate) leader_epoch: LeaderEpoch,
     /// False while a new leader's high watermark may be lower than one that readers have seen.
     pub(crate) is_settled: bool,
+}
+
+impl ReadableRange {
+    pub(crate) fn end(&self, is_read_committed: bool) -> Offset {
+        if is_read_committed { self.last_stable } else { self.high_watermark }
+    }
+}
+
+/// What a reader asks of a partition.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Wanted {
+    /// It gets the batch that holds this, and those that follow.
+    pub(crate) offset: Offset,
+    pub(crate) max_bytes: usize,
+    pub(crate) at_least_one: bool,
+    pub(crate) is_read_committed: bool,
+    /// It may get the batches as a span instead.
+    pub(crate) takes_span: bool,
+}
+
+impl Wanted {
+    pub(crate) fn of(offset: Offset, max_bytes: usize) -> Self {
+        Self { offset, max_bytes, at_least_one: true, is_read_committed: false, takes_span: false }
+    }
+}
+
+pub(crate) struct Fetched {
+    pub(crate) readable: ReadableRange,
+    pub(crate) span: Option<Span>,
+    /// The offset after the batches, if there are any.
+    pub(crate) end: Option<Offset>,
+    /// For a reader that reads committed: the producer and the first offset of each aborted transaction among them.
+    pub(crate) aborted: Vec<(i64, i64)>,
 }
 
 /// `known` is the leadership that the client believes in; negative if it does not say.
@@ -64,6 +98,7 @@ fn readable(state: &mut State, known: LeaderEpoch) -> Result<ReadableRange, Resp
     Ok(ReadableRange {
         start,
         high_watermark: state.high_watermark,
+        last_stable: state.log.transactions.last_stable(state.high_watermark).max(start.min(state.high_watermark)),
         leader_epoch: leadership.epoch(),
         is_settled: state.high_watermark >= leadership.inherited,
     })
@@ -103,32 +138,55 @@ impl Partition {
         ResponseError::KafkaStorageError
     }
 
-    /// For a batch that the node has made itself, which keeps its codec.
-    pub(crate) fn produce(
-        self: &Arc<Self>,
-        records: &mut [u8],
-        waits_for_all: bool,
-    ) -> Result<Appended, ResponseError> {
-        let settings = TopicSettings { codec: None, ..self.settings() };
-        let accepted = validate(records, &settings, self.around.max_inflated_bytes, &mut 0).map_err(|why| why.error)?;
-        self.write(records, accepted.header, waits_for_all)
-    }
-
-    /// Gives a batch that has been validated its offsets, in place, and appends it.
+    /// Gives a batch that has been validated its offsets, in place, and appends it. The first of a transaction needs
+    /// to be `vouched` for by its coordinator.
     pub(crate) fn write(
         self: &Arc<Self>,
         records: &mut [u8],
         header: batch::Header,
         waits_for_all: bool,
+        vouched: Option<Serial>,
+    ) -> Result<Appended, ResponseError> {
+        self.write_if(Self::ANY_EPOCH, records, waits_for_all, |log| log.check_batch(&header, vouched))
+    }
+
+    /// Whether the batch would be its transaction's first here.
+    pub(crate) fn begins_transaction(&self, header: &batch::Header) -> bool {
+        self.state.lock().log.begins_transaction(header)
+    }
+
+    pub(crate) fn write_marker(self: &Arc<Self>, ending: Ending, now_ms: i64) -> Result<Commit, ResponseError> {
+        let (producer, marker) = (ending.producer, ending.marker());
+        let mut batch = marker.to_batch(producer.id, producer.epoch, now_ms);
+        let written = self
+            .write_if(Self::ANY_EPOCH, &mut batch, true, |log| log.check_marker(producer.id, producer.epoch, marker));
+        written?.commit.ok_or(ResponseError::UnknownServerError)
+    }
+
+    pub(crate) fn describe_producers(&self) -> Result<Vec<ProducerDescription>, ResponseError> {
+        let state = self.state.lock();
+        if matches!(state.role, Role::Closed) {
+            Err(ResponseError::NotLeaderOrFollower)
+        } else {
+            Ok(state.log.describe_producers())
+        }
+    }
+
+    pub(super) fn write_if(
+        self: &Arc<Self>,
+        known: LeaderEpoch,
+        records: &mut [u8],
+        waits_for_all: bool,
+        admit: impl FnOnce(&Log) -> Admission,
     ) -> Result<Appended, ResponseError> {
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let leadership = &leading(&mut state.role, Self::ANY_EPOCH)?.leadership;
+        let leadership = &leading(&mut state.role, known)?.leadership;
         let epoch = leadership.epoch();
         if waits_for_all && leadership.in_sync_count() < state.settings.min_in_sync {
             return Err(ResponseError::NotEnoughReplicas);
         }
-        let offsets = match state.log.check_sequence(&header)? {
+        let offsets = match admit(&state.log)? {
             Some(already_written) => already_written,
             None => {
                 let base = state.log.end();
@@ -151,40 +209,34 @@ impl Partition {
             self.flush_if_wanted(state);
         }
         self.commit(state);
-        Ok(Appended {
-            base: offsets.start,
-            log_start: state.start(),
-            append_time_ms: header.is_append_time().then_some(header.max_timestamp),
-            commit,
-        })
+        Ok(Appended { base: offsets.start, log_start: state.start(), commit })
     }
 
-    /// Appends committed batches to `out`, from the one that holds `offset`. `reader` is notified
-    /// when there are more, or the leader changes. If it `takes_span`, it may get the batches as one instead.
+    /// Appends replicated batches to `out`. `reader` is notified when there are more, or the leader changes.
     pub(crate) fn consume(
         &self,
         known: LeaderEpoch,
-        offset: Offset,
-        (max_bytes, at_least_one): (usize, bool),
+        Wanted { offset, max_bytes, at_least_one, is_read_committed, takes_span }: Wanted,
         reader: Option<&Arc<Notify>>,
-        takes_span: bool,
         out: &mut Vec<u8>,
-    ) -> Result<(ReadableRange, Option<Span>), ResponseError> {
+    ) -> Result<Fetched, ResponseError> {
         let mut state = self.state.lock();
         let readable = readable(&mut state, known)?;
         if offset < readable.start || offset > state.log.end() {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        let limit = ReadLimit { end: readable.high_watermark, max_bytes, at_least_one };
+        let (limit, start) = (ReadLimit { end: readable.end(is_read_committed), max_bytes, at_least_one }, out.len());
         let span = takes_span.then(|| state.log.span(offset, limit)).flatten();
         if span.is_none() {
             read_records(&mut state.log, offset, limit, out).map_err(|error| self.storage_error(&error))?;
         }
+        let end = span.as_ref().map(|span| span.end).or_else(|| batch::end_offset(&out[start..]).map(Offset));
+        let aborted = end.filter(|_| is_read_committed).map(|end| state.log.transactions.aborted_within(offset..end));
         if let Some(reader) = reader {
             state.readers.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(reader));
             state.readers.push(Arc::downgrade(reader));
         }
-        Ok((readable, span))
+        Ok(Fetched { readable, span, end, aborted: aborted.unwrap_or_default() })
     }
 
     /// Whether this replica leads or follows.
@@ -206,18 +258,19 @@ impl Partition {
         self.state.lock().log.epoch_at(offset)
     }
 
-    /// The first readable record stamped `timestamp` or later, and its stamp. `None` asks for the latest stamp.
+    /// The first record among `offsets` that is stamped `timestamp` or later, and its stamp. `None` asks for the
+    /// latest stamp.
     pub(crate) fn find_time(
         &self,
         timestamp: Option<i64>,
-        readable: ReadableRange,
+        offsets: Range<Offset>,
         deadline: Instant,
     ) -> Result<Option<(Offset, i64)>, ResponseError> {
         let batch_at_time = |timestamp, from| match Instant::now() < deadline {
             true => self.state.lock().log.batch_at_time(timestamp, from),
             false => Err(io::ErrorKind::TimedOut.into()),
         };
-        let find = |timestamp| log::find_time(timestamp, readable.start..readable.high_watermark, batch_at_time);
+        let find = |timestamp| log::find_time(timestamp, offsets.clone(), batch_at_time);
         let found = match timestamp {
             Some(timestamp) => find(timestamp),
             None => {

@@ -2,6 +2,7 @@
 //! watermark.
 
 mod clients;
+mod coordinator_log;
 mod fetcher;
 mod follower_session;
 mod leadership;
@@ -25,7 +26,8 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub(crate) use clients::Commit;
+pub(crate) use clients::{Commit, Fetched, Wanted};
+pub(crate) use coordinator_log::{CoordinatorLog, as_coordinator, partition_for};
 pub(crate) use follower_session::serve_follower;
 use kafka_protocol::ResponseError;
 use messages::Changed;
@@ -39,7 +41,7 @@ pub(crate) use validation::{Accepted, Rejection, validate};
 use crate::config::{Config, Side, ThrottledReplicas, TopicSettings, parse_rate};
 use crate::ids::{NodeId, PartitionId, TopicId};
 use crate::log::{Disk, Log, Storage};
-use crate::metadata::{Image, OFFSETS_TOPIC, Topic};
+use crate::metadata::{Image, Topic, is_internal_topic};
 
 /// A budget is kept by removing whole segments, so each is a small part of it.
 const SEGMENTS_IN_BUDGET: u64 = 32;
@@ -94,7 +96,6 @@ impl Replicas {
             me: config.node_id,
             storage,
             flush_before_ack: config.flush_before_ack,
-            max_inflated_bytes: config.max_inflated_bytes,
             disk_budget_bytes: config.disk_budget_bytes,
             to_flush,
             over_budget,
@@ -156,8 +157,15 @@ impl Replicas {
         image.partition(id).is_some_and(|state| state.replicas.contains(&self.around.me))
     }
 
-    fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
+    pub(crate) fn get(&self, id: PartitionId) -> Option<Arc<Partition>> {
         self.held.read().get(&id.topic)?.get(&id.index).cloned()
+    }
+
+    pub(crate) fn led_partitions_of(&self, topic: &str) -> Vec<PartitionId> {
+        let image = self.image();
+        let Some(topic) = image.topic_named(topic) else { return Vec::new() };
+        let led = (0..).zip(&topic.partitions).filter(|(_, state)| state.leader == Some(self.around.me));
+        led.map(|(index, _)| PartitionId { topic: topic.id, index }).collect()
     }
 
     fn all(&self) -> Vec<Arc<Partition>> {
@@ -256,7 +264,7 @@ impl Replicas {
         let mut log =
             log.unwrap_or_else(|| Log::new(self.around.storage.clone(), self.dir.join(dir_name(topic, id.index))));
         log.has_predecessor = self.deleted_names.lock().contains(&topic.name);
-        let (name, is_internal) = (format!("{}-{}", topic.name, id.index), topic.name == OFFSETS_TOPIC);
+        let (name, is_internal) = (format!("{}-{}", topic.name, id.index), is_internal_topic(&topic.name));
         let partition = Arc::new(Partition::new(id, name, settings, is_internal, log, Arc::clone(&self.around)));
         self.held.write().entry(id.topic).or_default().insert(id.index, Arc::clone(&partition));
         partition

@@ -23,7 +23,6 @@ pub(super) struct PartitionContext {
     pub(super) me: NodeId,
     pub(super) storage: Storage,
     pub(super) flush_before_ack: bool,
-    pub(super) max_inflated_bytes: usize,
     pub(super) disk_budget_bytes: Option<u64>,
     pub(super) to_flush: mpsc::Sender<Arc<Partition>>,
     /// Wakes the log cleaner.
@@ -35,7 +34,7 @@ pub(super) struct PartitionContext {
 }
 
 pub(crate) struct Partition {
-    pub(super) id: PartitionId,
+    pub(crate) id: PartitionId,
     /// `topic-index`, for the node's log.
     pub(super) name: String,
     /// Kept whatever the disk budget says.
@@ -232,6 +231,7 @@ impl Partition {
                 return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the logs are far over log.dir.max.bytes"));
             }
         }
+        state.log.transactions.settle_below(state.high_watermark);
         state.log.append(batches, state.settings.segment_bytes)
     }
 

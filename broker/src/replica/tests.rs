@@ -30,7 +30,6 @@ impl Replica {
         let storage = Storage::new(disk.clone());
         let log = Log::recover(storage.clone(), "/logs/t-0".into()).unwrap();
         let around = PartitionContext {
-            max_inflated_bytes: 1 << 20,
             me: NodeId(id as i32),
             storage,
             flush_before_ack: true,
@@ -93,7 +92,8 @@ impl ThreeReplicas {
 
     fn try_produce(&self, value: &[u8], producer: Producer) -> Option<Commit> {
         let mut batch = batch_of(&[value.to_vec()], producer);
-        self.replicas[self.leader].partition.produce(&mut batch, true).ok()?.commit
+        let header = chronik_wire::batch::Header::read(&batch).unwrap();
+        self.replicas[self.leader].partition.write(&mut batch, header, true, None).ok()?.commit
     }
 
     fn produce(&self, value: &[u8], producer: Producer) -> Commit {

@@ -56,7 +56,9 @@ pub(crate) fn validate(
         *coded_bytes += outcome.as_ref().map_or(max_inflated_bytes, |(opened, _)| opened.plain_bytes());
     }
     let (opened, checked) = outcome?;
-    if header.size_bytes != records.len() || header.is_transactional() {
+    let producer = header.producer;
+    let lacks_identity = if producer.id < 0 { header.is_transactional() } else { producer.base_sequence < 0 };
+    if header.size_bytes != records.len() || header.is_control() || lacks_identity {
         return Err(ResponseError::InvalidRecord.into());
     } else if header.is_append_time() {
         return Err(ResponseError::InvalidTimestamp.into());

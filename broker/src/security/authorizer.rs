@@ -38,6 +38,7 @@ impl Principal {
 pub(crate) enum Resource<'a> {
     Topic(&'a str),
     Group(&'a str),
+    TransactionalId(&'a str),
     Cluster,
 }
 
@@ -63,6 +64,9 @@ impl<'a> Permissions<'a> {
         let (kind, name, error) = match resource {
             Resource::Topic(name) => (ResourceType::Topic, name, ResponseError::TopicAuthorizationFailed),
             Resource::Group(name) => (ResourceType::Group, name, ResponseError::GroupAuthorizationFailed),
+            Resource::TransactionalId(name) => {
+                (ResourceType::TransactionalId, name, ResponseError::TransactionalIdAuthorizationFailed)
+            }
             Resource::Cluster => (ResourceType::Cluster, CLUSTER_NAME, ResponseError::ClusterAuthorizationFailed),
         };
         match image.acls.judge(self.who, operation, kind, name) {
@@ -101,6 +105,7 @@ impl<'a> Permissions<'a> {
             }
             Resource::Topic(_) => &[Read, Write, Create, Describe, Delete, Alter, DescribeConfigs, AlterConfigs],
             Resource::Group(_) => &[Read, Describe, Delete, DescribeConfigs, AlterConfigs],
+            Resource::TransactionalId(_) => &[Describe, Write],
         };
         possible
             .iter()

@@ -20,6 +20,21 @@ pub struct Outcome {
     pub log_start_offset: i64,
 }
 
+/// What a response says of a partition's transactions.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stability {
+    pub last_stable_offset: i64,
+    /// The producer and the first offset of each aborted transaction among the records.
+    pub aborted: Vec<(i64, i64)>,
+}
+
+impl Stability {
+    pub fn new(last_stable_offset: i64, aborted: Vec<(i64, i64)>) -> Self {
+        Self { last_stable_offset, aborted }
+    }
+}
+
 /// Takes as many topics, and in each as many partitions, as it was told of.
 #[derive(Debug)]
 pub struct Writer<'a> {
@@ -85,26 +100,51 @@ impl Writer<'_> {
     /// `read` appends records, and says how many bytes of them the caller will send apart. Those belong at the
     /// position that this returns.
     pub fn partition(&mut self, index: i32, read: impl FnOnce(&mut Vec<u8>) -> (Outcome, usize)) -> usize {
+        self.partition_with_transactions(index, |out| {
+            let (outcome, apart_bytes) = read(out);
+            (outcome, Stability::new(outcome.high_watermark, Vec::new()), apart_bytes)
+        })
+    }
+
+    /// Likewise, for a partition that may hold transactions.
+    pub fn partition_with_transactions(
+        &mut self,
+        index: i32,
+        read: impl FnOnce(&mut Vec<u8>) -> (Outcome, Stability, usize),
+    ) -> usize {
         self.out.put_i32(index);
         let (outcome_at, offsets) = (self.out.len(), if self.version >= 5 { 3 } else { 2 });
         self.out.put_bytes(0, 2 + 8 * offsets);
-        self.put_count(0); // no aborted transactions
+        let aborted_at = self.out.len();
+        self.put_count(0);
+        let aborted_at = aborted_at..self.out.len();
         if self.version >= 11 {
             self.out.put_i32(-1); // no other replica to read from
         }
         let length_at = self.out.len();
         self.out.put_bytes(0, if self.is_flexible() { LIKELY_LENGTH_BYTES } else { 4 });
         let records_at = self.out.len();
-        let (Outcome { error_code, high_watermark, log_start_offset }, apart_bytes) = read(self.out);
+        let (Outcome { error_code, high_watermark, log_start_offset }, stability, apart_bytes) = read(self.out);
         self.apart_bytes += apart_bytes;
 
         let mut fields = &mut self.out[outcome_at..];
         fields.put_i16(error_code);
-        // Without transactions, the last stable offset is the high watermark.
-        [high_watermark, high_watermark, log_start_offset][..offsets].iter().for_each(|offset| fields.put_i64(*offset));
+        [high_watermark, stability.last_stable_offset, log_start_offset][..offsets]
+            .iter()
+            .for_each(|offset| fields.put_i64(*offset));
         let mut length = Vec::new();
         Writer { out: &mut length, ..*self }.put_count(self.out.len() - records_at + apart_bytes);
         self.out.splice(length_at..records_at, length);
+        if !stability.aborted.is_empty() {
+            let mut list = Writer { out: &mut Vec::new(), ..*self };
+            list.put_count(stability.aborted.len());
+            for (producer, first_offset) in stability.aborted {
+                list.out.put_i64(producer);
+                list.out.put_i64(first_offset);
+                list.put_no_tags();
+            }
+            self.out.splice(aborted_at, list.out.drain(..));
+        }
         let records_end = self.out.len();
         self.put_no_tags();
         records_end
@@ -113,7 +153,7 @@ impl Writer<'_> {
 
 #[cfg(test)]
 mod tests {
-    use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
+    use kafka_protocol::messages::fetch_response::{AbortedTransaction, FetchableTopicResponse, PartitionData};
     use kafka_protocol::messages::{ApiKey, FetchResponse, TopicName};
     use proptest::collection::vec;
     use proptest::prelude::*;
@@ -137,6 +177,7 @@ mod tests {
             let header = Header { api: ApiKey::Fetch, version, correlation_id: 77 };
             let records = |length: usize| b"0123456".repeat(length / 7 + 1)[..length].to_vec();
             let (mut ours, mut theirs, code) = (vec![9], vec![9], if version >= 7 { code } else { 0 });
+            let aborted = |index: i32| (0..i64::from(index % 3)).map(move |number| (number, index.into()));
             let mut apart = Vec::new();
             respond(&mut ours, header, code, topics.len(), |writer| {
                 for (name, partitions) in &topics {
@@ -144,9 +185,10 @@ mod tests {
                         for &(index, error_code, high_watermark, log_start_offset, length) in partitions {
                             let mut records = records(length);
                             let rest = records.split_off(if index % 2 == 0 { length } else { 0 });
-                            let at = writer.partition(index, |out| {
+                            let at = writer.partition_with_transactions(index, |out| {
                                 out.extend(records);
-                                (Outcome { error_code, high_watermark, log_start_offset }, rest.len())
+                                let stability = Stability::new(!high_watermark, aborted(index).collect());
+                                (Outcome { error_code, high_watermark, log_start_offset }, stability, rest.len())
                             });
                             apart.push((at, rest));
                         }
@@ -161,7 +203,10 @@ mod tests {
                         .with_partition_index(index)
                         .with_error_code(error_code)
                         .with_high_watermark(high_watermark)
-                        .with_last_stable_offset(high_watermark)
+                        .with_last_stable_offset(!high_watermark)
+                        .with_aborted_transactions(Some(Vec::from_iter(aborted(index).map(|(producer, first)| {
+                            AbortedTransaction::default().with_producer_id(producer.into()).with_first_offset(first)
+                        }))))
                         .with_log_start_offset(start)
                         .with_records(Some(records(length).into()))
                 });

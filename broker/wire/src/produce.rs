@@ -89,9 +89,15 @@ impl Reader {
 
 impl Request {
     pub fn read(body: BytesMut, version: i16) -> Result<Self, Malformed> {
+        Ok(Self::read_with_transactional_id(body, version)?.0)
+    }
+
+    pub fn read_with_transactional_id(body: BytesMut, version: i16) -> Result<(Self, Option<String>), Malformed> {
         let mut reader = Reader { body, items: 0, is_flexible: version >= FIRST_FLEXIBLE_VERSION };
-        Ok(Self {
-            is_transactional: version >= 3 && reader.bytes(true)?.is_some(),
+        let id = if version >= 3 { reader.bytes(true)? } else { None };
+        let id = id.map(|id| String::from_utf8(id.into())).transpose().map_err(Malformed::because)?;
+        let request = Self {
+            is_transactional: id.is_some(),
             acks: reader.body.try_get_i16()?,
             timeout_ms: reader.body.try_get_i32()?,
             topics: reader.array(|reader| {
@@ -102,7 +108,8 @@ impl Request {
                         .array(|reader| Ok((reader.body.try_get_i32()?, reader.bytes(false)?.unwrap_or_default())))?,
                 })
             })?,
-        })
+        };
+        Ok((request, id))
     }
 }
 

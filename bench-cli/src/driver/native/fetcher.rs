@@ -16,7 +16,7 @@ use super::cursor::{Cursor, State};
 use super::link::{Inbox, RESPONSE_HEAD_BYTES, garbled};
 use super::metadata_refresh::WatchedTopic;
 use super::network::Network;
-use super::records::{Aborted, Source, read_batch};
+use super::records::{Source, read_batch};
 use super::{MS, settings};
 use crate::driver::reading::{Damage, Edge, Fetches, Next, Notice, Position, Reader};
 use crate::driver::settings::{FETCH_WAIT_MS, ISOLATION, READ_COMMITTED, client_id};
@@ -24,6 +24,7 @@ use crate::driver::traffic::Throttle;
 use crate::driver::{ANSWER_GRACE, ClientError, ControlClient, Settings, event_loop};
 use crate::failure::Outcome;
 use crate::plan::Plan;
+use chronik_wire::batch::Aborted;
 
 const BACKOFF_NS: u64 = 20 * MS;
 /// A leader that is this late with an answer may have been replaced.

@@ -1,8 +1,6 @@
 //! Hands the records of fetched batches to a reader.
 
-use std::collections::BTreeSet;
-
-use chronik_wire::batch::{self, Batch, Header};
+use chronik_wire::batch::{self, Batch};
 use kafka_protocol::ResponseError;
 
 use crate::driver::reading::{Next, Notice, Reader, Record};
@@ -10,34 +8,6 @@ use crate::driver::traffic::WireCounts;
 
 /// A batch holds at most a message of 64 MiB, or that much of smaller ones; others' may be a little larger.
 const MOST_INFLATED_BYTES: usize = 256 << 20;
-
-/// Tells which of one answer's batches belong to aborted transactions.
-pub(super) struct Aborted {
-    /// The first offset and the producer of each that has not begun, with the earliest last.
-    ahead: Vec<(i64, i64)>,
-    /// The producers that are in one.
-    open: BTreeSet<i64>,
-}
-
-impl Aborted {
-    /// Each transaction is a producer id and a first offset.
-    pub(super) fn new(transactions: impl Iterator<Item = (i64, i64)>) -> Self {
-        let mut ahead: Vec<_> = transactions.map(|(producer, offset)| (offset, producer)).collect();
-        ahead.sort_unstable_by(|a, b| b.cmp(a));
-        Self { ahead, open: BTreeSet::new() }
-    }
-
-    /// Ask about every batch, in order.
-    pub(super) fn holds(&mut self, header: &Header) -> bool {
-        while let Some((_, producer)) = self.ahead.pop_if(|(first, _)| *first < header.next_offset()) {
-            self.open.insert(producer);
-        }
-        if header.is_control() {
-            self.open.remove(&header.producer.id);
-        }
-        header.is_transactional() && self.open.contains(&header.producer.id)
-    }
-}
 
 /// Where a batch came from, and what is wanted of it.
 #[derive(Clone, Copy)]
@@ -102,26 +72,4 @@ fn offer<'a>(
     }
     (*records, *unread) = (rest, left);
     stop
-}
-
-#[cfg(test)]
-mod tests {
-    use chronik_wire::batch::{Builder, Producer};
-
-    use super::*;
-
-    #[test]
-    fn only_the_batches_between_an_aborted_transactions_start_and_its_marker_are_left_out() {
-        const ATTRIBUTES_AT: usize = 22;
-        let (plain, data, marker) = (0, 0b1_0000, 0b11_0000);
-        let log = [(1, data), (1, marker), (1, data), (2, data), (-1, plain), (1, data), (1, marker), (1, data)];
-        let mut aborted = Aborted::new([(1, 2)].into_iter());
-        let held = log.iter().zip(0..).map(|((id, attributes), offset)| {
-            let mut bytes = Builder::default().push(0, None, None).finish(Producer { id: *id, ..Producer::NONE });
-            batch::assign(&mut bytes, offset, 0);
-            bytes[ATTRIBUTES_AT] = *attributes;
-            aborted.holds(&Header::read(&bytes).unwrap())
-        });
-        assert_eq!(held.collect::<Vec<_>>(), [false, false, true, false, false, true, false, false]);
-    }
 }

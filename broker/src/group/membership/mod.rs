@@ -214,13 +214,18 @@ impl Membership {
         if matches!(self.phase, Phase::Joining { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    /// A client outside any generation may commit for a group that has no members.
-    pub(super) fn may_commit(&mut self, who: MemberIdentity<'_>, now: Instant) -> Result<(), ResponseError> {
-        if who.generation < 0 && self.is_empty() {
-            return Ok(());
-        }
+    pub(super) fn may_commit(
+        &mut self,
+        who: MemberIdentity<'_>,
+        is_transactional: bool,
+        now: Instant,
+    ) -> Result<(), ResponseError> {
         self.hear(who, now)?;
-        if matches!(self.phase, Phase::Syncing { .. }) { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
+        if matches!(self.phase, Phase::Syncing { .. }) && !is_transactional {
+            Err(ResponseError::RebalanceInProgress)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn size_bytes(&self) -> usize {

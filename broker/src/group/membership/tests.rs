@@ -35,7 +35,7 @@ fn pair(now: Instant) -> Membership {
     assert_eq!(joined(&mut group), [("a".into(), 1, 1)]);
     join(&mut group, "b", "range", now).unwrap();
     assert_eq!(group.heartbeat(who("a", 1), now), Err(ResponseError::RebalanceInProgress));
-    assert_eq!(group.may_commit(who("a", 1), now), Ok(()));
+    assert_eq!(group.may_commit(who("a", 1), false, now), Ok(()));
     join(&mut group, "a", "range", now).unwrap();
     assert_eq!(joined(&mut group), [("a".into(), 2, 2), ("b".into(), 2, 0)]);
     group
@@ -57,7 +57,7 @@ fn strangers_and_stale_generations_are_refused() {
     let now = Instant::now();
     let mut group = pair(now);
     assert_eq!(group.heartbeat(who("a", 1), now), Err(ResponseError::IllegalGeneration));
-    assert_eq!(group.may_commit(who("", -1), now), Err(ResponseError::UnknownMemberId));
+    assert_eq!(group.may_commit(who("", -1), false, now), Err(ResponseError::UnknownMemberId));
     assert_eq!(join(&mut group, "c", "sticky", now), Err(ResponseError::InconsistentGroupProtocol));
 }
 

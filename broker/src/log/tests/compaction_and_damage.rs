@@ -7,7 +7,7 @@ impl compaction::LogAccess for std::cell::RefCell<Log> {
 }
 
 /// Closes the active segment, and compacts all before it.
-fn compacted(mut log: Log, now_ms: i64) -> Log {
+pub(super) fn compacted(mut log: Log, now_ms: i64) -> Log {
     let pairs = [
         ("log.segment.bytes", "20000"),
         ("log.cleaner.min.cleanable.ratio", "0"),

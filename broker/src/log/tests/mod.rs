@@ -1,8 +1,9 @@
 mod compaction_and_damage;
+mod transactions;
 
 use std::path::Path;
 
-use chronik_wire::batch::{Builder, Producer};
+use chronik_wire::batch::{Builder, Header, Producer};
 use kafka_protocol::ResponseError;
 use proptest::collection::vec;
 use proptest::prelude::*;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::MAX_PARTITIONS;
 use crate::ids::{NodeId, PartitionId, TopicId};
-use crate::metadata::{Image, OFFSETS_TOPIC, PartitionState, Record, Refusal, Topic, check_topic_name};
+use crate::metadata::{Image, PartitionState, Record, Refusal, Topic, check_topic_name, is_internal_topic};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct NewTopic {
@@ -153,8 +153,8 @@ pub(super) fn delete(image: &Image, topic: &TopicRef) -> Result<Vec<Record>, Ref
         TopicRef::Id(id) => image.topic(*id).ok_or(ResponseError::UnknownTopicId),
     };
     match topic.map_err(|error| Refusal::new(error, "the topic does not exist"))? {
-        topic if topic.name == OFFSETS_TOPIC => {
-            Err(Refusal::new(ResponseError::InvalidRequest, "the groups' offsets topic cannot be deleted"))
+        topic if is_internal_topic(&topic.name) => {
+            Err(Refusal::new(ResponseError::InvalidRequest, "an internal topic cannot be deleted"))
         }
         topic => Ok(vec![Record::TopicRemoved(topic.id)]),
     }

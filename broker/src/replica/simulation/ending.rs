@@ -16,15 +16,19 @@ const TIME_TO_CONVERGE: Duration = ms(20_000);
 
 impl World {
     pub(super) fn inspect(&mut self) -> Checked {
-        match self.what_is_amiss() {
-            Some(detail) if self.events.now() > CALM_AT + TIME_TO_CONVERGE => Err(Rule::Converges.broken(detail)),
+        let mut amiss = self.what_is_amiss().map(|detail| Rule::Converges.broken(detail));
+        if amiss.is_none() && self.plan.has_transactions {
+            amiss = self.unfinished_transaction().map(|detail| Rule::NoTransactionHangs.broken(detail));
+        }
+        match amiss {
+            Some(violation) if self.events.now() > CALM_AT + TIME_TO_CONVERGE => Err(violation),
             Some(_) => {
                 self.events.after(ms(250), Event::Inspect);
                 Ok(())
             }
             None => {
                 self.has_ended = true;
-                self.audit()
+                if self.plan.has_transactions { self.audit_transactions() } else { self.audit() }
             }
         }
     }

@@ -62,7 +62,9 @@ impl Records {
 
     fn push(&mut self, header: &batch::Header, content: u32) -> Checked {
         let batch::Producer { id, base_sequence, .. } = header.producer;
-        if id >= 0 {
+        // Transactions have rules of their own.
+        let is_idempotent = id >= 0 && !header.is_transactional();
+        if is_idempotent {
             let last = self.0.iter().rev().find_map(|entry| entry.sequence.filter(|(producer, _)| *producer == id));
             let due = last.map_or(0, |(_, sequence)| sequence + 1);
             Rule::OnceAndInOrder.require(base_sequence == due, || {
@@ -75,7 +77,7 @@ impl Records {
             self.0.push(Entry {
                 digest: (before.rotate_left(23) ^ own).wrapping_mul(0x9e37_79b9_7f4a_7c15),
                 content: (delta == 0).then_some(content),
-                sequence: (id >= 0).then_some((id, base_sequence + delta)),
+                sequence: is_idempotent.then_some((id, base_sequence + delta)),
             });
         }
         Ok(())

@@ -13,16 +13,16 @@ mod producers;
 mod quorum;
 mod rules;
 mod trace;
+mod transactions;
 mod world;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use operator::Operator;
 use rules::{Rule, Violation};
 use trace::{Count, Totals, Trace};
-use world::World;
+use world::{Variant, World};
 
 const DEFAULT_SEEDS: Range<u64> = 0..300;
 /// Of a failure's trace. A seed that is run alone shows all of it.
@@ -38,15 +38,15 @@ fn parse_seeds(text: &str) -> Option<Range<u64>> {
     (!seeds.is_empty()).then_some(seeds)
 }
 
-fn run(seed: u64, operator: Operator, trace: Trace) -> (Trace, Result<(), Violation>) {
-    let mut world = World::new(seed, operator, trace);
+fn run(seed: u64, variant: Variant, trace: Trace) -> (Trace, Result<(), Violation>) {
+    let mut world = World::new(seed, variant, trace);
     let outcome = catch_unwind(AssertUnwindSafe(|| world.run()));
     (world.trace, outcome.unwrap_or_else(|_| Err(Rule::NothingFails.broken("a panic, printed above"))))
 }
 
 /// Runs a seed that failed once more, this time keeping its trace.
-fn explain(seed: u64, operator: Operator, first_time: &Violation, lines: usize) -> String {
-    let (trace, outcome) = run(seed, operator, Trace::kept());
+fn explain(seed: u64, variant: Variant, first_time: &Violation, lines: usize) -> String {
+    let (trace, outcome) = run(seed, variant, Trace::kept());
     let Violation { rule, detail } = first_time;
     let doubt = if outcome.as_ref().err() == Some(first_time) { "" } else { " (it did not replay the same way)" };
     format!(
@@ -59,22 +59,27 @@ fn explain(seed: u64, operator: Operator, first_time: &Violation, lines: usize) 
 
 #[test]
 fn every_rule_holds_under_faults() {
-    check_seeds(Operator::Absent);
+    check_seeds(Variant::Faults);
 }
 
 #[test]
 fn every_rule_holds_while_partitions_move() {
-    check_seeds(Operator::MovesPartitions);
+    check_seeds(Variant::Operator);
 }
 
-fn check_seeds(operator: Operator) {
+#[test]
+fn every_rule_holds_with_transactions() {
+    check_seeds(Variant::Transactions);
+}
+
+fn check_seeds(variant: Variant) {
     let seeds = std::env::var(SEEDS_VARIABLE).map_or(DEFAULT_SEEDS, |text| {
         parse_seeds(&text)
             .unwrap_or_else(|| panic!("{SEEDS_VARIABLE} is `{text}`; give a seed as `7`, or several as `0..100`"))
     });
     let (mut totals, mut failures) = (Totals::default(), Vec::new());
     for seed in seeds.clone() {
-        let (trace, outcome) = run(seed, operator, Trace::default());
+        let (trace, outcome) = run(seed, variant, Trace::default());
         totals.add_all(&trace.totals);
         failures.extend(outcome.err().map(|broken| (seed, broken)));
     }
@@ -87,19 +92,18 @@ fn check_seeds(operator: Operator) {
             println!("{rule:?} is broken in {} seed(s), first in {:?}", seeds.len(), &seeds[..seeds.len().min(5)]);
         }
         let lines = if seeds.end - seeds.start == 1 { usize::MAX } else { LAST_LINES };
-        panic!("{} seed(s) failed. The first ends:\n{}", failures.len(), explain(*seed, operator, broken, lines));
+        panic!("{} seed(s) failed. The first ends:\n{}", failures.len(), explain(*seed, variant, broken, lines));
     }
     if seeds.end - seeds.start >= DEFAULT_SEEDS.end {
         let mut never_seen = totals.never_seen();
-        never_seen.retain(|count| operator == Operator::MovesPartitions || !count.needs_operator());
+        never_seen.retain(|count| count.is_expected_in(variant));
         assert_eq!(never_seen, [], "these never happened, so the seeds prove less than they seem to");
     }
 }
 
 #[test]
 fn a_seed_replays_exactly_and_seeds_differ() {
-    let digests =
-        || (0..5).map(|seed| run(seed, Operator::MovesPartitions, Trace::kept()).0.digest()).collect::<Vec<_>>();
+    let digests = || (0..5).map(|seed| run(seed, Variant::Transactions, Trace::kept()).0.digest()).collect::<Vec<_>>();
     let first = digests();
     assert_eq!(first, digests());
     assert_eq!(first.iter().collect::<BTreeSet<_>>().len(), first.len());

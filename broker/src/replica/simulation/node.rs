@@ -14,6 +14,7 @@ use super::producers::Writer;
 use super::quorum::{ControllerRequest, Snapshot};
 use super::rules::{Checked, OrViolation};
 use super::trace::Count;
+use super::transactions::{Message, NodeWork};
 use super::world::{Event, MAX_NODES, Task, World, node_id, partition_id};
 use crate::config::Address;
 use crate::ids::{BrokerEpoch, PartitionId};
@@ -51,6 +52,7 @@ pub(super) struct Process {
     /// The connections that it has accepted from followers.
     pub(super) follower_sessions: Vec<usize>,
     pub(super) writers: Vec<Writer>,
+    pub(super) transactions: NodeWork,
     registration: Registration,
     background: BackgroundWork,
     flushes: Vec<Option<(Arc<Partition>, Stage)>>,
@@ -109,6 +111,7 @@ impl World {
             fetchers: Default::default(),
             follower_sessions: Vec::new(),
             writers: Vec::new(),
+            transactions: NodeWork::default(),
             registration,
             background,
             flushes: Vec::new(),
@@ -116,6 +119,9 @@ impl World {
             doomed: Vec::new(),
         });
         self.on_after(node, ms(0), Task::Heartbeat);
+        if self.plan.has_transactions {
+            self.on_after(node, ms(0), Task::Transaction(Box::new(Message::Tick)));
+        }
         self.plan_replay(node);
         self.observe_recovery(node)
     }

@@ -15,12 +15,6 @@ use crate::metadata::{
     ResourceType, ScramCredential, ScramMechanism,
 };
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Operator {
-    Absent,
-    MovesPartitions,
-}
-
 /// Counts what a command that the controller has carried out did.
 pub(super) fn count_operations(trace: &mut Trace, command: &Command, records: &[Record]) {
     for record in records {

@@ -2,9 +2,11 @@
 //! after an error or a silence. The other kind writes each batch once, with acks=1.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use chronik_wire::batch;
+use kafka_protocol::ResponseError;
 use tokio::sync::oneshot::error::TryRecvError;
 
 use super::event_queue::ms;
@@ -13,9 +15,10 @@ use super::quorum::TOPIC;
 use super::rules::Checked;
 use super::trace::Count;
 use super::world::{Event, Task, World, node_id, partition_id};
-use crate::ids::Offset;
+use crate::ids::{Offset, Serial};
 use crate::log::tests::batch_of;
-use crate::replica::Commit;
+use crate::replica::clients::Appended;
+use crate::replica::{Commit, Partition};
 
 const MAX_IN_FLIGHT: usize = 5;
 const MAX_WAITING: usize = 8;
@@ -62,6 +65,16 @@ impl Producer {
     }
 }
 
+pub(super) fn write_copy(
+    partition: &Arc<Partition>,
+    batch: &[u8],
+    waits_for_all: bool,
+    vouched: Option<Serial>,
+) -> Result<Appended, ResponseError> {
+    let header = batch::Header::read(batch).expect("the simulation made the batch");
+    partition.write(&mut batch.to_vec(), header, waits_for_all, vouched)
+}
+
 impl World {
     pub(super) fn write(&mut self, producer: usize) {
         if self.is_calm() {
@@ -87,7 +100,7 @@ impl World {
     }
 
     /// Any node may be asked, and its image may be old.
-    fn look_up_leader(&mut self, partition: usize) -> usize {
+    pub(super) fn look_up_leader(&mut self, partition: usize) -> usize {
         let asked = self.below(self.nodes.len());
         let leader = self.nodes[asked]
             .process
@@ -127,7 +140,7 @@ impl World {
         let process = self.nodes[node].running();
         let partition = process.replicas.find(TOPIC, own.partition as i32);
         let written =
-            partition.and_then(|partition| partition.produce(&mut own.batches[batch].clone(), own.is_idempotent));
+            partition.and_then(|partition| write_copy(&partition, &own.batches[batch], own.is_idempotent, None));
         self.trace.note(|| format!("  batch {batch}: {:?}", written.as_ref().map(|written| written.base)));
         match written.map(|written| (written.base, written.commit)) {
             Ok((base, Some(commit))) => {
@@ -165,7 +178,7 @@ impl World {
         Ok(())
     }
 
-    fn answer(&mut self, answer: Event) {
+    pub(super) fn answer(&mut self, answer: Event) {
         if self.is_calm() || !self.one_in(30) {
             let delay = self.delay();
             self.events.after(delay, answer);

@@ -28,6 +28,15 @@ pub(super) enum Rule {
     /// No panic, no unreadable log and no malformed message.
     NothingFails,
     Converges,
+    /// Nor are those of a transaction whose producer has not asked to commit.
+    AbortedRecordsAreNeverRead,
+    /// Each once, if the commit was acknowledged.
+    CommittedRecordsAreRead,
+    /// All readers find all of a transaction's records readable, or all find none.
+    TransactionsAreAtomic,
+    FencedProducersCommitNothing,
+    /// After the faults, every transaction ends, in its coordinator and in each partition.
+    NoTransactionHangs,
 }
 
 #[derive(Debug, PartialEq, Eq)]

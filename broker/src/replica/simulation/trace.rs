@@ -4,6 +4,8 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::Duration;
 
+use super::world::Variant;
+
 macro_rules! counts {
     ($($name:ident,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -44,17 +46,34 @@ counts! {
     FeatureRecords,
     SettingRecords,
     ListenerRecords,
+    Commits,
+    Aborts,
+    ProducersRefused,
+    EndingsByTime,
+    MarkersRepeated,
+    LateWritesRefused,
+    RecordsRead,
+    RecordsPassedOver,
 }
 
 impl Count {
-    /// Those are last.
-    pub(super) fn needs_operator(self) -> bool {
-        self as usize >= Self::MovesCompleted as usize
+    /// The operator's come after the common ones, and those of transactions last.
+    pub(super) fn is_expected_in(self, variant: Variant) -> bool {
+        match variant {
+            Variant::Faults => (self as usize) < Self::MovesCompleted as usize,
+            Variant::Operator => (self as usize) < Self::Commits as usize,
+            Variant::Transactions => !matches!(self, Self::AcknowledgedWrites | Self::RetriesRecognised),
+        }
     }
 }
 
-#[derive(Default)]
 pub(super) struct Totals([u64; COUNTS.len()]);
+
+impl Default for Totals {
+    fn default() -> Self {
+        Self([0; COUNTS.len()])
+    }
+}
 
 impl Totals {
     pub(super) fn of(&self, count: Count) -> u64 {

@@ -9,17 +9,26 @@ use super::event_queue::{EventQueue, ms};
 use super::faults::Stop;
 use super::network::Network;
 use super::node::Node;
-use super::operator::Operator;
 use super::producers::Producer;
 use super::quorum::{ControllerRequest, Quorum};
 use super::rules::{Checked, History, Rule};
 use super::trace::Trace;
+use super::transactions::{Answer, Message, Transactions};
 use crate::config::Config;
 use crate::ids::{NodeId, PartitionId, TopicId};
 
 pub(super) const MAX_NODES: usize = 5;
 /// No fault begins or lasts beyond this, and no new write is made.
 pub(super) const CALM_AT: Duration = ms(10_000);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Variant {
+    Faults,
+    /// Partitions also move.
+    Operator,
+    /// Transactional producers take the place of the idempotent ones. Every other seed has the operator too.
+    Transactions,
+}
 
 /// Nodes, partitions, producers and connections are numbered from 0.
 #[derive(Debug)]
@@ -53,6 +62,14 @@ pub(super) enum Event {
         attempt: u32,
         acknowledged: Option<usize>,
     },
+    StartClient {
+        id: usize,
+    },
+    TransactionAnswer {
+        client: usize,
+        call: u32,
+        answer: Option<Answer>,
+    },
     Fault,
     Operate,
     Inspect,
@@ -69,13 +86,15 @@ pub(super) enum Task {
     Receive { connection: usize, end: End },
     Tick { connection: usize, end: End },
     Produce { producer: usize, attempt: u32 },
+    Transaction(Box<Message>),
     Stop(Stop),
 }
 
 /// The shape of one seed's cluster.
 #[derive(Debug)]
 pub(super) struct Plan {
-    pub(super) operator: Operator,
+    pub(super) has_operator: bool,
+    pub(super) has_transactions: bool,
     pub(super) nodes: usize,
     pub(super) partitions: usize,
     pub(super) replication: u16,
@@ -98,6 +117,7 @@ pub(super) struct World {
     pub(super) nodes: Vec<Node>,
     pub(super) connections: Vec<Connection>,
     pub(super) producers: Vec<Producer>,
+    pub(super) transactions: Transactions,
     /// By partition.
     pub(super) histories: Vec<History>,
     pub(super) trace: Trace,
@@ -117,12 +137,14 @@ fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
 }
 
 impl World {
-    pub(super) fn new(seed: u64, operator: Operator, trace: Trace) -> Self {
+    pub(super) fn new(seed: u64, variant: Variant, trace: Trace) -> Self {
         let mut random = Rng::with_seed(seed);
+        let has_transactions = variant == Variant::Transactions;
         let plan = Plan {
-            operator,
+            has_operator: variant == Variant::Operator || (has_transactions && seed % 2 == 1),
+            has_transactions,
             nodes: pick(&mut random, &[3, 3, 4, MAX_NODES]),
-            partitions: pick(&mut random, &[2, 2, 3]),
+            partitions: pick(&mut random, &[2, 2, 3]) + usize::from(has_transactions),
             replication: pick(&mut random, &[2, 3, 3, 3]),
             min_in_sync: pick(&mut random, &[1, 1, 2]),
             segment_bytes: pick(&mut random, &[1024, 1024, 1024, 6000]),
@@ -137,9 +159,11 @@ impl World {
         config.replica_max_lag = ms(pick(&mut random, &[1000, 1000, 3000]));
         config.broker_session = ms(pick(&mut random, &[1000, 2000]));
         config.broker_heartbeat = config.broker_session / 3;
+        let producers = (0..plan.partitions - usize::from(has_transactions)).flat_map(Producer::all_of);
         Self {
             nodes: (0..plan.nodes).map(|_| Node::new(plan.partitions)).collect(),
-            producers: (0..plan.partitions).flat_map(Producer::all_of).collect(),
+            producers: producers.filter(|producer| !(has_transactions && producer.is_idempotent)).collect(),
+            transactions: Transactions::default(),
             histories: (0..plan.partitions).map(History::new).collect(),
             events: EventQueue::new(),
             network: Network::default(),
@@ -181,7 +205,10 @@ impl World {
         (0..self.nodes.len()).for_each(|node| self.events.at(ms(0), Event::Start { node }));
         (0..self.producers.len()).for_each(|producer| self.events.at(ms(500), Event::Write { producer }));
         self.events.at(ms(1000), Event::Fault);
-        if self.plan.operator == Operator::MovesPartitions {
+        if self.plan.has_transactions {
+            self.begin_transactions();
+        }
+        if self.plan.has_operator {
             self.events.at(ms(1000), Event::Operate);
         }
         self.events.at(CALM_AT, Event::Inspect);
@@ -217,6 +244,8 @@ impl World {
             Event::Write { producer } => self.write(producer),
             Event::Answer { producer, attempt, batch, is_ok } => self.hear_answer(producer, attempt, batch, is_ok),
             Event::Retry { producer, attempt, acknowledged } => self.retry(producer, attempt, acknowledged),
+            Event::StartClient { id } => self.start_client(id),
+            Event::TransactionAnswer { client, call, answer } => self.hear_transaction_answer(client, call, answer),
             Event::Operate => self.operate(),
             Event::Fault => self.inject_fault(),
         }
@@ -235,10 +264,12 @@ impl World {
             Task::Receive { connection, end } => self.receive(connection, end)?,
             Task::Tick { connection, end } => self.tick(connection, end)?,
             Task::Produce { producer, attempt } => self.produce(node, producer, attempt),
+            Task::Transaction(message) => self.hear_message(node, *message)?,
             Task::Stop(stop) => return self.stop(node, stop),
         }
         self.observe(node)?;
         self.answer_writers(node)?;
+        self.follow_commits(node);
         self.start_chores(node);
         self.send_marked(node)
     }

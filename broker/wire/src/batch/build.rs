@@ -1,7 +1,7 @@
 //! Building a batch from new records, in the memory from which it is sent.
 
 use super::write::{BLANK, assemble, put_header};
-use super::{HEADER_BYTES, Header, Producer};
+use super::{CONTROL_BIT, HEADER_BYTES, Header, Producer, TRANSACTION_BITS};
 use crate::codec::Codec;
 use crate::varint;
 
@@ -17,6 +17,27 @@ pub fn record_bytes(index: i32, key_bytes: Option<usize>, value_bytes: usize) ->
     varint::signed_bytes(body_bytes as i64) + body_bytes
 }
 
+/// Headers, encoded once for all the records that carry them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RecordHeaders(Vec<u8>);
+
+impl RecordHeaders {
+    pub fn new<'a>(pairs: impl ExactSizeIterator<Item = (&'a str, &'a [u8])>) -> Self {
+        let mut out = Vec::new();
+        varint::write_signed(&mut out, pairs.len() as i64);
+        for field in pairs.flat_map(|(name, value)| [name.as_bytes(), value]) {
+            varint::write_signed(&mut out, field.len() as i64);
+            out.extend_from_slice(field);
+        }
+        Self(out)
+    }
+
+    /// What they add to a record.
+    pub fn size_bytes(&self) -> usize {
+        self.0.len() - 1
+    }
+}
+
 /// Builds one batch. `clear` readies it for the next, and keeps its memory.
 #[derive(Debug)]
 pub struct Builder {
@@ -28,6 +49,9 @@ pub struct Builder {
     pub(super) count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
+    is_transactional: bool,
+    /// What follows the last record's value.
+    headers_bytes: usize,
 }
 
 impl Default for Builder {
@@ -39,7 +63,21 @@ impl Default for Builder {
 impl Builder {
     pub fn compressed(codec: Codec) -> Self {
         let plain = vec![0; HEADER_BYTES];
-        Self { codec, plain, packed: Vec::new(), count: 0, base_timestamp: 0, max_timestamp: 0 }
+        Self {
+            codec,
+            plain,
+            packed: Vec::new(),
+            count: 0,
+            base_timestamp: 0,
+            max_timestamp: 0,
+            is_transactional: false,
+            headers_bytes: 1,
+        }
+    }
+
+    /// This outlasts `clear`.
+    pub fn set_transactional(&mut self, is_transactional: bool) {
+        self.is_transactional = is_transactional;
     }
 
     pub fn clear(&mut self) {
@@ -50,6 +88,21 @@ impl Builder {
 
     #[inline(always)]
     pub fn push(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>) -> &mut Self {
+        self.push_encoded(timestamp, key, value, &[0])
+    }
+
+    pub fn push_with_headers(
+        &mut self,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &RecordHeaders,
+    ) -> &mut Self {
+        self.push_encoded(timestamp, key, value, &headers.0)
+    }
+
+    #[inline(always)]
+    fn push_encoded(&mut self, timestamp: i64, key: Option<&[u8]>, value: Option<&[u8]>, headers: &[u8]) -> &mut Self {
         if self.count == 0 {
             (self.base_timestamp, self.max_timestamp) = (timestamp, timestamp);
         }
@@ -57,9 +110,10 @@ impl Builder {
         let length = |field: Option<&[u8]>| field.map_or(-1, |bytes| bytes.len() as i64);
         let numbers = [timestamp.wrapping_sub(self.base_timestamp), self.count.into(), length(key), length(value)];
         let (key, value, out) = (key.unwrap_or_default(), value.unwrap_or_default(), &mut self.plain);
-        // One byte of attributes, and one that counts no headers.
-        let body_bytes = 2 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + key.len() + value.len();
-        out.reserve(RECORD_FRAMING_BYTES + key.len() + value.len());
+        let content_bytes = key.len() + value.len() + headers.len();
+        // One byte is for the attributes.
+        let body_bytes = 1 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + content_bytes;
+        out.reserve(RECORD_FRAMING_BYTES + content_bytes);
         varint::write_signed(out, body_bytes as i64);
         out.push(0);
         varint::write_signed(out, numbers[0]);
@@ -68,14 +122,15 @@ impl Builder {
         out.extend_from_slice(key);
         varint::write_signed(out, numbers[3]);
         out.extend_from_slice(value);
-        out.push(0);
+        out.extend_from_slice(headers);
+        self.headers_bytes = headers.len();
         self.count += 1;
         self
     }
 
     /// The last record's value, which has this length.
     pub fn last_value(&mut self, length: usize) -> &mut [u8] {
-        let end = self.plain.len() - 1;
+        let end = self.plain.len() - self.headers_bytes;
         &mut self.plain[end - length..end]
     }
 
@@ -98,15 +153,20 @@ impl Builder {
         self.plain.capacity() + self.packed.capacity()
     }
 
-    fn header(&self, producer: Producer) -> Header {
+    pub(super) fn records(&self) -> &[u8] {
+        &self.plain[HEADER_BYTES..]
+    }
+
+    pub(super) fn header(&self, producer: Producer) -> Header {
         let Self { base_timestamp, max_timestamp, count, .. } = *self;
-        let (attributes, last_offset_delta) = (self.codec as i16, count - 1);
+        let in_transaction = if self.is_transactional { TRANSACTION_BITS & !CONTROL_BIT } else { 0 };
+        let (attributes, last_offset_delta) = (self.codec as i16 | in_transaction, count - 1);
         Header { attributes, last_offset_delta, base_timestamp, max_timestamp, producer, record_count: count, ..BLANK }
     }
 
     /// A copy of the batch.
     pub fn finish(&self, producer: Producer) -> Vec<u8> {
-        assemble(&self.header(producer), &self.plain[HEADER_BYTES..])
+        assemble(&self.header(producer), self.records())
     }
 
     /// Completes the batch where it lies; no record may follow. Sealing it again, for another producer, does

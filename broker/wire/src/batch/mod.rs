@@ -1,12 +1,14 @@
 //! Record batches in message format 2: read, checked and stamped where they lie, without copying.
 
 mod build;
+mod marker;
 mod write;
 
 use std::borrow::Cow;
 
-pub use build::{Builder, record_bytes};
+pub use build::{Builder, RecordHeaders, record_bytes};
 use bytes::Buf;
+pub use marker::{Aborted, Marker};
 pub use write::{filler, set_time};
 
 use crate::codec::Codec;
@@ -247,6 +249,11 @@ pub fn split(mut bytes: &[u8]) -> impl Iterator<Item = Result<Batch<'_>, BatchEr
             batch
         })
     })
+}
+
+/// The offset after the last whole batch in `bytes`.
+pub fn end_offset(bytes: &[u8]) -> Option<i64> {
+    split(bytes).flatten().last().map(|last| last.header.next_offset())
 }
 
 /// Gives the batch at the front of `bytes` its place in a log. The checksum covers neither field.
