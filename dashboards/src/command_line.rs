@@ -82,9 +82,10 @@ pub fn command_line(result: &RunResult) -> String {
     words.optional("like", workload.like.map(Like::as_str));
     words.flag("concurrency", workload.concurrency);
     let sizes: Vec<_> = workload.size_distribution.iter().map(|(bytes, weight)| format!("{bytes}={weight}")).collect();
-    match sizes.is_empty() {
-        true => words.flag("message-size", workload.message_size),
-        false => words.flag("size-distribution", sizes.join(",")),
+    match &workload.payload_lines {
+        Some(path) => words.flag("payload-lines", path),
+        None if sizes.is_empty() => words.flag("message-size", workload.message_size),
+        None => words.flag("size-distribution", sizes.join(",")),
     }
     words.optional("topics", Some(workload.topics).filter(|count| *count > 1));
     words.optional("subscriptions", Some(workload.subscriptions).filter(|count| *count > 1));
@@ -102,7 +103,22 @@ pub fn command_line(result: &RunResult) -> String {
     words.flag("duration", format_args!("{}s", workload.duration_s));
     words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
     words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));
-    words.optional("rate-limit", Some(workload.rate_limit).filter(|rate| *rate > 0 || workload.scenario.is_some()));
+    match &workload.rate_schedule {
+        Some(schedule) => words.flag("rate-schedule", schedule),
+        None => words
+            .optional("rate-limit", Some(workload.rate_limit).filter(|rate| *rate > 0 || workload.scenario.is_some())),
+    }
+    let seconds = |time_s: Option<f64>| time_s.map(|time_s| format!("{time_s}s"));
+    words.optional("transaction-size", workload.transaction_size);
+    words.optional("transaction-time", seconds(workload.transaction_time_s));
+    words.optional("abort-share", workload.abort_share.map(|share| format!("{}%", share * 100.0)));
+    words.optional("group-protocol", workload.group_protocol.map(|protocol| protocol.as_str()));
+    words.optional("assignor", workload.assignor.as_ref());
+    words.optional("consumer-delay", seconds(workload.consumer_delay_s));
+    words.optional("keys", workload.keys);
+    words.optional("zipf-exponent", workload.zipf_exponent);
+    words.optional("headers", workload.headers);
+    words.optional("header-size", workload.header_size);
     words.optional("producers", Some(workload.producers).filter(|count| *count > 1));
     words.optional("partitions", workload.partitions);
     words.optional("replication-factor", workload.replication_factor);

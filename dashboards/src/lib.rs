@@ -12,6 +12,7 @@ mod sweep;
 mod tables;
 mod terminal;
 mod traffic;
+mod workloads;
 
 pub use command_line::command_line;
 pub use html::{comparison_page, report_page, sweep_page};

@@ -8,11 +8,12 @@ use chronik_results::{Acks, Capacity, Like, Limit, Mode, RunResult, TargetKind};
 use crate::bins::{headline_histogram, log_bins};
 use crate::diagnosis::paragraphs;
 use crate::number::{grouped, latency_text, one_line, trimmed, wrapped};
-use crate::traffic;
+use crate::{traffic, workloads};
 
 const WIDTH: usize = 76;
 const BAR_WIDTH: f64 = 32.0;
 const MAX_BARS: usize = 10;
+const MAX_ROWS: usize = 24;
 const NOT_OBSERVED: &str = "not observed";
 
 struct ReportText(String);
@@ -47,6 +48,8 @@ pub fn terminal_report(result: &RunResult) -> String {
     setting(&mut report, result);
     wire(&mut report, result);
     details(&mut report, result);
+    segments(&mut report, result);
+    rebalances(&mut report, result);
     distribution(&mut report, result);
     brokers(&mut report, result);
     scenario(&mut report, result);
@@ -113,6 +116,7 @@ fn setting(report: &mut ReportText, result: &RunResult) {
     );
     let pace = match workload.rate_limit {
         0 => "closed loop".to_owned(),
+        rate if workload.rate_schedule.is_some() => format!("a schedule of {} a second on average", grouped(rate)),
         rate => format!("{} a second on schedule", grouped(rate)),
     };
     let size = grouped(result.message_size);
@@ -184,9 +188,34 @@ fn details(report: &mut ReportText, result: &RunResult) {
         let [duplicated, reordered, unverified] = [found.duplicated, found.reordered, found.unverified].map(grouped);
         report.line(&format!("{:18}{duplicated} duplicated, {reordered} reordered, {unverified} unverified", ""));
     }
+    workloads::facts(result).into_iter().for_each(|(label, text)| report.field(label, text));
     let control = &result.control_plane;
     report.field("Leader changes", control.partition_leader_changes.map_or(NOT_OBSERVED.into(), grouped));
     report.field("Raft entries", control.metadata_entries.map_or(NOT_OBSERVED.into(), grouped));
+}
+
+fn segments(report: &mut ReportText, result: &RunResult) {
+    let Some(segments) = &result.segments else { return };
+    let row = |[from, target, achieved, median, tail]: [String; 5]| {
+        format!("{from:<10} {target:>24} {achieved:>12} {median:>11} {tail:>11}")
+    };
+    report.section(&row(workloads::SEGMENT_HEADINGS.map(str::to_lowercase)).replacen("from    ", "SEGMENTS", 1));
+    segments.iter().take(MAX_ROWS).for_each(|segment| report.line(&row(workloads::segment_row(segment))));
+    more_rows(report, segments.len());
+}
+
+fn rebalances(report: &mut ReportText, result: &RunResult) {
+    let Some(all) = result.rebalances.as_ref().filter(|all| !all.is_empty()) else { return };
+    let row = |[at, moved, paused, pause]: [String; 4]| format!("{at:<17} {moved:>17} {paused:>12} {pause:>23}");
+    report.section(&row(workloads::REBALANCE_HEADINGS.map(str::to_lowercase)).replacen("at        ", "REBALANCES", 1));
+    all.iter().take(MAX_ROWS).for_each(|one| report.line(&row(workloads::rebalance_row(one))));
+    more_rows(report, all.len());
+}
+
+fn more_rows(report: &mut ReportText, count: usize) {
+    if count > MAX_ROWS {
+        report.line(&format!("and {} more, which are in the result file", count - MAX_ROWS));
+    }
 }
 
 fn brokers(report: &mut ReportText, result: &RunResult) {

@@ -46,6 +46,7 @@ pub enum EventKind {
     IsrShrink,
     IsrExpand,
     VotersChanged,
+    Rebalance,
     /// A kind that a later release added. serde needs it last, and it keeps the number that it was released with.
     #[serde(other)]
     Other = 7,

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::{Like, MetadataKind, Phases, RunResult, Scenario, Step};
+use crate::{GroupProtocol, Like, MetadataKind, Phases, RunResult, Scenario, Step};
 
 /// Keeps a spreadsheet from running a user's text as a formula.
 pub(crate) fn inert(text: &str) -> String {
@@ -87,6 +87,26 @@ fn columns(result: &RunResult) -> Vec<(String, String)> {
         }
     }
     add("metadata_kind", &cell(workload.metadata_kind.map(MetadataKind::as_str)));
+    let transactions = result.transactions;
+    add("transactions_committed", &cell(transactions.map(|all| all.committed)));
+    add("transactions_aborted", &cell(transactions.map(|all| all.aborted)));
+    add("transactions_unknown_outcome", &cell(transactions.map(|all| all.unknown_outcome)));
+    add("aborted_messages", &cell(transactions.map(|all| all.aborted_messages)));
+    add("aborted_read", &cell(transactions.and_then(|all| all.aborted_read)));
+    add("torn_transactions", &cell(transactions.and_then(|all| all.torn)));
+    add("commit_p50_us", &cell(result.latency.commit.as_ref().map(|commit| commit.p50_us)));
+    add("commit_p99_us", &cell(result.latency.commit.as_ref().map(|commit| commit.p99_us)));
+    add("rate_schedule", &cell(workload.rate_schedule.as_deref().map(inert)));
+    let (segments, rebalances) = (result.segments.iter().flatten(), result.rebalances.as_deref());
+    add("worst_segment_p99_us", &cell(segments.filter_map(|segment| segment.p99_us).max()));
+    add("group_protocol", &cell(workload.group_protocol.map(GroupProtocol::as_str)));
+    add("rebalances", &cell(rebalances.map(<[_]>::len)));
+    add(
+        "partitions_moved",
+        &cell(rebalances.map(|all| all.iter().map(|one| one.partitions_moved).fold(0, u64::saturating_add))),
+    );
+    add("longest_pause_ms", &cell(rebalances.into_iter().flatten().map(|one| one.longest_pause_ms).reduce(f64::max)));
+    add("redelivered_messages", &cell(result.redelivered_messages));
     columns
 }
 

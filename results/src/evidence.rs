@@ -140,7 +140,7 @@ pub enum SpanKind {
     ConsumerThrottle,
     /// A partition's leadership was seen to have gone from the node to `peer`.
     LeaderMove,
-    /// A consumer had no partitions.
+    /// Some partition was read by none of the consumers.
     Rebalance,
     /// A kind that a later release added.
     #[serde(other)]

@@ -121,6 +121,9 @@ pub struct Latencies {
     pub operation: Option<Latency>,
     /// Under a rate: from when a message was due to when it was handed to the client.
     pub lateness: Option<Latency>,
+    /// From when a transaction's last message was acknowledged to the answer to its commit.
+    #[serde(default)]
+    pub commit: Option<Latency>,
 }
 
 #[cfg(test)]

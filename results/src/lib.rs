@@ -10,11 +10,14 @@ mod evidence;
 mod latency;
 mod merge;
 mod read;
+mod rebalance;
 mod record;
 mod run;
 mod scenario;
 mod secret;
+mod segment;
 mod traffic;
+mod transactions;
 mod warning;
 mod workload;
 
@@ -30,6 +33,7 @@ pub use evidence::{EndOffsets, Evidence, HostLoad, Pings, SlowMessage, Span, Spa
 pub use latency::{Latencies, Latency, Micros, decode_histogram, encode_histogram, new_histogram, percentile};
 pub use merge::{MergeError, merge};
 pub use read::{Loaded, ReadError};
+pub use rebalance::Rebalance;
 pub use record::{Origin, PERCENTILES, Percentiles, Record, Stretch, settings_of};
 pub use run::{
     Backlog, Host, Integrity, Interval, NodeUsage, Resources, RunResult, SCHEMA_VERSION, SlowSecond, Software, Target,
@@ -37,6 +41,10 @@ pub use run::{
 };
 pub use scenario::{Expectation, Recovery, Scenario, Step};
 pub use secret::{HIDDEN, holds_secret};
+pub use segment::Segment;
 pub use traffic::Traffic;
+pub use transactions::Transactions;
 pub use warning::{Warning, WarningCode};
-pub use workload::{Acks, Compression, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern, Workload};
+pub use workload::{
+    Acks, Compression, GroupProtocol, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern, Workload,
+};

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::latency::added;
 use crate::{
-    Breakdown, Capacity, Compression, ControlPlane, Diagnosis, Evidence, Latencies, Latency, Micros, Mode, Scenario,
-    Traffic, Warning, Workload, encode_histogram, percentile,
+    Breakdown, Capacity, Compression, ControlPlane, Diagnosis, Evidence, Latencies, Latency, Micros, Mode, Rebalance,
+    Scenario, Segment, Traffic, Transactions, Warning, Workload, encode_histogram, percentile,
 };
 
 pub const SCHEMA_VERSION: u32 = 1;
@@ -53,6 +53,17 @@ pub struct RunResult {
     #[serde(default)]
     pub timeout_causes: BTreeMap<String, u64>,
     pub integrity: Option<Integrity>,
+    #[serde(default)]
+    pub transactions: Option<Transactions>,
+    /// Under a rate schedule.
+    #[serde(default)]
+    pub segments: Option<Vec<Segment>>,
+    /// `None` unless the consumers joined a group that assigns partitions.
+    #[serde(default)]
+    pub rebalances: Option<Vec<Rebalance>>,
+    /// In a share group: deliveries of a record after its first.
+    #[serde(default)]
+    pub redelivered_messages: Option<u64>,
     pub control_plane: ControlPlane,
     pub scenario: Option<Scenario>,
     pub capacity: Option<Capacity>,
@@ -76,6 +87,11 @@ pub struct RunResult {
 impl RunResult {
     pub fn has_warning(&self, code: crate::WarningCode) -> bool {
         self.warnings.iter().any(|warning| warning.is(code))
+    }
+
+    /// Those that were acknowledged in a transaction that was then aborted.
+    pub fn aborted_messages(&self) -> u64 {
+        self.transactions.map_or(0, |transactions| transactions.aborted_messages)
     }
 
     /// The name and figures of the latency that the mode is about.

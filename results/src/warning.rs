@@ -118,6 +118,9 @@ warning_codes! {
     Unpaired = "unpaired",
     WholeMilliseconds = "whole_milliseconds",
     WorkloadDiffers = "workload_differs",
+
+    // Of a run with transactions. A code keeps its number, so new ones come last.
+    TransactionOpen = "transaction_open",
 }
 
 #[cfg(test)]

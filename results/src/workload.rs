@@ -55,6 +55,7 @@ pub enum KeyPattern {
     Sequential,
     Fixed,
     None,
+    Zipf,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -123,6 +124,30 @@ impl Like {
     }
 }
 
+/// How the consumers of a group share its partitions.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum GroupProtocol {
+    #[default]
+    Classic,
+    /// KIP-848.
+    Consumer,
+    /// KIP-932.
+    Share,
+}
+
+impl GroupProtocol {
+    /// As `--group-protocol` spells it.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
+            Self::Share => "share",
+        }
+    }
+}
+
 /// The cluster that a run starts for itself.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -187,8 +212,10 @@ pub struct Workload {
     pub shards: Option<u32>,
     /// When the warm-up begins.
     pub start_at: Option<Timestamp>,
-    /// Messages a second in total; 0 is a closed loop.
+    /// Messages a second in total; 0 is a closed loop. Under a schedule, its mean.
     pub rate_limit: u64,
+    /// As `--rate-schedule` takes it.
+    pub rate_schedule: Option<String>,
     /// 0 is until interrupted, or until `message_count`.
     pub duration_s: f64,
     pub warmup_s: f64,
@@ -202,7 +229,25 @@ pub struct Workload {
     pub request_timeout_ms: u64,
     pub message_timeout_ms: u64,
     pub key_pattern: KeyPattern,
+    /// How many different keys there are, if that is bounded.
+    pub keys: Option<u64>,
+    pub zipf_exponent: Option<f64>,
+    /// On each record, with the bytes of each one's value.
+    pub headers: Option<u32>,
+    pub header_size: Option<u64>,
     pub payload_pattern: PayloadPattern,
+    /// The path of a file with one payload on each line.
+    pub payload_lines: Option<String>,
+    /// A transaction ends at whichever of these comes first.
+    pub transaction_size: Option<u64>,
+    pub transaction_time_s: Option<f64>,
+    /// Of the transactions, from 0 to 1.
+    pub abort_share: Option<f64>,
+    /// If one was asked for. The consumers are then librdkafka's, whatever the driver.
+    pub group_protocol: Option<GroupProtocol>,
+    pub assignor: Option<String>,
+    /// What each record costs a consumer.
+    pub consumer_delay_s: Option<f64>,
     /// `None` is a fresh group for the run.
     pub consumer_group: Option<String>,
     /// The `group.id` of a client's file. It is never joined: a fresh group's name starts with it.

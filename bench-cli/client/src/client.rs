@@ -91,6 +91,20 @@ impl Client {
         self.call_and_keep(connection, address, request, versions).await
     }
 
+    /// Sends the request at most once too, on an idle connection if there is one.
+    pub(crate) async fn call_without_retry<R: Request>(
+        &self,
+        address: &str,
+        request: &R,
+        versions: RangeInclusive<i16>,
+    ) -> Result<R::Response, Error> {
+        let idle = self.0.idle.lock().get_mut(address).and_then(Vec::pop);
+        match idle {
+            Some(connection) => self.call_and_keep(connection, address, request, versions).await,
+            None => self.call_once(address, request, versions).await,
+        }
+    }
+
     async fn call_and_keep<R: Request>(
         &self,
         mut connection: Connection,

@@ -41,10 +41,10 @@ pub(super) struct Flags {
 }
 
 pub(super) fn run(mut flags: Flags) -> Outcome {
-    if flags.run.load.rate_limit.is_some() {
+    if flags.run.load.rate_limit.is_some() || flags.run.load.rate_schedule.is_some() {
         return Err(Failure::bad_input(
             "`capacity` chooses the rate itself",
-            "Give --max-rate in place of --rate-limit.",
+            "Give --max-rate in place of --rate-limit or --rate-schedule.",
         ));
     }
     flags.run.load.implied.finds_rate = true;

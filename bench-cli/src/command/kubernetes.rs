@@ -196,7 +196,9 @@ pub(super) fn run(mut flags: Flags) -> Outcome {
     (shown.workload, shown.label, shown.target.bootstrap_servers) =
         (benchmark.plan.to_workload(), benchmark.label, servers);
     let workload = &mut shown.workload;
-    for path in [&mut workload.client_config, &mut workload.payload_file].into_iter().flatten() {
+    for path in
+        [&mut workload.client_config, &mut workload.payload_file, &mut workload.payload_lines].into_iter().flatten()
+    {
         *path = files.add(Path::new(path))?;
     }
     prepared.client.files.iter().try_for_each(|path| files.add(path).map(drop))?;

@@ -37,6 +37,14 @@ const CORES_TO_OPTIMISE: usize = 8;
 const QUICK_COMPILER_ONLY: &str = "-XX:TieredStopAtLevel=1";
 /// A cluster's own default is often one replica, which no fault would leave available.
 const EXTERNAL: [&str; 4] = ["--create-topic", "--delete-topic-after", "--partitions=3", "--replication-factor=3"];
+/// Each replaces the flag after it, where that comes from the defaults or from the file.
+const REPLACEMENTS: [(&str, &str); 5] = [
+    ("--rate-schedule", "--rate-limit"),
+    ("--rate-limit", "--rate-schedule"),
+    ("--payload-lines", "--message-size"),
+    ("--transaction-size", "--transaction-time"),
+    ("--transaction-time", "--transaction-size"),
+];
 const CLUSTER_FLAGS: [&str; 2] = ["nodes", "controllers"];
 
 #[derive(Args)]
@@ -86,7 +94,9 @@ fn workload_flags() -> Vec<(String, bool)> {
     let command = LoadFlags::augment_args(clap::Command::new("workload"));
     let flags = command.get_arguments().filter_map(|flag| Some((flag.get_long()?, flag.get_action().takes_values())));
     let flags = flags
-        .filter(|(name, _)| !matches!(*name, "validate" | "idempotent" | "payload-file" | "backlog" | "backlog-drain"))
+        .filter(|(name, _)| {
+            !matches!(*name, "validate" | "idempotent" | "payload-file" | "payload-lines" | "backlog" | "backlog-drain")
+        })
         .chain([("topic", true)]);
     flags.map(|(name, takes_value)| (name.to_owned(), takes_value)).collect()
 }
@@ -104,6 +114,14 @@ fn suited_to(kind: Kind, mut flags: RunFlags) -> RunFlags {
     flags
 }
 
+fn add_over(words: &mut Vec<OsString>, later: Vec<OsString>) {
+    let is_flag = |word: &OsString, flag: &str| word.to_string_lossy().split('=').next() == Some(flag);
+    for (_, replaced) in REPLACEMENTS.iter().filter(|(flag, _)| later.iter().any(|word| is_flag(word, flag))) {
+        words.retain(|word| !is_flag(word, replaced));
+    }
+    words.extend(later);
+}
+
 /// The command line, with the defaults and the file's settings in front of the user's flags.
 fn merged(scenario: &Scenario, kind: Kind) -> Outcome<RunFlags> {
     let timeouts = if kind == Kind::Builtin { BUILTIN_TIMEOUTS } else { KAFKA_TIMEOUTS };
@@ -111,15 +129,17 @@ fn merged(scenario: &Scenario, kind: Kind) -> Outcome<RunFlags> {
     let defaults = [&["chronik-bench", "scenario"][..], &DEFAULTS, &timeouts, target].concat();
     let mut words: Vec<OsString> = defaults.into_iter().map(Into::into).collect();
     words.push(format!("--duration={}s", scenario.least_duration().as_secs_f64()).into());
+    let mut of_file = Vec::new();
     for setting in &scenario.settings {
         if let Err(error) = Cli::try_parse_from(["chronik-bench", &setting.flag]) {
             let why = std::error::Error::source(&error).map_or("give another value".to_owned(), ToString::to_string);
             let value = if holds_secret(&setting.value, &setting.value) { HIDDEN } else { &setting.value };
             return Err(scenario.mistake(setting.line, format!("`{}` cannot be `{value}`", setting.name), why));
         }
-        words.extend(setting.scope.covers(kind).then(|| (&setting.flag).into()));
+        of_file.extend(setting.scope.covers(kind).then(|| (&setting.flag).into()));
     }
-    words.extend(std::env::args_os().skip_while(|word| word != "scenario").skip(1));
+    add_over(&mut words, of_file);
+    add_over(&mut words, std::env::args_os().skip_while(|word| word != "scenario").skip(1).collect());
     match Cli::parse_from(words).command {
         Some(Command::Scenario(flags)) => Ok(suited_to(kind, flags.run)),
         _ => unreachable!("the words begin with the subcommand"),
@@ -163,6 +183,7 @@ fn benchmark(scenario: Scenario, flags: &RunFlags) -> Outcome<(Benchmark, String
     prepared.load.implied.is_idempotent = true;
     let (mut benchmark, _) = prepared.benchmark().map_err(|failure| located(&scenario, failure))?;
     scenario.check(&benchmark.plan)?;
+    scenario.fit_groups(&mut benchmark.plan)?;
     if let Destination::Local { spec, .. } = &mut benchmark.destination {
         scenario.fit(spec)?;
     }
@@ -198,7 +219,8 @@ pub(super) fn run(flags: Flags) -> Outcome {
         _ => {
             let scenario = read(&flags.source)?;
             let node_command = flags.node_command.as_deref().map(find_program).transpose()?;
-            let flags = merged(&scenario, flags.kind())?;
+            let mut flags = merged(&scenario, flags.kind())?;
+            flags.load.implied.needs_group = scenario.needs_group(flags.load.has_transactions());
             let (mut benchmark, heading) = benchmark(scenario, &flags)?;
             benchmark.node_command = node_command;
             run::carry_out(&flags, benchmark, &heading)

@@ -10,16 +10,17 @@ use chronik_results::{Acks, Warning, WarningCode};
 
 use super::ClientFlags;
 use super::files::{locate, read_bytes};
-use super::flags::{ACKS, CODECS, LoadFlags};
+use super::flags::{ACKS, CODECS, LoadFlags, PROTOCOLS};
+use super::groups::{STRATEGY, parse_strategy};
 use super::jaas::LoginModule;
 use super::resolve::MAX_WAIT_MS;
 use super::security::{MECHANISM, is_about_security};
-use super::yaml::{self, Document, text_of};
+use super::yaml::{self, Document};
 use super::{jaas, java_properties, stores};
 use crate::driver::rdkafka::check_setting;
 use crate::driver::{Access, Settings};
 use crate::failure::{Failure, Outcome};
-use crate::values::{self, choice, count, millis, only, size, switch};
+use crate::values::{self, choice, millis, only, size, switch};
 
 /// Java's name, and librdkafka's.
 const RENAMED: [(&str, &str); 6] = [
@@ -31,21 +32,21 @@ const RENAMED: [(&str, &str); 6] = [
     ("max.in.flight", "max.in.flight.requests.per.connection"),
 ];
 /// Names, or their endings, that are left out, each with what to do instead.
-const IGNORED: [(&str, &str); 6] = [
+const IGNORED: [(&str, &str); 5] = [
     (
         ".serializer .deserializer .classes .class metric.reporters plugin.library.paths",
         "It names code, and none is loaded.",
     ),
     ("max.block.ms default.api.timeout.ms", "The waits are set by --request-timeout-ms and --message-timeout-ms."),
-    ("max.poll.records", "Records are taken one by one; `fetch.max.bytes` bounds a fetch."),
     ("queue.buffering.max.messages queue.buffering.max.kbytes", "Use --concurrency."),
     ("ssl.protocol ssl.enabled.protocols ssl.provider", "The newest TLS that both sides have is used."),
     (
-        "partitioner partition.assignment.strategy group.protocol group.instance.id enable.partition.eof \
+        "partitioner group.instance.id enable.partition.eof \
          enable.auto.offset.store delivery.report.only.error enable.sparse.connections allow.auto.create.topics",
         "The measurement depends on it, so the run sets it.",
     ),
 ];
+pub(super) const TRANSACTIONAL_ID: &str = "transactional.id";
 const FILES: [&str; 4] = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location", "ssl.crl.location"];
 
 /// A user name counts too: some clusters use API keys for it.
@@ -67,7 +68,7 @@ pub(crate) fn is_secret(name: &str) -> bool {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Section {
+pub(super) enum Section {
     Common,
     Producer,
     Consumer,
@@ -193,39 +194,7 @@ impl Client {
         self.warnings.extend(Some(warning).filter(|warning| !self.warnings.contains(warning)));
     }
 
-    fn take_driver(&mut self, document: &Document<'_>, path: &Path) -> Outcome {
-        // In the order of their keys: `commonConfig` comes before what overrides it.
-        for (key, value) in document.entries.iter().filter(|(_, value)| !value.is_null()) {
-            let text =
-                text_of(value).map_err(|_| document.mistake(key, "give `|`, and then one name=value on each line"))?;
-            match key.as_str() {
-                "name" => {}
-                "driverClass" if ["transaction", ".tx."].iter().any(|mark| text.to_lowercase().contains(mark)) => {
-                    return Err(document.mistake(key, "give a driver without transactions"));
-                }
-                "driverClass" if ["kafka", "redpanda", "kop"].iter().any(|kind| text.to_lowercase().contains(kind)) => {
-                }
-                "driverClass" => return Err(document.mistake(key, "give the file of a Kafka driver")),
-                "reset" if switch(&text) == Ok(false) => {}
-                "reset" => self.ignore(key, "No topic is deleted but by --delete-topic-after."),
-                "replicationFactor" => {
-                    self.flags.replication_factor = Some(count(&text).map_err(|why| document.mistake(key, &why))?)
-                }
-                "topicConfig" => self.flags.topic_config = properties(text.as_bytes(), path)?,
-                "commonConfig" => self.take_properties(text.as_bytes(), Section::Common, path)?,
-                "producerConfig" => self.take_properties(text.as_bytes(), Section::Producer, path)?,
-                "consumerConfig" => self.take_properties(text.as_bytes(), Section::Consumer, path)?,
-                _ => self.ignore(
-                    key,
-                    "A driver file has `commonConfig`, `producerConfig`, `consumerConfig` and `topicConfig`.",
-                ),
-            }
-        }
-        self.flags.create_topic = self.flags.replication_factor.is_some();
-        Ok(())
-    }
-
-    fn take_properties(&mut self, bytes: &[u8], section: Section, path: &Path) -> Outcome {
+    pub(super) fn take_properties(&mut self, bytes: &[u8], section: Section, path: &Path) -> Outcome {
         for (name, value) in properties(bytes, path)? {
             // A line that should have continued another may be part of a secret.
             if name.contains('.') && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-".contains(letter))
@@ -278,7 +247,6 @@ impl Client {
                 self.stores.insert(own.to_owned(), value);
                 return Ok(());
             }
-            "transactional.id" => return Err(refuse("Leave it out: transactions are not measured".to_owned())),
             "auto.offset.reset" if !["earliest", "smallest", "beginning"].contains(&value.to_lowercase().as_str()) => {
                 self.ignore(name, "`consume` starts at the earliest offset, and `round-trip` at the end.");
                 return Ok(());
@@ -370,6 +338,13 @@ impl Client {
             // A file's group is an application's. To join it would take that one's messages.
             "group.id" if is_of_file => flags.implied.group_prefix = Some(value.to_owned()).filter(|id| !id.is_empty()),
             "group.id" => flags.consumer_group = Some(value.to_owned()).filter(|id| !id.is_empty()),
+            // To use it would fence the application that has it.
+            TRANSACTIONAL_ID => flags.implied.transaction_prefix = Some(value.to_owned()).filter(|id| !id.is_empty()),
+            "group.protocol" => flags.implied.group_protocol = Some(choice(value, &PROTOCOLS)?),
+            STRATEGY => match parse_strategy(value) {
+                Some(assignor) => (flags.implied.assignor, flags.implied.needs_group) = (Some(assignor), !is_of_file),
+                None => self.ignore(name, "librdkafka has range, roundrobin and cooperative-sticky."),
+            },
             "buffer.memory" => flags.implied.buffer_bytes = Some(size(value)?),
             "request.timeout.ms" => {
                 flags.request_timeout_ms = Some(millis(value)?.min(MAX_WAIT_MS));
@@ -428,7 +403,7 @@ impl Client {
     }
 }
 
-fn properties(bytes: &[u8], path: &Path) -> Outcome<Vec<(String, String)>> {
+pub(super) fn properties(bytes: &[u8], path: &Path) -> Outcome<Vec<(String, String)>> {
     parse_properties(bytes).map_err(|why| {
         let remedy = "Give one name=value on each line, with each backslash of a path doubled.";
         Failure::bad_input(format!("cannot read {}: {why}", path.display()), remedy)

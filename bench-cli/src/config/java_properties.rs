@@ -5,7 +5,7 @@ const SHARED: &str = "acks allow.auto.create.topics auto.commit.interval.ms auto
     bootstrap.servers check.crcs client.dns.lookup client.id client.rack compression.type connections.max.idle.ms \
     delivery.timeout.ms enable.auto.commit enable.idempotence enable.metrics.push fetch.max.bytes fetch.min.bytes \
     group.id group.instance.id group.protocol group.remote.assignor heartbeat.interval.ms isolation.level linger.ms \
-    max.in.flight.requests.per.connection max.partition.fetch.bytes max.poll.interval.ms metadata.max.age.ms \
+    max.in.flight.requests.per.connection max.partition.fetch.bytes max.poll.interval.ms max.poll.records metadata.max.age.ms \
     metadata.recovery.rebootstrap.trigger.ms metadata.recovery.strategy partition.assignment.strategy \
     reconnect.backoff.max.ms reconnect.backoff.ms request.timeout.ms retries retry.backoff.max.ms retry.backoff.ms \
     sasl.kerberos.kinit.cmd sasl.kerberos.min.time.before.relogin sasl.kerberos.service.name sasl.mechanism \

@@ -10,11 +10,11 @@ use super::client_settings::{Client, is_secret};
 use super::files::read_bytes;
 use super::flags::{LoadFlags, LocalFlags, RunFlags};
 use super::open_messaging::read_workload;
-use super::{metrics_urls, profile};
+use super::{metrics_urls, payload_lines, profile};
 use crate::cluster::security::Security;
 use crate::driver::native::{self, Native};
 use crate::driver::rdkafka::{Rdkafka, check_together};
-use crate::driver::{Access, Driver, Settings};
+use crate::driver::{Access, ConsumerDriver, ProducerDriver, Settings};
 use crate::failure::{Failure, Outcome};
 use crate::observe::Endpoint;
 use crate::plan::{Plan, Shard};
@@ -101,6 +101,8 @@ impl RunFlags {
         let (mut client, mut warnings) = (self.client.read()?, Vec::new());
         let file = self.workload.as_deref().map(|path| read_workload(path, self, &mut warnings)).transpose()?;
         let mut load = self.load.clone().over(client.flags.clone().over(file.unwrap_or_default()));
+        let lines = load.payload_lines.as_deref().map(payload_lines::read).transpose()?;
+        load.implied.line_sizes = lines.as_ref().map(|(_, sizes)| *sizes);
         let payload = load.payload_file.as_deref().map(|path| read_bytes("the payload file", path)).transpose()?;
         load.implied.payload_bytes = payload.as_ref().map(|bytes| bytes.len() as u64);
         if let (Some(path), Some(0)) = (&load.payload_file, load.implied.payload_bytes) {
@@ -119,7 +121,8 @@ impl RunFlags {
         warnings.append(&mut client.warnings);
         warnings.dedup();
         warnings.iter().for_each(|warning| console::warn(&warning.message));
-        let (topic, flags, payload) = (self.topic(&load), self.clone(), payload.map(Into::into));
+        let (topic, flags) = (self.topic(&load), self.clone());
+        let payload = payload.or(lines.map(|(bytes, _)| bytes)).map(Into::into);
         Ok(Prepared {
             load,
             topic,
@@ -139,7 +142,7 @@ impl RunFlags {
 impl Prepared {
     pub(crate) fn finds_rate(&self) -> bool {
         let sends = matches!(self.load.mode, Some(Mode::Produce | Mode::RoundTrip));
-        self.load.implied.finds_rate && self.load.rate_limit.is_none() && sends
+        self.load.implied.finds_rate && self.load.rate_limit.is_none() && self.load.rate_schedule.is_none() && sends
     }
 
     /// For a command whose runs each have their rate beforehand.
@@ -164,7 +167,7 @@ impl Prepared {
     }
 
     /// Warns of each setting that the driver had to change to suit another.
-    fn add_client_settings<D: Driver>(&self, plan: &mut Plan) -> Vec<Warning> {
+    fn add_client_settings(&self, plan: &mut Plan) -> Vec<Warning> {
         let mut warnings = Vec::new();
         let mut settle = |own: &Settings, settings_for: fn(&Plan, &Settings) -> Settings| {
             let given: Settings = self.client.common.clone().into_iter().chain(own.clone()).collect();
@@ -181,8 +184,11 @@ impl Prepared {
         };
         let (sends, reads) =
             (matches!(plan.mode, Mode::Produce | Mode::RoundTrip), plan.mode == Mode::Consume || plan.reads_back());
-        let producer = sends.then(|| settle(&self.client.producer, D::producer_settings));
-        let consumer = reads.then(|| settle(&self.client.consumer, D::consumer_settings));
+        let for_producers = if plan.is_native() { Native::producer_settings } else { Rdkafka::producer_settings };
+        let for_consumers =
+            if plan.has_native_consumers() { Native::consumer_settings } else { Rdkafka::consumer_settings };
+        let producer = sends.then(|| settle(&self.client.producer, for_producers));
+        let consumer = reads.then(|| settle(&self.client.consumer, for_consumers));
         (plan.producers.settings, plan.consumers.settings) =
             (producer.unwrap_or_default(), consumer.unwrap_or_default());
         warnings
@@ -196,10 +202,10 @@ impl Prepared {
                 plan,
                 common.iter().chain(producer.iter().filter(|_| sends)).chain(consumer.iter().filter(|_| reads)),
             )?;
-            return Ok(self.add_client_settings::<Native<'_>>(plan));
         }
-        let warnings = self.add_client_settings::<Rdkafka<'_>>(plan);
-        if self.flags.client.client_config.is_some() || !self.client.overrides.is_empty() {
+        let warnings = self.add_client_settings(plan);
+        let has_settings = self.flags.client.client_config.is_some() || !self.client.overrides.is_empty();
+        if has_settings && !plan.has_native_consumers() {
             check_together(access, plan).map_err(|why| {
                 let remedy = "Check the paths and passwords of keys and certificates, and the settings that it names.";
                 Failure::bad_input(format!("librdkafka refuses the client settings: {}", why.trim()), remedy)

@@ -2,11 +2,11 @@
 
 use chronik_results::{Acks, Like, Mode, Warning, WarningCode};
 
-use super::client_settings::{Client, FileKind};
+use super::client_settings::{Client, FileKind, TRANSACTIONAL_ID};
 use super::flags::LoadFlags;
 use super::java_properties;
 use crate::driver::native;
-use crate::driver::settings::{ISOLATION, READ_COMMITTED, Settings};
+use crate::driver::settings::{ISOLATION, reads_committed};
 use crate::failure::{Failure, Outcome};
 use crate::plan::{DriverKind, Plan};
 use crate::values::only;
@@ -89,7 +89,11 @@ pub(super) fn apply(
         )),
         _ => {}
     }
-    if load.driver == Some(DriverKind::Native) {
+    load.suit_settings_to_group(client);
+    if load.implied.transaction_prefix.is_some() && !load.has_transactions() {
+        client.ignore(TRANSACTIONAL_ID, "The run has no transactions. Add --transaction-size or --transaction-time.");
+    }
+    if load.driver == Some(DriverKind::Native) && load.protocol().is_none() {
         client.leave_out(
             |name| java_properties::shares(name) && !native::takes(name),
             "The native driver has no use for it.",
@@ -105,7 +109,6 @@ pub(super) fn silent_differences(plan: &Plan, client: &Client, stated: Stated) -
         return None;
     }
     let sends = !plan.producers.settings.is_empty();
-    let is_committed = |settings: &Settings| settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED);
     let would_be_idempotent = plan.producers.acks == Acks::All || !stated.acks;
     let differences = [
         (
@@ -125,7 +128,9 @@ pub(super) fn silent_differences(plan: &Plan, client: &Client, stated: Stated) -
             format!("batch.size is {} (Java: {JAVA_BATCH_BYTES})", plan.producers.batch_bytes),
         ),
         (
-            is_committed(&plan.consumers.settings) && !client.given().any(|(name, _)| name == ISOLATION),
+            reads_committed(&plan.consumers.settings)
+                && plan.producers.transactions.is_none()
+                && !client.given().any(|(name, _)| name == ISOLATION),
             "isolation.level is read_committed (Java: read_uncommitted)".to_owned(),
         ),
     ];

@@ -9,28 +9,33 @@ use chronik_results::{Acks, LocalCluster, MetadataKind, Mode};
 use super::flags::LoadFlags;
 use crate::cluster::Spec;
 use crate::driver::batch_limit_bytes;
+use crate::driver::rdkafka::no_share_groups;
 use crate::failure::{Failure, Outcome};
 use crate::load::STAMP_BYTES;
 use crate::plan::{DriverKind, Plan};
 use crate::values::Several;
 
-const MAX_MESSAGE_BYTES: u64 = 64 << 20;
+pub(super) const MAX_MESSAGE_BYTES: u64 = 64 << 20;
 const MAX_IN_FLIGHT: u64 = 1_000_000;
 const MAX_IN_FLIGHT_BYTES: u64 = 4 << 30;
 const MAX_PARTITIONS: u64 = 100_000;
 const MAX_CLIENTS: u64 = u16::MAX as u64;
-const MAX_RATE: u64 = 1_000_000_000;
+pub(super) const MAX_RATE: u64 = 1_000_000_000;
 /// librdkafka's own bound on a request's timeout and on lingering.
 pub(super) const MAX_WAIT_MS: u64 = 900_000;
 /// Room in a topic's name for the run's id and a number.
 const MAX_CHURN_PREFIX: usize = 220;
 const MAX_ENTRY_CONNECTIONS: u64 = 512;
 const DEFAULT_CONCURRENCY: u64 = 64;
+/// No count of partitions bounds them.
+const DEFAULT_SHARE_CONSUMERS: u64 = 3;
+/// The most that Kafka can be set to allow.
+const MAX_SHARE_CONSUMERS: u64 = 1000;
 const SCHEDULED_IN_FLIGHT_BYTES: u64 = 64 << 20;
 const DEFAULT_DURATION: Duration = Duration::from_secs(60);
 pub(super) const DEFAULT_WARMUP: Duration = Duration::from_secs(5);
 
-fn within(flag: &str, value: u64, range: RangeInclusive<u64>, limit: &str) -> Outcome<u64> {
+pub(super) fn within(flag: &str, value: u64, range: RangeInclusive<u64>, limit: &str) -> Outcome<u64> {
     let (least, most) = (grouped(*range.start()), grouped(*range.end()));
     let cause = match value {
         _ if range.contains(&value) => return Ok(value),
@@ -40,11 +45,11 @@ fn within(flag: &str, value: u64, range: RangeInclusive<u64>, limit: &str) -> Ou
     Err(Failure::bad_input(cause, format!("Give a value from {least} to {most}.")))
 }
 
-fn refuse_if(is_wrong: bool, cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Outcome {
+pub(super) fn refuse_if(is_wrong: bool, cause: impl std::fmt::Display, remedy: impl std::fmt::Display) -> Outcome {
     if is_wrong { Err(Failure::bad_input(cause, remedy)) } else { Ok(()) }
 }
 
-fn one<T: Copy>(flag: &str, given: Option<&Several<T>>) -> Outcome<Option<T>> {
+pub(super) fn one<T: Copy>(flag: &str, given: Option<&Several<T>>) -> Outcome<Option<T>> {
     match given.map(|several| &several.0[..]) {
         Some([_, _, ..]) => {
             Err(Failure::bad_input(format!("{flag} takes one value here"), "`chronik-bench sweep` runs a list."))
@@ -62,14 +67,11 @@ impl LoadFlags {
         self.resolve_metadata_kind(plan)?;
         (plan.validate, plan.max_failures, plan.pace.message_count) =
             (self.validate, self.max_failures, self.message_count.unwrap_or(0));
-        let default_duration = if plan.pace.message_count == 0 { DEFAULT_DURATION } else { Duration::ZERO };
-        plan.pace.duration = self.duration.unwrap_or(default_duration);
-        plan.pace.warmup = self.warmup_duration.unwrap_or(DEFAULT_WARMUP);
-        let rate = one("--rate-limit", self.rate_limit.as_ref())?.unwrap_or(0);
-        plan.pace.rate_limit = within("--rate-limit", rate, 0..=MAX_RATE, "a billion messages a second")?;
-
+        self.resolve_pace(plan)?;
         self.resolve_topics(plan, local.as_ref().map(|(spec, _)| &**spec))?;
         self.resolve_clients(plan)?;
+        self.resolve_transactions(plan)?;
+        self.resolve_group(plan)?;
         self.resolve_messages(plan)?;
         let concurrency = one("--concurrency", self.concurrency.as_ref())?;
         let concurrency = concurrency.unwrap_or_else(|| self.default_concurrency(plan, local.is_some()));
@@ -77,10 +79,27 @@ impl LoadFlags {
         check_together(plan)?;
         check_shard(plan, local.is_some())?;
         if let Some((spec, described)) = local {
+            if plan.has_share_group() && spec.kafka.is_none() {
+                return Err(no_share_groups("the built-in broker"));
+            }
             fit(spec, plan);
             plan.local_cluster = Some(described);
         }
         Ok(outline)
+    }
+
+    fn resolve_pace(&self, plan: &mut Plan) -> Outcome {
+        let pace = &mut plan.pace;
+        let length = self.rate_schedule.as_ref().map_or(DEFAULT_DURATION, |schedule| schedule.length());
+        pace.duration = self.duration.unwrap_or(if pace.message_count == 0 { length } else { Duration::ZERO });
+        pace.warmup = self.warmup_duration.unwrap_or(DEFAULT_WARMUP);
+        let rate = one("--rate-limit", self.rate_limit.as_ref())?.unwrap_or(0);
+        pace.rate_limit = within("--rate-limit", rate, 0..=MAX_RATE, "a billion messages a second")?;
+        if let Some(schedule) = &self.rate_schedule {
+            let rate = schedule.mean_rate(pace.window().unwrap_or(length));
+            (pace.rate_limit, pace.schedule) = ((rate.round() as u64).max(1), Some(schedule.clone()));
+        }
+        Ok(())
     }
 
     fn resolve_metadata_kind(&self, plan: &mut Plan) -> Outcome {
@@ -168,39 +187,16 @@ impl LoadFlags {
         Ok(())
     }
 
-    fn resolve_messages(&self, plan: &mut Plan) -> Outcome {
-        (plan.messages.key_pattern, plan.messages.payload_pattern) =
-            (self.key_pattern.unwrap_or_default(), self.payload_pattern.unwrap_or_default());
-        (plan.messages.payload_file, plan.messages.random_share) =
-            (self.payload_file.as_ref().map(|path| path.display().to_string()), self.random_share);
-        plan.messages.payload_pool = self
-            .payload_pool
-            .map(|count| within("--payload-pool", count, 1..=1_000_000, "1,000,000 payloads"))
-            .transpose()?;
-        let size = one("--message-size", self.message_size.as_ref())?.or(self.implied.payload_bytes).unwrap_or(1024);
-        let checked = |flag, bytes| within(flag, bytes, 0..=MAX_MESSAGE_BYTES, "64 MiB for a message");
-        plan.messages.size_bytes = checked("--message-size", size)?;
-        if let Some(Several(sizes)) = &self.size_distribution {
-            // The small end of a distribution still has to hold a stamp.
-            let least = if plan.reads_back() { STAMP_BYTES as u64 } else { 0 };
-            let sizes = sizes.iter().map(|(bytes, weight)| Ok((checked("a size of", *bytes)?.max(least), *weight)));
-            plan.messages.size_distribution = sizes.collect::<Outcome<_>>()?;
-            let sum = |part: fn(&(u64, u64)) -> u64| {
-                plan.messages.size_distribution.iter().map(|one| part(one) as f64).sum::<f64>()
-            };
-            plan.messages.size_bytes =
-                (sum(|(bytes, weight)| bytes * weight) / sum(|(_, weight)| *weight)).round() as u64;
-        }
-        Ok(())
-    }
-
     fn default_concurrency(&self, plan: &Plan, is_local: bool) -> u64 {
         let (shards, senders) = (plan.pace.shard_count(), senders(plan));
         let bytes =
             self.implied.buffer_bytes.map_or(SCHEDULED_IN_FLIGHT_BYTES * shards, |each| each.saturating_mul(senders));
-        let fitting = (bytes.min(MAX_IN_FLIGHT_BYTES) / plan.messages.size_bytes.max(1)).min(MAX_IN_FLIGHT);
+        let fitting = (bytes.min(MAX_IN_FLIGHT_BYTES)
+            / (plan.messages.size_bytes + plan.messages.header_bytes()).max(1))
+        .min(MAX_IN_FLIGHT);
         match plan.mode {
             Mode::Metadata if !is_local => shards,
+            Mode::Consume if plan.has_share_group() => DEFAULT_SHARE_CONSUMERS,
             Mode::Metadata | Mode::Consume => DEFAULT_CONCURRENCY,
             _ if plan.pace.rate_limit == 0 && !self.implied.is_unthrottled => DEFAULT_CONCURRENCY.max(senders),
             _ => fitting.min(self.implied.most_in_flight.unwrap_or(u64::MAX)).max(senders),
@@ -238,7 +234,12 @@ fn check_together(plan: &Plan) -> Outcome {
     let producers = senders(plan);
     let (sends, in_flight) = (matches!(mode, Mode::Produce | Mode::RoundTrip), grouped(concurrency));
     refuse_if(
-        sends && concurrency * message_size > MAX_IN_FLIGHT_BYTES,
+        mode == Mode::Consume && plan.has_share_group() && concurrency > MAX_SHARE_CONSUMERS,
+        format_args!("{in_flight} consumers are over the limit of 1,000 in a share group"),
+        "Lower --concurrency.",
+    )?;
+    refuse_if(
+        sends && concurrency * (message_size + plan.messages.header_bytes()) > MAX_IN_FLIGHT_BYTES,
         format_args!("{in_flight} messages of {} bytes are over the limit of 4 GiB in flight", grouped(message_size)),
         "Lower --concurrency or --message-size.",
     )?;

@@ -48,7 +48,7 @@ pub(crate) fn churn(subject: &impl Churn, job: Job<'_>, mut recorder: Recorder) 
         false => (subject.create(&operation.name, timeout).await, operation),
     };
     let share = Share::of_shard(plan);
-    let mut pacer = Pacer::new(timeline.start_ns(), plan.pace.rate_limit, plan.pace.message_count).shared(share);
+    let mut pacer = Pacer::of(&plan.pace, timeline.start_ns(), share);
     let (mut pending, mut standing, mut named) = (FuturesUnordered::new(), Vec::new(), 0u64);
     let (mut ending, mut is_sending) = (Ending::default(), true);
     let mut measured_pending = 0u64;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 
+use super::consumer_delay::ConsumerDelay;
 use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{ClientError, Ending, Job, SharedRecorder, TICK, event_loop};
 use crate::load::{Group, Kind, NO_BROKER, Place, Reading, Share, Stamp, Trip};
@@ -52,6 +53,9 @@ struct ConsumeLoop<'a, M> {
     recorder: &'a SharedRecorder,
     /// The record that waits for its turn, with its number.
     early: Option<(u64, Taken)>,
+    /// Whether records wait at all: for their turn, or for what they cost.
+    has_waits: bool,
+    delay: ConsumerDelay,
     now_ns: u64,
     /// When the last answer to a fetch came, if the client tells.
     fetched_ns: Option<u64>,
@@ -88,6 +92,8 @@ pub(crate) async fn consume(
         pass,
         recorder,
         early: None,
+        has_waits: job.plan.pace.rate_limit > 0 || !job.plan.consumers.delay.is_zero(),
+        delay: ConsumerDelay::default(),
         now_ns,
         fetched_ns: None,
         place: Place { topic: topic as u32, ..Place::default() },
@@ -145,9 +151,12 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
     /// It stops at a record that lies beyond the count or the schedule.
     #[inline(always)]
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
-        let (Record { partition, offset, payload, is_damaged }, now_ns) = (record, self.now_ns);
+        let (Record { partition, offset, payload, is_damaged, is_redelivered }, now_ns) = (record, self.now_ns);
         let place = || (broker(), Some(partition));
         let Some(number) = self.claim() else { return self.stop() };
+        if is_redelivered {
+            self.ending.redelivered += 1;
+        }
         if self.is_new_arrival {
             self.note_arrival(partition, broker());
         }
@@ -157,7 +166,7 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
             self.recorder.borrow_mut().time(Kind::EndToEnd, due_ns, place);
         }
         let taken = Taken { partition, offset, bytes: payload.len() as u64, is_damaged };
-        if self.job.plan.pace.rate_limit > 0 {
+        if self.has_waits {
             self.early = Some((number, taken));
             return Next::Later;
         }
@@ -169,6 +178,12 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
         if !self.wait_for_turn(number).await {
             return self.stop();
         }
+        if !self.job.plan.consumers.delay.is_zero() {
+            let timeline = self.job.timeline;
+            let done = self.delay.spend(self.job, self.recorder, |now_ns| now_ns >= timeline.end_ns()).await;
+            let Some(done_ns) = done else { return self.stop() };
+            self.now_ns = done_ns;
+        }
         // The thread's other consumers have read meanwhile.
         self.recorder.borrow_mut().read_from(self.place);
         self.count_record(taken)
@@ -176,13 +191,13 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
 
     fn note(&mut self, notice: Notice) {
         match notice {
-            Notice::End(partition) => {
+            Notice::End(partition, _) => {
                 self.is_at_end.resize(self.is_at_end.len().max(partition as usize + 1), false);
                 self.is_at_end[partition as usize] = true;
             }
             Notice::Blocked(damage) => {
                 self.ending.blocked.push(damage.describe(self.member.topic()));
-                self.note(Notice::End(damage.partition));
+                self.note(Notice::End(damage.partition, damage.offset));
                 self.note(Notice::Unreadable(damage.error));
             }
             Notice::Refused(error) => {
@@ -242,9 +257,7 @@ impl<M: Consumer> ConsumeLoop<'_, M> {
 
     /// `None` without a rate.
     fn due_ns(&self, number: u64) -> Option<u64> {
-        (u128::from(number * self.share.of + self.share.index) * 1_000_000_000)
-            .checked_div(self.job.plan.pace.rate_limit.into())
-            .map(|ns| ns as u64)
+        self.job.plan.pace.offset_ns(number * self.share.of + self.share.index)
     }
 
     /// False if the window closes first.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chronik_client::{Client, Connector, Error, within};
+use chronik_client::{Client, Connector, Edge, Error, within};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
@@ -140,6 +140,18 @@ impl ControlClient {
             work.await
         };
         Ok(self.runtime.spawn(within(timeout, in_turn)).await.unwrap_or(Err(Error::TimedOut))?)
+    }
+
+    /// Where partitions begin or end now, in the order given.
+    pub(super) async fn edges(
+        &self,
+        topic: &str,
+        partitions: &[i32],
+        edge: Edge,
+        timeout: Duration,
+    ) -> Result<Vec<i64>, ClientError> {
+        let (client, topic, partitions) = (self.client.clone(), topic.to_owned(), partitions.to_vec());
+        self.ask(timeout, async move { client.edges(&topic, &partitions, edge).await }).await
     }
 
     /// A client of the load takes one to connect to the broker at `address`, or to log in there again.

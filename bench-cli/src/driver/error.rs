@@ -49,6 +49,16 @@ impl ClientError {
         Self { kind, ..self }
     }
 
+    pub(super) fn with_words(self, words: String) -> Self {
+        Self { detail: Some(Detail::AfterName(words)), ..self }
+    }
+
+    /// For a transactional librdkafka producer, which cannot go on after that.
+    pub(super) fn fenced(self) -> Self {
+        let remedy = "A transaction outlasted its timeout. Raise -X transaction.timeout.ms, or use --driver native, which goes on.";
+        self.of_kind(Kind::Fatal { remedy })
+    }
+
     pub(super) fn timed_out() -> Self {
         Self::named(format_args!("MessageTimedOut")).of_kind(Kind::TimedOut)
     }
@@ -185,6 +195,12 @@ pub(super) fn kind_of(error: ResponseError) -> Kind {
         }
         TopicAuthorizationFailed | ClusterAuthorizationFailed => {
             "Ask the cluster's operator for that permission, or name a resource for which you have it."
+        }
+        TransactionalIdAuthorizationFailed => {
+            "Give -X transactional.id=PREFIX with a prefix that this login may write. The run's own ids then start with it."
+        }
+        InvalidTransactionTimeout => {
+            "Give an -X transaction.timeout.ms of at most the brokers' `transaction.max.timeout.ms`."
         }
         MessageTooLarge | RecordListTooLarge => {
             "Lower --message-size or --batch-size, or raise the topic's `max.message.bytes`."

@@ -8,6 +8,8 @@ pub(crate) enum ErrorName {
     AbandonedInFlight,
     /// The message of a round trip was acknowledged, and did not arrive.
     NotReadBack,
+    /// The commit of the message's transaction had no answer, or was refused. It may have happened.
+    CommitUnconfirmed,
     KafkaStorageError,
 }
 
@@ -16,6 +18,7 @@ impl ErrorName {
         match self {
             Self::AbandonedInFlight => "ABANDONED_IN_FLIGHT",
             Self::NotReadBack => "NOT_READ_BACK",
+            Self::CommitUnconfirmed => "COMMIT_UNCONFIRMED",
             Self::KafkaStorageError => "KAFKA_STORAGE_ERROR",
         }
     }

@@ -4,6 +4,7 @@ mod access;
 mod admin;
 mod churn;
 mod consumer;
+mod consumer_delay;
 mod control_client;
 mod entry_churn;
 mod error;
@@ -11,12 +12,14 @@ mod error_name;
 mod event_loop;
 mod group_search;
 mod ledger;
+mod membership;
 pub(crate) mod native;
 pub(crate) mod rdkafka;
 mod reading;
 mod sender;
 pub(crate) mod settings;
 mod traffic;
+mod transactions;
 mod verifier;
 mod workers;
 
@@ -35,15 +38,17 @@ pub(crate) use entry_churn::EntryChurn;
 pub(crate) use error::ClientError;
 pub(crate) use error_name::ErrorName;
 pub(crate) use group_search::{GroupSearch, search_groups};
+pub(crate) use membership::{MemberChange, Membership};
 pub(crate) use reading::ConsumerGroup;
 pub(crate) use sender::{Part, Producer, produce};
 pub(crate) use settings::{Settings, batch_limit_bytes};
 pub(crate) use traffic::{CostFit, RequestTiming, WireCounts};
+pub(crate) use transactions::{MOST_TRANSACTION_MESSAGES, transactional_id};
 pub(crate) use verifier::{Subscription, read_back};
 pub(crate) use workers::{SharedRecorder, Threads, Worker};
 
 use crate::failure::{Failure, Outcome};
-use crate::load::{Gate, RunId, Timeline};
+use crate::load::{Closed, Gate, RunId, Timeline};
 use crate::plan::Plan;
 
 /// The longest that a thread of the load sleeps before it looks at the timeline again.
@@ -52,21 +57,28 @@ const TICK: Duration = Duration::from_millis(20);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Kafka takes about 9 s to notice a dead broker.
 const FAILOVER_TIMEOUT: Duration = Duration::from_secs(15);
+/// Kafka creates a topic of 50 partitions for its first transactional id.
+const FIRST_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(30);
 /// A broker that is up answers at the request's timeout, and that answer gets this long.
 const ANSWER_GRACE: Duration = Duration::from_millis(50);
 /// In the metadata of each offset that a run commits, so that a later run can tell it from an application's.
 const COMMIT_MARK: &str = "chronik-bench";
 
-/// Makes the clients that carry the load.
-pub(crate) trait Driver: Sync {
+/// Makes the producers that carry the load.
+pub(crate) trait ProducerDriver: Sync {
     type Producer<'pool>: Producer<'pool>;
-    type Group: ConsumerGroup;
 
     /// What the client is told: the driver's defaults, and over them what was `given`.
     fn producer_settings(plan: &Plan, given: &Settings) -> Settings;
-    fn consumer_settings(plan: &Plan, given: &Settings) -> Settings;
     /// One for each of `topics`. Returns once all are connected to their topics' leaders.
-    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>>;
+    fn producers<'pool>(&self, plan: &Plan, run: RunId, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>>;
+}
+
+/// Makes the consumers. They need not be of the producers' driver.
+pub(crate) trait ConsumerDriver: Sync {
+    type Group: ConsumerGroup;
+
+    fn consumer_settings(plan: &Plan, given: &Settings) -> Settings;
     /// One for each id and topic. Returns once each of its `size` members has its partitions.
     fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<Self::Group>>;
     /// Commits what has been read.
@@ -130,15 +142,19 @@ pub(crate) struct Ending {
     pub(crate) timings: Vec<RequestTiming>,
     /// Each place beyond which a consumer could not read, in words.
     pub(crate) blocked: Vec<String>,
+    /// Of a producer that has them.
+    pub(crate) transactions: Option<chronik_results::Transactions>,
+    /// The cluster did not confirm the end of its last one.
+    pub(crate) leaves_transaction_open: bool,
+    /// Deliveries in a share group that were not a record's first.
+    pub(crate) redelivered: u64,
 }
 
 /// What one subscription found when it read back.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Findings {
     pub(crate) topic: usize,
-    pub(crate) integrity: chronik_results::Integrity,
-    /// Acknowledged messages that arrived whole.
-    pub(crate) arrived: u64,
+    pub(crate) found: Closed,
 }
 
 /// Sleeps until `until_ns` or for a `TICK`, or until the thread is unparked.

@@ -7,7 +7,7 @@ pub(super) use chronik_client::Edge;
 use chronik_results::SpanKind;
 
 use super::traffic::Throttle;
-use super::{ClientError, WireCounts};
+use super::{ClientError, Membership, WireCounts};
 use crate::failure::Outcome;
 use crate::load::{Recorder, Timeline};
 
@@ -21,6 +21,8 @@ pub(crate) struct Record<'a> {
     pub(super) payload: &'a [u8],
     /// Its batch's checksum was checked, and is wrong.
     pub(super) is_damaged: bool,
+    /// A share group has had it before.
+    pub(super) is_redelivered: bool,
 }
 
 /// What a reader wants after a record.
@@ -37,8 +39,8 @@ pub(crate) enum Next {
 
 #[derive(Debug)]
 pub(crate) enum Notice {
-    /// All that this partition holds has been read.
-    End(i32),
+    /// All that this partition holds has been read, up to this offset.
+    End(i32, i64),
     /// Trying again will not help.
     Refused(ClientError),
     /// Records that could not be made out.
@@ -66,8 +68,6 @@ impl Damage {
 pub(crate) struct Fetches {
     pub(super) counts: WireCounts,
     pub(super) throttles: Vec<Throttle>,
-    /// It has no partitions at the end of that time.
-    pub(super) is_rebalancing: bool,
 }
 
 impl Fetches {
@@ -81,9 +81,6 @@ impl Fetches {
                 throttle.at_ns(timeline),
                 throttle.millis,
             );
-        }
-        if self.is_rebalancing {
-            recorder.trace.rebalancing(timeline.now_ns());
         }
     }
 }
@@ -128,8 +125,8 @@ pub(crate) trait ConsumerGroup: Sized + Send + Sync {
     type Member: Consumer;
 
     fn members(&self) -> &[Self::Member];
-    /// Whether the members joined a group, which the cluster then remembers.
-    fn has_joined(&self) -> bool;
+    /// `None` unless the members joined a group, which the cluster then remembers.
+    fn membership(&self) -> Option<&dyn Membership>;
     fn end_offsets(&self) -> Outcome<Vec<i64>>;
     /// What the group has committed, or else the earliest offset.
     fn start_offsets(&self) -> Outcome<Vec<i64>>;

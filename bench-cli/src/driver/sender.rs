@@ -2,7 +2,8 @@
 //! between.
 
 use super::ledger::Ledger;
-use super::{Ending, Job, RequestTiming, SharedRecorder, WireCounts};
+use super::transactions::{End, send_in_transactions};
+use super::{ClientError, Ending, Job, RequestTiming, SharedRecorder, WireCounts};
 use crate::load::{Key, Keys, Pacer, Payloads, Pool, Receipts, Share, Stamp, Step, Ticket, Timeline};
 use crate::plan::Plan;
 
@@ -24,6 +25,14 @@ pub(crate) trait Producer<'pool>: Send {
     fn send(&mut self, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>, now_ns: u64) -> Option<Step>;
     /// Goes on with what it has taken, once nothing more is to be sent.
     fn flush(&mut self, _ledger: &mut Ledger<'_>, _now_ns: u64) {}
+    /// No more messages will join the batches that linger.
+    fn end_lingering(&mut self, plan: &Plan);
+    /// False if the last one is still ending. The error says why there can be no more.
+    async fn begin_transaction(&mut self, job: Job<'_>) -> Result<bool, ClientError>;
+    /// Asks for the end. Nothing is in flight, unless it is an abort.
+    fn end_transaction(&mut self, how: End);
+    /// Waits for a moment at most.
+    async fn await_end(&mut self, job: Job<'_>) -> Option<Result<(), ClientError>>;
     /// Returns at `until_ns` or after a tick, and sooner if there is something to collect. Other clients of the
     /// thread run meanwhile.
     async fn wait(&mut self, job: Job<'_>, until_ns: u64);
@@ -41,7 +50,7 @@ pub(super) struct Message<'pool> {
 
 /// One producer's messages.
 pub(crate) struct Supply<'pool> {
-    pacer: Pacer,
+    pub(super) pacer: Pacer,
     payloads: Payloads<'pool>,
     keys: Keys,
     /// For each partition, if the run reads back.
@@ -108,50 +117,72 @@ pub(crate) async fn produce<'pool>(
     let (Job { plan, timeline, .. }, Part { pool, partitions, share, .. }) = (job, part);
     let mut ledger = Ledger::new(job, part, recorder);
     let mut supply = Supply {
-        pacer: Pacer::new(timeline.start_ns(), plan.pace.rate_limit, plan.pace.message_count).shared(share),
+        pacer: Pacer::of(&plan.pace, timeline.start_ns(), share),
         payloads: pool.payloads(share),
-        keys: Keys::shared(plan.messages.key_pattern, partitions, share).like(plan.clients.like),
+        keys: Keys::of(&plan.messages, partitions, share).like(plan.clients.like),
         sequences: vec![0; if plan.reads_back() { partitions as usize } else { 0 }],
         producer: part.number,
     };
     producer.begin(timeline);
-    send_until_done(producer, &mut supply, &mut ledger).await;
-    let now_ns = drain(producer, &mut ledger).await;
+    match &plan.producers.transactions {
+        Some(rules) => Box::pin(send_in_transactions(producer, &mut supply, &mut ledger, (rules, share.index))).await,
+        None => {
+            let most_in_flight = ledger.in_flight.limit;
+            send_until_done(producer, &mut supply, &mut ledger, |_, ledger, _| {
+                ledger.in_flight.limit =
+                    if ledger.awaits_consumers() { ledger.in_flight.count() } else { most_in_flight };
+                Some(u64::MAX)
+            })
+            .await;
+        }
+    }
+    let now_ns = drain(producer, &mut ledger, false).await;
     let requests = producer.finish(&mut ledger, now_ns);
     ledger.close(if supply.pacer.is_spent() { 0 } else { supply.pacer.unsent(timeline.end_ns()) }, requests)
 }
 
-async fn send_until_done<'pool>(
+/// `goes_on` is asked before and after each turn. It gives the time by which it has to be asked again, or `None`, which
+/// makes this return false.
+pub(super) async fn send_until_done<'pool>(
     producer: &mut impl Producer<'pool>,
     supply: &mut Supply<'pool>,
     ledger: &mut Ledger<'_>,
-) {
+    mut goes_on: impl FnMut(&Supply<'pool>, &mut Ledger<'_>, u64) -> Option<u64>,
+) -> bool {
     let job @ Job { timeline, .. } = ledger.job;
     loop {
         producer.collect(ledger);
         ledger.tell_gate();
         let now_ns = ledger.now_ns();
+        if goes_on(supply, ledger, now_ns).is_none() {
+            return now_ns >= timeline.end_ns();
+        }
         if now_ns >= timeline.end_ns() {
             // What fell due while this thread slept is not the target's error: it goes, if it has room.
             while let Some(Step::Send { .. }) = producer.send(supply, ledger, now_ns) {}
-            return;
+            return true;
         }
         let step = producer.send(supply, ledger, now_ns);
         if ledger.in_flight.room() == 0 {
             ledger.full_at_ns = Some(now_ns);
         }
+        let Some(latest_ns) = goes_on(supply, ledger, now_ns) else { return false };
         match step {
             Some(Step::Send { .. }) => producer.wait(job, 0).await,
-            Some(Step::Wait { until_ns }) => producer.wait(job, until_ns).await,
-            Some(Step::Done) => return,
-            None if supply.pacer.is_spent() && now_ns >= timeline.start_ns() => return,
-            None => producer.wait(job, timeline.end_ns()).await,
+            Some(Step::Wait { until_ns }) => producer.wait(job, until_ns.min(latest_ns)).await,
+            Some(Step::Done) => return true,
+            None if supply.pacer.is_spent() && now_ns >= timeline.start_ns() => return true,
+            None => producer.wait(job, timeline.end_ns().min(latest_ns)).await,
         }
     }
 }
 
-/// Gives the time at which it stopped waiting.
-async fn drain<'pool>(producer: &mut impl Producer<'pool>, ledger: &mut Ledger<'_>) -> u64 {
+/// Gives the time at which it stopped waiting. At a transaction's end, batches do not linger.
+pub(super) async fn drain<'pool>(
+    producer: &mut impl Producer<'pool>,
+    ledger: &mut Ledger<'_>,
+    ends_transaction: bool,
+) -> u64 {
     let job @ Job { plan, timeline, .. } = ledger.job;
     let deadline_ns = timeline.now_ns() + plan.producers.message_timeout_ms * 1_000_000 + TIMEOUT_SCAN_NS;
     loop {
@@ -160,6 +191,9 @@ async fn drain<'pool>(producer: &mut impl Producer<'pool>, ledger: &mut Ledger<'
         let now_ns = ledger.now_ns();
         if ledger.in_flight.count() == 0 || now_ns >= deadline_ns || timeline.has_given_up(now_ns) {
             return now_ns;
+        }
+        if ends_transaction {
+            producer.end_lingering(plan);
         }
         producer.flush(ledger, now_ns);
         producer.wait(job, deadline_ns).await;

@@ -1,6 +1,7 @@
 //! What the client settings of both drivers have in common. Their names are librdkafka's.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use chronik_results::{Like, Mode};
 
@@ -14,6 +15,9 @@ pub(crate) const FETCH_WAIT_MS: &str = "fetch.wait.max.ms";
 pub(crate) const ISOLATION: &str = "isolation.level";
 pub(crate) const READ_COMMITTED: &str = "read_committed";
 pub(super) const READ_UNCOMMITTED: &str = "read_uncommitted";
+pub(crate) const TRANSACTION_TIMEOUT_MS: &str = "transaction.timeout.ms";
+/// That of Kafka's own clients.
+const DEFAULT_TRANSACTION_TIMEOUT: Duration = Duration::from_secs(60);
 /// Kafka serves a connection's requests one at a time. With more in flight, each carries less, and they queue.
 pub(crate) const DEFAULT_IN_FLIGHT: u64 = 5;
 /// Each back-off, and the most that it grows to.
@@ -27,6 +31,10 @@ pub(crate) fn number(settings: &Settings, name: &str) -> Option<u64> {
     settings.get(name)?.parse().ok()
 }
 
+pub(crate) fn reads_committed(settings: &Settings) -> bool {
+    settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED)
+}
+
 pub(super) fn client_id(settings: &Settings) -> &str {
     settings.get(CLIENT_ID).map_or("chronik-bench", String::as_str)
 }
@@ -37,7 +45,18 @@ pub(super) fn is_like_java(plan: &Plan) -> bool {
 
 /// The largest batch that a client may make, and so that a broker has to take.
 pub(crate) fn batch_limit_bytes(plan: &Plan) -> u64 {
-    (plan.messages.largest_bytes().max(plan.producers.batch_bytes) + FRAMING_BYTES).max(DEFAULT_BATCH_LIMIT_BYTES)
+    ((plan.messages.largest_bytes() + plan.messages.header_bytes()).max(plan.producers.batch_bytes) + FRAMING_BYTES)
+        .max(DEFAULT_BATCH_LIMIT_BYTES)
+}
+
+pub(crate) fn transaction_timeout(settings: &Settings) -> Duration {
+    number(settings, TRANSACTION_TIMEOUT_MS).map_or(DEFAULT_TRANSACTION_TIMEOUT, Duration::from_millis)
+}
+
+/// `None` without transactions.
+pub(super) fn default_transaction_timeout_ms(plan: &Plan) -> Option<u64> {
+    let time = plan.producers.transactions.as_ref()?.time.unwrap_or_default();
+    Some(DEFAULT_TRANSACTION_TIMEOUT.max(2 * time).as_millis() as u64)
 }
 
 /// How long a broker holds a fetch for which it has nothing.

@@ -2,17 +2,20 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use chronik_results::Mode;
 
+use super::consumer_delay::ConsumerDelay;
 use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
 use super::{Ending, Findings, Job, SharedRecorder, TICK};
 use crate::load::{
     Acknowledged, Audit, Deliveries, Delivery, Kind, NO_BROKER, Reading, Receipts, Sighting, Stamp, Tail,
 };
+use crate::plan::Plan;
 
 const MAINTENANCE_PERIOD_NS: u64 = 10_000_000;
 /// The user is told of a longer wait for the last messages.
@@ -36,13 +39,14 @@ pub(crate) struct Subscription<'a> {
 
 impl<'a> Subscription<'a> {
     pub(crate) fn new(
+        plan: &Plan,
         topic: usize,
         counts: bool,
         is_compacted: bool,
         starts: &[i64],
         receipts: &'a [Receipts],
     ) -> Self {
-        let audit = Audit::new(starts, receipts.len());
+        let audit = if plan.has_share_group() { Audit::unordered } else { Audit::new }(starts, receipts.len());
         Self { topic, counts, is_compacted, audit, receipts, progress_ns: 0.into(), is_over: false.into() }
     }
 }
@@ -74,6 +78,9 @@ struct Verifier<'a, M> {
     ending: Ending,
     /// Read before their producers had an answer, each with its broker.
     early: VecDeque<(Arrival, Option<i32>)>,
+    /// The record that is being handled while records cost time, if it counts.
+    in_hand: Option<(Arrival, Option<i32>)>,
+    delay: Option<ConsumerDelay>,
     /// Acknowledged messages that the reader has moved past, and that the gate has not been told of.
     passed: u64,
     /// By partition: where its last gap began, and whether that was removed. Each producer's messages ask the same.
@@ -98,10 +105,12 @@ pub(crate) async fn read_back(
         recorder,
         now_ns: 0,
         fetched_ns: None,
-        deliveries: Deliveries::new(job.plan.consumers.subscriptions == 1),
+        deliveries: Deliveries::new(job.plan.consumers.subscriptions == 1 && !job.plan.has_share_group()),
         progress_ns: 0,
         ending: Ending::default(),
         early: VecDeque::new(),
+        in_hand: None,
+        delay: (!job.plan.consumers.delay.is_zero()).then(ConsumerDelay::default),
         passed: 0,
         last_gaps: RefCell::default(),
         goal: None,
@@ -156,9 +165,7 @@ impl<M: Consumer> Verifier<'_, M> {
         }
         if fate.is_last_acknowledged {
             // The wait for the producer's answer is no part of the latency.
-            self.recorder
-                .borrow_mut()
-                .time(Kind::EndToEnd, due_ns + (self.now_ns - at_ns), || (broker(), Some(partition)));
+            self.recorder.borrow_mut().time_span(1, Kind::EndToEnd, due_ns..at_ns, || (broker(), Some(partition)));
             if self.job.plan.mode == Mode::RoundTrip {
                 let (topic, partition) = (self.subscription.topic as u32, partition as u32);
                 let delivery = Delivery { topic, partition, producer, sequence, due_ns, fetched_ns, at_ns };
@@ -209,11 +216,15 @@ impl<M: Consumer> Verifier<'_, M> {
         let tail = |partition: usize| {
             let end = is_reachable.then(|| self.edge(partition as i32, Edge::End)).flatten();
             is_reachable = end.is_some();
-            if end.is_some_and(|end| end <= audit.next_offset(partition)) { Tail::Read } else { Tail::OutOfReach }
+            // A share group has no position. It has been given all that it will get, as it has waited in vain.
+            if end.is_some_and(|end| end <= audit.next_offset(partition) || audit.is_unordered()) {
+                Tail::Read
+            } else {
+                Tail::OutOfReach
+            }
         };
-        let (integrity, arrived) =
-            audit.close(all, tail, |partition, offset| self.was_removed(partition as i32, offset));
-        Some(Findings { topic: self.subscription.topic, integrity, arrived })
+        let found = audit.close(all, tail, |partition, offset| self.was_removed(partition as i32, offset));
+        Some(Findings { topic: self.subscription.topic, found })
     }
 
     /// Whether retention or compaction explains a gap at `offset`. Where that cannot be learned, nothing is called lost.
@@ -226,6 +237,13 @@ impl<M: Consumer> Verifier<'_, M> {
         let gap @ (_, was_removed) = known.unwrap_or_else(ask);
         self.last_gaps.borrow_mut().insert(partition, gap);
         was_removed
+    }
+
+    /// Likewise, where these of a producer's sequences are missing too. Aborted ones are meant to be.
+    #[cold]
+    fn were_removed(&self, (partition, offset): (i32, i64), producer: u16, missing: Range<u64>) -> bool {
+        let fate = self.subscription.receipts[usize::from(producer)].fate(partition as usize, missing);
+        fate.is_none_or(|fate| fate.acknowledged > 0) && self.was_removed(partition, offset)
     }
 
     /// This holds up the whole thread, and is called only where acknowledged messages are missing.
@@ -261,14 +279,18 @@ impl<M: Consumer> Reader for Verifier<'_, M> {
                 self.subscription.audit.block(damage.partition as usize);
                 self.ending.blocked.push(damage.describe(self.member.topic()));
             }
-            Notice::End(_) | Notice::Unreadable(_) => {}
+            // Its log may end in markers and aborted records, which no reader is given.
+            Notice::End(partition, offset) if self.job.plan.producers.transactions.is_some() => {
+                self.subscription.audit.pass_to(partition as usize, offset);
+            }
+            Notice::End(..) | Notice::Unreadable(_) => {}
         }
     }
 
     /// A stamp's checksum tells damage more exactly than its batch's does.
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
         let (Job { timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
-        let Record { partition, offset, payload, .. } = record;
+        let Record { partition, offset, payload, is_redelivered, .. } = record;
         let (stamp, is_whole) = match Stamp::read(payload) {
             Reading::Whole(stamp) => (Some(stamp), true),
             Reading::Damaged(stamp) => (Some(stamp), false),
@@ -280,15 +302,49 @@ impl<M: Consumer> Reader for Verifier<'_, M> {
         }
         let measured = stamp.and_then(|stamp| Some((stamp, timeline.in_window(stamp.due_wall_ns)?)));
         let sighting = measured.map(|(Stamp { producer, sequence, .. }, _)| Sighting { producer, sequence, is_whole });
-        let expected = audit.see(partition as usize, offset, sighting, |from| self.was_removed(partition, from));
+        let expected = match sighting {
+            _ if !audit.is_unordered() => audit.see(partition as usize, offset, sighting, |from, missing| {
+                sighting.is_some_and(|one| self.were_removed((partition, from), one.producer, missing))
+            }),
+            Some(sighting) => {
+                self.ending.redelivered += u64::from(is_redelivered);
+                audit.see_unordered(partition as usize, sighting, is_redelivered).then_some(sighting.sequence)
+            }
+            None => None,
+        };
         if let Some((expected, (stamp, due_ns))) = expected.zip(measured) {
             let (Stamp { producer, sequence, .. }, at_ns, bytes) = (stamp, self.now_ns, payload.len() as u64);
             let fetched_ns = self.fetched_ns.unwrap_or(at_ns);
             let arrival = Arrival { producer, partition, sequence, expected, fetched_ns, at_ns, due_ns, bytes };
-            if !self.count(arrival, &broker) {
+            if self.delay.is_some() {
+                self.in_hand = Some((arrival, broker()));
+            } else if !self.count(arrival, &broker) {
                 self.early.push_back((arrival, broker()));
             }
         }
-        Next::Go
+        if self.delay.is_none() {
+            return Next::Go;
+        }
+        self.job.gate.unhandled.fetch_sub(stamp.is_some().into(), Relaxed);
+        Next::Later
+    }
+
+    /// A record has arrived once it has been handled.
+    async fn resume(&mut self) -> Next {
+        let (job, Some(delay)) = (self.job, &mut self.delay) else { return Next::Go };
+        let done = delay.spend(job, self.recorder, |now_ns| job.timeline.has_given_up(now_ns)).await;
+        self.arrive();
+        self.subscription.progress_ns.fetch_max(self.now_ns, Relaxed);
+        // What is left could take hours.
+        if self.now_ns >= job.timeline.end_ns().saturating_add(job.plan.producers.message_timeout_ms * 1_000_000) {
+            job.timeline.stop(Duration::ZERO);
+        }
+        if let Some((arrival, broker)) =
+            self.in_hand.take().map(|(arrival, broker)| (Arrival { at_ns: self.now_ns, ..arrival }, broker))
+            && !self.count(arrival, || broker)
+        {
+            self.early.push_back((arrival, broker));
+        }
+        if done.is_some() { Next::Go } else { Next::Stop }
     }
 }

@@ -27,11 +27,10 @@ pub(crate) enum Threads {
 impl Threads {
     /// For the producers and for the consumers. No thread has both: a large fetch would make a message late.
     pub(crate) fn of(plan: &Plan, producers: usize, consumers: usize) -> [Self; 2] {
-        if !plan.is_native() {
-            return [Self::OneEach; 2];
-        }
-        divide(std::thread::available_parallelism().map_or(1, NonZeroUsize::get), producers, consumers)
-            .map(Self::Shared)
+        let [of_producers, of_consumers] =
+            divide(std::thread::available_parallelism().map_or(1, NonZeroUsize::get), producers, consumers);
+        [(plan.is_native(), of_producers), (plan.has_native_consumers(), of_consumers)]
+            .map(|(is_native, count)| if is_native { Self::Shared(count) } else { Self::OneEach })
     }
 
     /// `run` is the whole life of one client.

@@ -1,6 +1,6 @@
 //! A backlog: readers wait until enough has been written, and the window goes on once they have caught up.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
 use chronik_results::Backlog as Report;
 
@@ -17,6 +17,8 @@ pub(crate) struct Gate {
     pub(crate) acknowledged: AtomicU64,
     /// Acknowledged messages that the readers have moved past, summed over subscriptions.
     pub(crate) passed: AtomicU64,
+    /// Where consumers cost time: what they can read and have not, from the warm-up on and over all subscriptions.
+    pub(crate) unhandled: AtomicI64,
     /// The producers have ended, and a reader has been waiting for some of their messages.
     pub(crate) is_reader_waiting: AtomicBool,
     is_released: AtomicBool,

@@ -1,14 +1,17 @@
 //! Merges the recorders' slices, second by second, away from the threads that carry the load.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
-use chronik_results::{Interval, Latencies, Latency, Mode, SlowSecond};
+use chronik_results::{Interval, Latencies, Latency, Mode, Segment, SlowSecond};
 
 use super::intervals::Intervals;
 use super::recorder::{Kind, Recorder, Slice};
+use super::segments::Segments;
 use super::trace::Traces;
+use crate::plan::Schedule;
 
 const SLOWEST_SECONDS: usize = 20;
 
@@ -25,6 +28,8 @@ pub(crate) struct Totals {
     /// Of the threads that have ended.
     pub(crate) traces: Traces,
     intervals: Intervals,
+    /// Of the threads that have ended.
+    segments: Option<Segments>,
 }
 
 impl Totals {
@@ -48,7 +53,12 @@ impl Totals {
         [all.ack, all.service, all.end_to_end, all.poll, all.operation, all.lateness] =
             [Kind::Ack, Kind::Service, Kind::EndToEnd, Kind::Poll, Kind::Operation, Kind::Lateness]
                 .map(|kind| Latency::of(self.sum.histogram(kind)?));
+        all.commit = self.sum.commits.as_ref().and_then(Latency::of);
         all
+    }
+
+    pub(crate) fn segments(&self, window: Duration, shards: u64) -> Option<Vec<Segment>> {
+        self.segments.as_ref().map(|segments| segments.within(window, shards))
     }
 }
 
@@ -56,6 +66,8 @@ impl Totals {
 pub(crate) struct Collector {
     pub(crate) totals: Totals,
     start_ns: u64,
+    /// Set it before any recorder is made.
+    pub(crate) schedule: Option<Arc<Schedule>>,
     /// Dropped when collecting begins, so that the channel closes with the last recorder.
     sender: Option<Sender<Slice>>,
     slices: Receiver<Slice>,
@@ -80,15 +92,26 @@ impl Collector {
             slowest: Vec::new(),
             traces: Traces::default(),
             intervals: Intervals::new(),
+            segments: None,
         };
         let (sender, slices) = mpsc::channel();
-        Self { totals, start_ns, sender: Some(sender), slices, progress: Vec::new(), open: BTreeMap::new() }
+        Self {
+            totals,
+            start_ns,
+            schedule: None,
+            sender: Some(sender),
+            slices,
+            progress: Vec::new(),
+            open: BTreeMap::new(),
+        }
     }
 
     pub(crate) fn recorder(&mut self) -> Recorder {
         let sender = self.sender.clone().expect("recorders are made before collecting begins");
         self.progress.push(0);
-        Recorder::new(self.progress.len() - 1, self.totals.headline, self.start_ns, sender)
+        let mut recorder = Recorder::new(self.progress.len() - 1, self.totals.headline, self.start_ns, sender);
+        recorder.segments = self.schedule.clone().map(|schedule| Box::new(Segments::new(schedule)));
+        recorder
     }
 
     /// Waits up to `timeout` for a slice, and shows `on_second` each second that it closes. False once
@@ -101,6 +124,11 @@ impl Collector {
         };
         if let Some(trace) = slice.trace.take() {
             self.totals.traces.add(*trace);
+        }
+        match (&mut self.totals.segments, slice.segments.take()) {
+            (Some(all), Some(own)) => all.add(*own),
+            (all @ None, Some(own)) => *all = Some(*own),
+            (_, None) => {}
         }
         self.progress[slice.recorder] = slice.next_second;
         self.open.entry(slice.second).or_default().add(&slice);

@@ -51,7 +51,8 @@ const LISTING_GRAIN_NS: u64 = 20_000_000;
 #[derive(Debug)]
 pub(crate) struct InFlight {
     count: usize,
-    limit: usize,
+    /// Lowered while a transaction is about to be full.
+    pub(crate) limit: usize,
     waits: Vec<Wait>,
     window_start_ns: u64,
     longest_outage_ns: Option<u64>,
@@ -88,7 +89,18 @@ impl InFlight {
         let wait = &mut self.waits[ticket.partition as usize];
         wait.messages -= u64::from(ticket.count);
         self.count -= ticket.count as usize;
-        let waited_ns = now_ns.checked_sub(wait.since_ns.max(self.window_start_ns));
+        let since_ns = wait.since_ns;
+        if is_acknowledged {
+            wait.since_ns = now_ns;
+        }
+        wait.failed_ns = (!is_acknowledged).then_some(now_ns);
+        self.note_wait(since_ns, now_ns);
+    }
+
+    /// Messages have been kept waiting from `since_ns` until now.
+    #[inline]
+    pub(crate) fn note_wait(&mut self, since_ns: u64, now_ns: u64) {
+        let waited_ns = now_ns.checked_sub(since_ns.max(self.window_start_ns));
         self.longest_outage_ns = self.longest_outage_ns.max(waited_ns);
         if let Some((listed, waited_ns)) = self.listed_ns.as_mut().zip(waited_ns) {
             let end = now_ns - self.window_start_ns;
@@ -98,10 +110,6 @@ impl InFlight {
                 None => listed.push(end - waited_ns..end),
             }
         }
-        if is_acknowledged {
-            wait.since_ns = now_ns;
-        }
-        wait.failed_ns = (!is_acknowledged).then_some(now_ns);
     }
 
     /// Whether some partition has acknowledged nothing since before `time_ns`, with messages waiting.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use chronik_results::Integrity;
 use parking_lot::Mutex;
 
+use super::outcomes::{Examination, Found, Outcomes, WronglyRead};
 use super::placements::Placements;
 use super::ranges::Ranges;
 
@@ -12,12 +13,13 @@ use super::ranges::Ranges;
 const SPANS: usize = 1 << 18;
 const LEAST_SPANS: usize = 16;
 
-/// What the broker acknowledged to one producer, for one partition.
+/// What the broker acknowledged to one producer, for one partition. In a transaction, only what was committed.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Acknowledged {
     sequences: Ranges,
     /// One past the highest offset that the broker named.
     end_offset: i64,
+    pub(super) outcomes: Outcomes,
 }
 
 impl Acknowledged {
@@ -36,6 +38,8 @@ struct Stream {
     /// Missing for a known cause other than loss.
     unverified: Ranges,
     damaged: Ranges,
+    /// In a share group: first read in a later delivery.
+    overtaken: Ranges,
     /// The first offset that the reader has found missing since this stream's last record.
     gap_from: Option<i64>,
 }
@@ -44,6 +48,15 @@ impl Stream {
     /// Those of `sent` that are not in the log, as far as it has been read.
     fn absent(&self, sent: &Ranges) -> Ranges {
         sent.without(&self.read.without(&self.truncated))
+    }
+
+    /// A message that was not acknowledged is known to be absent only if a later one was read.
+    fn found(&self, lost: &Ranges, excused: &Ranges) -> Found {
+        let mut passed = Ranges::default();
+        passed.add(0..self.read.end());
+        let mut absent = self.absent(&passed).without(&self.damaged).without(excused);
+        lost.iter().filter(|range| range.end > self.read.end()).for_each(|range| absent.add(range));
+        Found { present: self.read.without(&self.truncated), absent }
     }
 }
 
@@ -59,6 +72,13 @@ struct Partition {
 }
 
 impl Partition {
+    /// The next offset is missing.
+    fn skip(&mut self) {
+        for stream in &mut self.streams {
+            stream.gap_from.get_or_insert(self.next_offset);
+        }
+    }
+
     /// Takes back what was read from `offset` on, if that place now holds another record than it did.
     #[cold]
     fn check_for_truncation(&mut self, offset: i64, sighting: Option<Sighting>) {
@@ -96,6 +116,17 @@ pub(crate) enum Tail {
 #[derive(Debug)]
 pub(crate) struct Audit {
     partitions: Vec<Mutex<Partition>>,
+    /// A share group's records come in any order. These are where it started.
+    unordered_from: Option<Vec<i64>>,
+}
+
+/// What an audit has found in the end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Closed {
+    pub(crate) integrity: Integrity,
+    /// Acknowledged messages that arrived whole.
+    pub(crate) arrived: u64,
+    pub(crate) wrongly_read: WronglyRead,
 }
 
 impl Audit {
@@ -108,7 +139,45 @@ impl Audit {
             found: Integrity::default(),
             is_blocked: false,
         };
-        Self { partitions: start_offsets.iter().map(partition).map(Mutex::new).collect() }
+        Self { partitions: start_offsets.iter().map(partition).map(Mutex::new).collect(), unordered_from: None }
+    }
+
+    /// For a share group, whose records go to [`Audit::see_unordered`].
+    pub(crate) fn unordered(start_offsets: &[i64], producers: usize) -> Self {
+        Self { unordered_from: Some(start_offsets.to_vec()), ..Self::new(start_offsets, producers) }
+    }
+
+    pub(crate) fn is_unordered(&self) -> bool {
+        self.unordered_from.is_some()
+    }
+
+    /// True the first time that a message arrives whole. A second copy in the log is one that the broker calls new.
+    pub(crate) fn see_unordered(&self, partition: usize, sighting: Sighting, is_redelivered: bool) -> bool {
+        let Partition { streams, found, .. } = &mut *self.partitions[partition].lock();
+        let stream = streams.get_mut(usize::from(sighting.producer)).filter(|_| sighting.sequence < u64::MAX);
+        if !sighting.is_whole {
+            found.corrupt += u64::from(!is_redelivered);
+            stream.map(|stream| stream.damaged.insert(sighting.sequence));
+            return false;
+        }
+        let Some(stream) = stream else { return false };
+        let is_first = stream.read.insert(sighting.sequence);
+        // A slow member may come to its first delivery after another has had the second.
+        match (is_first, is_redelivered) {
+            (true, true) => stream.overtaken.add(sighting.sequence..sighting.sequence + 1),
+            (false, false) => found.duplicated += u64::from(!stream.overtaken.remove(sighting.sequence)),
+            _ => {}
+        }
+        is_first
+    }
+
+    /// The reader has passed all that is below `offset`, where it was given nothing but markers and aborted records.
+    pub(crate) fn pass_to(&self, partition: usize, offset: i64) {
+        let partition = &mut *self.partitions[partition].lock();
+        if offset > partition.next_offset {
+            partition.skip();
+            partition.next_offset = offset;
+        }
     }
 
     pub(crate) fn partition_count(&self) -> usize {
@@ -129,22 +198,20 @@ impl Audit {
     /// arrives whole, gives the sequence that was expected next.
     ///
     /// `was_removed` tells whether the topic's policy may have removed the records from an offset on. Transactions
-    /// leave gaps in the offsets too, so it is asked only where messages are missing as well.
+    /// leave gaps in the offsets too, so it is asked only where messages are missing as well, and is told their sequences.
     #[inline(always)]
     pub(crate) fn see(
         &self,
         partition: usize,
         offset: i64,
         sighting: Option<Sighting>,
-        was_removed: impl FnOnce(i64) -> bool,
+        was_removed: impl FnOnce(i64, Range<u64>) -> bool,
     ) -> Option<u64> {
         let partition = &mut *self.partitions[partition].lock();
         if offset < partition.next_offset {
             partition.check_for_truncation(offset, sighting);
         } else if offset > partition.next_offset {
-            for stream in &mut partition.streams {
-                stream.gap_from.get_or_insert(partition.next_offset);
-            }
+            partition.skip();
         }
         // A client that starts over reads an offset again, and that is no second copy.
         let is_reread = offset < partition.next_offset;
@@ -158,7 +225,12 @@ impl Audit {
         }
         let stream = stream?;
         let expected = stream.read.end();
-        if stream.gap_from.take().filter(|_| sequence > expected).is_some_and(was_removed) {
+        if stream
+            .gap_from
+            .take()
+            .filter(|_| sequence > expected)
+            .is_some_and(|from| was_removed(from, expected..sequence))
+        {
             stream.unverified.add(expected..sequence);
         }
         let is_first = stream.read.insert(sequence);
@@ -178,25 +250,28 @@ impl Audit {
         let Partition { next_offset, streams, is_blocked, .. } = &*self.partitions[partition].lock();
         !is_blocked
             && streams.iter().zip(acknowledged).any(|(stream, acknowledged)| {
-                let Acknowledged { sequences, end_offset } = &acknowledged[partition];
+                let Acknowledged { sequences, end_offset, .. } = &acknowledged[partition];
                 // Without acknowledgements there are no offsets to go by.
-                (*end_offset <= 0 || next_offset < end_offset) && stream.absent(sequences).count() > 0
+                (*end_offset <= 0 || next_offset < end_offset || self.is_unordered())
+                    && stream.absent(sequences).count() > 0
             })
     }
 
-    /// The findings, and how many acknowledged messages arrived whole.
     pub(crate) fn close(
         &self,
         acknowledged: &[Vec<Acknowledged>],
         mut tail: impl FnMut(usize) -> Tail,
         mut was_removed: impl FnMut(usize, i64) -> bool,
-    ) -> (Integrity, u64) {
+    ) -> Closed {
         let (mut found, mut arrived) = (Integrity::default(), 0);
+        let mut examinations: Vec<_> = acknowledged.iter().map(|_| Examination::default()).collect();
         for (index, partition) in self.partitions.iter().enumerate() {
             let is_cut_short = self.awaits(index, acknowledged) && tail(index) == Tail::OutOfReach;
             let partition = partition.lock();
             found = found.joined(partition.found, u64::saturating_add);
-            for (stream, acknowledged) in partition.streams.iter().zip(acknowledged) {
+            for ((stream, acknowledged), examination) in
+                partition.streams.iter().zip(acknowledged).zip(&mut examinations)
+            {
                 let sent = &acknowledged[index].sequences;
                 let mut excused = stream.unverified.clone();
                 let gap_from = stream.gap_from.filter(|_| sent.end() > stream.read.end());
@@ -208,14 +283,27 @@ impl Audit {
                     excused.add(stream.truncated.start()..u64::MAX);
                 }
                 let missing = stream.absent(sent).without(&stream.damaged);
-                let lost = missing.without(&excused).count();
+                if let Some(starts) = &self.unordered_from
+                    && missing.count() > 0
+                    && (is_cut_short || was_removed(index, starts[index]))
+                {
+                    excused.add(0..u64::MAX);
+                }
+                let lost = missing.without(&excused);
+                examination.add(&acknowledged[index].outcomes, || stream.found(&lost, &excused));
+                let lost = lost.count();
                 found.acknowledged += sent.count();
                 found.lost += lost;
                 found.unverified += missing.count() - lost;
                 arrived += sent.count() - sent.without(&stream.read).count();
             }
         }
-        (found, arrived)
+        let each = examinations.iter().map(Examination::close);
+        Closed {
+            integrity: found,
+            arrived,
+            wrongly_read: each.fold(WronglyRead::default(), |a, b| a.joined(b, u64::saturating_add)),
+        }
     }
 }
 
@@ -242,12 +330,12 @@ mod tests {
                 _ => {
                     let is_whole = letter != 'x';
                     let sighting = sequence.map(|sequence| Sighting { producer: 0, sequence, is_whole });
-                    audit.see(0, offset, sighting, was_removed);
+                    audit.see(0, offset, sighting, |from, _| was_removed(from));
                     offset += 1;
                 }
             }
         }
-        audit.close(&[vec![acknowledged]], |_| tail, |_, offset| was_removed(offset)).0
+        audit.close(&[vec![acknowledged]], |_| tail, |_, offset| was_removed(offset)).integrity
     }
 
     #[test]

@@ -3,8 +3,12 @@
 use chronik_results::{KeyPattern, Like};
 use crc32fast::Hasher;
 use fastrand::Rng;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use rand_distr::{Distribution, Zipf};
 
 use super::Share;
+use crate::plan::Messages;
 
 /// Sixteen hexadecimal digits.
 pub(crate) type Key = [u8; 16];
@@ -34,6 +38,15 @@ pub struct Keys {
     number: u64,
     stride: u64,
     hash: Hash,
+    bounded: Option<Box<Bounded>>,
+}
+
+/// Keys are then the numbers below `count`.
+#[derive(Debug)]
+struct Bounded {
+    count: u64,
+    /// Key 0 is the commonest.
+    zipf: Option<(Zipf<f64>, SmallRng)>,
 }
 
 #[derive(Debug)]
@@ -50,9 +63,28 @@ impl Keys {
         Self::shared(pattern, partitions, Share::WHOLE)
     }
 
-    pub(crate) fn shared(pattern: KeyPattern, partitions: u32, share: Share) -> Self {
+    fn shared(pattern: KeyPattern, partitions: u32, share: Share) -> Self {
         let (stride, rng) = (if pattern == KeyPattern::None { 1 } else { share.of }, Rng::with_seed(share.index));
-        Self { pattern, partitions, rng, number: share.index, stride, hash: Hash::Crc32(Hasher::new()) }
+        Self { pattern, partitions, rng, number: share.index, stride, hash: Hash::Crc32(Hasher::new()), bounded: None }
+    }
+
+    pub(crate) fn of(messages: &Messages, partitions: u32, share: Share) -> Self {
+        let bounded = messages.keys.map(|count| {
+            let zipf =
+                messages.zipf_exponent.map(|exponent| Zipf::new(count as f64, exponent).expect("the plan is checked"));
+            Box::new(Bounded { count, zipf: zipf.map(|zipf| (zipf, SmallRng::seed_from_u64(share.index))) })
+        });
+        Self { bounded, ..Self::shared(messages.key_pattern, partitions, share) }
+    }
+
+    #[inline(never)]
+    fn draw_bounded(&mut self, number: u64) -> u64 {
+        match self.bounded.as_deref_mut() {
+            Some(Bounded { zipf: Some((zipf, rng)), .. }) => zipf.sample(rng) as u64 - 1,
+            Some(Bounded { count, .. }) if self.pattern == KeyPattern::Random => self.rng.u64(..*count),
+            Some(Bounded { count, .. }) => number % *count,
+            None => number,
+        }
     }
 
     pub(crate) fn like(self, like: Option<Like>) -> Self {
@@ -68,6 +100,7 @@ impl Keys {
         let key = hexadecimal(match self.pattern {
             KeyPattern::None => return (None, (number % u64::from(self.partitions)) as u32),
             KeyPattern::Fixed => 0,
+            _ if self.bounded.is_some() => self.draw_bounded(number),
             KeyPattern::Sequential => number,
             _ => self.rng.u64(..),
         });

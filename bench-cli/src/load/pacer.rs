@@ -1,9 +1,10 @@
 //! When each message is due: a function of the time and of how many have been sent.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use super::timeline::SECOND_NS;
-use crate::plan::Plan;
+use crate::plan::{Pace, Plan, Schedule};
 
 /// One of several senders. It takes every `of`-th message, so shares add up exactly.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +49,8 @@ pub struct Pacer {
     start_ns: u64,
     /// Of all senders together. Without one, a message is due whenever there is room for it.
     rate: Option<NonZeroU64>,
+    /// In place of that rate. The warm-up holds its first.
+    schedule: Option<Arc<Schedule>>,
     /// This sender's part of `--message-count`.
     quota: u64,
     share: Share,
@@ -59,10 +62,23 @@ impl Pacer {
     /// A `rate` or `count` of 0 is no limit.
     pub fn new(start_ns: u64, rate: u64, count: u64) -> Self {
         let quota = if count == 0 { u64::MAX } else { count };
-        Self { start_ns, rate: NonZeroU64::new(rate), quota, share: Share::WHOLE, warmup_sent: 0, window_sent: 0 }
+        Self {
+            start_ns,
+            rate: NonZeroU64::new(rate),
+            schedule: None,
+            quota,
+            share: Share::WHOLE,
+            warmup_sent: 0,
+            window_sent: 0,
+        }
     }
 
-    pub(crate) fn shared(self, share: Share) -> Self {
+    pub(crate) fn of(pace: &Pace, start_ns: u64, share: Share) -> Self {
+        Self { schedule: pace.schedule.clone(), ..Self::new(start_ns, pace.rate_limit, pace.message_count) }
+            .shared(share)
+    }
+
+    fn shared(self, share: Share) -> Self {
         Self { quota: share.part_of(self.quota), share, ..self }
     }
 
@@ -75,15 +91,27 @@ impl Pacer {
         }
     }
 
+    #[inline(never)]
+    fn scheduled_ns(&self, schedule: &Schedule, is_warmup: bool) -> u64 {
+        match NonZeroU64::new(schedule.first_rate()) {
+            _ if !is_warmup => {
+                self.start_ns.saturating_add(schedule.offset_ns(self.window_sent * self.share.of + self.share.index))
+            }
+            Some(rate) => self.offset_ns(self.warmup_sent, rate).min(self.start_ns),
+            None => self.start_ns,
+        }
+    }
+
     /// Ask only with room for a message: a `Send` counts as sent.
     #[inline]
     pub fn next(&mut self, now_ns: u64, end_ns: u64) -> Step {
         // Once the window has opened, what the warm-up still owes is dropped.
         let is_warmup = now_ns < self.start_ns;
-        let due_ns = match self.rate {
-            None => now_ns,
-            Some(rate) if is_warmup => self.offset_ns(self.warmup_sent, rate).min(self.start_ns),
-            Some(rate) => self.start_ns + self.offset_ns(self.window_sent, rate),
+        let due_ns = match (self.rate, &self.schedule) {
+            (None, _) => now_ns,
+            (Some(_), Some(schedule)) => self.scheduled_ns(schedule, is_warmup),
+            (Some(rate), None) if is_warmup => self.offset_ns(self.warmup_sent, rate).min(self.start_ns),
+            (Some(rate), None) => self.start_ns + self.offset_ns(self.window_sent, rate),
         };
         if due_ns >= end_ns || (!is_warmup && self.is_spent()) {
             return Step::Done;
@@ -95,6 +123,11 @@ impl Pacer {
         Step::Send { due_ns }
     }
 
+    /// From the warm-up on.
+    pub(crate) fn sent(&self) -> u64 {
+        self.warmup_sent + self.window_sent
+    }
+
     /// Whether this sender has sent its part of `--message-count`.
     pub(crate) fn is_spent(&self) -> bool {
         self.window_sent >= self.quota
@@ -103,8 +136,11 @@ impl Pacer {
     /// Messages that were due before `end_ns` and have not been sent.
     pub(crate) fn unsent(&self, end_ns: u64) -> u64 {
         let Some(rate) = self.rate else { return 0 };
-        let due =
-            (u128::from(end_ns.saturating_sub(self.start_ns)) * u128::from(rate.get())).div_ceil(SECOND_NS.into());
+        let window_ns = end_ns.saturating_sub(self.start_ns);
+        let due = match &self.schedule {
+            Some(schedule) => schedule.count_before(window_ns).into(),
+            None => (u128::from(window_ns) * u128::from(rate.get())).div_ceil(SECOND_NS.into()),
+        };
         self.share.part_of(u64::try_from(due).unwrap_or(u64::MAX)).min(self.quota).saturating_sub(self.window_sent)
     }
 }
@@ -155,6 +191,16 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn shares_add_up_under_a_changing_rate_too(from in 0..900u64, to in 1..900u64, of in 1..9u64, window_ms in 1..3000u64) {
+            let ramp = crate::plan::RatePart { from, to, length: std::time::Duration::from_millis(1100) };
+            let pace = Pace { rate_limit: 1, schedule: Schedule::new(&[ramp]).map(Arc::new), ..Pace::default() };
+            let dues = |share| schedule(Pacer::of(&pace, SECOND_NS / 10, share), SECOND_NS / 10 + window_ms * 1_000_000);
+            let mut shared: Vec<_> = (0..of).flat_map(|index| dues(Share { index, of })).collect();
+            shared.sort();
+            prop_assert_eq!(shared, dues(Share::WHOLE));
+        }
 
         #[test]
         fn shares_add_up_to_the_whole_schedule(

@@ -5,7 +5,7 @@ use std::ops::Range;
 use chronik_results::PayloadPattern;
 use fastrand::Rng;
 
-use super::Share;
+use super::{STAMP_BYTES, Share};
 use crate::plan::{Messages, Plan};
 
 /// Larger than any codec's window over a batch of ordinary size, so that none sees a repeat.
@@ -39,8 +39,23 @@ impl Pool {
         Self { bytes, message_bytes, listed: Vec::new() }
     }
 
-    /// `file` is the content of the plan's payload file. It is repeated or cut to each size.
+    /// A line that is too short for a stamp gets spaces after it.
+    fn of_lines(file: &[u8], least_bytes: usize) -> Self {
+        let mut pool = Self { bytes: Vec::new(), message_bytes: 0, listed: Vec::new() };
+        for line in file.split(|byte| *byte == b'\n') {
+            let start = pool.bytes.len();
+            pool.bytes.extend_from_slice(line);
+            pool.bytes.resize(start + line.len().max(least_bytes), b' ');
+            pool.listed.push(start..pool.bytes.len());
+        }
+        pool
+    }
+
+    /// `file` is the content of the plan's payload file, which is repeated or cut to each size; or its payload lines.
     pub(crate) fn of(plan: &Plan, file: Option<&[u8]>) -> Self {
+        if let Some(lines) = file.filter(|_| plan.messages.payload_lines.is_some()) {
+            return Self::of_lines(lines, if plan.reads_back() { STAMP_BYTES } else { 0 });
+        }
         let Messages { size_distribution: sizes, random_share, payload_pool, size_bytes: mean, .. } = &plan.messages;
         let plain = Self::new(plan.messages.payload_pattern, plan.messages.largest_bytes() as usize);
         if sizes.is_empty() && file.is_none() && random_share.is_none() && payload_pool.is_none() {

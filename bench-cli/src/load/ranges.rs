@@ -45,6 +45,10 @@ impl Ranges {
         self.0.get(self.0.partition_point(|held| held.end <= number)).is_some_and(|held| held.start <= number)
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<u64>> {
+        self.0.iter().cloned()
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.0.iter().map(|range| range.end - range.start).sum()
     }

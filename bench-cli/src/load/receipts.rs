@@ -98,6 +98,11 @@ impl Clerk<'_> {
         self.settle(partition, sequences);
     }
 
+    /// A transaction holds the partition's sequences from the end of its last one there up to `end`.
+    pub(crate) fn end_transaction(&mut self, number: u64, partition: usize, end: u64, is_aborted: bool) {
+        self.acknowledged[partition].outcomes.add(number, end, is_aborted);
+    }
+
     fn settle(&mut self, partition: usize, sequences: Range<u64>) {
         self.settled[partition].add(sequences);
         self.receipts.partitions[partition].settled.store(self.settled[partition].first_missing(), Release);

@@ -1,10 +1,12 @@
 //! One thread's record of the window. It shares nothing, and hands over one slice a second.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::mpsc::Sender;
 
 use chronik_results::{Micros, SlowSecond, new_histogram};
 
+use super::segments::Segments;
 use super::timeline::SECOND_NS;
 use super::trace::{Place, Trace, micros};
 
@@ -39,6 +41,8 @@ pub struct Slice {
     /// Acknowledged messages that a subscription has moved past, whether it found them or not.
     pub(super) passed: u64,
     histograms: [Option<Micros>; KINDS],
+    /// How long each commit of a transaction took.
+    pub(super) commits: Option<Micros>,
     pub(super) slowest: Option<SlowSecond>,
     pub(crate) max_lateness_us: Option<u64>,
     pub(crate) retries: Option<u64>,
@@ -47,6 +51,7 @@ pub struct Slice {
     pub(crate) last_failure_ns: Option<u64>,
     /// In a recorder's last slice.
     pub(super) trace: Option<Box<Trace>>,
+    pub(super) segments: Option<Box<Segments>>,
 }
 
 /// A sum that is `None` only if neither side was observed.
@@ -78,7 +83,9 @@ impl Slice {
         self.late_warmup += other.late_warmup;
         other.timeout_causes.iter().for_each(|(cause, count)| add_to(&mut self.timeout_causes, cause, *count));
         other.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
-        for (ours, theirs) in self.histograms.iter_mut().zip(&other.histograms) {
+        for (ours, theirs) in
+            self.histograms.iter_mut().zip(&other.histograms).chain([(&mut self.commits, &other.commits)])
+        {
             if let Some(theirs) = theirs {
                 ours.get_or_insert_with(new_histogram).add(theirs).expect("a histogram grows to fit");
             }
@@ -105,6 +112,8 @@ pub struct Recorder {
     pub(crate) trace: Trace,
     /// Where successes are being read from, and how many of the slice's came before.
     source: Option<(Place, u64)>,
+    /// Under a rate schedule.
+    pub(super) segments: Option<Box<Segments>>,
 }
 
 impl Recorder {
@@ -119,6 +128,7 @@ impl Recorder {
             out,
             trace: Trace::new(start_ns),
             source: None,
+            segments: None,
         }
     }
 
@@ -139,6 +149,7 @@ impl Recorder {
         self.source = source;
         if next_second == u64::MAX {
             self.slice.trace = Some(Box::new(std::mem::take(&mut self.trace)));
+            self.slice.segments = self.segments.take();
         }
         let next = Slice { recorder: self.slice.recorder, second: next_second, ..Slice::default() };
         let _ = self.out.send(Slice { next_second, ..std::mem::replace(&mut self.slice, next) });
@@ -163,22 +174,28 @@ impl Recorder {
     /// about the slowest message so far of its second.
     #[inline]
     pub fn time(&mut self, kind: Kind, from_ns: u64, place: impl FnOnce() -> (Option<i32>, Option<i32>)) {
-        self.time_all(1, kind, from_ns, place);
+        self.time_span(1, kind, from_ns..self.now_ns, place);
     }
 
-    /// The same for `count` messages that share both of their times.
+    /// The same for `count` messages that share both of their times, which may be past.
     #[inline]
-    pub(crate) fn time_all(
+    pub(crate) fn time_span(
         &mut self,
         count: u64,
         kind: Kind,
-        from_ns: u64,
+        span_ns: Range<u64>,
         place: impl FnOnce() -> (Option<i32>, Option<i32>),
     ) {
-        let latency_us = micros(self.now_ns.saturating_sub(from_ns));
+        let latency_us = micros(span_ns.end.saturating_sub(span_ns.start));
         let histogram = self.slice.histograms[kind as usize].get_or_insert_with(new_histogram);
         histogram.record_n(latency_us, count).expect("a histogram grows to fit");
-        if kind == self.headline && self.slice.slowest.is_none_or(|slowest| latency_us > slowest.latency_us) {
+        if kind != self.headline {
+            return;
+        }
+        if let Some(segments) = &mut self.segments {
+            segments.time(span_ns.start.saturating_sub(self.start_ns), latency_us, count);
+        }
+        if self.slice.slowest.is_none_or(|slowest| latency_us > slowest.latency_us) {
             let (broker, partition) = place();
             let at_s = self.now_ns.saturating_sub(self.start_ns) as f64 / 1e9;
             self.slice.slowest = Some(SlowSecond { at_s, latency_us, broker, partition });
@@ -195,6 +212,14 @@ impl Recorder {
         self.slice.messages += count;
         self.slice.bytes += bytes;
         self.slice.last_success_ns = Some(self.now_ns);
+        if let Some(segments) = &mut self.segments {
+            segments.succeed(self.now_ns.saturating_sub(self.start_ns), count);
+        }
+    }
+
+    pub(crate) fn time_commit(&mut self, from_ns: u64) {
+        let latency_us = micros(self.now_ns.saturating_sub(from_ns));
+        self.slice.commits.get_or_insert_with(new_histogram).record(latency_us).expect("a histogram grows to fit");
     }
 
     /// For a message that arrived at `at_ns`, and is only now known to count.

@@ -11,7 +11,11 @@ pub(crate) fn tool(plan: &Plan) -> Tool {
     (tool.name, tool.version) = (env!("CARGO_PKG_NAME").into(), env!("CARGO_PKG_VERSION").into());
     tool.commit = option_env!("CHRONIK_BENCH_COMMIT").map(Into::into);
     tool.profile = if cfg!(debug_assertions) { "debug" } else { "release" }.into();
-    tool.client = if plan.is_native() { DriverKind::Native.name().to_owned() } else { rdkafka::client_version() };
+    tool.client = match (plan.is_native(), plan.has_native_consumers()) {
+        (true, true) => DriverKind::Native.name().to_owned(),
+        (true, false) => format!("{} and {}", DriverKind::Native.name(), rdkafka::client_version()),
+        (false, _) => rdkafka::client_version(),
+    };
     tool
 }
 

@@ -1,14 +1,19 @@
 //! What a run is to do. It is checked before the run, and nothing changes it afterwards: what a run finds out goes
 //! into its result.
 
+mod schedule;
 mod stored;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chronik_client::EntryKind;
-use chronik_results::{Acks, Compression, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern};
+use chronik_results::{
+    Acks, Compression, GroupProtocol, KeyPattern, Like, LocalCluster, MetadataKind, Mode, PayloadPattern,
+};
 use jiff::Timestamp;
+pub(crate) use schedule::{RatePart, Schedule};
 
 pub(crate) const METADATA_KINDS: [(&str, MetadataKind); 5] = [
     (MetadataKind::Topic.as_str(), MetadataKind::Topic),
@@ -72,7 +77,14 @@ pub(crate) struct Messages {
     /// Each size in bytes with its weight. Empty if all messages have one size.
     pub(crate) size_distribution: Vec<(u64, u64)>,
     pub(crate) key_pattern: KeyPattern,
+    /// How many different keys there are, if that is bounded.
+    pub(crate) keys: Option<u64>,
+    /// With the Zipf pattern.
+    pub(crate) zipf_exponent: Option<f64>,
+    pub(crate) headers: Option<Headers>,
     pub(crate) payload_pattern: PayloadPattern,
+    /// The path of a file with one payload on each line, and the size of the longest.
+    pub(crate) payload_lines: Option<(String, u64)>,
     pub(crate) payload_file: Option<String>,
     /// The share of each payload that is random, with zeros after it.
     pub(crate) random_share: Option<f64>,
@@ -80,11 +92,50 @@ pub(crate) struct Messages {
     pub(crate) payload_pool: Option<u64>,
 }
 
+/// On each record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Headers {
+    pub(crate) count: u32,
+    pub(crate) value_bytes: u64,
+}
+
+/// A transaction ends at whichever limit comes first. It has at least one.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Transactions {
+    pub(crate) size: Option<u64>,
+    pub(crate) time: Option<Duration>,
+    pub(crate) abort_share: f64,
+    /// The `transactional.id` of the client's settings. It is never used as it is: the run's own ids start with it.
+    pub(crate) id_prefix: Option<String>,
+}
+
+/// How a group's partitions are dealt to its members.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Assignor {
+    Range,
+    RoundRobin,
+    CooperativeSticky,
+    Uniform,
+}
+
+impl Assignor {
+    /// As `--assignor` and librdkafka spell it.
+    pub(crate) const fn name(self) -> &'static str {
+        match self {
+            Self::Range => "range",
+            Self::RoundRobin => "roundrobin",
+            Self::CooperativeSticky => "cooperative-sticky",
+            Self::Uniform => "uniform",
+        }
+    }
+}
+
 /// How fast and for how long. Rate, count and concurrency are those of all shards together.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Pace {
-    /// Messages a second; 0 is a closed loop.
+    /// Messages a second; 0 is a closed loop. Under a schedule, its mean.
     pub(crate) rate_limit: u64,
+    pub(crate) schedule: Option<Arc<Schedule>>,
     /// Messages or metadata operations in flight. In `consume`, the most consumers for a topic.
     pub(crate) concurrency: u64,
     /// 0 is no limit.
@@ -135,6 +186,7 @@ pub(crate) struct Producers {
     pub(crate) linger_ms: u64,
     pub(crate) batch_bytes: u64,
     pub(crate) message_timeout_ms: u64,
+    pub(crate) transactions: Option<Transactions>,
     /// What the driver is told. Empty where the mode sends nothing.
     pub(crate) settings: BTreeMap<String, String>,
 }
@@ -150,6 +202,15 @@ pub(crate) struct Consumers {
     pub(crate) group_prefix: Option<String>,
     /// Consumers are dealt their partitions, and join no group.
     pub(crate) assign: bool,
+    /// If one was asked for, in which case the consumers are librdkafka's.
+    pub(crate) protocol: Option<GroupProtocol>,
+    pub(crate) assignor: Option<Assignor>,
+    /// What each record costs a consumer.
+    pub(crate) delay: Duration,
+    /// How many more members each group has ready, for a scenario to add.
+    pub(crate) spares: usize,
+    /// Whether a scenario may kill members.
+    pub(crate) can_be_killed: bool,
     pub(crate) auto_commit: bool,
     /// Consumers wait until this much has been written; 0 is none.
     pub(crate) backlog_bytes: u64,
@@ -168,6 +229,19 @@ impl Plan {
     pub(crate) fn is_native(&self) -> bool {
         self.clients.driver == DriverKind::Native
     }
+
+    pub(crate) fn has_native_consumers(&self) -> bool {
+        self.is_native() && self.consumers.protocol.is_none()
+    }
+
+    pub(crate) fn has_share_group(&self) -> bool {
+        self.consumers.protocol == Some(GroupProtocol::Share)
+    }
+
+    /// In `consume`, the consumers of a topic. Only a share group has work for more than one to a partition.
+    pub(crate) fn consume_group_size(&self, partitions: u64) -> u64 {
+        if self.has_share_group() { self.pace.concurrency } else { self.pace.concurrency.min(partitions) }
+    }
 }
 
 impl Topics {
@@ -182,7 +256,14 @@ impl Topics {
 
 impl Messages {
     pub(crate) fn largest_bytes(&self) -> u64 {
-        self.size_distribution.iter().map(|(bytes, _)| *bytes).fold(self.size_bytes, u64::max)
+        let longest_line = self.payload_lines.iter().map(|(_, bytes)| *bytes);
+        self.size_distribution.iter().map(|(bytes, _)| *bytes).chain(longest_line).fold(self.size_bytes, u64::max)
+    }
+
+    /// At most what the headers add to a record.
+    pub(crate) fn header_bytes(&self) -> u64 {
+        const NAME_AND_LENGTHS_BYTES: u64 = 16;
+        self.headers.map_or(0, |headers| u64::from(headers.count) * (NAME_AND_LENGTHS_BYTES + headers.value_bytes))
     }
 }
 
@@ -190,6 +271,15 @@ impl Pace {
     /// The measured window, if it has a length.
     pub(crate) fn window(&self) -> Option<Duration> {
         Some(self.duration).filter(|duration| !duration.is_zero())
+    }
+
+    /// How long after the window's start a message is due. They are numbered from 0, over all shards. `None` in a
+    /// closed loop.
+    pub(crate) fn offset_ns(&self, number: u64) -> Option<u64> {
+        match &self.schedule {
+            Some(schedule) => Some(schedule.offset_ns(number)),
+            None => (u128::from(number) * 1_000_000_000).checked_div(self.rate_limit.into()).map(|ns| ns as u64),
+        }
     }
 
     pub(crate) fn shard_count(&self) -> u64 {

@@ -59,6 +59,24 @@ impl Plan {
         stored.backlog_bytes = self.consumers.backlog_bytes;
         stored.backlog_drain = self.consumers.backlog_drain;
         stored.consumer_settings = self.consumers.settings.clone();
+        self.store_optional(&mut stored);
         stored
+    }
+
+    /// Each of these is `None` in a run that does not use it.
+    fn store_optional(&self, stored: &mut Workload) {
+        let (messages, transactions) = (&self.messages, self.producers.transactions.as_ref());
+        stored.rate_schedule = self.pace.schedule.as_ref().map(ToString::to_string);
+        stored.keys = messages.keys;
+        stored.zipf_exponent = messages.zipf_exponent;
+        stored.headers = messages.headers.map(|headers| headers.count);
+        stored.header_size = messages.headers.map(|headers| headers.value_bytes);
+        stored.payload_lines = messages.payload_lines.as_ref().map(|(path, _)| path.clone());
+        stored.transaction_size = transactions.and_then(|all| all.size);
+        stored.transaction_time_s = transactions.and_then(|all| all.time).map(|time| time.as_secs_f64());
+        stored.abort_share = transactions.map(|all| all.abort_share).filter(|share| *share > 0.0);
+        stored.group_protocol = self.consumers.protocol;
+        stored.assignor = self.consumers.assignor.map(|assignor| assignor.name().to_owned());
+        stored.consumer_delay_s = Some(self.consumers.delay.as_secs_f64()).filter(|seconds| *seconds > 0.0);
     }
 }

@@ -11,7 +11,7 @@ fn seen_phases(plan: &Plan) -> [bool; 6] {
     let (sends, reads) = (plan.mode != Mode::Consume, plan.mode != Mode::Produce);
     let is_answered = sends && plan.producers.acks != Acks::None;
     // librdkafka does not tell when it fetched a record.
-    [sends, sends, is_answered, is_answered, reads, reads && plan.is_native()]
+    [sends, sends, is_answered, is_answered, reads, reads && plan.has_native_consumers()]
 }
 
 /// Call once the latencies and the intervals are known.

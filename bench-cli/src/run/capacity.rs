@@ -86,7 +86,8 @@ impl Trials<'_> {
     /// A run that ends badly for another reason than its rate ends the search.
     fn attempt(&mut self, benchmark: &Benchmark, outputs: &Outputs) -> Outcome<Finished> {
         perform(benchmark, RunId::random(), &Outputs::nowhere(), self.reporting, |mut finished| {
-            let is_damaged = finished.result.integrity.is_some_and(|found| found.lost + found.corrupt > 0);
+            let is_damaged = finished.result.integrity.is_some_and(|found| found.lost + found.corrupt > 0)
+                || finished.result.transactions.is_some_and(|all| all.has_findings());
             if finished.is_interrupted
                 || finished.refusal.is_some()
                 || is_damaged

@@ -1,7 +1,7 @@
 //! Delivers a finished run's result, and decides how the command ends.
 
 use chronik_dashboards::grouped;
-use chronik_results::{Mode, RunResult, WarningCode};
+use chronik_results::{Mode, RunResult, Transactions, WarningCode};
 
 use super::warnings::causes;
 use super::{Finished, Outputs};
@@ -36,6 +36,14 @@ pub(super) fn conclude(outputs: &Outputs, Finished { result, refusal, is_interru
         Err(Failure::finding(
             cause,
             "With --acks 1, a leader that dies takes its newest messages with it. With --acks all, look at the broker.",
+        ))
+    } else if let Some(found) = result.transactions.filter(Transactions::has_findings) {
+        let [aborted, torn] = [found.aborted_read, found.torn].map(|count| grouped(count.unwrap_or(0)));
+        Err(Failure::finding(
+            format!(
+                "a reader of committed records saw {aborted} messages of aborted transactions, and {torn} transactions in part"
+            ),
+            "That breaks what transactions promise: look at the broker.",
         ))
     } else if !missed.is_empty() {
         let cause = format!("the scenario expected {}", missed.join(",\n  and "));

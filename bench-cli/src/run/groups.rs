@@ -43,7 +43,7 @@ pub(crate) fn with_group(heading: &str, plan: &Plan, run: Option<RunId>) -> Stri
     let name = base_name(plan, run.map_or("<run>".to_owned(), |run| run.to_string()));
     match count {
         0 => heading.to_owned(),
-        _ if plan.consumers.assign || (plan.is_native() && plan.consumers.group.is_none()) => {
+        _ if plan.consumers.assign || (plan.has_native_consumers() && plan.consumers.group.is_none()) => {
             format!("{heading}, no group")
         }
         1 if plan.pace.shard.is_none() => format!("{heading}, group {name}"),

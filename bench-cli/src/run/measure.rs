@@ -8,16 +8,17 @@ use jiff::Timestamp;
 use super::breakdown::add_breakdown;
 use super::drive::{Driven, drive};
 use super::observers::Observers;
+use super::rebalances::{add_rebalances, rebalances_of};
 use super::result::{End, add_endings, add_totals};
 use super::warnings::{Observations, warnings};
 use super::{Finished, Run, in_use, start_at};
 use crate::cluster::Cluster;
 use crate::cluster::command::Commanded;
 use crate::driver::Worker;
-use crate::driver::{ControlClient, Job};
+use crate::driver::{ControlClient, Job, Membership, transactional_id};
 use crate::failure::Outcome;
 use crate::load::{Collector, Gate, Timeline};
-use crate::scenario::{self, Execution};
+use crate::scenario::{self, Clients, Execution};
 use crate::{console, interrupt};
 
 /// A run whose cluster is ready for load.
@@ -32,19 +33,22 @@ pub(super) struct ReadyRun<'a> {
 
 impl ReadyRun<'_> {
     /// For a scenario on a user's cluster: finds its nodes, and says what will be done to them.
-    fn take_command(&self) -> Outcome<Option<Commanded>> {
+    fn take_command(&self, clients: Clients<'_>) -> Outcome<Option<Commanded>> {
         let (benchmark, connector) = (self.run.benchmark, self.control.client.connector());
         let Some((scenario, program)) = benchmark.scenario.as_ref().zip(benchmark.node_command.as_ref()) else {
             return Ok(None);
         };
         let cluster = Commanded::discover(program, connector, &self.control.servers)?;
-        scenario::announce(scenario, &cluster, connector, self.run.plan)?;
+        scenario::announce(scenario, &cluster, connector, self.run.plan, clients)?;
         in_use::count_down()?;
         Ok(Some(cluster))
     }
 
-    pub(super) fn measure(mut self, workers: Vec<Worker<'_>>) -> Outcome<Finished> {
-        let commanded = self.take_command()?;
+    /// `groups` are those that the consumers among the `workers` have joined.
+    pub(super) fn measure(mut self, workers: Vec<Worker<'_>>, groups: &[&dyn Membership]) -> Outcome<Finished> {
+        let first_id = transactional_id(self.run.plan, self.run.id, 0);
+        let clients = Clients { groups, transactional_id: first_id.as_deref() };
+        let commanded = self.take_command(clients)?;
         let mut observers = Observers::start(&mut self)?;
         interrupt::check()?;
         let Self { run, control, mut draft, cluster } = self;
@@ -55,19 +59,22 @@ impl ReadyRun<'_> {
         observers.begin(&timeline);
         let mut collector = Collector::new(plan.mode, timeline.start_ns());
         collector.totals.subscriptions = plan.consumers.subscriptions.into();
+        collector.schedule = plan.pace.schedule.clone();
         let job = Job { plan, timeline: &timeline, gate: &Gate::default(), run: run.id };
         let events = observers.events();
         let load = || drive(job, workers, &mut collector, &mut observers, &draft);
         let (Driven { endings, was_signalled }, execution) = match scenario {
             Some((scenario, cluster)) => {
-                scenario::run_beside(scenario, cluster, control.client.connector(), job, events, load)?
+                scenario::run_beside(scenario, cluster, control.client.connector(), (job, clients), events, load)?
             }
             None => (load()?, Execution::default()),
         };
 
         let (mut result, totals) = (draft, &collector.totals);
         let end = End::of(plan, &timeline, totals, &endings);
+        let rebalances = rebalances_of(groups, timeline.start());
         let mut seen = Observations {
+            open_transactions: endings.iter().filter(|ending| ending.leaves_transaction_open).count(),
             drain: end.drain,
             is_drained: end.is_drained,
             timings: endings.iter().flat_map(|ending| ending.timings.iter().copied()).collect(),
@@ -81,7 +88,9 @@ impl ReadyRun<'_> {
         if let Some(last_failure) = end.later_failure {
             result.intervals = totals.intervals(last_failure);
         }
-        add_endings(&mut result, &endings);
+        add_endings(&mut result, plan, &endings);
+        add_rebalances(&mut result, rebalances);
+        result.segments = totals.segments(end.duration - end.drain, plan.pace.shard_count()).filter(|_| end.has_opened);
         if !end.has_opened {
             result.control_plane = ControlPlane::default();
             result.traffic = Traffic::default();

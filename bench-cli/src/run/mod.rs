@@ -15,6 +15,7 @@ mod observers;
 mod outputs;
 mod prepare;
 mod rate_search;
+mod rebalances;
 mod result;
 mod self_checks;
 mod series;

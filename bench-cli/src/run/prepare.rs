@@ -7,11 +7,24 @@ use super::topics::Topics;
 use super::{Finished, Run, host_limits, modes};
 use crate::cluster::Cluster;
 use crate::driver::native::Native;
-use crate::driver::rdkafka::{Rdkafka, log_in};
-use crate::driver::{Admin, ControlClient};
+use crate::driver::rdkafka::{Rdkafka, ShareGroups, log_in};
+use crate::driver::{Admin, ControlClient, ProducerDriver, TopicInfo};
 use crate::failure::{Exit, Outcome};
 use crate::observe::host;
 use crate::plan::DriverKind;
+
+fn with_rdkafka_consumers(
+    sending: &impl ProducerDriver,
+    ready: ReadyRun<'_>,
+    admin: &Admin,
+    topics: &[TopicInfo],
+    node_budget_bytes: Option<u64>,
+) -> Outcome<Finished> {
+    match ready.run.plan.has_share_group() {
+        true => modes::carry((sending, &ShareGroups(ready.control)), ready, admin, topics, node_budget_bytes),
+        false => modes::carry((sending, &Rdkafka(ready.control)), ready, admin, topics, node_budget_bytes),
+    }
+}
 
 /// `local` is the run's own cluster, with the bytes that each node may store. `draft` has what is known of it.
 pub(super) fn prepare_and_measure(
@@ -29,7 +42,7 @@ pub(super) fn prepare_and_measure(
 
     let (control, _thread) = &ControlClient::start(servers, &benchmark.access, &plan.clients.settings)?;
     draft.target.nodes = control.reach()?;
-    if !plan.is_native() && !benchmark.access.security.is_plaintext() {
+    if !plan.has_native_consumers() && !benchmark.access.security.is_plaintext() {
         log_in(control, plan)?;
     }
     let admin = Admin::new(control, plan);
@@ -45,10 +58,14 @@ pub(super) fn prepare_and_measure(
         draft.warnings.extend(tight_limit.iter().map(|message| Warning::of(WarningCode::OpenFiles, message)));
         let ready = ReadyRun { run, control, draft, cluster };
         let finished = match plan.clients.driver {
-            DriverKind::Native => {
-                modes::carry(&Native::start(control, plan, &infos), ready, &admin, &infos, node_budget_bytes)
+            DriverKind::Native if plan.has_native_consumers() => {
+                let native = Native::start(control, plan, &infos);
+                modes::carry((&native, &native), ready, &admin, &infos, node_budget_bytes)
             }
-            DriverKind::Rdkafka => modes::carry(&Rdkafka(control), ready, &admin, &infos, node_budget_bytes),
+            DriverKind::Native => {
+                with_rdkafka_consumers(&Native::start(control, plan, &infos), ready, &admin, &infos, node_budget_bytes)
+            }
+            DriverKind::Rdkafka => with_rdkafka_consumers(&Rdkafka(control), ready, &admin, &infos, node_budget_bytes),
         };
         finished.map_err(|failure| match tight_limit {
             Some(note) if failure.exit == Exit::CouldNotRun => failure.with_note(&note),

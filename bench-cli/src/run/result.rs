@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chronik_results::{Integrity, Mode, RunResult, Traffic};
+use chronik_results::{Mode, RunResult, Traffic, Transactions};
 
-use crate::driver::{Ending, ErrorName, WireCounts};
-use crate::load::{Share, Timeline, Totals};
+use crate::driver::settings::reads_committed;
+use crate::driver::{Ending, ErrorName, Findings, WireCounts};
+use crate::load::{Closed, Share, Timeline, Totals};
 use crate::plan::Plan;
 
 /// When the measured time ended.
@@ -28,7 +29,8 @@ impl End {
     pub(super) fn of(plan: &Plan, timeline: &Timeline, totals: &Totals, endings: &[Ending]) -> Self {
         let (start_ns, sum) = (timeline.start_ns(), &totals.sum);
         let count = Share::of_shard(plan).part_of(plan.pace.message_count);
-        let has_count = (1..=sum.messages + sum.failed).contains(&count);
+        let aborted = transactions(endings).map_or(0, |all| all.aborted_messages);
+        let has_count = (1..=sum.messages + sum.failed + aborted).contains(&count);
         let is_drained = plan.mode == Mode::Consume && !has_count && endings.iter().all(|ending| ending.is_drained);
         let window_end_ns = timeline.end_ns().min(timeline.now_ns());
         let end_ns = match sum.last_success_ns {
@@ -38,7 +40,7 @@ impl End {
             last_ns => last_ns.unwrap_or(window_end_ns),
         };
         let drain = Duration::from_nanos(end_ns.saturating_sub(timeline.end_ns()));
-        let end_ns = end_ns.max(start_ns + scheduled_ns(plan, sum.messages));
+        let end_ns = end_ns.max(start_ns + scheduled_ns(plan, sum.messages + aborted));
         let since_start = |time_ns: u64| Duration::from_nanos(time_ns - start_ns);
         Self {
             has_opened: window_end_ns > start_ns,
@@ -50,11 +52,19 @@ impl End {
     }
 }
 
-/// The time that a schedule gives to that many of this shard's messages. The last one is due one interval before
-/// its end, so a window that closed with it would show a rate above the schedule's.
+fn transactions(endings: &[Ending]) -> Option<Transactions> {
+    endings.iter().filter_map(|ending| ending.transactions).reduce(Transactions::added)
+}
+
+/// The time that a fixed rate gives to that many of this shard's messages. The last one is due one interval before
+/// its end, so a window that closed with it would show a higher rate.
 fn scheduled_ns(plan: &Plan, messages: u64) -> u64 {
     let slots = u128::from(messages) * u128::from(Share::of_shard(plan).of);
-    if plan.pace.rate_limit == 0 { 0 } else { (slots * 1_000_000_000).div_ceil(plan.pace.rate_limit.into()) as u64 }
+    if plan.pace.rate_limit == 0 || plan.pace.schedule.is_some() {
+        0
+    } else {
+        (slots * 1_000_000_000).div_ceil(plan.pace.rate_limit.into()) as u64
+    }
 }
 
 pub(super) fn add_totals(result: &mut RunResult, totals: &Totals, duration: Duration) {
@@ -97,19 +107,33 @@ fn traffic(result: &RunResult, endings: &[Ending]) -> Traffic {
     traffic
 }
 
-pub(super) fn add_endings(result: &mut RunResult, endings: &[Ending]) {
+/// Over all topics. Of a topic's subscriptions, the worst counts.
+fn read_back(endings: &[Ending]) -> Option<Closed> {
+    let joined = |a: Closed, b: Closed, join: fn(u64, u64) -> u64, arrived| Closed {
+        integrity: a.integrity.joined(b.integrity, join),
+        wrongly_read: a.wrongly_read.joined(b.wrongly_read, join),
+        arrived,
+    };
+    let mut topics = BTreeMap::new();
+    for Findings { topic, found } in endings.iter().filter_map(|ending| ending.audit) {
+        let worst = topics.entry(topic).or_insert(found);
+        *worst = joined(*worst, found, u64::max, worst.arrived.min(found.arrived));
+    }
+    topics.into_values().reduce(|a, b| joined(a, b, u64::saturating_add, a.arrived + b.arrived))
+}
+
+pub(super) fn add_endings(result: &mut RunResult, plan: &Plan, endings: &[Ending]) {
     result.traffic = traffic(result, endings);
     result.unsent_messages = endings.iter().map(|ending| ending.unsent).sum();
     result.longest_outage_ms =
         endings.iter().filter_map(|ending| ending.longest_outage_ns).max().map(|ns| ns as f64 / 1e6);
-    // Of a topic's subscriptions, the worst counts.
-    let mut topics: BTreeMap<usize, (Integrity, u64)> = BTreeMap::new();
-    for found in endings.iter().filter_map(|ending| ending.audit) {
-        let (worst, arrived) = topics.entry(found.topic).or_insert((found.integrity, found.arrived));
-        (*worst, *arrived) = (worst.joined(found.integrity, u64::max), found.arrived.min(*arrived));
+    result.transactions = transactions(endings);
+    result.redelivered_messages = plan.has_share_group().then(|| endings.iter().map(|ending| ending.redelivered).sum());
+    let Some(Closed { integrity, arrived, wrongly_read }) = read_back(endings) else { return };
+    if let Some(transactions) = result.transactions.as_mut().filter(|_| reads_committed(&plan.consumers.settings)) {
+        transactions.aborted_read = Some(wrongly_read.aborted_messages);
+        transactions.torn = Some(wrongly_read.torn_transactions);
     }
-    let sum = topics.into_values().reduce(|a, b| (a.0.joined(b.0, u64::saturating_add), a.1 + b.1));
-    let Some((integrity, arrived)) = sum else { return };
     result.integrity = result.workload.validate.then_some(integrity);
     if result.workload.mode == Mode::RoundTrip {
         // A round trip succeeds if it was both acknowledged and read back.

@@ -44,7 +44,8 @@ fn drift(intervals: &[Interval], factor: f64, figure: fn(&Interval) -> Option<f6
 pub(super) fn drifting(result: &RunResult) -> Option<String> {
     let (intervals, workload) = (&result.intervals, &result.workload);
     // These change on purpose.
-    if intervals.len() < LEAST_INTERVALS || workload.scenario.is_some() || workload.backlog_bytes > 0 {
+    let is_changing = workload.scenario.is_some() || workload.backlog_bytes > 0 || workload.rate_schedule.is_some();
+    if intervals.len() < LEAST_INTERVALS || is_changing {
         return None;
     }
     let of_rate = || {

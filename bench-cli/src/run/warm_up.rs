@@ -54,6 +54,7 @@ fn plan_of_round(plan: &Plan, duration: Duration) -> Plan {
     };
     let mut round = Plan { pace: Pace { concurrency, duration, ..Pace::default() }, scenario: None, ..plan.clone() };
     (round.consumers.backlog_bytes, round.consumers.backlog_drain, round.consumers.group) = (0, None, None);
+    (round.consumers.delay, round.consumers.spares) = (Duration::ZERO, 0);
     round
 }
 

@@ -10,7 +10,7 @@ use chronik_results::{BrokerParts, Mode, RunResult, Warning, WarningCode};
 
 use super::client_bound::client_bound;
 use super::self_checks::{count_mismatch, drifting, noisy_host};
-use crate::driver::settings::{ISOLATION, READ_COMMITTED};
+use crate::driver::settings::{reads_committed, transaction_timeout};
 use crate::driver::{ErrorName, RequestTiming, native};
 use crate::load::Share;
 use crate::observe::Layout;
@@ -21,6 +21,8 @@ const BUSY_SHARE: f64 = 0.9;
 const LONG_PAUSE: Duration = Duration::from_millis(500);
 /// A percentile rests on the samples beyond it.
 const SAMPLES_BEYOND: f64 = 10.0;
+
+const TOO_SLOW: &str = "Consumers with a --consumer-delay stop --message-timeout-ms after the window closes. Add --consumers, or lower the rate.";
 
 /// What the result itself does not hold.
 #[derive(Debug, Default)]
@@ -40,6 +42,8 @@ pub(super) struct Observations {
     pub(super) renumbered: u64,
     /// From the warm-up on.
     pub(super) acknowledged: u64,
+    /// Those whose end the cluster did not confirm.
+    pub(super) open_transactions: usize,
     pub(super) layout: Arc<Layout>,
     pub(super) broker_parts: Option<BrokerParts>,
 }
@@ -78,6 +82,7 @@ pub(super) fn warnings(plan: &Plan, result: &RunResult, seen: &Observations) -> 
         (WarningCode::Unverified, unverified(plan, result)),
         (WarningCode::Resent, resent(result, seen)),
         (WarningCode::Renumbered, renumbered(result, seen)),
+        (WarningCode::TransactionOpen, transaction_open(plan, seen)),
         (WarningCode::NotValidated, not_validated(plan)),
         (WarningCode::DebugBuild, debug_build(result)),
     ];
@@ -90,6 +95,7 @@ fn failures(plan: &Plan, result: &RunResult) -> Option<String> {
         _ if ErrorName::KafkaStorageError.is_among(&result.timeout_causes) => {
             "A broker could not write: see whether its disk is full."
         }
+        true if !plan.consumers.delay.is_zero() => TOO_SLOW,
         true if plan.validate => "`integrity` tells those that were lost from those that were unverified.",
         true => "Retention or compaction may have removed unread messages: --validate tells that from loss.",
         false => "--verbose shows the client's log.",
@@ -109,15 +115,20 @@ fn unreadable(seen: &Observations) -> Option<String> {
 }
 
 fn rate_not_met(plan: &Plan, result: &RunResult, seen: &Observations, is_client_bound: bool) -> Option<String> {
-    let rate = plan.pace.rate_limit as f64 / Share::of_shard(plan).of as f64;
-    let shortfall = rate * result.duration.as_secs_f64() - result.total_messages as f64;
-    let is_short = result.throughput_msg_per_sec < 0.95 * rate && shortfall > 1.0 && !seen.is_drained;
+    let window = result.duration.saturating_sub(seen.drain);
+    let rate = plan.pace.schedule.as_ref().map_or(plan.pace.rate_limit as f64, |schedule| schedule.mean_rate(window));
+    let rate = rate / Share::of_shard(plan).of as f64;
+    let (carried, seconds) =
+        ((result.total_messages + result.aborted_messages()) as f64, result.duration.as_secs_f64());
+    let is_short = carried < 0.95 * rate * seconds && rate * seconds - carried > 1.0 && !seen.is_drained;
     (result.unsent_messages > 0 || is_short).then(|| {
         let [reached, asked, unsent] =
-            [result.throughput_msg_per_sec.round() as u64, rate.round() as u64, result.unsent_messages]
+            [(carried / seconds).round() as u64, rate.round() as u64, result.unsent_messages]
                 .map(grouped);
         let remedy = match (result.unsent_messages, result.failed_messages) {
             _ if is_client_bound => "The client's way of sending held it back: see client_bound.".to_owned(),
+            (0, 0) if !plan.consumers.delay.is_zero() => "The consumers have a --consumer-delay: add some, or lower the rate.".to_owned(),
+            (1.., _) if plan.producers.transactions.is_some() => format!("{unsent} that were due were never sent. A producer sends nothing while it commits: give larger transactions, or more --producers."),
             (0, 1..) => "Failures account for some of that: see their causes.".to_owned(),
             (0, _) => "The target fell behind: lower --rate-limit.".to_owned(),
             _ => format!("{unsent} that were due were never sent. Lower --rate-limit, or raise a --concurrency that holds it back."),
@@ -195,7 +206,9 @@ fn backlog_not_drained(result: &RunResult) -> Option<String> {
 
 fn unverified(plan: &Plan, result: &RunResult) -> Option<String> {
     let count = result.integrity.map(|found| found.unverified).filter(|count| *count > 0)?;
-    let remedy = match plan.consumers.settings.get(ISOLATION).is_some_and(|level| level == READ_COMMITTED) {
+    let remedy = match reads_committed(&plan.consumers.settings) {
+        _ if !plan.consumers.delay.is_zero() => TOO_SLOW,
+        true if plan.producers.transactions.is_some() => "A transaction that is still open may be in the way.",
         true => "An open transaction stops a reader of committed records: give -X isolation.level=read_uncommitted.",
         false => "Lower the load, or keep more of the log.",
     };
@@ -226,6 +239,17 @@ fn renumbered(result: &RunResult, seen: &Observations) -> Option<String> {
              recognise those that it had already stored, so the copies are not held against it. --driver native keeps \
              its sequence numbers, and so tests the broker alone.",
             grouped(seen.renumbered)
+        )
+    })
+}
+
+fn transaction_open(plan: &Plan, seen: &Observations) -> Option<String> {
+    let (count, timeout) = (seen.open_transactions, transaction_timeout(&plan.producers.settings));
+    (count > 0).then(|| {
+        format!(
+            "The cluster did not confirm the end of the last transaction of {count} of the producers. One that is still open \
+             holds back readers of committed records until it times out, within {} s.",
+            timeout.as_secs()
         )
     })
 }

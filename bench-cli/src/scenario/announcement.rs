@@ -34,7 +34,7 @@ impl Announcer<'_> {
                 NodeSelector::Each => format!("each node in turn: {}", every()),
                 role => {
                     let id = self.view.holder(role, &taken).await.ok_or_else(|| {
-                        let remedy = "Name the node by its id. Each role but `partition-leader` needs a cluster that \
+                        let remedy = "Name the node by its id. Each role but `partition-leader` and `coordinator` needs a cluster that \
                                       answers `chronik-bench quorum describe`.";
                         self.scenario.mistake(step.line, format!("no node has the role `{role}`"), remedy)
                     })?;
@@ -53,6 +53,7 @@ impl Announcer<'_> {
             (_, Some(why)) => format!("skip `{name}`: {why}"),
             (Action::Reassign, _) => format!("move the replicas of `{topics}` until they are even, for good"),
             (Action::ElectPreferred, _) => format!("elect the preferred leaders of `{topics}`"),
+            (Action::Consumer(_), _) => format!("{name}, among the run's own"),
             (Action::Churn, _) => {
                 let amount = churn.operations.map_or("for a time".to_owned(), |count| format!("{count} times"));
                 let verb = if churn.keeps { "create" } else { "create or delete" };

@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, Kind, Node, NodeStatus};
+use crate::driver::Membership;
 use crate::quorum::Quorum;
 
 /// A fault that has been undone for this long will cause no new leader any more.
@@ -48,6 +49,15 @@ pub(super) struct ClusterView<'a> {
     pub(super) cluster: &'a dyn Cluster,
     pub(super) client: &'a Client,
     pub(super) topics: &'a [String],
+    pub(super) clients: Clients<'a>,
+}
+
+/// What steps need to know of the load's clients.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Clients<'a> {
+    pub(crate) groups: &'a [&'a dyn Membership],
+    /// The first producer's.
+    pub(crate) transactional_id: Option<&'a str>,
 }
 
 pub(super) type Partitions = BTreeMap<PartitionId, Placement>;

@@ -9,11 +9,13 @@ use super::ScenarioFile;
 use super::expectations::Bound;
 use super::step::{Action, After, NodeSelector, Step};
 use crate::cluster::{Kind, Spec};
+use crate::driver::MemberChange;
 use crate::failure::{Failure, Outcome};
 use crate::plan::Plan;
 
 /// The load goes on this long after the last step has run its course.
 pub(super) const TAIL: Duration = Duration::from_secs(2);
+const MOST_ADDED_CONSUMERS: usize = 100;
 
 #[derive(Debug)]
 pub(crate) struct Scenario {
@@ -110,6 +112,46 @@ impl Scenario {
                     plan.pace.duration.as_secs_f64()
                 );
                 return Err(self.mistake(step.line, cause, "Give a longer duration, or an earlier time."));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a step changes a group, or is for a coordinator that can only be a group's.
+    pub(crate) fn needs_group(&self, has_transactions: bool) -> bool {
+        self.steps.iter().any(|step| step.needs_group(has_transactions))
+    }
+
+    /// Checks the steps against the run's groups, and gives those what the steps need.
+    pub(crate) fn fit_groups(&self, plan: &mut Plan) -> Outcome {
+        let (consumers, has_transactions) = (&mut plan.consumers, plan.producers.transactions.is_some());
+        let (mut members, mut stopped) = (consumers.per_subscription, 0);
+        for step in self.steps.iter().filter(|step| step.needs_group(has_transactions)) {
+            match step.action {
+                _ if consumers.assign => {
+                    return Err(self.mistake(step.line, "this step needs a consumer group", "Leave out --assign."));
+                }
+                Action::Consumer(MemberChange::Add) if consumers.spares == MOST_ADDED_CONSUMERS && stopped == 0 => {
+                    return Err(self.mistake(
+                        step.line,
+                        "that is over the limit of 100 added consumers",
+                        "Stop one first.",
+                    ));
+                }
+                Action::Consumer(MemberChange::Add) => {
+                    members = members.saturating_add(1);
+                    if stopped > 0 { stopped -= 1 } else { consumers.spares += 1 }
+                }
+                Action::Consumer(_) if members == 1 => {
+                    let remedy = "Give more `consumers`, or add one before this step.";
+                    return Err(self.mistake(step.line, "this step would take away the last consumer", remedy));
+                }
+                Action::Consumer(change) => {
+                    members -= 1;
+                    stopped += usize::from(change == MemberChange::Stop);
+                    consumers.can_be_killed |= change == MemberChange::Kill;
+                }
+                _ => {}
             }
         }
         Ok(())

@@ -24,12 +24,14 @@ const fn count<T>(name: &'static str, of: fn(&T) -> Option<f64>) -> Figure<T> {
     Figure { name, is_time: false, of }
 }
 
-const OF_RUN: [Figure<RunResult>; 9] = [
+const OF_RUN: [Figure<RunResult>; 11] = [
     time("outage", |run| run.longest_outage_ms),
     time("p50", |run| Some(run.latency_p50_us? as f64 / 1e3)),
     time("p99", |run| Some(run.latency_p99_us? as f64 / 1e3)),
     time("p999", |run| Some(run.latency_p999_us? as f64 / 1e3)),
     count("failures", |run| Some((run.failed_messages + run.unsent_messages) as f64)),
+    time("pause", |run| run.rebalances.as_ref()?.iter().map(|one| one.longest_pause_ms).reduce(f64::max)),
+    count("rebalances", |run| Some(run.rebalances.as_ref()?.len() as f64)),
     count("elections", |run| Some(run.control_plane.elections? as f64)),
     count("leader-changes", |run| Some(run.control_plane.partition_leader_changes? as f64)),
     count("snapshots-created", |run| Some(run.control_plane.snapshots_created? as f64)),
@@ -179,6 +181,14 @@ pub(super) fn of_any(result: &RunResult, problems: &[String], kind: Kind) -> Vec
         none(promise, damage.collect(), &format!("{} checked", grouped(found.acknowledged))),
         none("every step runs its course", problems.to_vec(), "all did"),
     ];
+    if let Some(found) = result.transactions.filter(|found| found.torn.is_some()) {
+        let wrong = [(found.aborted_read, "aborted messages read"), (found.torn, "torn")];
+        let wrong = wrong.iter().filter_map(|(count, what)| {
+            count.filter(|count| *count > 0).map(|count| format!("{} {what}", grouped(count)))
+        });
+        let checked = format!("{} checked", grouped(found.committed + found.aborted + found.unknown_outcome));
+        all.push(none("no transaction is read in part, or after its abort", wrong.collect(), &checked));
+    }
     // The processes of a user's cluster are not watched.
     if kind != Kind::External {
         all.push(none("no node ends by itself", deaths.map(|warning| warning.message.clone()).collect(), "none did"));

@@ -13,7 +13,7 @@ macro_rules! built_in {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../scenarios/", $name, ".toml")))),*] };
 }
 
-pub(crate) const BUILT_IN: [(&str, &str); 9] = built_in![
+pub(crate) const BUILT_IN: [(&str, &str); 11] = built_in![
     "leader-kill",
     "leader-pause",
     "network-partition",
@@ -22,7 +22,9 @@ pub(crate) const BUILT_IN: [(&str, &str); 9] = built_in![
     "snapshot-storm",
     "lagging-follower",
     "scale-quorum",
-    "scale-brokers"
+    "scale-brokers",
+    "coordinator-kill",
+    "rebalance"
 ];
 
 #[derive(Debug)]

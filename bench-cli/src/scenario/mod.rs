@@ -24,6 +24,7 @@ use std::thread;
 use chronik_client::{Client, Connector};
 
 use churn::Churner;
+pub(crate) use cluster_view::Clients;
 use cluster_view::ClusterView;
 pub(crate) use definition::Scenario;
 use executor::Executor;
@@ -44,8 +45,14 @@ fn client_of(cluster: &dyn Cluster, connector: &Connector) -> Client {
 }
 
 /// Prints what the steps will do to which of the user's nodes.
-pub(crate) fn announce(scenario: &Scenario, cluster: &Commanded, connector: &Connector, plan: &Plan) -> Outcome {
-    let view = ClusterView { cluster, client: &client_of(cluster, connector), topics: &plan.topics.names() };
+pub(crate) fn announce(
+    scenario: &Scenario,
+    cluster: &Commanded,
+    connector: &Connector,
+    plan: &Plan,
+    clients: Clients<'_>,
+) -> Outcome {
+    let view = ClusterView { cluster, client: &client_of(cluster, connector), topics: &plan.topics.names(), clients };
     let text = interrupt::unless_signalled(announcement::text(scenario, view, cluster.hosts()));
     console::say(threads::runtime()?.block_on(text)??);
     Ok(())
@@ -56,14 +63,14 @@ pub(crate) fn run_beside<T>(
     scenario: &Scenario,
     cluster: &dyn Cluster,
     connector: &Connector,
-    job: Job<'_>,
+    (job, clients): (Job<'_>, Clients<'_>),
     events: Sender<Event>,
     load: impl FnOnce() -> Outcome<T>,
 ) -> Outcome<(T, Execution)> {
     let (runtime, is_over) = (threads::runtime()?, AtomicBool::new(false));
     let topics = job.plan.topics.names();
     let execute = || {
-        let view = ClusterView { cluster, client: &client_of(cluster, connector), topics: &topics };
+        let view = ClusterView { cluster, client: &client_of(cluster, connector), topics: &topics, clients };
         let churner = Churner::new(view, job.run);
         let executor = Executor::new(scenario, view, &churner, job.timeline, events);
         let mut execution =

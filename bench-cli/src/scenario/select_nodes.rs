@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use chronik_client::Client;
 use tokio::time::timeout;
 
 use super::cluster_view::ClusterView;
@@ -17,7 +18,19 @@ impl ClusterView<'_> {
         described.map_err(|_| "the quorum was not described".to_owned())?.map_err(|failure| failure.cause)
     }
 
+    async fn coordinator(self) -> Option<i32> {
+        let client = Client::new(self.client.connector().clone(), &self.any_broker().ok()?);
+        let found = match self.clients.transactional_id {
+            Some(id) => timeout(DESCRIBE_TIMEOUT, client.transaction_coordinator(id)).await,
+            None => timeout(DESCRIBE_TIMEOUT, client.group_coordinator(self.clients.groups.first()?.id())).await,
+        };
+        Some(found.ok()?.ok()?.id).filter(|id| self.healthy().iter().any(|node| node.id == *id))
+    }
+
     pub(super) async fn holder(self, selector: NodeSelector, taken: &[i32]) -> Option<i32> {
+        if selector == NodeSelector::Coordinator {
+            return self.coordinator().await;
+        }
         if selector == NodeSelector::PartitionLeader {
             let first = self.partitions().await?.remove(&(self.topics.first()?.clone(), 0))?;
             return Some(first.leader).filter(|id| *id >= 0);

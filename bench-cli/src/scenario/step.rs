@@ -8,6 +8,7 @@ use chronik_results::MetadataKind;
 use super::expectations::{self, Bound};
 use super::toml_tree::{Entry, Parsed};
 use crate::cluster::{Condition, Kind, NodeAction, Role};
+use crate::driver::MemberChange;
 use crate::plan::METADATA_KINDS;
 use crate::values::{self, switch};
 
@@ -16,11 +17,12 @@ const MAX_PARTITIONS: u64 = 100_000;
 
 const STEP_KEYS: [&str; 7] = ["at", "after", "do|action", "node|nodes", "expect", "throttle", "kafka"];
 const CHURN_KEYS: [&str; 7] = ["operations", "for|duration", "rate", "concurrency", "partitions", "keep", "kind"];
-const SELECTORS: [(&str, NodeSelector); 8] = [
+const SELECTORS: [(&str, NodeSelector); 9] = [
     ("leader|quorum-leader", NodeSelector::Leader),
     ("follower", NodeSelector::Follower),
     ("newest", NodeSelector::Newest),
     ("partition-leader", NodeSelector::PartitionLeader),
+    ("coordinator", NodeSelector::Coordinator),
     ("broker", NodeSelector::Broker),
     ("same", NodeSelector::Same),
     ("all", NodeSelector::All),
@@ -43,13 +45,14 @@ pub(super) enum Action {
     RemoveBroker,
     Reassign,
     ElectPreferred,
+    Consumer(MemberChange),
     Churn,
     Wait,
 }
 
 impl Action {
     /// Each with its name, and other spellings after a `|`.
-    pub(super) const ALL: [(&str, Self); 16] = [
+    pub(super) const ALL: [(&str, Self); 19] = [
         ("kill", Self::Kill),
         ("stop", Self::Stop),
         ("restart|start", Self::Restart),
@@ -64,6 +67,9 @@ impl Action {
         ("remove-broker", Self::RemoveBroker),
         ("reassign", Self::Reassign),
         ("elect-preferred", Self::ElectPreferred),
+        ("add-consumer", Self::Consumer(MemberChange::Add)),
+        ("stop-consumer", Self::Consumer(MemberChange::Stop)),
+        ("kill-consumer", Self::Consumer(MemberChange::Kill)),
         ("churn|churn-metadata", Self::Churn),
         ("wait", Self::Wait),
     ];
@@ -91,7 +97,7 @@ impl Action {
     }
 
     pub(super) fn takes_nodes(self) -> bool {
-        !matches!(self, Self::Churn | Self::Wait | Self::Reassign | Self::ElectPreferred)
+        !matches!(self, Self::Churn | Self::Wait | Self::Reassign | Self::ElectPreferred | Self::Consumer(_))
     }
 
     /// What a fault or a recovery does to each of its nodes.
@@ -129,6 +135,8 @@ pub(super) enum NodeSelector {
     Follower,
     Newest,
     PartitionLeader,
+    /// Of the first producer's transactions, or else of the first group.
+    Coordinator,
     Broker,
     Same,
     All,
@@ -191,6 +199,11 @@ impl Step {
             Action::AddBroker => Some(Role::Broker),
             _ => None,
         }
+    }
+
+    pub(super) fn needs_group(&self, has_transactions: bool) -> bool {
+        matches!(self.action, Action::Consumer(_))
+            || (self.selectors.contains(&NodeSelector::Coordinator) && !has_transactions)
     }
 
     /// Why it is skipped on that kind of cluster, if it is.

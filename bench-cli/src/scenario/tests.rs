@@ -32,7 +32,12 @@ fn play_until(load_ends: Duration, steps: &[&str]) -> Played {
     let (cluster, timeline) = (Simulated::new(3), Timeline::begin(Duration::ZERO, None));
     let (sender, events) = mpsc::channel();
     let is_over = || timeline.end_ns() < u64::MAX || timeline.start().elapsed() > load_ends;
-    let view = ClusterView { cluster: &cluster, client: &client_of(&cluster, &Default::default()), topics: &[] };
+    let view = ClusterView {
+        cluster: &cluster,
+        client: &client_of(&cluster, &Default::default()),
+        topics: &[],
+        clients: Default::default(),
+    };
     let churner = Churner::new(view, RunId::random());
     let executing = Executor::new(&scenario, view, &churner, &timeline, sender).run(Some(load_ends), is_over);
     let execution = threads::runtime().unwrap().block_on(executing);

@@ -84,6 +84,7 @@ pub(super) enum MarkerShape {
     Disc,
     Bar,
     BackArrow,
+    Hourglass,
 }
 
 impl MarkerShape {
@@ -98,6 +99,7 @@ impl MarkerShape {
             Self::Disc => ("●", "○", &[(0, -4), (3, -3), (4, 0), (3, 3), (0, 4), (-3, 3), (-4, 0), (-3, -3)]),
             Self::Bar => ("▮", "▯", &[(-2, -5), (2, -5), (2, 5), (-2, 5)]),
             Self::BackArrow => ("◀", "◁", &[(4, -5), (-5, 0), (4, 5)]),
+            Self::Hourglass => ("⧗", "⧖", &[(-4, -5), (4, -5), (0, 0), (4, 5), (-4, 5), (0, 0)]),
         }
     }
 }
@@ -131,7 +133,7 @@ impl Markers {
         let style = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
         for (label, span) in self.labels.iter().zip(places_px.windows(2)) {
             let fits = |text: &&str| text.chars().count() as f64 * LETTER_PX <= f64::from(span[1] - span[0] - 12);
-            if let Some(text) = [label.as_str()].into_iter().chain(label.split('.').next()).find(fits) {
+            if let Some(text) = [label.as_str()].into_iter().chain(label.split(". ").next()).find(fits) {
                 root.draw_text(text, &style, (span[0] + 8, y_px))?;
             }
         }

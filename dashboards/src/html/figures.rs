@@ -84,11 +84,17 @@ pub(super) fn rate_line(record: &Record) -> Mark {
 
 pub(super) fn rate_over_time(record: &Record) -> Option<Chart> {
     record.timeline.first()?;
-    let marks = vec![rate_line(record)];
+    let (mut marks, mut legend) = (vec![rate_line(record)], Vec::new());
+    if let Some(segments) = record.whole.as_ref().and_then(|whole| whole.segments.as_ref()) {
+        let ends =
+            segments.iter().flat_map(|one| [(one.start_s, one.start_rate), (one.start_s + one.length_s, one.end_rate)]);
+        marks.push(Mark::Line(LineStyle(1), ends.collect()));
+        legend = vec![(LineStyle(0), "achieved".to_owned()), (LineStyle(1), "target".to_owned())];
+    }
     let y = Axis::linear(RATE_TITLE, heights(&marks)).padded();
     Some(with_spans(
         record,
-        Chart { markers: markers(record), ..Chart::new("Throughput over time", time_axis(record), y, marks) },
+        Chart { markers: markers(record), legend, ..Chart::new("Throughput over time", time_axis(record), y, marks) },
     ))
 }
 

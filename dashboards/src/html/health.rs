@@ -10,6 +10,9 @@ type Symptom = fn(&Record) -> bool;
 /// The worst comes first.
 const TROUBLES: &[(Tone, &str, Symptom)] = &[
     (Tone::Bad, "Data was lost or corrupt.", |run| run.lost > Some(0)),
+    (Tone::Bad, "A reader saw aborted records, or a part of a transaction.", |run| {
+        run.whole.iter().filter_map(|whole| whole.transactions).any(|all| all.has_findings())
+    }),
     (Tone::Bad, "An expectation was missed.", |run| {
         run.whole.iter().flat_map(|whole| &whole.scenario).flat_map(Scenario::missed).next().is_some()
     }),

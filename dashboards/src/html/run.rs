@@ -11,7 +11,7 @@ use super::{breakdown, page_with_lead, table};
 use crate::diagnosis::wall_clock;
 use crate::number::{figure, grouped, latency_text, trimmed};
 use crate::series::Series;
-use crate::{command_line, traffic};
+use crate::{command_line, traffic, workloads};
 
 const NOT_OBSERVED: &str = "not observed";
 
@@ -80,6 +80,21 @@ fn scenario(scenario: &Scenario) -> Markup {
             @if !scenario.expectations.is_empty() { (table(["Expected", "Verdict", "Found"], expectations)) }
             @if !scenario.reported.is_empty() { (table(["Bound that decides nothing on this target", "Result", "Found"], reported)) }
         }
+    }
+}
+
+fn transactions_and_groups(result: &RunResult) -> Markup {
+    let (facts, rebalances) = (workloads::facts(result), result.rebalances.as_deref().unwrap_or_default());
+    html! {
+        @if let Some(segments) = &result.segments {
+            h2 { "Segments of the rate schedule" }
+            (table(workloads::SEGMENT_HEADINGS, segments.iter().map(workloads::segment_row)))
+        }
+        @if !facts.is_empty() {
+            h2 { (if result.transactions.is_some() { "Transactions" } else { "Consumers" }) }
+            dl .settings { @for (label, text) in facts { dt { (label) } dd { (text) } } }
+        }
+        @if !rebalances.is_empty() { (table(workloads::REBALANCE_HEADINGS, rebalances.iter().map(workloads::rebalance_row))) }
     }
 }
 
@@ -167,6 +182,7 @@ pub(super) fn run_page(record: &Record, about_reading: &[Warning]) -> String {
         @for chart in first_charts.iter().flatten() { (chart.figure()) }
         @if let Some(map) = whole.and_then(|whole| heat_map(whole, figures::time_axis(record))) { (map) }
         @for chart in charts.iter().flatten() { (chart.figure()) }
+        @if let Some(whole) = whole { (transactions_and_groups(whole)) }
         @if let Some(found) = whole.and_then(|whole| whole.breakdown.as_ref()) { (breakdown::breakdown(found)) }
         @if let Some(played) = whole.and_then(|whole| whole.scenario.as_ref()) { (scenario(played)) }
         @if let Some(whole) = whole { (details(whole)) }

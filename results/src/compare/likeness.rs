@@ -9,11 +9,28 @@ use crate::{Mode, Origin, Record, Warning, WarningCode};
 /// Runs that differ in one of these are not repeats of each other.
 const DEFINING: &str = "name scenario mode metadata_kind message_size concurrency rate_limit acks compression topics partitions replication_factor \
     producers driver like linger_ms batch_size key_pattern payload_pattern validate idempotent subscriptions consumers \
-    backlog_bytes random_share shard";
+    backlog_bytes random_share keys zipf_exponent shard";
+/// So do these. A whole result that is silent on one did not use it.
+const OPTIONAL: [(&str, &str); 10] = [
+    ("rate_schedule", "none"),
+    ("transaction_size", "none"),
+    ("transaction_time_s", "none"),
+    ("abort_share", "none"),
+    ("group_protocol", "classic"),
+    ("assignor", "default"),
+    ("consumer_delay_s", "none"),
+    ("headers", "none"),
+    ("header_size", "none"),
+    ("payload_lines", "none"),
+];
 /// What Kafka answers for a limit that nobody has set, such as `flush.messages`.
 const NO_LIMIT: &str = "9223372036854775807";
 /// A workload is always named by these.
 const NAMING: [&str; 6] = ["name", "scenario", "mode", "message_size", "concurrency", "rate_limit"];
+
+fn defining() -> impl Iterator<Item = &'static str> {
+    DEFINING.split_whitespace().chain(OPTIONAL.map(|(name, _)| name))
+}
 
 /// What `--like java` gives other defaults.
 const OF_PROFILE: [&str; 6] = ["driver", "like", "acks", "idempotent", "linger_ms", "concurrency"];
@@ -58,7 +75,7 @@ impl Group<'_> {
             let is_unused = value == "0" || (name == "message_size" && self.key.get("mode") == Some(&"Metadata"));
             (NAMING.contains(&name) && !is_unused) || all.iter().any(differs)
         };
-        let parts = DEFINING.split_whitespace().filter_map(|name| Some((name, *self.key.get(name)?)));
+        let parts = defining().filter_map(|name| Some((name, *self.key.get(name)?)));
         let parts = parts.filter(|(name, value)| is_telling(name, value)).map(|(name, value)| match name {
             "name" | "scenario" | "mode" => value.to_owned(),
             "message_size" => format!("{value} B"),
@@ -72,12 +89,13 @@ impl Group<'_> {
 pub fn by_workload<'a>(runs: impl IntoIterator<Item = &'a Record>) -> Vec<Group<'a>> {
     let mut groups: Vec<Group<'a>> = Vec::new();
     for run in runs {
-        let stated = DEFINING
-            .split_whitespace()
-            .filter_map(|name| Some((name, run.settings.get(&format!("workload.{name}"))?.as_str())));
+        let stated =
+            defining().filter_map(|name| Some((name, run.settings.get(&format!("workload.{name}"))?.as_str())));
         let mut key: BTreeMap<_, _> = stated.collect();
         if run.whole.is_some() {
-            key.entry("like").or_insert("none");
+            for (name, unused) in OPTIONAL.into_iter().chain([("like", "none")]) {
+                key.entry(name).or_insert(unused);
+            }
         }
         if run.mode == Mode::Metadata {
             key.entry("metadata_kind").or_insert("topic");

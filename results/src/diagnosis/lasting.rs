@@ -107,6 +107,29 @@ fn has_standing_queue(case: Case<'_>) -> bool {
     case.result.workload.rate_limit > 0 && middle_us >= QUEUE_US && last_us as f64 >= 0.9 * middle_us as f64
 }
 
+/// Whether `--consumer-delay` kept the consumers busy nearly all the time.
+pub(super) fn are_consumers_saturated(case: Case<'_>) -> bool {
+    const BUSY_SHARE: f64 = 0.85;
+    let (result, workload) = (case.result, &case.result.workload);
+    let each_topic = match result.mode {
+        Mode::Consume => workload.concurrency as f64,
+        Mode::RoundTrip => workload.consumers.into(),
+        _ => return false,
+    };
+    let shards = workload.shards.filter(|_| workload.shard.is_none()).unwrap_or(1);
+    let available_s =
+        result.duration.as_secs_f64() * each_topic * f64::from(workload.topics.max(1)) * f64::from(shards);
+    workload.consumer_delay_s.is_some_and(|delay_s| result.total_messages as f64 * delay_s >= BUSY_SHARE * available_s)
+}
+
+/// How long a producer's transaction took on average, from one beginning to the next.
+pub(super) fn transaction_us(case: Case<'_>) -> Option<f64> {
+    let (all, workload) = (case.result.transactions?, &case.result.workload);
+    let shards = workload.shards.filter(|_| workload.shard.is_none()).unwrap_or(1);
+    let producers = f64::from(workload.producers) * f64::from(workload.topics.max(1)) * f64::from(shards);
+    Some(case.result.duration.as_secs_f64() * 1e6 * producers / (all.committed as f64 + all.aborted as f64).max(1.0))
+}
+
 /// The one broker that fell behind, if the others kept up.
 fn overloaded_broker(case: Case<'_>) -> Option<i32> {
     let mut medians: Vec<_> = case.breakdown.brokers.iter().filter_map(|one| Some((one.p50_us?, one.id))).collect();
@@ -184,10 +207,15 @@ impl<'a> Conditions<'a> {
             return Some(((Reason::HotPartition, hot.leader), window_s));
         }
         let is_held_on_purpose = result.backlog.is_some();
+        let is_of_its_transaction = transaction_us(case).is_some_and(|us| message.latency_us as f64 <= 2.0 * us);
+        if is_waiting && reading >= 0.5 && is_of_its_transaction {
+            return Some(((Reason::OpenTransactions, None), window_s));
+        }
+        let is_delayed = result.workload.consumer_delay_s.is_some();
         if result.mode == Mode::RoundTrip
             && reading >= 0.7
             && is_waiting
-            && (self.has_standing_queue || is_held_on_purpose)
+            && (self.has_standing_queue || is_held_on_purpose || is_delayed)
         {
             return Some(((Reason::SlowConsumer, None), wait_s));
         }
@@ -195,6 +223,9 @@ impl<'a> Conditions<'a> {
             self.flushing_s.filter(|span_s| wait_s[1] >= span_s[0] - 1.0 && wait_s[0] <= span_s[1] + 1.0)
         {
             return Some(((Reason::Flushing, None), span_s));
+        }
+        if result.transactions.is_some() && self.has_standing_queue && message.held_back && schedule >= 0.5 {
+            return Some(((Reason::Commits, None), window_s));
         }
         if self.queues_behind_itself && schedule + queue >= 0.5 {
             return Some(((Reason::ClientRequests, None), window_s));

@@ -127,6 +127,8 @@ enum Reason {
     HotPartition,
     ClientRequests,
     ClientConcurrency,
+    Commits,
+    OpenTransactions,
     SlowConsumer,
     Overload,
     Unknown,
@@ -144,7 +146,9 @@ impl Reason {
             Self::ProducerQuota | Self::ConsumerQuota => Cause::Throttle,
             Self::Rebalance => Cause::Rebalance,
             Self::HotPartition => Cause::HotPartition,
-            Self::ClientRequests | Self::ClientConcurrency => Cause::ClientQueue,
+            Self::ClientRequests | Self::ClientConcurrency | Self::Commits | Self::OpenTransactions => {
+                Cause::ClientQueue
+            }
             Self::SlowConsumer => Cause::SlowConsumer,
             Self::Overload => Cause::Overload,
             Self::Unknown => Cause::Unknown,
@@ -271,6 +275,10 @@ fn accounts<'a>(case: Case<'a>, conditions: &Conditions<'a>) -> BTreeMap<Blame, 
         if let Some(account) = accounts.get_mut(&incident.blame) {
             account.spans_s.push(incident.span_s);
         }
+    }
+    // Consumers that never run out of records have no waits, so no message can show this.
+    if lasting::are_consumers_saturated(case) {
+        accounts.entry((Reason::SlowConsumer, None)).or_default().spans_s.push([0.0, window_s]);
     }
     accounts
 }

@@ -1,6 +1,6 @@
 //! What a diagnosis says: what was seen, and what to do next.
 
-use super::lasting::{HotPartition, far_broker, flush_setting};
+use super::lasting::{HotPartition, far_broker, flush_setting, transaction_us};
 use super::{Blame, Case, Reason};
 use crate::{Mode, Phases, SlowMessage, WarningCode};
 
@@ -69,6 +69,7 @@ pub(super) fn describe(
     let (subject, long) = (capitalised(&who), how_long(spans_s));
     let (result, phases) = (case.result, case.breakdown.phases);
     let turn = time_text(phases.all.broker.unwrap_or(0.0));
+    let transaction = time_text(transaction_us(case).unwrap_or_default());
     let (evidence, advice) = match reason {
         Reason::GeneratorStall => (
             format!("The generator itself stood still {long}."),
@@ -146,7 +147,7 @@ pub(super) fn describe(
             "Raise the quota of this user or client id, or lower the load.",
         ),
         Reason::Rebalance => (
-            format!("The consumer group rebalanced {long}."),
+            format!("The consumer group rebalanced {long}.{}", worst_rebalance(case)),
             "Look for members that join or time out, or give --assign.",
         ),
         Reason::HotPartition => {
@@ -180,6 +181,29 @@ pub(super) fn describe(
             ),
             "Raise --concurrency, or leave it out.",
         ),
+        Reason::Commits => (
+            format!(
+                "The load waited while each producer ended a transaction, of which it managed one in {transaction}."
+            ),
+            "Raise --transaction-size or --transaction-time, or add --producers.",
+        ),
+        Reason::OpenTransactions => (
+            format!(
+                "Records became readable only when their transactions had ended, which took {transaction} on average."
+            ),
+            "Smaller transactions shorten that wait, and cost throughput.",
+        ),
+        Reason::SlowConsumer if result.backlog.is_none() && result.workload.consumer_delay_s.is_some() => {
+            let delay_s = result.workload.consumer_delay_s.unwrap_or_default();
+            (
+                format!(
+                    "Each record cost a consumer {} ms, which allows each at most {:.0} a second.",
+                    delay_s * 1e3,
+                    1.0 / delay_s
+                ),
+                "Add consumers, and partitions for them. In a share group they can outnumber the partitions.",
+            )
+        }
         Reason::SlowConsumer if result.backlog.is_some() => (
             "The consumers were behind, as --backlog asks.".to_owned(),
             "Read `latency.ack` for what catching up costs the producers.",
@@ -204,4 +228,13 @@ pub(super) fn describe(
         Reason::Unknown => unknown(case, messages),
     };
     (evidence, advice.to_owned())
+}
+
+fn worst_rebalance(case: Case<'_>) -> String {
+    let worst =
+        case.result.rebalances.iter().flatten().max_by(|a, b| a.longest_pause_ms.total_cmp(&b.longest_pause_ms));
+    worst.map_or_else(String::new, |worst| {
+        let (pause_ms, moved) = (worst.longest_pause_ms, worst.partitions_moved);
+        format!(" The longest pause of a partition was {pause_ms:.0} ms, in a rebalance that moved {moved}.")
+    })
 }

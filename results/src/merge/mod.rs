@@ -1,6 +1,7 @@
 //! The results of a run's shards, as one.
 
 mod breakdown;
+mod workloads;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -124,17 +125,25 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
         (backlog.built_s, backlog.drained_s) = (latest(|one| one.built_s), latest(|one| one.drained_s));
     }
 
-    let kinds: [fn(&RunResult) -> &Option<Latency>; 6] = [
+    let kinds: [fn(&RunResult) -> &Option<Latency>; 7] = [
         |one| &one.latency.ack,
         |one| &one.latency.service,
         |one| &one.latency.end_to_end,
         |one| &one.latency.poll,
         |one| &one.latency.operation,
         |one| &one.latency.lateness,
+        |one| &one.latency.commit,
     ];
     let latency = &mut all.latency;
-    [latency.ack, latency.service, latency.end_to_end, latency.poll, latency.operation, latency.lateness] =
-        kinds.map(|kind| Latency::of(&added(shards.iter().filter_map(|result| Some(&kind(result).as_ref()?.hdr)))?));
+    [
+        latency.ack,
+        latency.service,
+        latency.end_to_end,
+        latency.poll,
+        latency.operation,
+        latency.lateness,
+        latency.commit,
+    ] = kinds.map(|kind| Latency::of(&added(shards.iter().filter_map(|result| Some(&kind(result).as_ref()?.hdr)))?));
     all.intervals = intervals(&timed, all.duration.as_secs_f64());
     all.slowest.clear();
     for (offset_s, result) in &timed {
@@ -176,6 +185,7 @@ pub fn merge(shards: &[(&str, &RunResult)]) -> Result<RunResult, MergeError> {
         );
         all.warnings.push(Warning::of(WarningCode::ShardsApart, message));
     }
+    workloads::add_workloads(&mut all, &timed);
     all.derive_headline();
     breakdown::add_breakdown(&mut all, &timed);
     Ok(all)

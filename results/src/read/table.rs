@@ -8,7 +8,7 @@ use crate::{Compression, Mode, Origin, PERCENTILES, Record, Recovery, SCHEMA_VER
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const KEY_COLUMN: &str = "total_messages";
 /// The last columns. Their cells may be empty, and an editor may have dropped those.
-const TRAILING: [&str; 35] = [
+const TRAILING: [&str; 50] = [
     "",
     "warnings",
     "like",
@@ -44,6 +44,21 @@ const TRAILING: [&str; 35] = [
     "tail_delivery_us",
     "tail_consumer_us",
     "metadata_kind",
+    "transactions_committed",
+    "transactions_aborted",
+    "transactions_unknown_outcome",
+    "aborted_messages",
+    "aborted_read",
+    "torn_transactions",
+    "commit_p50_us",
+    "commit_p99_us",
+    "rate_schedule",
+    "worst_segment_p99_us",
+    "group_protocol",
+    "rebalances",
+    "partitions_moved",
+    "longest_pause_ms",
+    "redelivered_messages",
 ];
 
 /// A column's name without its letter case, and with `_` between its words.

@@ -1,4 +1,4 @@
-//! Consumer groups: their coordinators, members and offsets.
+//! Consumer groups: their members and offsets.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
 use kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest, DescribeGroupsRequest,
-    FindCoordinatorRequest, GroupId, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
+    ApiKey, ConsumerGroupDescribeRequest, ConsumerProtocolAssignment, DeleteGroupsRequest, DescribeGroupsRequest,
+    GroupId, ListGroupsRequest, OffsetCommitRequest, OffsetFetchRequest,
 };
 
 use super::offsets::in_order;
-use super::{address, topic_name};
+use super::topic_name;
 use crate::{Client, Error, checked};
 
 #[derive(Debug, Clone)]
@@ -34,7 +34,7 @@ pub struct GroupOffset {
     pub metadata: String,
 }
 
-fn group_id(group: &str) -> GroupId {
+pub(super) fn group_id(group: &str) -> GroupId {
     GroupId(group.to_owned().into())
 }
 
@@ -46,17 +46,12 @@ fn assigned_topics(mut assignment: Bytes) -> Vec<String> {
 }
 
 impl Client {
-    async fn coordinator(&self, group: &str) -> Result<String, Error> {
-        let request = FindCoordinatorRequest::default().with_key(group.to_owned().into());
-        let response = self.call_any(&request, 0..=3).await?;
-        checked(response.error_code, None).map(|()| address(&response.host, response.port))
-    }
-
     /// In the order of `partitions`, and negative where nothing is committed.
     pub async fn committed(&self, group: &str, topic: &str, partitions: &[i32]) -> Result<Vec<i64>, Error> {
         let wanted =
             OffsetFetchRequestTopic::default().with_name(topic_name(topic)).with_partition_indexes(partitions.to_vec());
-        let found = self.fetch_offsets(&self.coordinator(group).await?, group, Some(vec![wanted])).await?;
+        let found =
+            self.fetch_offsets(&self.group_coordinator(group).await?.address, group, Some(vec![wanted])).await?;
         in_order(partitions, &found.iter().map(|one| (one.partition, one.offset)).collect())
     }
 
@@ -103,14 +98,23 @@ impl Client {
         let topic =
             OffsetCommitRequestTopic::default().with_name(topic_name(topic)).with_partitions(partitions.collect());
         let request = OffsetCommitRequest::default().with_group_id(group_id(group)).with_topics(vec![topic]);
-        let response = self.call(&self.coordinator(group).await?, &request, 2..=8).await?;
+        let response = self.call(&self.group_coordinator(group).await?.address, &request, 2..=8).await?;
         response.topics.iter().flat_map(|topic| &topic.partitions).try_for_each(|one| checked(one.error_code, None))
     }
 
     pub async fn delete_group(&self, group: &str) -> Result<(), Error> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![group_id(group)]);
-        let response = self.call(&self.coordinator(group).await?, &request, 0..=2).await?;
+        let response = self.call(&self.group_coordinator(group).await?.address, &request, 0..=2).await?;
         response.results.iter().try_for_each(|one| checked(one.error_code, None))
+    }
+
+    /// Fails with [`Error::Unsupported`] if the group's coordinator does not have the protocol of KIP-848.
+    pub async fn check_consumer_protocol(&self, group: &str) -> Result<(), Error> {
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![group_id(group)]);
+        let response = self.call(&self.group_coordinator(group).await?.address, &request, 0..=1).await?;
+        // Kafka 3 offers the request while the protocol is switched off.
+        let is_off = response.groups.iter().any(|one| one.error_code == ResponseError::UnsupportedVersion.code());
+        if is_off { Err(Error::Unsupported(ApiKey::ConsumerGroupHeartbeat)) } else { Ok(()) }
     }
 
     /// The consumer groups that the broker at `address` coordinates, and that the login may describe.

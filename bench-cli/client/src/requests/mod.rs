@@ -1,16 +1,20 @@
 //! What a [`Client`](crate::Client) asks of a cluster, by subject.
 
 mod configs;
+mod coordinators;
 mod entries;
 mod groups;
 mod metadata;
 mod offsets;
 mod replicas;
+mod share_groups;
 mod topics;
+mod transactions;
 
 use kafka_protocol::messages::TopicName;
 
 pub use configs::Resource;
+pub use coordinators::Coordinator;
 pub use entries::EntryKind;
 pub use groups::{GroupMember, GroupOffset};
 pub use metadata::{Metadata, PartitionMetadata, TopicMetadata};

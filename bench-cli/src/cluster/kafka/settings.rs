@@ -99,6 +99,8 @@ pub(super) fn shared(spec: &Spec) -> Settings {
         ("share.coordinator.state.topic.replication.factor", copies),
         ("share.coordinator.state.topic.min.isr", copies.min(2)),
         ("offsets.topic.num.partitions", 6),
+        ("transaction.state.log.num.partitions", 6),
+        ("share.coordinator.state.topic.num.partitions", 6),
         ("group.initial.rebalance.delay.ms", 0),
     ];
     let budget = spec.number(DISK_BUDGET).into_iter().flat_map(|bytes| within_budget(spec, bytes));

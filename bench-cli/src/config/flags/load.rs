@@ -1,13 +1,18 @@
 //! The flags that describe the load. Each is optional, so that files can fill in what was not typed.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use chronik_results::{Acks, Compression, KeyPattern, Like, MetadataKind, Mode, PayloadPattern};
+use chronik_results::{Acks, Compression, GroupProtocol, KeyPattern, Like, MetadataKind, Mode, PayloadPattern};
 use clap::Args;
 
-use crate::plan::{DriverKind, METADATA_KINDS};
-use crate::values::{Several, choice, count, duration, millis, portion, setting, several, size, size_distribution};
+use crate::config::payload_lines::LineSizes;
+use crate::config::rate_schedule;
+use crate::plan::{Assignor, DriverKind, METADATA_KINDS, Schedule};
+use crate::values::{
+    Several, choice, count, duration, millis, portion, setting, several, share, size, size_distribution,
+};
 
 const MODES: [(&str, Mode); 4] = [
     ("produce", Mode::Produce),
@@ -27,14 +32,34 @@ pub(crate) const CODECS: [(&str, Compression); 5] = [
     ("lz4", Compression::Lz4),
     ("zstd", Compression::Zstd),
 ];
-const KEYS: [(&str, KeyPattern); 4] = [
+const KEYS: [(&str, KeyPattern); 5] = [
     ("random", KeyPattern::Random),
     ("sequential", KeyPattern::Sequential),
     ("fixed", KeyPattern::Fixed),
     ("none", KeyPattern::None),
+    ("zipf", KeyPattern::Zipf),
+];
+pub(crate) const PROTOCOLS: [(&str, GroupProtocol); 3] = [
+    (GroupProtocol::Classic.as_str(), GroupProtocol::Classic),
+    (GroupProtocol::Consumer.as_str(), GroupProtocol::Consumer),
+    (GroupProtocol::Share.as_str(), GroupProtocol::Share),
+];
+pub(crate) const ASSIGNORS: [(&str, Assignor); 4] = [
+    (Assignor::Range.name(), Assignor::Range),
+    (Assignor::RoundRobin.name(), Assignor::RoundRobin),
+    (Assignor::CooperativeSticky.name(), Assignor::CooperativeSticky),
+    (Assignor::Uniform.name(), Assignor::Uniform),
 ];
 const PAYLOADS: [(&str, PayloadPattern); 3] =
     [("random", PayloadPattern::Random), ("zeros", PayloadPattern::Zeros), ("text", PayloadPattern::Text)];
+
+const OTHER_PAYLOADS: [&str; 6] =
+    ["message_size", "size_distribution", "payload_pattern", "payload_file", "random_share", "payload_pool"];
+
+fn exponent(text: &str) -> Result<f64, String> {
+    let number = text.trim().parse().ok().filter(|number| *number > 0.0 && *number <= 10.0);
+    number.ok_or_else(|| "give a number above 0 and up to 10, such as 0.99".to_owned())
+}
 
 #[derive(Args, Clone, Default)]
 #[group(id = "load")]
@@ -64,6 +89,9 @@ pub(crate) struct LoadFlags {
     /// Messages a second in total, on a fixed schedule [default: 0, as fast as acknowledgements allow]
     #[arg(long, value_name = "N", value_parser = |text: &str| several(text, count))]
     pub(crate) rate_limit: Option<Several<u64>>,
+    /// Rates that hold or ramp, each for a time, such as 10k:30s,10k-50k:1m,50k:30s. It repeats in a longer --duration
+    #[arg(long, value_name = "LIST", value_parser = rate_schedule::parse, conflicts_with = "rate_limit")]
+    pub(crate) rate_schedule: Option<Arc<Schedule>>,
     /// Independent clients that share a topic's load [default: 1]
     #[arg(long, value_name = "N", value_parser = count)]
     pub(crate) producers: Option<u64>,
@@ -74,15 +102,30 @@ pub(crate) struct LoadFlags {
     #[arg(long, value_name = "N", value_parser = count)]
     pub(crate) max_failures: Option<u64>,
 
-    /// random, sequential, fixed or none [default: random]
+    /// random, sequential, zipf, fixed or none [default: random]
     #[arg(long, value_name = "PATTERN", value_parser = |text: &str| choice(text, &KEYS), help_heading = "Messages")]
     pub(crate) key_pattern: Option<KeyPattern>,
+    /// Only this many different keys; 0 is no limit [default: 0; for zipf, 10000]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Messages")]
+    pub(crate) keys: Option<u64>,
+    /// With zipf, the key of rank r is drawn in proportion to 1/r^S [default: 1]
+    #[arg(long, value_name = "S", value_parser = exponent, help_heading = "Messages")]
+    pub(crate) zipf_exponent: Option<f64>,
+    /// Headers on each record [default: 0]
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Messages")]
+    pub(crate) headers: Option<u64>,
+    /// The bytes of each header's value [default: 16]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Messages")]
+    pub(crate) header_size: Option<u64>,
     /// random, zeros or text [default: random]
     #[arg(long, value_name = "PATTERN", value_parser = |text: &str| choice(text, &PAYLOADS), help_heading = "Messages")]
     pub(crate) payload_pattern: Option<PayloadPattern>,
     /// Each payload is this file, repeated or cut to a size that is given
     #[arg(long, value_name = "FILE", conflicts_with = "random_share", help_heading = "Messages")]
     pub(crate) payload_file: Option<PathBuf>,
+    /// Each line of this file is a payload, such as a JSON event
+    #[arg(long, value_name = "FILE", conflicts_with_all = OTHER_PAYLOADS, help_heading = "Messages")]
+    pub(crate) payload_lines: Option<PathBuf>,
     /// This share of each payload is random, and the rest zeros
     #[arg(long, value_name = "PERCENT", value_parser = portion, help_heading = "Messages")]
     pub(crate) random_share: Option<f64>,
@@ -92,6 +135,26 @@ pub(crate) struct LoadFlags {
     /// Sizes with their weights, such as 100=9,1KiB-4KiB=1; a range stands for its middle
     #[arg(long, value_name = "LIST", value_parser = size_distribution, help_heading = "Messages")]
     pub(crate) size_distribution: Option<Several<(u64, u64)>>,
+
+    /// Write in transactions of this many messages, and read committed. Implies --acks all and --idempotent
+    #[arg(long, value_name = "N", value_parser = count, help_heading = "Transactions")]
+    pub(crate) transaction_size: Option<u64>,
+    /// Likewise, but each transaction ends this long after its first message
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Transactions")]
+    pub(crate) transaction_time: Option<Duration>,
+    /// Abort this share of the transactions [default: 0%]
+    #[arg(long, value_name = "PERCENT", value_parser = share, help_heading = "Transactions")]
+    pub(crate) abort_share: Option<f64>,
+
+    /// classic, consumer (KIP-848) or share (KIP-932). The consumers are then librdkafka's, whatever the --driver
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| choice(text, &PROTOCOLS), help_heading = "Groups")]
+    pub(crate) group_protocol: Option<GroupProtocol>,
+    /// For classic: range, roundrobin or cooperative-sticky. For consumer: uniform or range [default: the first of each]
+    #[arg(long, value_name = "NAME", value_parser = |text: &str| choice(text, &ASSIGNORS), help_heading = "Groups")]
+    pub(crate) assignor: Option<Assignor>,
+    /// What each record costs a consumer, such as 1ms
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Groups")]
+    pub(crate) consumer_delay: Option<Duration>,
 
     /// Consumer groups that each read back all of a topic [default: 1]
     #[arg(long, value_name = "N", value_parser = count, help_heading = "Reading back")]
@@ -184,6 +247,14 @@ pub(crate) struct Implied {
     pub(crate) most_in_flight: Option<u64>,
     /// The size of the payload file.
     pub(crate) payload_bytes: Option<u64>,
+    pub(crate) line_sizes: Option<LineSizes>,
+    /// The `transactional.id` of the client settings.
+    pub(crate) transaction_prefix: Option<String>,
+    /// Of the client settings. Unlike the flags, they are passed over where they do not apply.
+    pub(crate) group_protocol: Option<GroupProtocol>,
+    pub(crate) assignor: Option<Assignor>,
+    /// The consumers have to join a group, whatever the driver.
+    pub(crate) needs_group: bool,
 }
 
 impl LoadFlags {
@@ -195,6 +266,22 @@ impl LoadFlags {
         }
         if self.payload_pattern.is_some() || self.payload_file.is_some() || self.random_share.is_some() {
             (under.payload_file, under.random_share, under.payload_pool) = (None, None, None);
+        }
+        if self.payload_lines.is_some() {
+            (under.message_size, under.size_distribution) = (None, None);
+            (under.payload_file, under.random_share, under.payload_pool) = (None, None, None);
+        }
+        if self.rate_limit.is_some() || self.rate_schedule.is_some() {
+            (under.rate_limit, under.rate_schedule) = (None, None);
+        }
+        if self.key_pattern.is_some() {
+            under.keys = None;
+        }
+        if self.keys > Some(0) {
+            under.key_pattern.take_if(|pattern| *pattern == KeyPattern::None);
+        }
+        if self.has_transactions() || matches!(self.mode, Some(Mode::Consume | Mode::Metadata)) {
+            under.transaction_size = None;
         }
         if self.message_count.is_some_and(|count| count > 0) {
             under.duration = None;
@@ -212,7 +299,8 @@ impl LoadFlags {
             ($($($field:ident).+),*) => { $(self.$($field).+ = self.$($field).+.or(under.$($field).+);)* };
         }
         fill!(mode, concurrency, message_size, duration, warmup_duration, message_count, rate_limit, producers);
-        fill!(metadata_kind);
+        fill!(metadata_kind, rate_schedule, keys, transaction_size);
+        fill!(implied.transaction_prefix, implied.group_protocol, implied.assignor);
         fill!(max_failures, key_pattern, payload_pattern, payload_file, random_share, payload_pool, size_distribution);
         fill!(
             subscriptions,
@@ -243,6 +331,7 @@ impl LoadFlags {
         self.implied.is_idempotent |= under.implied.is_idempotent;
         self.implied.is_unthrottled |= under.implied.is_unthrottled;
         self.implied.finds_rate |= under.implied.finds_rate;
+        self.implied.needs_group |= under.implied.needs_group;
         self
     }
 }

@@ -7,6 +7,6 @@ mod run;
 
 pub(crate) use client::ClientFlags;
 pub(crate) use load::LoadFlags;
-pub(super) use load::{ACKS, CODECS};
+pub(super) use load::{ACKS, ASSIGNORS, CODECS, PROTOCOLS};
 pub(crate) use local::LocalFlags;
 pub(crate) use run::RunFlags;

@@ -46,6 +46,16 @@ fn refusal(document: &Document<'_>, key: &str, why: &str, remedy: &str) -> Failu
     Failure::bad_input(format!("{}: `{key}` {why}", document.place(key)), remedy)
 }
 
+/// What is no list of times with their rates stays as it is, and is refused later.
+fn with_rates_times(list: &Value, factor: u64) -> Value {
+    let mut list = list.clone();
+    let items = list.as_array_mut().into_iter().flatten();
+    for rate in items.filter_map(|item| item.as_array_mut()?.last_mut()) {
+        *rate = count_of(rate).map_or(rate.clone(), |each| each.saturating_mul(factor).into());
+    }
+    list
+}
+
 /// Equal groups are one workload. A group's rate is that of all its topics, so rates add up as topics do.
 fn join_groups(document: &mut Document<'_>) -> Outcome {
     let Some((key, groups)) = take(&mut document.entries, "topicGroups") else { return Ok(()) };
@@ -75,29 +85,26 @@ fn join_groups(document: &mut Document<'_>) -> Outcome {
             ("topics" | "producerrate", Ok(each)) => {
                 set(&mut document.entries, name, each.saturating_mul(groups.len() as u64).into());
             }
+            ("producerratelist", _) => set(&mut document.entries, name, with_rates_times(value, groups.len() as u64)),
             _ => set(&mut document.entries, name, value.clone()),
         }
     }
     Ok(())
 }
 
-/// A list whose items all have one value stands for the plain key. Any other needs `flag` in its place.
-fn flatten_list(document: &mut Document<'_>, plain_key: &str, flag: &str, is_overridden: bool) -> Outcome {
-    let Some((key, list)) = take(&mut document.entries, &format!("{plain_key}List")) else { return Ok(()) };
+/// A list whose items all have one value stands for the plain key. Any other is taken out, and given back.
+fn flatten_list(document: &mut Document<'_>, plain_key: &str) -> Option<(String, Value)> {
+    let (key, list) = take(&mut document.entries, &format!("{plain_key}List"))?;
     // An item of `producerRateList` is a time, and then the rate.
     let value_of = |item: &Value| count_of(item.as_array().and_then(|parts| parts.last()).unwrap_or(item)).ok();
     let values: Option<Vec<_>> = list.as_array().and_then(|items| items.iter().map(value_of).collect());
     match values.as_deref() {
         Some([first, rest @ ..]) if *first > 0 && rest.iter().all(|value| value == first) => {
             set(&mut document.entries, plain_key, (*first).into());
+            None
         }
-        _ if is_overridden => {}
-        _ => {
-            let remedy = format!("Give {flag}, or one `{plain_key}` in its place.");
-            return Err(refusal(document, &key, "is not one value throughout, and a run takes only one", &remedy));
-        }
+        _ => Some((key, list)),
     }
-    Ok(())
 }
 
 /// Topics that exist may be an application's, so only the command line names them.
@@ -127,9 +134,17 @@ fn check_existing_topics(document: &mut Document<'_>, has_topic: bool) -> Outcom
 pub(super) fn rewrite(document: &mut Document<'_>, typed: &RunFlags, needs_rate: bool) -> Outcome {
     join_groups(document)?;
     check_existing_topics(document, typed.topic.is_some())?;
-    flatten_list(document, "producerRate", "--rate-limit", !needs_rate)?;
-    flatten_list(document, "partitionsPerTopic", "--partitions", typed.load.partitions.is_some())?;
-    flatten_list(document, "producersPerTopic", "--producers", typed.load.producers.is_some())?;
+    let changing_rate = flatten_list(document, "producerRate");
+    document.entries.extend(changing_rate.filter(|_| needs_rate));
+    for (plain_key, flag, is_overridden) in [
+        ("partitionsPerTopic", "--partitions", typed.load.partitions.is_some()),
+        ("producersPerTopic", "--producers", typed.load.producers.is_some()),
+    ] {
+        if let Some((key, _)) = flatten_list(document, plain_key).filter(|_| !is_overridden) {
+            let remedy = format!("Give {flag}, or one `{plain_key}` in its place.");
+            return Err(refusal(document, &key, "is not one value throughout, and a run takes only one", &remedy));
+        }
+    }
     document.entries.retain(|key, value| plain(key) != "drainproducerrate" || value != -1);
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! The OpenMessaging Benchmark's workload files, as flags.
 
+mod driver_file;
 mod forks;
+mod rate_list;
 
 use std::path::Path;
 use std::time::Duration;
@@ -10,6 +12,7 @@ use serde_json::Value;
 
 use super::files::{locate, read_bytes};
 use super::flags::{LoadFlags, RunFlags};
+use super::messages::DEFAULT_KEYS;
 use super::yaml::{self, Document, plain, text_of};
 use crate::failure::{Failure, Outcome};
 use crate::values::{Several, choice, count, only, size, size_distribution, switch};
@@ -18,9 +21,13 @@ use crate::values::{Several, choice, count, only, size, size_distribution, switc
 const UNTHROTTLED: u64 = 10_000_000;
 const KEYS: &str = "name topics partitionsPerTopic keyDistributor messageSize messageSizeDistribution payloadFile \
     useRandomizedPayloads randomBytesRatio randomizedPayloadPoolSize subscriptionsPerTopic consumerPerSubscription \
-    producersPerTopic producerRate consumerBacklogSizeGB backlogDrainRatio testDurationMinutes warmupDurationMinutes";
-const DISTRIBUTORS: [(&str, KeyPattern); 3] =
-    [("NO_KEY", KeyPattern::None), ("KEY_ROUND_ROBIN", KeyPattern::Sequential), ("RANDOM_NANO", KeyPattern::Random)];
+    producersPerTopic producerRate producerRateList consumerBacklogSizeGB backlogDrainRatio testDurationMinutes warmupDurationMinutes";
+const DISTRIBUTORS: [(&str, KeyPattern); 4] = [
+    ("NO_KEY", KeyPattern::None),
+    ("KEY_ROUND_ROBIN", KeyPattern::Sequential),
+    ("RANDOM_NANO", KeyPattern::Random),
+    ("ZIPFIAN", KeyPattern::Zipf),
+];
 
 fn number(text: &str, most: f64) -> Result<f64, String> {
     text.replace('_', "")
@@ -55,6 +62,10 @@ impl Reading {
             flags.size_distribution = (!is_empty).then(|| distribution(value)).transpose()?;
             return Ok(());
         }
+        if key == "producerRateList" {
+            flags.rate_schedule = Some(rate_list::schedule(value)?);
+            return Ok(());
+        }
         let text = &text_of(value)?;
         match key {
             "name" => flags.implied.name = Some(text.clone()),
@@ -81,7 +92,7 @@ impl Reading {
     /// Applies OpenMessaging's defaults, and its order among the ways to make a payload.
     fn finish(self, typed: &LoadFlags) -> LoadFlags {
         let Self { mut flags, is_randomized, rate } = self;
-        flags.key_pattern.get_or_insert(KeyPattern::None);
+        flags.keys = (*flags.key_pattern.get_or_insert(KeyPattern::None) != KeyPattern::None).then_some(DEFAULT_KEYS);
         flags.warmup_duration.get_or_insert(Duration::from_secs(60));
         flags.create_topic = true;
         if is_randomized || flags.size_distribution.is_some() {
@@ -101,6 +112,7 @@ impl Reading {
         // The file counts a message once for each subscription, and --backlog counts it once.
         let subscriptions = typed.subscriptions.or(flags.subscriptions).unwrap_or(1).max(1);
         flags.backlog = flags.backlog.map(|bytes| bytes.div_ceil(subscriptions));
+        let rate = rate.filter(|_| flags.rate_schedule.is_none());
         flags.implied.finds_rate = rate == Some(0);
         flags.implied.is_unthrottled = rate >= Some(UNTHROTTLED);
         flags.rate_limit = rate.filter(|rate| (1..UNTHROTTLED).contains(rate)).map(only);
@@ -124,7 +136,7 @@ fn pass_over(document: &Document<'_>, key: &str, value: &Value) -> Outcome<Warni
     let place = document.place(key);
     let instead = match (key, forks::instead_of(key), near_word(key, KEYS.split_whitespace())) {
         ("stages", ..) => {
-            return Err(document.mistake(key, "give one `producerRate`; `sweep --rate-limit` runs several"));
+            return Err(document.mistake(key, "give --rate-schedule, or a `producerRateList`, in its place"));
         }
         ("payloadGenerator", ..) => {
             return Err(document.mistake(key, "give `useRandomizedPayloads` and `randomBytesRatio` instead"));
@@ -158,7 +170,8 @@ fn missing_rate(document: &Document<'_>, path: &Path) -> Failure {
 pub(super) fn read_workload(path: &Path, typed: &RunFlags, warnings: &mut Vec<Warning>) -> Outcome<LoadFlags> {
     let mut document = Document::parse(path, yaml::decode(&read_bytes("--workload", path)?))?;
     let sends = matches!(typed.load.mode, None | Some(Mode::Produce | Mode::RoundTrip));
-    let needs_rate = sends && typed.load.rate_limit.is_none() && !typed.load.implied.finds_rate;
+    let has_rate = typed.load.rate_limit.is_some() || typed.load.rate_schedule.is_some();
+    let needs_rate = sends && !has_rate && !typed.load.implied.finds_rate;
     forks::rewrite(&mut document, typed, needs_rate)?;
     if document.entries.keys().all(|key| known(key).is_none_or(|key| key == "name")) {
         let remedy = "A workload has keys such as `topics` and `producerRate`. A driver file goes to --client-config.";
@@ -171,7 +184,7 @@ pub(super) fn read_workload(path: &Path, typed: &RunFlags, warnings: &mut Vec<Wa
             None => warnings.push(pass_over(&document, key, value)?),
         }
     }
-    if needs_rate && reading.rate.is_none() {
+    if needs_rate && reading.rate.is_none() && reading.flags.rate_schedule.is_none() {
         return Err(missing_rate(&document, path));
     }
     Ok(reading.finish(&typed.load))

@@ -1,6 +1,6 @@
 //! A producer's record batch, with the tickets of its messages.
 
-use chronik_wire::batch::{self as wire, Builder, HEADER_BYTES, record_bytes};
+use chronik_wire::batch::{self as wire, Builder, HEADER_BYTES, RecordHeaders, record_bytes};
 use chronik_wire::classic::produce::Label;
 use chronik_wire::codec::Codec;
 
@@ -86,6 +86,20 @@ impl Batch {
     }
 
     #[inline(always)]
+    pub(super) fn push(
+        &mut self,
+        timestamp_ms: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: Option<&RecordHeaders>,
+    ) {
+        match headers {
+            None => self.builder.push(timestamp_ms, key, value),
+            Some(headers) => self.builder.push_with_headers(timestamp_ms, key, value, headers),
+        };
+    }
+
+    #[inline(always)]
     pub(super) fn add_ticket(&mut self, ticket: Ticket) {
         if !self.tickets.last_mut().is_some_and(|last| last.join(&ticket)) {
             self.tickets.push(ticket);
@@ -101,7 +115,7 @@ impl Batch {
     /// The records of a sealed batch, under their sequences, in batches of at most `limit_bytes` before
     /// compression. If it is within that already, in batches of half its size.
     #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
-    pub(super) fn split(&self, limit_bytes: usize) -> Vec<Box<Self>> {
+    pub(super) fn split(&self, limit_bytes: usize, headers: Option<&RecordHeaders>) -> Vec<Box<Self>> {
         let plain_bytes = self.builder.plain_bytes();
         let limit_bytes = if plain_bytes > limit_bytes { limit_bytes } else { (plain_bytes + HEADER_BYTES) / 2 };
         let whole = wire::Batch::read(self.builder.sealed()).expect("the batch was sealed here");
@@ -115,14 +129,16 @@ impl Batch {
             let (key_bytes, value_bytes) = (record.key.map(<[u8]>::len), record.value.map_or(0, <[u8]>::len));
             // The last record never joins the first, so that there are at least two pieces.
             let must_part = pieces.len() == 1 && index == self.builder.count() - 1;
-            if must_part || !pieces.last().is_some_and(|last| last.has_room(key_bytes, value_bytes, limit_bytes)) {
+            let content_bytes = value_bytes + headers.map_or(0, RecordHeaders::size_bytes);
+            if must_part || !pieces.last().is_some_and(|last| last.has_room(key_bytes, content_bytes, limit_bytes)) {
                 let mut piece = Self::new(codec);
                 (piece.serial, piece.records_before) = (self.serial, self.records_before + index);
                 (piece.size_factor, piece.failures) = (Some(1.0), 1);
+                piece.builder.set_transactional(whole.header.is_transactional());
                 pieces.push(piece);
             }
             let piece = pieces.last_mut().expect("there is a piece");
-            piece.builder.push(record.timestamp, record.key, record.value);
+            piece.push(record.timestamp, record.key, record.value, headers);
             piece.add_ticket(Ticket { bytes: value_bytes as u64, ..ticket });
         }
         for piece in &mut pieces {
@@ -163,7 +179,7 @@ mod tests {
                 batch.add_ticket(Ticket { due_ns, sent_ns: 0, sequence, partition: 2, count: 1, bytes: *size as u64 });
             }
             batch.seal(wire::Producer { id: 1, epoch: 0, base_sequence: 100 });
-            let (pieces, mut next) = (batch.split(limit_bytes), 100);
+            let (pieces, mut next) = (batch.split(limit_bytes, None), 100);
             prop_assert!(pieces.len() >= 2);
             for piece in pieces {
                 let read = wire::Batch::read(piece.builder.sealed()).unwrap();

@@ -11,6 +11,7 @@ const OVERHEAD_BYTES: u64 = 100;
 #[derive(Debug)]
 pub(super) struct BatchPool {
     codec: Codec,
+    is_transactional: bool,
     /// The last one is the likeliest to be in the processor's cache.
     #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
     batches: Vec<Box<Batch>>,
@@ -27,12 +28,22 @@ impl BatchPool {
             .pace
             .concurrency
             .div_ceil(u64::from(plan.producers.per_topic.max(1)) * u64::from(plan.topics.count.max(1)));
-        let most_bytes = 4 * (in_flight * (plan.messages.size_bytes + OVERHEAD_BYTES) + plan.producers.batch_bytes);
-        Self { codec, batches: Vec::new(), serial: 0, memory_bytes: 0, most_bytes: most_bytes.max(1 << 20) as usize }
+        let most_bytes = 4
+            * (in_flight * (plan.messages.size_bytes + plan.messages.header_bytes() + OVERHEAD_BYTES)
+                + plan.producers.batch_bytes);
+        Self {
+            codec,
+            is_transactional: plan.producers.transactions.is_some(),
+            batches: Vec::new(),
+            serial: 0,
+            memory_bytes: 0,
+            most_bytes: most_bytes.max(1 << 20) as usize,
+        }
     }
 
     pub(super) fn take(&mut self) -> Box<Batch> {
         let mut batch = self.batches.pop().unwrap_or_else(|| Batch::new(self.codec));
+        batch.builder.set_transactional(self.is_transactional);
         self.serial += 1;
         batch.serial = self.serial;
         batch

@@ -399,7 +399,7 @@ impl Fetcher {
         let stable = Some(details.last_stable_offset).filter(|offset| is_committed && *offset >= 0);
         let is_at_end = details.preferred_replica.is_none() && cursor.offset >= stable.unwrap_or(answer.high_watermark);
         if is_at_end && !std::mem::replace(&mut cursor.is_at_end, true) {
-            has_come = tell(reader, Notice::End(partition));
+            has_come = tell(reader, Notice::End(partition, cursor.offset));
         }
         has_come
     }
@@ -458,7 +458,8 @@ impl Fetcher {
             return;
         }
         let partitions: Vec<_> = lost.iter().map(|cursor| cursor.partition as i32).collect();
-        let starts = edges(&self.network.control, &self.network.topic, partitions, Edge::Start, RESET_TIMEOUT).await;
+        let starts =
+            self.network.control.edges(&self.network.topic.name, &partitions, Edge::Start, RESET_TIMEOUT).await;
         for (index, cursor) in lost.into_iter().enumerate() {
             match &starts {
                 Ok(starts) => {
@@ -469,18 +470,6 @@ impl Fetcher {
             }
         }
     }
-}
-
-/// Asks on the control thread.
-pub(super) async fn edges(
-    control: &ControlClient,
-    topic: &Arc<WatchedTopic>,
-    partitions: Vec<i32>,
-    edge: Edge,
-    timeout: Duration,
-) -> Result<Vec<i64>, ClientError> {
-    let (client, topic) = (control.client.clone(), Arc::clone(topic));
-    control.ask(timeout, async move { client.edges(&topic.name, &partitions, edge).await }).await
 }
 
 /// Up to the first that is cut short or damaged. No checksum covers a batch's offset, so one that leaps

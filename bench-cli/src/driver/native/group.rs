@@ -10,11 +10,11 @@ use chronik_results::{Warning, WarningCode};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
-use super::fetcher::{self, Fetcher};
+use super::fetcher::Fetcher;
 use super::metadata_refresh::WatchedTopic;
 use crate::driver::control_client::insist;
 use crate::driver::reading::{self, Consumer, Edge, Fetches, Position, Reader};
-use crate::driver::{COMMIT_MARK, ClientError, ControlClient};
+use crate::driver::{COMMIT_MARK, ClientError, ControlClient, Membership};
 use crate::failure::Outcome;
 use crate::plan::Plan;
 
@@ -111,7 +111,7 @@ impl Consumer for NativeConsumer {
     }
 
     async fn edges(&self, partitions: &[i32], edge: Edge, timeout: Duration) -> Result<Vec<i64>, ClientError> {
-        fetcher::edges(&self.topic.control, &self.topic.watched, partitions.to_vec(), edge, timeout).await
+        self.topic.control.edges(&self.topic.watched.name, partitions, edge, timeout).await
     }
 }
 
@@ -176,8 +176,8 @@ impl reading::ConsumerGroup for NativeGroup {
         &self.members
     }
 
-    fn has_joined(&self) -> bool {
-        false
+    fn membership(&self) -> Option<&dyn Membership> {
+        None
     }
 
     fn end_offsets(&self) -> Outcome<Vec<i64>> {

@@ -6,6 +6,7 @@
 mod batch;
 mod batch_pool;
 mod compression_estimate;
+mod coordinator;
 mod cursor;
 mod fetcher;
 mod group;
@@ -29,9 +30,10 @@ use tokio::task::AbortHandle;
 pub(crate) use settings::{check, takes};
 
 use super::sender::stuck_ns;
-use super::{ControlClient, Driver, Settings, TopicInfo};
+use super::{ConsumerDriver, ControlClient, ProducerDriver, Settings, TopicInfo, transactional_id};
 use crate::console;
 use crate::failure::Outcome;
+use crate::load::RunId;
 use crate::plan::Plan;
 use group::NativeGroup;
 use metadata_refresh::MetadataRefresh;
@@ -79,21 +81,31 @@ impl Drop for Native<'_> {
     }
 }
 
-impl Driver for Native<'_> {
+impl ProducerDriver for Native<'_> {
     type Producer<'pool> = NativeProducer;
-    type Group = NativeGroup;
 
     fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
         settings::for_producer(plan, given)
     }
 
+    fn producers<'pool>(&self, plan: &Plan, run: RunId, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
+        let connect = |(number, topic): (usize, &&TopicInfo)| {
+            NativeProducer::connect(
+                self.control,
+                self.refresh.topic(&topic.name),
+                plan,
+                transactional_id(plan, run, number),
+            )
+        };
+        self.connect_all("producers", topics.iter().enumerate().map(connect))
+    }
+}
+
+impl ConsumerDriver for Native<'_> {
+    type Group = NativeGroup;
+
     fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
         settings::for_consumer(plan, given)
-    }
-
-    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
-        let watched = topics.iter().map(|topic| self.refresh.topic(&topic.name));
-        self.connect_all("producers", watched.map(|topic| NativeProducer::connect(self.control, topic, plan)))
     }
 
     fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<NativeGroup>> {

@@ -40,7 +40,7 @@ pub(super) struct Network {
     leaders: Vec<Leader>,
     api: ApiKey,
     versions: RangeInclusive<i16>,
-    notification: Arc<Notification>,
+    pub(super) notification: Arc<Notification>,
     /// Where this client's own clock starts. It outlasts a pass of the load.
     born: Instant,
     /// Of the last connection that could not be made.

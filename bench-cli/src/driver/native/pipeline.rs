@@ -39,6 +39,7 @@ impl Request {
 pub(super) struct Rules {
     pub(super) client_id: String,
     pub(super) topic: String,
+    pub(super) transactional_id: Option<String>,
     pub(super) acks: i16,
     pub(super) timeout_ms: i32,
     pub(super) most_in_flight: usize,
@@ -105,7 +106,12 @@ impl Pipeline {
             let Rules { client_id, topic, acks, timeout_ms, .. } = rules;
             let (header, batches) = (link.next_header(ApiKey::Produce), request.batches.iter());
             let start = produce::Request { client_id, topic, acks: *acks, timeout_ms: *timeout_ms };
-            start.write_start(&mut request.start, header, batches.map(|batch| batch.builder.sealed()));
+            start.write_start_under(
+                rules.transactional_id.as_deref(),
+                &mut request.start,
+                header,
+                batches.map(|batch| batch.builder.sealed()),
+            );
             (request.correlation_id, request.size_bytes) =
                 (header.correlation_id, request.slices().map(<[u8]>::len).sum());
             // What counts is the time that compressing takes.

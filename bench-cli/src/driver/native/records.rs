@@ -62,7 +62,8 @@ fn offer<'a>(
     {
         left -= 1;
         if offset >= from {
-            let record = Record { partition, offset, payload: value.unwrap_or_default(), is_damaged };
+            let record =
+                Record { partition, offset, payload: value.unwrap_or_default(), is_damaged, is_redelivered: false };
             let next = reader.take(record, || Some(broker));
             if next != Next::Go {
                 stop = Some((next, offset));

@@ -4,8 +4,9 @@ use chronik_results::Mode;
 
 use super::MS;
 use crate::driver::settings::{
-    self as shared, CLIENT_ID, DEFAULT_IN_FLIGHT, FETCH_WAIT_MS, ISOLATION, MAX_IN_FLIGHT, READ_UNCOMMITTED,
-    RECONNECT_BACKOFF, RETRY_BACKOFF, Settings, batch_limit_bytes, fetch_wait_ms, is_like_java, order_backoffs,
+    self as shared, CLIENT_ID, DEFAULT_IN_FLIGHT, FETCH_WAIT_MS, ISOLATION, MAX_IN_FLIGHT, READ_COMMITTED,
+    READ_UNCOMMITTED, RECONNECT_BACKOFF, RETRY_BACKOFF, Settings, TRANSACTION_TIMEOUT_MS, batch_limit_bytes,
+    default_transaction_timeout_ms, fetch_wait_ms, is_like_java, order_backoffs,
 };
 use crate::failure::{Failure, Outcome};
 use crate::plan::{Plan, entry_kind};
@@ -71,12 +72,15 @@ fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], plan: &Plan, given: 
 }
 
 pub(super) fn for_producer(plan: &Plan, given: &Settings) -> Settings {
-    with_given(producer_defaults(plan), &[CLIENT_ID], plan, given)
+    let mut defaults = producer_defaults(plan);
+    defaults.extend(default_transaction_timeout_ms(plan).map(|millis| (TRANSACTION_TIMEOUT_MS, millis, millis)));
+    with_given(defaults, &[CLIENT_ID], plan, given)
 }
 
 pub(super) fn for_consumer(plan: &Plan, given: &Settings) -> Settings {
     let mut settings = with_given(consumer_defaults(plan), &[CLIENT_ID, RACK, ISOLATION, CHECKS_CRCS], plan, given);
-    settings.entry(ISOLATION.to_owned()).or_insert_with(|| READ_UNCOMMITTED.to_owned());
+    let level = if plan.producers.transactions.is_some() { READ_COMMITTED } else { READ_UNCOMMITTED };
+    settings.entry(ISOLATION.to_owned()).or_insert_with(|| level.to_owned());
     settings
 }
 
@@ -106,6 +110,7 @@ impl Backoff {
 fn is_number(name: &str) -> bool {
     let plan = &Plan::default();
     producer_defaults(plan).into_iter().chain(consumer_defaults(plan)).any(|(known, ..)| known == name)
+        || name == TRANSACTION_TIMEOUT_MS
 }
 
 /// Whether the driver has the setting, or has no need of it.
@@ -138,6 +143,8 @@ pub(crate) fn check<'a>(plan: &Plan, given: impl IntoIterator<Item = (&'a String
             CLIENT_ID | RACK if value.len() > i16::MAX as usize => {
                 return Err(Failure::bad_input(format!("`{name}` is too long for a request"), "Give a shorter one."));
             }
+            // The consumers are librdkafka's, which has it.
+            _ if !takes(name) && plan.consumers.protocol.is_some() => {}
             _ if !takes(name) => {
                 return refuse(format!("--driver native does not have the setting `{name}`"), "Leave it out, or");
             }

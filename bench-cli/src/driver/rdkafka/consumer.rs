@@ -10,22 +10,32 @@ use parking_lot::Mutex;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::consumer_handle::{ConsumerHandle, Polled};
+use super::consumer_handle::{ConsumerHandle, Handover, Polled, is_incremental};
 use super::errors::{self, code_of};
 use super::metadata_refresh::MetadataRefresh;
+use super::signals::Signals;
+use crate::driver::membership::{Presence, Standing};
 use crate::driver::reading::{Consumer, Damage, Edge, Fetches, Next, Notice, Position, Reader, Record};
 use crate::driver::{COMMIT_MARK, ClientError, ControlClient};
+use crate::load::Ownership;
 
 /// Positions are shared, so that a rebalance in mid-run neither repeats nor skips a record.
 pub(super) struct Topic {
     pub(super) name: String,
     pub(super) positions: Vec<Position>,
+    pub(super) ownership: Mutex<Ownership>,
+    /// By partition: it has been given to a member, which has read nothing of it yet.
+    pub(super) is_resuming: Vec<AtomicBool>,
 }
 
 pub(crate) struct RdkafkaConsumer {
     handle: ConsumerHandle,
     topic: Arc<Topic>,
-    /// `None` during a rebalance.
+    /// Its place among its group's members.
+    number: usize,
+    pub(super) presence: Presence,
+    pub(super) is_incremental: bool,
+    /// `None` during an eager rebalance.
     assigned: Mutex<Option<Vec<i32>>>,
     is_reading: AtomicBool,
     /// Partitions that are paused at a damaged batch.
@@ -43,14 +53,18 @@ impl RdkafkaConsumer {
     /// Without a `group.id` in `config`, it reads the partitions that it was `dealt`.
     pub(super) fn new(
         control: &ControlClient,
-        config: &ClientConfig,
+        (config, signals): (&ClientConfig, Signals),
         topic: &Arc<Topic>,
+        (number, presence): (usize, Presence),
         dealt: Option<Vec<i32>>,
     ) -> KafkaResult<Self> {
         Ok(Self {
-            handle: ConsumerHandle::open(control, config, &topic.name)?,
+            handle: ConsumerHandle::open(control, config, &topic.name, signals)?,
             topic: Arc::clone(topic),
-            assigned: Mutex::new(dealt),
+            number,
+            presence,
+            is_incremental: is_incremental(config),
+            assigned: Mutex::new(dealt.or(is_incremental(config).then(Vec::new))),
             is_reading: false.into(),
             blocked: Mutex::default(),
             refresh: Mutex::new(MetadataRefresh::new(topic.positions.len())),
@@ -76,22 +90,59 @@ impl RdkafkaConsumer {
         self.list(own, |partition| Offset::Offset(self.topic.positions[partition as usize].get()))
     }
 
-    fn apply(&self) {
-        if let Err(code) = self.handle.read(Some(&self.own_positions())) {
+    fn apply(&self, answers: Option<Handover>) {
+        if let Err(code) = self.handle.read(&self.own_positions(), answers) {
             tracing::debug!("librdkafka: {code}");
         }
     }
 
-    fn rebalance(&self, given: Option<Vec<i32>>) {
-        let Some(mut given) = given else {
-            *self.assigned.lock() = None;
-            let _ = self.handle.read(None);
-            return;
-        };
+    fn give_up(&self, is_lost: impl Fn(i32) -> bool) {
+        let mut assigned = self.assigned.lock();
+        let lost: Vec<_> =
+            assigned.iter_mut().flat_map(|own| own.extract_if(.., |partition| is_lost(*partition))).collect();
+        self.topic.ownership.lock().lose(self.number, &lost, Instant::now());
+        assigned.take_if(|_| !self.is_incremental);
+    }
+
+    fn rebalance(&self, handover: Handover, mut partitions: Vec<i32>) {
         // Partitions that were added during the run are left alone.
-        given.retain(|partition| (*partition as usize) < self.topic.positions.len());
-        *self.assigned.lock() = Some(given);
-        self.apply();
+        partitions.retain(|partition| (*partition as usize) < self.topic.positions.len());
+        partitions.sort_unstable();
+        match handover {
+            Handover::Taken => {
+                self.give_up(|partition| !self.is_incremental || partitions.binary_search(&partition).is_ok())
+            }
+            // That was under way when it died.
+            Handover::Given if self.presence.standing() == Some(Standing::Dead) => {}
+            Handover::Given => {
+                self.topic.ownership.lock().gain(self.number, &partitions, Instant::now());
+                partitions
+                    .iter()
+                    .for_each(|partition| self.topic.is_resuming[*partition as usize].store(true, Relaxed));
+                let mut assigned = self.assigned.lock();
+                partitions.extend(assigned.take().into_iter().flatten().filter(|_| self.is_incremental));
+                *assigned = Some(partitions);
+            }
+        }
+        self.apply(Some(handover));
+    }
+
+    #[cold]
+    fn note_resumed(&self, partition: i32, record_age: Duration) {
+        self.topic.is_resuming[partition as usize].store(false, Relaxed);
+        self.topic.ownership.lock().resume(partition, record_age, Instant::now());
+    }
+
+    fn take_standing(&self, standing: Standing) {
+        match standing {
+            Standing::Member => drop(self.subscribe()),
+            Standing::Outside => self.handle.unsubscribe(),
+            Standing::Dead => {
+                self.handle.signals().sockets.set_cut(true);
+                self.give_up(|_| true);
+                self.apply(None);
+            }
+        }
     }
 
     /// Lets a rebalance go on, while nothing is read. Gives a refusal, if one has come.
@@ -99,7 +150,7 @@ impl RdkafkaConsumer {
         loop {
             match self.handle.poll(Duration::ZERO)? {
                 Polled::Error(code, _) if errors::is_fatal(code) => return Some(code),
-                Polled::Rebalance(given) => self.rebalance(given),
+                Polled::Rebalance(handover, partitions) => self.rebalance(handover, partitions),
                 Polled::Error(..) | Polled::Message(_) | Polled::Other => {}
             }
         }
@@ -120,7 +171,7 @@ impl RdkafkaConsumer {
 
     fn notice(&self, code: Code, place: Option<(i32, i64)>) -> Option<Notice> {
         match (code, place) {
-            (Code::PartitionEOF, Some((partition, _))) => Some(Notice::End(partition)),
+            (Code::PartitionEOF, Some((partition, offset))) => Some(Notice::End(partition, offset)),
             (_, _) if errors::is_fatal(code) => Some(Notice::Refused(errors::client_error(code))),
             // librdkafka would fetch the same batch again and again.
             (
@@ -153,15 +204,15 @@ impl Consumer for RdkafkaConsumer {
             self.handle.set_paused(&self.list(blocked, |_| Offset::Invalid), false);
         }
         self.is_reading.store(is_reading, Relaxed);
-        self.apply();
+        self.apply(None);
     }
 
     async fn poll(&self, timeout: Duration, reader: &mut impl Reader) -> bool {
         let Some(polled) = self.handle.poll(timeout) else { return false };
         match polled {
             Polled::Other => return false,
-            Polled::Rebalance(given) => {
-                self.rebalance(given);
+            Polled::Rebalance(handover, partitions) => {
+                self.rebalance(handover, partitions);
                 return false;
             }
             _ if !reader.arrive() => {}
@@ -169,7 +220,11 @@ impl Consumer for RdkafkaConsumer {
             Polled::Message(message) => {
                 let (partition, offset, payload) = message.parts();
                 let position = &self.topic.positions[partition as usize];
-                let next = reader.take(Record { partition, offset, payload, is_damaged: false }, || message.broker());
+                if self.topic.is_resuming[partition as usize].load(Relaxed) {
+                    self.note_resumed(partition, message.age());
+                }
+                let record = Record { partition, offset, payload, is_damaged: false, is_redelivered: false };
+                let next = reader.take(record, || message.broker());
                 match if next == Next::Later { reader.resume().await } else { next } {
                     Next::Go | Next::Later => position.set(offset + 1),
                     Next::Stop => {}
@@ -184,14 +239,13 @@ impl Consumer for RdkafkaConsumer {
     }
 
     fn maintain(&self) {
-        self.refresh.lock().look(self.handle.client(), self.topic(), self.now_ns(), || false);
+        if self.presence.follow(|standing| self.take_standing(standing)) != Standing::Dead {
+            self.refresh.lock().look(self.handle.client(), self.topic(), self.now_ns(), || false);
+        }
     }
 
     fn take_fetches(&self) -> Fetches {
-        let signals = self.handle.signals();
-        let counts = std::mem::take(&mut *signals.fetched.lock());
-        let throttles = std::mem::take(&mut *signals.throttles.lock());
-        Fetches { counts, throttles, is_rebalancing: self.assigned.lock().is_none() }
+        self.handle.signals().take_fetches()
     }
 
     fn store_positions(&self) {

@@ -4,9 +4,10 @@
 //! reads nothing without a group.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::ptr;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use rdkafka::bindings as c;
@@ -16,7 +17,9 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
-use super::signals::{self, Context, Event, OK, Queue, Signals, elements_of, millis};
+use super::signals::{
+    self, Context, Event, OK, Queue, Signals, checked, checked_call, elements_of, millis, payload_of,
+};
 use super::token_feed::WithTokens;
 use crate::driver::ControlClient;
 
@@ -28,9 +31,16 @@ pub(super) enum Polled<'a> {
     Message(Message<'a>),
     /// With its partition and offset, if it has those.
     Error(Code, Option<(i32, i64)>),
-    /// The group has given these partitions, or has taken all away. `read` has to follow.
-    Rebalance(Option<Vec<i32>>),
+    /// `read` has to follow.
+    Rebalance(Handover, Vec<i32>),
     Other,
+}
+
+/// What a group does with some partitions.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Handover {
+    Given,
+    Taken,
 }
 
 pub(super) struct Message<'a> {
@@ -42,12 +52,14 @@ impl Message<'_> {
     /// The partition, the offset and the payload.
     pub(super) fn parts(&self) -> (i32, i64, &[u8]) {
         // SAFETY: the event keeps the message and its payload alive.
-        unsafe {
-            let raw = &*self.raw;
-            let payload =
-                if raw.payload.is_null() { &[] } else { std::slice::from_raw_parts(raw.payload.cast(), raw.len) };
-            (raw.partition, raw.offset, payload)
-        }
+        unsafe { ((*self.raw).partition, (*self.raw).offset, payload_of(&*self.raw)) }
+    }
+
+    /// By its timestamp.
+    pub(super) fn age(&self) -> Duration {
+        // SAFETY: the event keeps the message alive.
+        let stamped_ms = unsafe { c::rd_kafka_message_timestamp(self.raw, ptr::null_mut()) };
+        UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(stamped_ms.max(0) as u64))
     }
 
     pub(super) fn broker(&self) -> Option<i32> {
@@ -56,8 +68,10 @@ impl Message<'_> {
     }
 }
 
-fn checked(code: RawCode) -> Result<(), Code> {
-    if code == OK { Ok(()) } else { Err(code.into()) }
+/// Whether a group gives and takes some partitions at a time, where an eager one takes all and gives anew.
+pub(super) fn is_incremental(config: &ClientConfig) -> bool {
+    let is_cooperative = config.get("partition.assignment.strategy") == Some("cooperative-sticky");
+    config.get("group.id").is_some() && (is_cooperative || config.get("group.protocol") == Some("consumer"))
 }
 
 /// A consumer of one topic. It is in a group if its configuration has a `group.id`.
@@ -66,6 +80,8 @@ pub(super) struct ConsumerHandle {
     topic: *mut c::rd_kafka_topic_t,
     /// The partitions that are being fetched, if there is no group.
     started: Option<Mutex<Vec<i32>>>,
+    /// Likewise, in an incremental group.
+    fetching: Option<Mutex<BTreeSet<i32>>>,
     queue: Queue,
     client: WithTokens<Client<Context>>,
 }
@@ -76,15 +92,15 @@ unsafe impl Send for ConsumerHandle {}
 unsafe impl Sync for ConsumerHandle {}
 
 impl ConsumerHandle {
-    pub(super) fn open(control: &ControlClient, config: &ClientConfig, topic: &str) -> KafkaResult<Self> {
+    pub(super) fn open(
+        control: &ControlClient,
+        config: &ClientConfig,
+        topic: &str,
+        signals: Signals,
+    ) -> KafkaResult<Self> {
         let (name, has_group) = (CString::new(topic)?, config.get("group.id").is_some());
-        let client = signals::open(
-            control,
-            config,
-            RDKafkaType::RD_KAFKA_CONSUMER,
-            c::RD_KAFKA_EVENT_REBALANCE,
-            Signals::default(),
-        )?;
+        let client =
+            signals::open(control, config, RDKafkaType::RD_KAFKA_CONSUMER, c::RD_KAFKA_EVENT_REBALANCE, signals)?;
         // SAFETY: the client is alive, and the topic and the queue are given back before it goes.
         unsafe {
             let topic = c::rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut());
@@ -97,7 +113,14 @@ impl ConsumerHandle {
             } else {
                 c::rd_kafka_queue_get_main(client.native_ptr())
             });
-            Ok(Self { name, topic, started: (!has_group).then(Mutex::default), queue, client })
+            Ok(Self {
+                name,
+                topic,
+                started: (!has_group).then(Mutex::default),
+                fetching: is_incremental(config).then(Mutex::default),
+                queue,
+                client,
+            })
         }
     }
 
@@ -120,11 +143,49 @@ impl ConsumerHandle {
         checked(unsafe { c::rd_kafka_subscribe(self.client.native_ptr(), topics.ptr()) })
     }
 
-    /// From now on, reads these partitions from their offsets, and no others. `None` is a group's word that it has
-    /// taken all away.
-    pub(super) fn read(&self, list: Option<&TopicPartitionList>) -> Result<(), Code> {
+    /// Leaves the group, which first takes its partitions.
+    pub(super) fn unsubscribe(&self) {
+        // SAFETY: the client is alive.
+        unsafe { c::rd_kafka_unsubscribe(self.client.native_ptr()) };
+    }
+
+    /// A handover is answered with the call of its kind, even if that changes nothing.
+    fn read_incrementally(
+        &self,
+        fetching: &mut BTreeSet<i32>,
+        list: &TopicPartitionList,
+        answers: Option<Handover>,
+    ) -> Result<(), Code> {
+        let (mut gone, mut new, name) =
+            (TopicPartitionList::new(), TopicPartitionList::new(), self.name.to_string_lossy());
+        let before = std::mem::take(fetching);
+        for element in list.elements() {
+            fetching.insert(element.partition());
+            if !before.contains(&element.partition()) {
+                let _ = new.add_partition(&name, element.partition()).set_offset(element.offset());
+            }
+        }
+        for partition in before.difference(fetching) {
+            gone.add_partition(&name, *partition);
+        }
+        let calls = [(Handover::Taken, gone), (Handover::Given, new)];
+        for (kind, list) in calls.into_iter().filter(|(kind, list)| list.count() > 0 || answers == Some(*kind)) {
+            let call =
+                if kind == Handover::Given { c::rd_kafka_incremental_assign } else { c::rd_kafka_incremental_unassign };
+            // SAFETY: the client and the list are alive.
+            unsafe { checked_call(call(self.client.native_ptr(), list.ptr())) }.map_err(|failed| failed.code)?;
+        }
+        Ok(())
+    }
+
+    /// From now on, reads these partitions from their offsets, and no others. In an incremental group, those that it
+    /// reads already go on from where they are.
+    pub(super) fn read(&self, list: &TopicPartitionList, answers: Option<Handover>) -> Result<(), Code> {
+        if let Some(fetching) = &self.fetching {
+            return self.read_incrementally(&mut fetching.lock(), list, answers);
+        }
         let Some(mut started) = self.started.as_ref().map(Mutex::lock) else {
-            let list = list.map_or(ptr::null_mut(), TopicPartitionList::ptr);
+            let list = if answers == Some(Handover::Taken) { ptr::null_mut() } else { list.ptr() };
             // SAFETY: the client and the list are alive.
             return checked(unsafe { c::rd_kafka_assign(self.client.native_ptr(), list) });
         };
@@ -133,7 +194,7 @@ impl ConsumerHandle {
             for partition in started.drain(..) {
                 c::rd_kafka_consume_stop(self.topic, partition);
             }
-            for element in list.iter().flat_map(|list| elements_of(list.ptr())) {
+            for element in elements_of(list.ptr()) {
                 if c::rd_kafka_consume_start_queue(self.topic, element.partition, element.offset, self.queue.0) < 0 {
                     return Err(c::rd_kafka_last_error().into());
                 }
@@ -211,9 +272,10 @@ impl ConsumerHandle {
                     Polled::Error(event.code(), place)
                 }
                 c::RD_KAFKA_EVENT_REBALANCE => {
-                    let given = elements_of(c::rd_kafka_event_topic_partition_list(event.0)).iter();
+                    let partitions = elements_of(c::rd_kafka_event_topic_partition_list(event.0)).iter();
                     let is_given = c::rd_kafka_event_error(event.0) == RawCode::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-                    Polled::Rebalance(is_given.then(|| given.map(|element| element.partition).collect()))
+                    let handover = if is_given { Handover::Given } else { Handover::Taken };
+                    Polled::Rebalance(handover, partitions.map(|element| element.partition).collect())
                 }
                 _ => {
                     if let Some([facility, text]) = event.logged() {
@@ -227,18 +289,16 @@ impl ConsumerHandle {
 
     /// Commits, and leaves the group.
     fn close(&self) {
+        self.signals().sockets.set_cut(false);
         // SAFETY: the client and the queue are alive, and an error is ours to destroy.
-        unsafe {
-            let error = c::rd_kafka_consumer_close_queue(self.client.native_ptr(), self.queue.0);
-            if !error.is_null() {
-                return c::rd_kafka_error_destroy(error);
-            }
+        if unsafe { checked_call(c::rd_kafka_consumer_close_queue(self.client.native_ptr(), self.queue.0)) }.is_err() {
+            return;
         }
         let mut idle_polls = 0;
         // SAFETY: the client is alive.
         while idle_polls < MOST_CLOSE_POLLS && unsafe { c::rd_kafka_consumer_closed(self.client.native_ptr()) } == 0 {
             match self.poll(CLOSE_POLL) {
-                Some(Polled::Rebalance(_)) => drop(self.read(None)),
+                Some(Polled::Rebalance(..)) => drop(self.read(&TopicPartitionList::new(), Some(Handover::Taken))),
                 Some(_) => {}
                 None => idle_polls += 1,
             }
@@ -251,7 +311,7 @@ impl Drop for ConsumerHandle {
         if self.has_group() {
             self.close();
         } else {
-            let _ = self.read(None);
+            let _ = self.read(&TopicPartitionList::new(), None);
             // Records that were fetched hold on to the topic.
             while self.queue.poll(Duration::ZERO).is_some() {}
         }

@@ -17,7 +17,7 @@ use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 
-use super::signals::{self, Context, Event, OK, Queue, Signals, signals};
+use super::signals::{self, Context, Event, OK, Queue, Signals, checked_call, signals};
 use super::token_feed::WithTokens;
 use crate::driver::ControlClient;
 use crate::load::Key;
@@ -101,6 +101,8 @@ pub(super) struct Handle<'pool> {
     topic: *mut c::rd_kafka_topic_t,
     queue: Queue,
     staged: Vec<c::rd_kafka_message_t>,
+    /// On each record: a name and a value.
+    pub(super) headers: Vec<(CString, Vec<u8>)>,
     client: WithTokens<Client<Context>>,
     /// Invariant, so that a shorter borrow cannot pass for the pool's.
     pool: PhantomData<&'pool mut &'pool [u8]>,
@@ -127,7 +129,7 @@ impl<'pool> Handle<'pool> {
             }
             let queue = Queue(c::rd_kafka_queue_get_main(client.native_ptr()));
             c::rd_kafka_queue_cb_event_enable(queue.0, Some(on_queue_filled), opaque);
-            Ok(Self { topic, queue, staged: Vec::new(), client, pool: PhantomData })
+            Ok(Self { topic, queue, staged: Vec::new(), headers: Vec::new(), client, pool: PhantomData })
         }
     }
 
@@ -163,12 +165,49 @@ impl<'pool> Handle<'pool> {
         }));
         // A partition's messages go in together, so that its broker's thread wakes to all of them.
         self.staged.sort_unstable_by_key(|message| (message.partition, message.offset));
+        if !self.headers.is_empty() {
+            return self.produce_with_headers(flags, refused);
+        }
         let (flags, count) = (flags | c::RD_KAFKA_MSG_F_PARTITION, self.staged.len() as c_int);
         // SAFETY: librdkafka only reads payloads, and always copies keys. A payload that it does not
         // copy came through `send`, and so outlives this handle.
         if unsafe { c::rd_kafka_produce_batch(self.topic, -1, flags, self.staged.as_mut_ptr(), count) } < count {
             for message in self.staged.iter().filter(|message| message.err != OK) {
                 refused(message._private.addr(), message.err.into());
+            }
+        }
+    }
+
+    /// One call for each staged message, since the call for many takes no headers.
+    fn produce_with_headers(&self, flags: c_int, mut refused: impl FnMut(usize, Code)) {
+        use c::rd_kafka_vtype_t::*;
+        use c::{
+            rd_kafka_vu_s__bindgen_ty_1 as Value, rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
+            rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_2 as Header,
+        };
+        let field = |vtype, u| c::rd_kafka_vu_t { vtype, u };
+        let mut fields = vec![
+            field(RD_KAFKA_VTYPE_RKT, Value { rkt: self.topic }),
+            field(RD_KAFKA_VTYPE_MSGFLAGS, Value { i: flags }),
+        ];
+        fields.extend(self.headers.iter().map(|(name, value)| {
+            let header = Header { name: name.as_ptr(), val: value.as_ptr().cast(), size: value.len() as isize };
+            field(RD_KAFKA_VTYPE_HEADER, Value { header })
+        }));
+        let shared = fields.len();
+        for message in &self.staged {
+            fields.truncate(shared);
+            fields.extend([
+                field(RD_KAFKA_VTYPE_PARTITION, Value { i32_: message.partition }),
+                field(RD_KAFKA_VTYPE_KEY, Value { mem: Memory { ptr: message.key, size: message.key_len } }),
+                field(RD_KAFKA_VTYPE_VALUE, Value { mem: Memory { ptr: message.payload, size: message.len } }),
+                field(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: message._private }),
+            ]);
+            // SAFETY: as for the call in `produce`; and librdkafka copies the headers.
+            if let Err(failed) =
+                unsafe { checked_call(c::rd_kafka_produceva(self.client.native_ptr(), fields.as_ptr(), fields.len())) }
+            {
+                refused(message._private.addr(), failed.code);
             }
         }
     }

@@ -11,39 +11,49 @@ mod metadata_refresh;
 mod producer;
 mod request_watchdog;
 mod settings;
+mod share;
 mod signals;
+mod sockets;
 mod token_feed;
 mod topic_churn;
+mod transactions;
 
 use std::thread;
 
 use chronik_results::Warning;
 
 pub(crate) use login::log_in;
-pub(crate) use settings::{check_setting, check_together, client_version};
+pub(crate) use settings::{check_setting, check_together, client_version, is_foreign_to};
+pub(crate) use share::{ShareGroups, no_share_groups};
 pub(crate) use topic_churn::TopicChurn;
 
-use super::{ControlClient, Driver, Settings, TopicInfo};
+use super::{ConsumerDriver, ControlClient, ProducerDriver, Settings, TopicInfo, transactional_id};
 use crate::failure::Outcome;
+use crate::load::RunId;
 use crate::plan::Plan;
 use crate::threads::no_thread;
 
 pub(crate) struct Rdkafka<'a>(pub(crate) &'a ControlClient);
 
-impl Driver for Rdkafka<'_> {
+impl ProducerDriver for Rdkafka<'_> {
     type Producer<'pool> = producer::RdkafkaProducer<'pool>;
-    type Group = group::RdkafkaGroup;
 
     fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
         settings::producer_settings(plan, given)
     }
 
+    fn producers<'pool>(&self, plan: &Plan, run: RunId, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
+        side_by_side(topics.iter().enumerate(), |(number, topic)| {
+            producer::RdkafkaProducer::connect(self.0, plan, topic, transactional_id(plan, run, number))
+        })
+    }
+}
+
+impl ConsumerDriver for Rdkafka<'_> {
+    type Group = group::RdkafkaGroup;
+
     fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
         settings::consumer_settings(plan, given)
-    }
-
-    fn producers<'pool>(&self, plan: &Plan, topics: &[&TopicInfo]) -> Outcome<Vec<Self::Producer<'pool>>> {
-        side_by_side(topics.iter(), |topic| producer::RdkafkaProducer::connect(self.0, plan, topic))
     }
 
     fn groups(&self, plan: &Plan, wanted: &[(&str, &TopicInfo)], size: usize) -> Outcome<Vec<Self::Group>> {

@@ -1,12 +1,13 @@
 //! Hands a producer's messages to librdkafka in bursts, and reads its reports.
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
 use chronik_results::{Acks, Compression, KeyPattern};
-use chronik_wire::batch::{HEADER_BYTES, record_bytes};
+use chronik_wire::batch::{HEADER_BYTES, RecordHeaders, record_bytes};
 use fastrand::Rng;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -18,17 +19,19 @@ use super::handle::{Collected, Handle, Outgoing};
 use super::metadata_refresh::MetadataRefresh;
 use super::settings::{STICKY_MS, client_config};
 use super::signals::Signals;
+use super::transactions::{self, Transactions};
 use crate::driver::ledger::Ledger;
 use crate::driver::sender::{Supply, stuck_ns};
 use crate::driver::settings::number;
 use crate::driver::traffic::RequestLog;
+use crate::driver::transactions::End;
 use crate::driver::{
     ANSWER_GRACE, ClientError, ControlClient, FAILOVER_TIMEOUT, Job, Producer, RequestTiming, TIMEOUT, TopicInfo,
     WireCounts, park_until, unreachable_leader,
 };
 use crate::failure::Outcome;
 use crate::interrupt;
-use crate::load::{Key, NO_BROKER, Stamp, Step, Ticket, Timeline};
+use crate::load::{Key, NO_BROKER, Stamp, Step, Ticket, Timeline, header_pairs};
 use crate::plan::Plan;
 
 /// The most that is sent before acknowledgements are looked at again.
@@ -135,18 +138,37 @@ pub(crate) struct RdkafkaProducer<'pool> {
     refresh: MetadataRefresh,
     sticky: Option<StickyPartition>,
     batches: BatchSizes,
+    transactions: Option<Transactions>,
+    /// What the headers add to a record.
+    header_bytes: usize,
+    /// A transaction's last batches are not to linger.
+    is_hurrying: bool,
 }
 
 impl RdkafkaProducer<'_> {
     /// Returns once the client knows the topic and is connected to its leaders.
-    pub(super) fn connect(control: &ControlClient, plan: &Plan, shape: &TopicInfo) -> Outcome<Self> {
+    pub(super) fn connect(
+        control: &ControlClient,
+        plan: &Plan,
+        shape: &TopicInfo,
+        transactional_id: Option<String>,
+    ) -> Outcome<Self> {
         let settings = &plan.producers.settings;
         let mut config = client_config(control, settings);
         // Only this log tells of an error that is retried, and of a new epoch. It is silent while all goes well.
         config.set("debug", "broker,eos").set_log_level(RDKafkaLogLevel::Debug);
+        if let Some(id) = &transactional_id {
+            // Each transaction would write many lines, and a new epoch follows an abort, so it makes no copies.
+            config.set("transactional.id", id).set("debug", "broker");
+        }
         let mut signals = Signals::default();
         (signals.has_watchdog, signals.awaits_answers) = (hangs_up(plan), plan.producers.acks != Acks::None);
-        let handle = Handle::open(control, &config, &shape.name, signals).map_err(errors::no_client)?;
+        let mut handle = Handle::open(control, &config, &shape.name, signals).map_err(errors::no_client)?;
+        let headers = plan.messages.headers.map(header_pairs).unwrap_or_default();
+        let header_bytes =
+            RecordHeaders::new(headers.iter().map(|(name, value)| (name.as_str(), &value[..]))).size_bytes();
+        handle.headers =
+            headers.into_iter().filter_map(|(name, value)| Some((CString::new(name).ok()?, value))).collect();
         let (mut leaders, topic) = (shape.leaders.clone(), &shape.name);
         let unreached = |leaders: &BTreeMap<i32, String>| {
             let up = handle.signals().brokers_up.lock();
@@ -163,6 +185,9 @@ impl RdkafkaProducer<'_> {
             return Err(unreachable_leader(broker, &address, topic));
         }
         Ok(Self {
+            transactions: transactional_id.as_ref().map(|id| Transactions::init(handle.client(), id)).transpose()?,
+            header_bytes,
+            is_hurrying: false,
             handle,
             topic: topic.clone(),
             tickets: Tickets::default(),
@@ -180,7 +205,9 @@ impl RdkafkaProducer<'_> {
                 rng: Rng::new(),
             }),
             batches: BatchSizes {
-                framing_bytes: (REQUEST_FRAMING_BYTES + settings.get("client.id").map_or(0, String::len)) as u64,
+                framing_bytes: (REQUEST_FRAMING_BYTES
+                    + settings.get("client.id").into_iter().chain(&transactional_id).map(String::len).sum::<usize>())
+                    as u64,
                 ..BatchSizes::default()
             },
         })
@@ -269,7 +296,7 @@ impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
                             broker = broker.or_else(|| report.broker());
                             tickets.push(ticket);
                             offsets.push(offset);
-                            plain_bytes += record_bytes(records, key_bytes, ticket.bytes as usize);
+                            plain_bytes += record_bytes(records, key_bytes, ticket.bytes as usize + self.header_bytes);
                             records += 1;
                         }
                     }
@@ -322,7 +349,26 @@ impl<'pool> Producer<'pool> for RdkafkaProducer<'pool> {
         last
     }
 
+    fn end_lingering(&mut self, plan: &Plan) {
+        self.is_hurrying = plan.producers.linger_ms > 0;
+    }
+
+    async fn begin_transaction(&mut self, _: Job<'_>) -> Result<bool, ClientError> {
+        self.transactions.as_mut().map_or(Ok(true), |transactions| transactions.begin(self.handle.client()))
+    }
+
+    fn end_transaction(&mut self, how: End) {
+        self.transactions.iter_mut().for_each(|transactions| transactions.end(how));
+    }
+
+    async fn await_end(&mut self, _: Job<'_>) -> Option<Result<(), ClientError>> {
+        self.transactions.as_mut()?.await_end(self.handle.client())
+    }
+
     async fn wait(&mut self, job: Job<'_>, until_ns: u64) {
+        if std::mem::take(&mut self.is_hurrying) {
+            return transactions::end_lingering(self.handle.client());
+        }
         park_until(job.timeline, until_ns);
     }
 

@@ -1,7 +1,7 @@
 //! What librdkafka is told. Each default that would measure the client, not the broker, is set here
 //! on purpose, and lands in the result.
 
-use chronik_results::{Like, Mode};
+use chronik_results::{GroupProtocol, Like, Mode};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
@@ -10,17 +10,19 @@ use rdkafka::types::RDKafkaConfRes;
 use rdkafka::{ClientConfig, ClientContext};
 
 use crate::driver::settings::{
-    DEFAULT_IN_FLIGHT, ISOLATION, MAX_IN_FLIGHT, READ_COMMITTED, READ_UNCOMMITTED, Settings, batch_limit_bytes,
-    fetch_wait_ms, is_like_java, number, order_backoffs,
+    DEFAULT_IN_FLIGHT, ISOLATION, MAX_IN_FLIGHT, READ_COMMITTED, READ_UNCOMMITTED, Settings, TRANSACTION_TIMEOUT_MS,
+    batch_limit_bytes, default_transaction_timeout_ms, fetch_wait_ms, is_like_java, number, order_backoffs,
+    transaction_timeout,
 };
 use crate::driver::{Access, ControlClient};
-use crate::plan::Plan;
+use crate::plan::{Assignor, Plan};
 
 pub(super) const STICKY_MS: &str = "sticky.partitioning.linger.ms";
 const MOST_STICKY_MS: u64 = 900_000;
 const OWN_IN_FLIGHT: u64 = 1_000_000;
 const MOST_IDEMPOTENT_IN_FLIGHT: u64 = 5;
 const REFRESH_MS: &str = "topic.metadata.refresh.interval.ms";
+const STRATEGY: &str = "partition.assignment.strategy";
 const MESSAGE_BYTES: &str = "message.max.bytes";
 /// librdkafka's default for that, and the least that it takes.
 const OWN_MESSAGE_BYTES: u64 = 1_000_000;
@@ -104,12 +106,34 @@ pub(super) fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
     if plan.producers.idempotent {
         cap(&mut settings, MAX_IN_FLIGHT, MOST_IDEMPOTENT_IN_FLIGHT);
     }
+    if let Some(default_ms) = default_transaction_timeout_ms(plan) {
+        settings.entry(TRANSACTION_TIMEOUT_MS.to_owned()).or_insert_with(|| default_ms.to_string());
+        // librdkafka lets neither outlast a transaction.
+        let timeout_ms = transaction_timeout(&settings).as_millis() as u64;
+        cap(&mut settings, "message.timeout.ms", timeout_ms);
+        cap(&mut settings, "socket.timeout.ms", timeout_ms.saturating_sub(100));
+    }
     settings
+}
+
+/// Whether librdkafka refuses a consumer's setting under a group protocol.
+pub(crate) fn is_foreign_to(protocol: GroupProtocol, name: &str) -> bool {
+    const OF_CLASSIC: [&str; 3] = [STRATEGY, "session.timeout.ms", "heartbeat.interval.ms"];
+    const OF_PARTITION_OWNERS: &str = "isolation.level enable.auto.commit auto.offset.reset enable.partition.eof queued.min.messages \
+        queued.max.messages.kbytes fetch.queue.backoff.ms fetch.error.backoff.ms allow.auto.create.topics";
+    match protocol {
+        GroupProtocol::Consumer => OF_CLASSIC.contains(&name),
+        GroupProtocol::Share => {
+            OF_CLASSIC.contains(&name) || OF_PARTITION_OWNERS.split_whitespace().any(|known| known == name)
+        }
+        _ => false,
+    }
 }
 
 pub(super) fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
     // Another producer's open transaction must not keep a run from its own messages.
-    let is_committed = plan.mode == Mode::Consume && !is_like_java(plan);
+    let has_transactions = plan.producers.transactions.is_some();
+    let is_committed = has_transactions || (plan.mode == Mode::Consume && !is_like_java(plan));
     let mut settings = with_shared(
         plan,
         given,
@@ -118,8 +142,8 @@ pub(super) fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
             ("enable.auto.commit", &(plan.consumers.auto_commit && !plan.consumers.assign)),
             ("enable.auto.offset.store", &false),
             ("auto.offset.reset", &"earliest"),
-            ("enable.partition.eof", &(plan.mode == Mode::Consume)),
-            ("partition.assignment.strategy", &"range"),
+            ("enable.partition.eof", &(plan.mode == Mode::Consume || has_transactions)),
+            (STRATEGY, &plan.consumers.assignor.unwrap_or(Assignor::Range).name()),
             ("session.timeout.ms", &10_000),
             ("heartbeat.interval.ms", &250),
             ("fetch.min.bytes", &1),
@@ -130,6 +154,14 @@ pub(super) fn consumer_settings(plan: &Plan, given: &Settings) -> Settings {
             ("queued.max.messages.kbytes", &16_384),
         ],
     );
+    let protocol = plan.consumers.protocol.unwrap_or_default();
+    settings.retain(|name, _| !is_foreign_to(protocol, name));
+    if protocol == GroupProtocol::Consumer {
+        settings.insert("group.protocol".to_owned(), protocol.as_str().to_owned());
+        settings.extend(
+            plan.consumers.assignor.map(|assignor| ("group.remote.assignor".to_owned(), assignor.name().to_owned())),
+        );
+    }
     if is_like_java(plan) {
         settings.entry("check.crcs".to_owned()).or_insert_with(|| true.to_string());
     }
@@ -189,9 +221,10 @@ pub(crate) fn check_together(access: &Access, plan: &Plan) -> Result<(), String>
     let config = |settings| unaddressed_config(access, settings);
     let (producer_settings, consumer_settings) = (&plan.producers.settings, &plan.consumers.settings);
     let admin_settings = admin_settings(plan);
-    let mut made = config(if producer_settings.is_empty() { &admin_settings } else { producer_settings })
-        .create::<BaseProducer>()
-        .map(drop);
+    let mut made =
+        config(if producer_settings.is_empty() || plan.is_native() { &admin_settings } else { producer_settings })
+            .create::<BaseProducer>()
+            .map(drop);
     if made.is_ok() && !consumer_settings.is_empty() {
         made = config(consumer_settings).create::<BaseConsumer>().map(drop);
     }

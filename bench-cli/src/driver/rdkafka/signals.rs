@@ -6,7 +6,10 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
 use std::ptr;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicPtr, AtomicU64,
+    Ordering::{Relaxed, Release},
+};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
@@ -15,19 +18,24 @@ use parking_lot::Mutex;
 use rdkafka::bindings as c;
 use rdkafka::bindings::rd_kafka_resp_err_t as RawCode;
 use rdkafka::client::Client;
+use rdkafka::config::NativeClientConfig;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::answered::Answered;
 use super::request_watchdog::RequestWatchdog;
+use super::sockets::{self, Sockets};
 use super::token_feed::WithTokens;
+use crate::driver::reading::Fetches;
 use crate::driver::traffic::{RequestLog, Throttle};
 use crate::driver::{ControlClient, WireCounts};
+use crate::plan::Plan;
 
 pub(super) const OK: RawCode = RawCode::RD_KAFKA_RESP_ERR_NO_ERROR;
 const PRODUCE_API: i16 = 0;
 const FETCH_API: i16 = 1;
+const SHARE_FETCH_API: i16 = 78;
 /// librdkafka leaves a response's length and its correlation id out of its size.
 const RESPONSE_HEAD_BYTES: usize = 8;
 const INTERCEPTOR: &CStr = c"chronik-bench";
@@ -49,9 +57,26 @@ pub(super) struct Signals {
     /// Once the load has begun, with the origin of its clock.
     pub(super) produced: Mutex<Option<(RequestLog, Instant)>>,
     pub(super) fetched: Mutex<WireCounts>,
+    /// Kept only if it `can_be_killed`.
+    pub(super) sockets: Sockets,
+    can_be_killed: bool,
+    /// A share consumer gives no other way to it.
+    pub(super) client: AtomicPtr<c::rd_kafka_t>,
 }
 
 impl Signals {
+    pub(super) fn of_consumer(plan: &Plan) -> Self {
+        Self { can_be_killed: plan.consumers.can_be_killed, ..Self::default() }
+    }
+
+    /// Those since the last call.
+    pub(super) fn take_fetches(&self) -> Fetches {
+        Fetches {
+            counts: std::mem::take(&mut *self.fetched.lock()),
+            throttles: std::mem::take(&mut *self.throttles.lock()),
+        }
+    }
+
     fn log(&self, enter: impl FnOnce(&mut RequestLog, u64)) {
         if let Some((log, origin)) = &mut *self.produced.lock() {
             enter(log, origin.elapsed().as_nanos() as u64);
@@ -72,15 +97,69 @@ pub(super) fn open(
     events: c_int,
     signals: Signals,
 ) -> KafkaResult<WithTokens<Client<Context>>> {
-    let (native, context) = (config.create_native_config()?, Context(Arc::new(signals)));
-    let opaque = Arc::as_ptr(&context.0).cast_mut().cast();
+    let context = Context(Arc::new(signals));
+    let native = native_config(config, &context)?;
+    // SAFETY: the configuration is alive.
+    unsafe { c::rd_kafka_conf_set_events(native.ptr(), events | c::RD_KAFKA_EVENT_ERROR) };
+    Ok(WithTokens::new(control, Client::new(config, native, kind, context)?, |client| client))
+}
+
+/// With the callbacks that fill in the signals. The client that is made from it gets the context as its opaque.
+pub(super) fn native_config(config: &ClientConfig, context: &Context) -> KafkaResult<NativeClientConfig> {
+    let (native, opaque) = (config.create_native_config()?, Arc::as_ptr(&context.0).cast_mut().cast());
     // SAFETY: the configuration is alive, and each callback gets the opaque that it expects.
     unsafe {
-        c::rd_kafka_conf_set_events(native.ptr(), events | c::RD_KAFKA_EVENT_ERROR);
         c::rd_kafka_conf_set_throttle_cb(native.ptr(), Some(on_throttle));
         c::rd_kafka_conf_interceptor_add_on_new(native.ptr(), INTERCEPTOR.as_ptr(), Some(on_new), opaque);
+        if context.0.can_be_killed {
+            sockets::watch(native.ptr());
+        }
     }
-    Ok(WithTokens::new(control, Client::new(config, native, kind, context)?, |client| client))
+    Ok(native)
+}
+
+pub(super) fn checked(code: RawCode) -> Result<(), Code> {
+    if code == OK { Ok(()) } else { Err(code.into()) }
+}
+
+/// The error of one of librdkafka's newer calls.
+pub(super) struct Failed {
+    pub(super) code: Code,
+    pub(super) text: String,
+    pub(super) is_retriable: bool,
+    pub(super) is_fatal: bool,
+    pub(super) requires_abort: bool,
+}
+
+/// # Safety
+/// `error` is null, or the caller's to destroy.
+pub(super) unsafe fn checked_call(error: *mut c::rd_kafka_error_t) -> Result<(), Failed> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller's word.
+    unsafe {
+        let failed = Failed {
+            code: c::rd_kafka_error_code(error).into(),
+            text: text_at(c::rd_kafka_error_string(error)),
+            is_retriable: c::rd_kafka_error_is_retriable(error) != 0,
+            is_fatal: c::rd_kafka_error_is_fatal(error) != 0,
+            requires_abort: c::rd_kafka_error_txn_requires_abort(error) != 0,
+        };
+        c::rd_kafka_error_destroy(error);
+        Err(failed)
+    }
+}
+
+/// # Safety
+/// The message is one of librdkafka's.
+pub(super) unsafe fn payload_of(message: &c::rd_kafka_message_t) -> &[u8] {
+    // SAFETY: its payload lives as long as it does.
+    if message.payload.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(message.payload.cast(), message.len) }
+    }
 }
 
 /// # Safety
@@ -99,6 +178,7 @@ unsafe extern "C" fn on_new(
 ) -> RawCode {
     // SAFETY: this is the one place where librdkafka lets interceptors be added to a client.
     unsafe {
+        signals(opaque).client.store(client, Release);
         c::rd_kafka_interceptor_add_on_broker_state_change(client, INTERCEPTOR.as_ptr(), Some(on_state), opaque);
         c::rd_kafka_interceptor_add_on_request_sent(client, INTERCEPTOR.as_ptr(), Some(on_request), opaque);
         c::rd_kafka_interceptor_add_on_response_received(client, INTERCEPTOR.as_ptr(), Some(on_response), opaque)
@@ -149,7 +229,7 @@ unsafe extern "C" fn on_request(
                 signals.watchdog.asked(broker, unsafe { BorrowedFd::borrow_raw(socket) });
             }
         }
-        FETCH_API => signals.fetched.lock().bytes_sent += bytes as u64,
+        FETCH_API | SHARE_FETCH_API => signals.fetched.lock().bytes_sent += bytes as u64,
         _ => {}
     }
     OK
@@ -185,7 +265,7 @@ unsafe extern "C" fn on_response(
                 signals.watchdog.answered(broker);
             }
         }
-        FETCH_API if error == OK => {
+        FETCH_API | SHARE_FETCH_API if error == OK => {
             *signals.fetched.lock() +=
                 WireCounts { requests: 1, bytes_received: bytes as u64, ..WireCounts::default() };
         }

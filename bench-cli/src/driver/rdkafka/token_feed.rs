@@ -50,7 +50,7 @@ impl Receiver {
     }
 }
 
-struct TokenFeed {
+pub(super) struct TokenFeed {
     receiver: Arc<Mutex<Option<Receiver>>>,
     task: AbortHandle,
 }
@@ -60,7 +60,7 @@ impl TokenFeed {
     ///
     /// # Safety
     /// `client` outlives the feed.
-    unsafe fn start(control: &ControlClient, client: *mut c::rd_kafka_t) -> Option<Self> {
+    pub(super) unsafe fn start(control: &ControlClient, client: *mut c::rd_kafka_t) -> Option<Self> {
         let mut tokens = control.client.connector().tokens()?.clone();
         let texts = tokens.extensions().iter().flat_map(|(name, value)| [name, value]);
         let receiver = Receiver { client, extensions: texts.filter_map(|text| CString::new(&**text).ok()).collect() };

@@ -215,10 +215,6 @@ impl Trace {
             self.brokers[index].throttled_ms += millis;
         }
     }
-
-    pub(crate) fn rebalancing(&mut self, at_ns: u64) {
-        self.spans.add(Span::new(SpanKind::Rebalance, None, self.seconds(at_ns), self.seconds(at_ns)));
-    }
 }
 
 /// The traces of all threads.

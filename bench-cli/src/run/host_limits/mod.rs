@@ -34,7 +34,7 @@ struct TopicLoad {
 impl TopicLoad {
     fn of(plan: &Plan, partitions: u64, leaders: u64) -> Self {
         let (producers, groups, group_size) = match plan.mode {
-            Mode::Consume => (0, 1, plan.pace.concurrency.min(partitions)),
+            Mode::Consume => (0, 1, plan.consume_group_size(partitions)),
             _ if plan.reads_back() => {
                 (plan.producers.per_topic, plan.consumers.subscriptions, plan.consumers.per_subscription.into())
             }

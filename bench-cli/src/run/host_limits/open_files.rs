@@ -49,7 +49,7 @@ fn producer(plan: &Plan, target: Target, topic: TopicLoad) -> (u64, u64) {
 fn consumer(plan: &Plan, target: Target, topic: TopicLoad) -> (u64, u64) {
     let size = topic.group_size;
     let (least_sockets, most_sockets) = (topic.leaders / size, topic.leaders.min(topic.partitions.div_ceil(size)));
-    if plan.is_native() {
+    if plan.has_native_consumers() {
         return (0, most_sockets);
     }
     // The group's coordinator has a thread and a socket of its own.
@@ -62,7 +62,7 @@ fn need(plan: &Plan, target: Target, topics: &[TopicLoad]) -> Need {
     for topic in topics {
         need.add(topic.producers, producer(plan, target, *topic));
         need.add(topic.consumers(), consumer(plan, target, *topic));
-        if plan.is_native() {
+        if plan.has_native_consumers() {
             // Where a group has more members than the topic has leaders, only some of them connect.
             need.least += topic.groups * topic.leaders.max(topic.group_size.min(topic.partitions));
         }
@@ -95,7 +95,7 @@ pub(super) fn check(
         return Err(Failure::could_not_run(cause, remedy));
     }
     // The native driver says so itself when it runs out.
-    Ok((most > limit && !plan.is_native()).then(|| {
+    Ok((most > limit && !plan.has_native_consumers()).then(|| {
         format!(
             "{clients} clients may need up to {most_text} open files while they connect, and the limit is {limit_text}. \
              One that runs out may not connect, or may add up to a second to its latency. {remedy}"

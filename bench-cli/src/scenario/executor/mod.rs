@@ -1,6 +1,7 @@
 //! Carries out a scenario's steps, on a thread of its own, and measures what follows from each.
 
 mod brokers;
+mod consumers;
 mod controllers;
 mod faults;
 
@@ -174,7 +175,8 @@ impl<'a> Executor<'a> {
         let begun = self.add_report(line, action, nodes);
         let report = &self.state.reports.borrow()[begun.0];
         let node = if let [node] = nodes { Some(*node) } else { None };
-        let is_fault = !matches!(action, Action::Churn | Action::Reassign | Action::ElectPreferred);
+        let is_fault =
+            !matches!(action, Action::Churn | Action::Reassign | Action::ElectPreferred | Action::Consumer(_));
         let _ = self.events.send(Event::Step { at_s: report.at_s, title: report.title(), node, is_fault });
         begun
     }
@@ -238,6 +240,7 @@ impl<'a> Executor<'a> {
             Action::RemoveBroker => self.remove_broker(step, ids[0]).await?,
             Action::Reassign => self.reassign(step).await?,
             Action::ElectPreferred => self.elect_preferred(line).await?,
+            Action::Consumer(change) => self.change_members(line, change, follow_ups)?,
             Action::Churn => {
                 let (number, began) = self.begin(line, action, &[]);
                 let churn = if kind == Kind::Builtin { step.churn } else { step.churn_on_kafka };

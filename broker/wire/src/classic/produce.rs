@@ -29,12 +29,26 @@ pub fn label(partition: u32, batch: &[u8]) -> Label {
 impl Request<'_> {
     /// Makes `out` the start of the frame. Each batch follows it, after its `label`.
     pub fn write_start<'b>(&self, out: &mut Vec<u8>, header: Header, batches: impl Iterator<Item = &'b [u8]>) {
+        self.write_start_under(None, out, header, batches);
+    }
+
+    /// Likewise, for a producer that may have a transactional id.
+    pub fn write_start_under<'b>(
+        &self,
+        transactional_id: Option<&str>,
+        out: &mut Vec<u8>,
+        header: Header,
+        batches: impl Iterator<Item = &'b [u8]>,
+    ) {
         let (count, bytes) =
             batches.fold((0, 0), |(count, bytes), batch| (count + 1, bytes + size_of::<Label>() + batch.len()));
         out.clear();
         out.put_u32(0);
         put_header(out, header, self.client_id);
-        out.put_i16(-1); // no transaction
+        match transactional_id {
+            Some(id) => put_text(out, id),
+            None => out.put_i16(-1),
+        }
         out.put_i16(self.acks);
         out.put_i32(self.timeout_ms);
         out.put_i32(1);

@@ -30,6 +30,10 @@ pub(super) struct PartitionQueue {
     pub(super) is_lingering: bool,
     /// One of its batches is in the request that is being made.
     pub(super) is_in_request: bool,
+    /// Its partition has yet to be added to the open transaction.
+    pub(super) awaits_coordinator: bool,
+    /// Only the coordinator can then give it a new epoch.
+    pub(super) is_transactional: bool,
     /// Nothing is sent before this time.
     pub(super) rest_until_ns: u64,
     /// Full batches and those to be sent again, oldest first.
@@ -52,6 +56,8 @@ impl PartitionQueue {
             is_listed: false,
             is_lingering: false,
             is_in_request: false,
+            awaits_coordinator: false,
+            is_transactional: false,
             rest_until_ns: 0,
             waiting: VecDeque::new(),
             in_flight: 0,
@@ -59,6 +65,11 @@ impl PartitionQueue {
             producer,
             is_proven: false,
         }
+    }
+
+    /// Under a new epoch, with nothing in flight.
+    pub(super) fn start_over_as(&mut self, producer: Producer) {
+        (self.producer, self.is_proven) = (producer, false);
     }
 
     fn is_idempotent(&self) -> bool {
@@ -79,7 +90,8 @@ impl PartitionQueue {
     /// The same, even if it still lingers.
     pub(super) fn first(&self, link: usize, now_ns: u64) -> Option<&Batch> {
         let most = if self.is_proven && self.link == link { MOST_IDEMPOTENT_IN_FLIGHT } else { 1 };
-        let is_held = now_ns < self.rest_until_ns || (self.is_idempotent() && self.in_flight >= most);
+        let is_held =
+            now_ns < self.rest_until_ns || self.awaits_coordinator || (self.is_idempotent() && self.in_flight >= most);
         self.waiting.front().or(self.open.as_ref()).filter(|_| !is_held).map(|batch| &**batch)
     }
 
@@ -123,7 +135,8 @@ impl PartitionQueue {
         // that, so the sequences start over in a new epoch.
         let starts_over = is_gap && batch.is_alone;
         batch.failures += 1;
-        if !(is_gap || error.is_retriable()) || (starts_over && self.producer.epoch == i16::MAX) {
+        let is_retriable = error.is_retriable() || error == ConcurrentTransactions;
+        if !(is_gap || is_retriable) || (starts_over && (self.is_transactional || self.producer.epoch == i16::MAX)) {
             return Verdict::Failed(batch, error);
         }
         if starts_over {

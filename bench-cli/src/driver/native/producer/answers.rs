@@ -59,7 +59,7 @@ impl NativeProducer {
                 if let Some(java) = &mut self.java {
                     java.estimate.reset(batch.compression_ratio());
                 }
-                batch.split(self.batch_bytes).into_iter().for_each(|piece| queue.requeue(piece));
+                batch.split(self.batch_bytes, self.headers.as_ref()).into_iter().for_each(|piece| queue.requeue(piece));
                 (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
                 self.batch_pool.keep(batch);
             }

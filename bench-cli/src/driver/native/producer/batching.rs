@@ -11,6 +11,7 @@ impl NativeProducer {
     #[inline(always)]
     pub(super) fn place(&mut self, value_bytes: usize) -> Option<u32> {
         let JavaState { partitioner, estimate } = self.java.as_mut()?;
+        let value_bytes = value_bytes + self.header_bytes;
         let (queues, network, before) = (&self.queues, &self.network, partitioner.partition);
         let has_room = |partition: u32| {
             queues[partition as usize]
@@ -34,11 +35,15 @@ impl NativeProducer {
     #[inline(always)]
     pub(super) fn add(&mut self, Message { ticket, key, payload, stamp }: Message<'_>, timestamp_ms: i64) {
         let (key, queue) = (key.as_ref().map(|key| &key[..]), &mut self.queues[ticket.partition as usize]);
+        let content_bytes = payload.len() + self.header_bytes;
         let batch = match &mut queue.open {
-            Some(batch) if batch.has_room(key.map(<[u8]>::len), payload.len(), self.batch_bytes) => batch,
-            _ => self.begin_batch(ticket.partition, ticket.sent_ns),
+            Some(batch) if batch.has_room(key.map(<[u8]>::len), content_bytes, self.batch_bytes) => batch,
+            _ => {
+                let begun = self.begin_batch(ticket.partition, ticket.sent_ns);
+                self.queues[ticket.partition as usize].open.insert(begun)
+            }
         };
-        batch.builder.push(timestamp_ms, key, Some(payload));
+        batch.push(timestamp_ms, key, Some(payload), self.headers.as_ref());
         if let Some(stamp) = stamp {
             stamp.write(batch.builder.last_value(payload.len()));
         }
@@ -53,12 +58,15 @@ impl NativeProducer {
         }
     }
 
-    fn begin_batch(&mut self, partition: u32, now_ns: u64) -> &mut Box<Batch> {
+    fn begin_batch(&mut self, partition: u32, now_ns: u64) -> Box<Batch> {
         self.close_batch(partition);
+        if self.transaction.as_mut().is_some_and(|transaction| transaction.begin_using(partition)) {
+            self.queues[partition as usize].awaits_coordinator = true;
+        }
         let mut batch = self.batch_pool.take();
         batch.size_factor = self.java.as_ref().map(|java| java.estimate.factor());
         self.lingering.push_back((now_ns + self.linger_ns, partition, batch.serial));
         self.offer_lingering(partition);
-        self.queues[partition as usize].open.insert(batch)
+        batch
     }
 }

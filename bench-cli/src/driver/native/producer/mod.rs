@@ -2,6 +2,7 @@
 
 mod answers;
 mod batching;
+mod transaction;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -10,14 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chronik_results::{Acks, Compression};
-use chronik_wire::batch;
+use chronik_wire::batch::{self, RecordHeaders};
 use chronik_wire::classic::produce::{self, Answer};
 use chronik_wire::codec::Codec;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
+use self::transaction::Transaction;
 use super::batch_pool::BatchPool;
 use super::compression_estimate::CompressionEstimate;
+use super::coordinator::Coordinator;
 use super::metadata_refresh::WatchedTopic;
 use super::network::Network;
 use super::partition_queue::PartitionQueue;
@@ -30,11 +33,12 @@ use crate::driver::ledger::Ledger;
 use crate::driver::sender::{Supply, stuck_ns};
 use crate::driver::settings::{MAX_IN_FLIGHT, RETRY_BACKOFF, client_id, is_like_java};
 use crate::driver::traffic::RequestLog;
+use crate::driver::transactions::End;
 use crate::driver::{
     ANSWER_GRACE, ClientError, ControlClient, Job, Producer, RequestTiming, TICK, WireCounts, event_loop,
 };
 use crate::failure::Outcome;
-use crate::load::{RequestTimes, Step, Timeline};
+use crate::load::{RequestTimes, Step, Timeline, header_pairs};
 use crate::plan::Plan;
 
 /// The most that is made between two readings of the clock.
@@ -63,6 +67,10 @@ pub(crate) struct NativeProducer {
     pipelines: Vec<Pipeline>,
     batch_pool: BatchPool,
     java: Option<JavaState>,
+    transaction: Option<Box<Transaction>>,
+    headers: Option<RecordHeaders>,
+    /// What those add to a record.
+    header_bytes: usize,
     log: RequestLog,
     /// When each open batch is ripe, with its partition and serial. All linger as long, so they are in order.
     lingering: VecDeque<(u64, u32, u64)>,
@@ -85,7 +93,12 @@ pub(crate) struct NativeProducer {
 }
 
 impl NativeProducer {
-    pub(super) async fn connect(control: &ControlClient, topic: &Arc<WatchedTopic>, plan: &Plan) -> Outcome<Self> {
+    pub(super) async fn connect(
+        control: &ControlClient,
+        topic: &Arc<WatchedTopic>,
+        plan: &Plan,
+        transactional_id: Option<String>,
+    ) -> Outcome<Self> {
         let (api, partitions) = ((ApiKey::Produce, produce::VERSIONS), topic.partitions());
         let network = Network::connect(control, topic, &plan.producers.settings, 0..partitions, api).await?;
         let codec = match plan.producers.compression {
@@ -101,14 +114,31 @@ impl NativeProducer {
                 ClientError::from(ResponseError::UnsupportedCompressionType).refusal("send zstd to this cluster")
             );
         }
-        let identity = match plan.producers.idempotent {
-            true => insist("get an id for an idempotent producer", async || control.client.producer_id().await).await?,
-            false => batch::Producer::NONE,
+        let (identity, transaction) = match &transactional_id {
+            Some(id) => {
+                let (coordinator, identity) =
+                    Coordinator::connect(control, plan, (id, &topic.name), Arc::clone(&network.notification)).await?;
+                (identity, Some(Box::new(Transaction::new(coordinator, identity, partitions))))
+            }
+            None if plan.producers.idempotent => (
+                insist("get an id for an idempotent producer", async || control.client.producer_id().await).await?,
+                None,
+            ),
+            None => (batch::Producer::NONE, None),
         };
+        let new_queue = |_| {
+            let mut queue = PartitionQueue::new(identity);
+            queue.is_transactional = transaction.is_some();
+            queue
+        };
+        let headers = plan.messages.headers.map(header_pairs);
+        let headers =
+            headers.map(|pairs| RecordHeaders::new(pairs.iter().map(|(name, value)| (name.as_str(), &value[..]))));
         let number = |name| settings::number(&plan.producers.settings, name);
         let rules = Rules {
             client_id: client_id(&plan.producers.settings).to_owned(),
             topic: topic.name.clone(),
+            transactional_id,
             acks: [(Acks::Leader, 1), (Acks::All, -1)]
                 .iter()
                 .find(|(acks, _)| *acks == plan.producers.acks)
@@ -124,11 +154,14 @@ impl NativeProducer {
             estimate: CompressionEstimate::new(codec),
         });
         Ok(Self {
-            queues: (0..partitions).map(|_| PartitionQueue::new(identity)).collect(),
+            queues: (0..partitions).map(new_queue).collect(),
             pipelines: network.links.iter().map(|_| Pipeline::default()).collect(),
             batch_pool: BatchPool::new(codec, plan),
             lingering: VecDeque::new(),
             java,
+            transaction,
+            header_bytes: headers.as_ref().map_or(0, RecordHeaders::size_bytes),
+            headers,
             log: RequestLog::default(),
             resting: BinaryHeap::new(),
             answers: Vec::new(),
@@ -193,6 +226,9 @@ impl NativeProducer {
 
     /// Sends what is ready, as far as the links take it.
     fn dispatch(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
+        if self.transaction.is_some() {
+            self.add_partitions(ledger, now_ns);
+        }
         while let Some(&(ripe_ns, partition, serial)) = self.lingering.front() {
             let queue = &mut self.queues[partition as usize];
             if queue.open.as_ref().is_some_and(|batch| batch.serial == serial) {
@@ -347,6 +383,30 @@ impl<'pool> Producer<'pool> for NativeProducer {
 
     fn flush(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
         self.dispatch(ledger, now_ns);
+    }
+
+    fn end_lingering(&mut self, _: &Plan) {
+        self.lingering.iter_mut().for_each(|(ripe_ns, ..)| *ripe_ns = 0);
+    }
+
+    async fn begin_transaction(&mut self, job: Job<'_>) -> Result<bool, ClientError> {
+        let is_ready = self.transaction.as_mut().is_none_or(|transaction| transaction.is_ready());
+        if !is_ready {
+            self.wait(job, u64::MAX).await;
+        }
+        Ok(is_ready)
+    }
+
+    fn end_transaction(&mut self, how: End) {
+        self.transaction.iter_mut().for_each(|transaction| transaction.end(how));
+    }
+
+    async fn await_end(&mut self, job: Job<'_>) -> Option<Result<(), ClientError>> {
+        if let Some(answer) = self.transaction.as_mut()?.take_end() {
+            return Some(answer);
+        }
+        self.wait(job, u64::MAX).await;
+        None
     }
 
     async fn wait(&mut self, job: Job<'_>, until_ns: u64) {

@@ -1,10 +1,15 @@
 //! What one producer has in flight, and what became of the rest.
 
+mod transaction;
+
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use chronik_results::{Mode, SpanKind};
+use transaction::OpenTransaction;
+pub(super) use transaction::TransactionOutcome;
 
+use super::consumer_delay::Backpressure;
 use super::sender::stuck_ns;
 use super::{ClientError, Ending, Job, Part, RequestTiming, SharedRecorder, WireCounts};
 use crate::failure::Failure;
@@ -38,6 +43,9 @@ pub(crate) struct Ledger<'a> {
     last_error: Option<(ClientError, u64)>,
     renumbered: u64,
     refusal: Option<Failure>,
+    /// If the run has transactions.
+    transaction: Option<Box<OpenTransaction>>,
+    backpressure: Option<Backpressure>,
 }
 
 impl<'a> Ledger<'a> {
@@ -69,6 +77,8 @@ impl<'a> Ledger<'a> {
             last_error: None,
             renumbered: 0,
             refusal: None,
+            transaction: plan.producers.transactions.as_ref().map(|_| Box::default()),
+            backpressure: Backpressure::of(plan),
         }
     }
 
@@ -89,8 +99,16 @@ impl<'a> Ledger<'a> {
     /// Enters the phases of a batch that `broker` has acknowledged. Call it before its tickets succeed.
     #[inline]
     pub(super) fn trace(&mut self, tickets: &[Ticket], broker: i32, request: RequestTimes, now_ns: u64) {
-        let (Some(first), full_at_ns) = (tickets.first(), self.full_at_ns) else { return };
         let request = RequestTimes { answered_ns: now_ns, ..request };
+        match &mut self.transaction {
+            Some(open) => open.hold_trace(tickets.len(), broker, request, self.full_at_ns),
+            None => self.enter_trace(tickets, broker, request, self.full_at_ns),
+        }
+    }
+
+    #[inline]
+    fn enter_trace(&mut self, tickets: &[Ticket], broker: i32, request: RequestTimes, full_at_ns: Option<u64>) {
+        let (Some(first), now_ns) = (tickets.first(), request.answered_ns) else { return };
         let Some((receipts, most)) = self.receipts else {
             let place = Place { topic: self.topic_number, partition: first.partition, broker };
             let trip = Trip { place, request, fetched_ns: now_ns, end_ns: now_ns, full_at_ns };
@@ -119,13 +137,25 @@ impl<'a> Ledger<'a> {
         if now_ns >= self.job.timeline.start_ns() {
             self.acknowledged += count;
         }
-        if !self.land(ticket, now_ns, true) {
-            return self.recorder.borrow_mut().warm_up(count);
+        let is_measured = self.land(ticket, now_ns, true);
+        if !is_measured {
+            self.recorder.borrow_mut().warm_up(count);
         }
+        match &mut self.transaction {
+            Some(open) => open.hold(ticket, is_measured, now_ns, last_offset, broker()),
+            None if is_measured => self.count_success(ticket, now_ns, last_offset, broker),
+            None => {}
+        }
+    }
+
+    /// For messages of the window, which were acknowledged at `at_ns`.
+    #[inline]
+    fn count_success(&mut self, ticket: &Ticket, at_ns: u64, last_offset: i64, broker: impl FnOnce() -> Option<i32>) {
+        let count = u64::from(ticket.count);
         self.recorder
             .borrow_mut()
-            .time_all(count, Kind::Ack, ticket.due_ns, || (broker(), Some(ticket.partition as i32)));
-        self.recorder.borrow_mut().time_all(count, Kind::Service, ticket.sent_ns, || (None, None));
+            .time_span(count, Kind::Ack, ticket.due_ns..at_ns, || (broker(), Some(ticket.partition as i32)));
+        self.recorder.borrow_mut().time_span(count, Kind::Service, ticket.sent_ns..at_ns, || (None, None));
         // In a round trip, a message succeeds when it is read.
         if self.job.plan.mode != Mode::RoundTrip {
             self.recorder.borrow_mut().succeed_all(count, ticket.bytes);
@@ -138,10 +168,13 @@ impl<'a> Ledger<'a> {
 
     pub(super) fn fail(&mut self, ticket: &Ticket, now_ns: u64, error: &ClientError) {
         if !self.has_succeeded && self.refusal.is_none() && error.is_fatal() {
-            self.refusal = Some(error.refusal(&format!("write to topic `{}`", self.topic)));
-            self.job.timeline.stop(Duration::from_secs(1));
+            self.refuse(error.refusal(&format!("write to topic `{}`", self.topic)));
         }
-        if !self.land(ticket, now_ns, false) {
+        let is_measured = self.land(ticket, now_ns, false);
+        if let Some(open) = &mut self.transaction {
+            open.note_failure(ticket, is_measured);
+        }
+        if !is_measured {
             return;
         }
         self.recorder.borrow_mut().fail_all(ticket.count.into(), &error.name);
@@ -150,6 +183,17 @@ impl<'a> Ledger<'a> {
         {
             self.recorder.borrow_mut().explain_timeout(ticket.count.into(), &cause.name);
         }
+        self.write_off(ticket);
+    }
+
+    /// Stops the run.
+    pub(super) fn refuse(&mut self, why: Failure) {
+        self.refusal.get_or_insert(why);
+        self.job.timeline.stop(Duration::from_secs(1));
+    }
+
+    /// No reader is to wait for these messages, or to count them.
+    fn write_off(&mut self, ticket: &Ticket) {
         if let Some(clerk) = &mut self.clerk {
             clerk.fail(ticket.partition as usize, ticket.sequence..ticket.sequence + u64::from(ticket.count));
         }
@@ -173,6 +217,13 @@ impl<'a> Ledger<'a> {
         self.in_flight.has_waited_since(now_ns.saturating_sub(stuck_ns(plan) + plan.producers.linger_ms * 1_000_000))
     }
 
+    /// Whether consumers that cost time have enough to do.
+    #[inline]
+    pub(super) fn awaits_consumers(&mut self) -> bool {
+        let Some(backpressure) = &mut self.backpressure else { return false };
+        backpressure.holds(self.job, self.transaction.as_ref().map_or(self.all_acknowledged, |open| open.all_committed))
+    }
+
     pub(super) fn tell_gate(&mut self) {
         if self.job.plan.consumers.backlog_bytes > 0 {
             self.job.gate.acknowledged.fetch_add(std::mem::take(&mut self.untold), Relaxed);
@@ -189,6 +240,8 @@ impl<'a> Ledger<'a> {
             waits_ns: self.in_flight.listed_ns.unwrap_or_default(),
             renumbered: self.renumbered,
             refusal: self.refusal,
+            transactions: self.transaction.as_ref().map(|open| open.counts),
+            leaves_transaction_open: self.transaction.is_some_and(|open| open.is_left_open),
             ..Ending::default()
         }
     }
