@@ -33,6 +33,8 @@ fn request(input: &[u8]) {
         DeleteAclsRequest DescribeUserScramCredentialsRequest AlterUserScramCredentialsRequest UpdateFeaturesRequest
         DescribeClientQuotasRequest AlterClientQuotasRequest DescribeTopicPartitionsRequest DescribeLogDirsRequest
         AlterConfigsRequest AlterPartitionReassignmentsRequest ListPartitionReassignmentsRequest ElectLeadersRequest
+        AddPartitionsToTxnRequest TxnOffsetCommitRequest WriteTxnMarkersRequest DescribeProducersRequest
+        DescribeTransactionsRequest ListTransactionsRequest ConsumerGroupHeartbeatRequest ConsumerGroupDescribeRequest
     );
 }
 

@@ -11,6 +11,7 @@ MODULES = {
     "broker_security": "scripts.measurements.broker_security",
     "control_plane": "scripts.measurements.control_plane",
     "real_clusters": "scripts.measurements.real_clusters",
+    "workloads": "scripts.measurements.workloads",
 }
 
 

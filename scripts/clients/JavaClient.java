@@ -58,6 +58,33 @@ public class JavaClient {
         }
     }
 
+    static void transform(Map<String, Object> settings, String topic) throws Exception {
+        settings.putAll(Map.of("transactional.id", settings.get("group.id"), "isolation.level", "read_committed"));
+        settings.putAll(Map.of("enable.auto.commit", false, "max.poll.records", 20));
+        if (settings.get("group.protocol").equals("classic")) settings.put("session.timeout.ms", 6000);
+        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
+                var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+            producer.initTransactions();
+            consumer.subscribe(List.of(topic));
+            for (var number = 1; ; ) {
+                var records = consumer.poll(Duration.ofMillis(100));
+                if (records.isEmpty()) continue;
+                producer.beginTransaction();
+                for (var one : records) {
+                    producer.send(new ProducerRecord<>(topic + "-out", null, one.key(), one.value(), one.headers()));
+                }
+                producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
+                if (String.valueOf(number++).equals(System.getenv("STALL_AT"))) {
+                    producer.flush();
+                    System.out.println("open");
+                    Thread.sleep(600_000);
+                }
+                producer.commitTransaction();
+                System.out.println("committed");
+            }
+        }
+    }
+
     static Map<String, Object> login() {
         var module = "org.apache.kafka.common.security.scram.ScramLoginModule required username='%s' password='%s';";
         return Map.of(
@@ -74,9 +101,11 @@ public class JavaClient {
         if (args[0].equals("produce")) {
             settings.put("compression.type", "snappy");
             produce(settings, args[2]);
-        } else if (args[0].equals("consume")) {
+        } else if (args[0].equals("consume") || args[0].equals("transform")) {
             settings.putAll(Map.of("group.id", args[3], "auto.offset.reset", "earliest"));
-            consume(settings, args[2]);
+            settings.put("group.protocol", System.getenv().getOrDefault("GROUP_PROTOCOL", "classic"));
+            if (args[0].equals("consume")) consume(settings, args[2]);
+            else transform(settings, args[2]);
         } else {
             try (var admin = Admin.create(settings)) {
                 if (args[0].equals("create")) admin.createTopics(List.of(new NewTopic(args[2], 4, (short) 3))).all().get();

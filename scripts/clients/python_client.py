@@ -46,6 +46,37 @@ def show_assigned(partitions: Sized) -> None:
         print("assigned", flush=True)
 
 
+def group_settings(group: str) -> dict[str, Any]:
+    protocol = os.environ.get("GROUP_PROTOCOL", "classic")
+    classic = {"partition.assignment.strategy": "cooperative-sticky", "session.timeout.ms": 10_000}
+    own = {"group.id": group, "auto.offset.reset": "earliest", "group.protocol": protocol}
+    return own | (classic if protocol == "classic" else {})
+
+
+def transform(settings: dict[str, Any], topic: str, group: str) -> None:
+    producer = confluent_kafka.Producer(settings | {"transactional.id": group})
+    producer.init_transactions(60)
+    consumer = confluent_kafka.Consumer(settings | group_settings(group) | {"enable.auto.commit": False})
+    consumer.subscribe([topic])
+    number = 0
+    while not is_over.is_set():
+        messages: list[Any] = [message for message in consumer.consume(20, 0.1) if not message.error()]
+        if not messages:
+            continue
+        number += 1
+        producer.begin_transaction()
+        for message in messages:
+            producer.produce(f"{topic}-out", message.value(), message.key(), headers=message.headers())
+        offsets = consumer.position(consumer.assignment())
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), 60)
+        if str(number) == os.environ.get("STALL_AT"):
+            producer.flush(60)
+            print("open", flush=True)
+            is_over.wait()
+        producer.commit_transaction(60)
+        print("committed", flush=True)
+
+
 def with_confluent(job: str, servers: str, topic: str, group: str = "") -> None:
     settings: dict[str, Any] = {"bootstrap.servers": servers}
     if "SCRAM_USER" in os.environ:
@@ -61,9 +92,10 @@ def with_confluent(job: str, servers: str, topic: str, group: str = "") -> None:
         for record in records():
             producer.produce(topic, **record)
         producer.flush(60)
+    elif job == "transform":
+        transform(settings, topic, group)
     elif job == "consume":
-        settings |= {"group.id": group, "auto.offset.reset": "earliest"}
-        consumer = confluent_kafka.Consumer(settings | {"partition.assignment.strategy": "cooperative-sticky"})
+        consumer = confluent_kafka.Consumer(settings | group_settings(group))
         consumer.subscribe([topic], on_assign=lambda _, partitions: show_assigned(partitions))
         while not is_over.is_set():
             if (message := consumer.poll(0.1)) is not None and not message.error():

@@ -26,6 +26,7 @@ SETTINGS = {
     "transaction.state.log.num.partitions": 1,
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
+    "share.coordinator.state.topic.num.partitions": 1,
     "log.cleaner.backoff.ms": 200,
 }
 

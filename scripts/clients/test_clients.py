@@ -4,6 +4,10 @@ Each client is a program that takes JOB SERVERS TOPIC [GROUP]. `create` and `del
 reads lines of `key:value:header`, each field in hexadecimal or `null`. `consume` prints such lines, and `assigned` when
 it gets partitions; at SIGTERM it commits and leaves. Where the environment has SCRAM_USER, SCRAM_PASSWORD and
 AUTHORITY_FILE, it logs in over SASL_SSL.
+
+The Java client, franz-go and confluent-kafka also follow GROUP_PROTOCOL in the environment, and have the job
+`transform`. It copies the topic to TOPIC-out in transactions of at most 20 records, with the group's name as its
+transactional id, and prints `committed` after each. With STALL_AT=N, it leaves its Nth transaction open, and prints `open`.
 """
 
 import json
@@ -171,8 +175,6 @@ def test_a_static_member_comes_back_to_its_partitions_and_fences_its_twin(server
 
 
 def test_what_is_not_served_is_refused_promptly(servers):
-    with pytest.raises(confluent_kafka.KafkaException, match="AUTHORIZATION|authorization"):
-        confluent_kafka.Producer({"bootstrap.servers": servers, "transactional.id": "t"}).init_transactions(60)
     sasl = ["-Xsecurity.protocol=sasl_plaintext", "-Xsasl.mechanism=PLAIN", "-Xsasl.username=u", "-Xsasl.password=p"]
     for settings, message in [(sasl, "SASL"), (["-Xsecurity.protocol=ssl"], "SSL.(?i:handshake)")]:
         command = ["kcat", "-b", servers, "-L", "-m", "2", *settings]

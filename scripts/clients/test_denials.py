@@ -46,6 +46,7 @@ RESOURCES = [
 ]
 SCRAM_USER = {"Name": "u", "Mechanism": 1, "Iterations": 4096, "Salt": "AA==", "SaltedPassword": encoded(bytes(32))}
 QUOTA = {"Entity": [{"Type": "user", "Name": "u"}], "Ops": [{"Key": "producer_byte_rate", "Value": 1}]}
+TRANSACTION = {"TransactionalID": "x", "ProducerID": 1}
 MEMBER = {"Group": "g", "MemberID": "m", "Generation": 1}
 REQUESTS = {
     "Produce": {"Acks": -1, "Topics": topics({"Records": encoded(batch())})},
@@ -73,6 +74,16 @@ REQUESTS = {
     "OffsetCommit": {"Group": "g", "Topics": topics({"Offset": 0})},
     "OffsetFetch": {"Group": "g", "Topics": topics(0), "Groups": [{"Group": "g", "Topics": topics(0)}]},
     "OffsetDelete": {"Group": "g", "Topics": topics({})},
+    "AddPartitionsToTxn": TRANSACTION | {"Topics": topics(0)},
+    "AddOffsetsToTxn": TRANSACTION | {"Group": "g"},
+    "EndTxn": TRANSACTION,
+    "TxnOffsetCommit": TRANSACTION | {"Group": "g", "Topics": topics({})},
+    "WriteTxnMarkers": {"Markers": [{"ProducerID": 1, "Topics": topics(0)}]},
+    "DescribeProducers": {"Topics": topics(0)},
+    "DescribeTransactions": {"TransactionalIDs": ["x"]},
+    "ListTransactions": {},
+    "ConsumerGroupHeartbeat": {"Group": "g", "MemberID": "m", "SubscribedTopicNames": ["t"]},
+    "ConsumerGroupDescribe": {"Groups": ["g"]},
     "DescribeGroups": {"Groups": ["g"]},
     "DeleteGroups": {"Groups": ["g"]},
     "ListGroups": {},
@@ -100,7 +111,7 @@ REQUESTS = {
 # They need no ACL.
 OF_A_LOGIN = {"ApiVersions", "SASLHandshake", "SASLAuthenticate"}
 # They leave out what the caller may not see.
-FILTERED = {"ListGroups", "DescribeCluster"}
+FILTERED = {"ListGroups", "ListTransactions", "DescribeCluster"}
 
 
 def ask(address, calls, login=()):
@@ -174,6 +185,7 @@ def test_a_login_without_an_acl_gets_the_same_answer(targets, api):
         (("g", "GROUP", "ALL"), ["OffsetCommit", "OffsetFetch", "OffsetDelete"]),
         (("g", "GROUP", "DESCRIBE"), ["JoinGroup", "OffsetCommit", "DeleteGroups", "OffsetDelete"]),
         (("t", "TOPIC", "DESCRIBE"), ["Produce", "Fetch", "DeleteTopics", "DeleteRecords", "DescribeConfigs"]),
+        (("x", "TRANSACTIONAL_ID", "WRITE"), ["AddPartitionsToTxn", "AddOffsetsToTxn", "TxnOffsetCommit"]),
         (("absent", "TOPIC", "DESCRIBE"), ["Metadata", "DescribeTopicPartitions"]),
         (("kafka-cluster", "CLUSTER", "DESCRIBE"), ["CreateACLs", "ElectLeaders", "AlterClientQuotas", "CreateTopics"]),
     ],

@@ -14,8 +14,8 @@ from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchB
 from scripts.harness.apache_kafka import apache_kafka
 from scripts.harness.bench import BINARY, cluster, eventually, measure, output_of
 
-# What a client tries again: a leader or a coordinator that is elsewhere, or not ready.
-RETRIABLE = {5, 6, 14, 15, 16, 78}
+# What a client tries again: a leader or a coordinator that is elsewhere, or not ready; or a transaction that is ending.
+RETRIABLE = {5, 6, 14, 15, 16, 51, 78}
 
 
 def text(value):
@@ -30,8 +30,8 @@ def blob(value):
     return struct.pack(">i", len(value)) + value
 
 
-def batch(value=b"v", key=None, producer=(-1, -1, -1)):
-    builder = DefaultRecordBatchBuilder(2, 0, False, *producer, 1 << 30)
+def batch(value=b"v", key=None, producer=(-1, -1, -1), is_transactional=False):
+    builder = DefaultRecordBatchBuilder(2, 0, is_transactional, *producer, 1 << 30)
     builder.append(0, int(time.time() * 1000), key, value, [])
     return bytes(builder.build())
 
@@ -61,8 +61,9 @@ class Target:
             self.settled(lambda: self.fetch(topic, 0), also=[3])
         return code
 
-    def produce(self, topic, records, acks=-1, partition=0):
-        body = struct.pack(">hhi", -1, acks, 30_000) + array(
+    def produce(self, topic, records, acks=-1, partition=0, transactional_id=None):
+        body = text(transactional_id) if transactional_id else struct.pack(">h", -1)
+        body += struct.pack(">hi", acks, 30_000) + array(
             text(topic) + array(struct.pack(">i", partition) + blob(records))
         )
         return struct.unpack_from(">hq", self.call(0, 3, body), 14 + len(topic))
@@ -75,6 +76,74 @@ class Target:
 
     def producer_id(self):
         return self.settled(lambda: struct.unpack_from(">hq", self.call(22, 0, struct.pack(">hi", -1, 0)), 4))[1]
+
+
+class Transactional:
+    """One life of a producer whose id is its topic's name. Each method gives an error code."""
+
+    def __init__(self, target, name, timeout_ms=60_000):
+        self.target, self.name = target, name
+        find = text(name) + b"\x01"
+
+        def coordinator():
+            answer = target.call(10, 1, find)
+            code, message_size = struct.unpack_from(">hh", answer, 4)
+            return code, *struct.unpack_from(">i", answer, 8 + max(message_size, 0))
+
+        self.node = target.settled(coordinator)[1] - 1
+        self.code, self.id, self.epoch = self.ask(22, 1, text(name) + struct.pack(">i", timeout_ms), ">hqh", 4)
+
+    def ask(self, api, version, body, form, at):
+        return self.target.settled(
+            lambda: struct.unpack_from(form, self.target.call(api, version, body, self.node), at)
+        )
+
+    def head(self):
+        return text(self.name) + struct.pack(">qh", self.id, self.epoch)
+
+    def add(self, version=2):
+        wanted = array(text(self.name) + array(struct.pack(">i", 0)))
+        return self.ask(24, version, self.head() + wanted, ">h", 18 + len(self.name))[0]
+
+    def add_group(self):
+        return self.ask(25, 2, self.head() + text("g"), ">h", 4)[0]
+
+    def write(self, sequence):
+        records = batch(producer=(self.id, self.epoch, sequence), is_transactional=True)
+        return self.target.produce(self.name, records, transactional_id=self.name)[0]
+
+    def end(self, commits, version=2):
+        return self.ask(26, version, self.head() + struct.pack(">?", commits), ">h", 4)[0]
+
+    def stable_offset(self):
+        wanted = array(text(self.name) + array(struct.pack(">iq", 0, -1)))
+        answer = self.target.call(2, 2, struct.pack(">ib", -1, 1) + wanted)
+        return struct.unpack_from(">q", answer, 28 + len(self.name))[0]
+
+
+def fencing(target):
+    target.create("fenced")
+    old = Transactional(target, "fenced")
+    answers = [old.add(), old.write(0), old.stable_offset()]
+    new = Transactional(target, "fenced")
+    answers += [new.id == old.id, new.epoch - old.epoch, eventually("the abort", new.stable_offset)]
+    answers += [old.write(1), old.add(), old.add(1), old.add_group(), old.end(True), old.end(False, 1)]
+    return [*answers, new.add(), new.write(0), new.end(True)]
+
+
+def a_transaction_out_of_order(target):
+    target.create("disordered")
+    producer = Transactional(target, "disordered")
+    answers = [producer.end(True), producer.write(0), producer.add(), producer.write(0)]
+    answers += [producer.end(True), producer.end(True), producer.end(False), producer.write(1)]
+    producer.id += 1
+    return [*answers, producer.add(), Transactional(target, "endless", 2**31 - 1).code]
+
+
+def a_transaction_that_times_out(target):
+    target.create("slow")
+    producer = Transactional(target, "slow", 3000)
+    return [producer.add(), producer.write(0), eventually("the abort", producer.stable_offset), producer.end(True)]
 
 
 def unknown_topic(target):
@@ -227,6 +296,9 @@ def test_the_known_difference_over_min_insync_replicas_is_as_documented(targets)
         impossible_topics,
         sequences,
         stale_generation,
+        fencing,
+        a_transaction_out_of_order,
+        a_transaction_that_times_out,
         too_few_in_sync,
     ],
 )

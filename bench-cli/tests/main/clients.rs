@@ -1,10 +1,13 @@
 //! Looks at a cluster without the benchmark: through plain librdkafka, and over HTTP.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::KafkaError;
+use rdkafka::message::OwnedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use crate::harness::{DEADLINE, eventually};
@@ -52,6 +55,23 @@ pub(crate) fn payloads(servers: &str, topic: &str, count: usize) -> Vec<Vec<u8>>
     client.assign(&partitions(&client, topic)).unwrap();
     let next = |_| eventually("a record", || Some(client.poll(PATIENCE)?.unwrap().payload().unwrap().to_vec()));
     (0..count).map(next).collect()
+}
+
+/// All that a reader of committed records gets.
+pub(crate) fn committed_records(servers: &str, topic: &str) -> Vec<OwnedMessage> {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers).set("group.id", "look").set("enable.auto.commit", "false");
+    let client: BaseConsumer =
+        config.set("isolation.level", "read_committed").set("enable.partition.eof", "true").create().unwrap();
+    let (list, mut ended, mut records) = (partitions(&client, topic), BTreeSet::new(), Vec::new());
+    client.assign(&list).unwrap();
+    while ended.len() < list.count() {
+        match eventually("a record", || client.poll(PATIENCE)) {
+            Err(KafkaError::PartitionEOF(partition)) => drop(ended.insert(partition)),
+            other => records.push(other.unwrap().detach()),
+        }
+    }
+    records
 }
 
 pub(crate) fn metric(address: &str, name: &str) -> Option<f64> {

@@ -124,8 +124,8 @@ fn what_cannot_be_honoured_is_refused() {
         (token, "", "delegation token"),
         (
             "driverClass: io.openmessaging.benchmark.driver.redpanda.tx.RedpandaBenchmarkDriver",
-            "",
-            "without transactions",
+            "--acks 1",
+            "transactions need every in-sync replica",
         ),
         ("acks=1", "--like librdkafka --driver native", "Leave out --driver native"),
         ("acks=1", "--assign --consumer-group g", "one or the other"),

@@ -12,11 +12,12 @@ use chronik_wire::batch::Batch;
 use chronik_wire::frame::Header;
 use chronik_wire::produce::Request;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, EndTxnRequest};
 use parking_lot::Mutex;
 
 use crate::harness::{Desk, Running, free_port};
 use crate::stand_in::{acknowledgement, read_frame};
+use crate::wire::{Client, abort_marker};
 
 /// The number of the produce request, or of the fetch with records, that the fault strikes.
 const VICTIM: i64 = 0;
@@ -48,6 +49,12 @@ pub(crate) enum Fault {
     ThrottleFetches(i32),
     /// Each answer to a fetch is held this long.
     DelayFetches(Duration),
+    /// The first transaction whose end is a commit, or else an abort, ends the other way.
+    Reverse { commit: bool },
+    /// The first transaction is aborted in partition 0, and then committed.
+    Tear,
+    /// Each end of a transaction is passed on, and its answer is not.
+    HideEnds,
 }
 
 /// A node that clients reach only through a proxy, and the proxy's address.
@@ -99,6 +106,28 @@ fn make_gap([stored, refused, late]: [Vec<u8>; 3], client: &mut TcpStream, serve
     server.write_all(&[unheard(&stored), late].concat())
 }
 
+/// Gives the EndTxn request that goes on to the broker. `count` is of those that the fault could have struck.
+fn alter_end(mut frame: Vec<u8>, fault: Fault, count: &AtomicI64, broker: &str) -> Vec<u8> {
+    const FIRST_FLEXIBLE_END: i16 = 3;
+    let mut body = BytesMut::from(&frame[4..]);
+    let version = Header::read(&mut body).unwrap().version;
+    let request: EndTxnRequest = chronik_wire::decode(&mut body.freeze(), version).unwrap();
+    let is_first = || count.fetch_add(1, Ordering::Relaxed) == VICTIM;
+    match fault {
+        Fault::HideEnds => return unheard(&frame),
+        Fault::Reverse { commit } if commit == request.committed && is_first() => {
+            let at = frame.len() - 1 - usize::from(version >= FIRST_FLEXIBLE_END);
+            frame[at] ^= 1;
+        }
+        Fault::Tear if is_first() => {
+            let abort = abort_marker(request.producer_id, request.producer_epoch);
+            assert_eq!(Client::to(broker).call(1, &abort).markers[0].topics[0].partitions[0].error_code, 0);
+        }
+        _ => {}
+    }
+    frame
+}
+
 fn start(listener: TcpListener, broker: String, fault: Fault) {
     let count = Arc::new(AtomicI64::new(0));
     thread::spawn(move || {
@@ -127,6 +156,7 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                     let _ = back.lock().write_all(&frame);
                 }
             });
+            let broker = broker.clone();
             thread::spawn(move || {
                 let (mut held, mut is_victim) = (Vec::new(), false);
                 while let Some(frame) = read_frame(&mut client) {
@@ -164,6 +194,9 @@ fn start(listener: TcpListener, broker: String, fault: Fault) {
                             all.map_or(Ok(()), |all| make_gap(all, &mut to_client.lock(), &mut server))
                         }
                         Some(_) => server.write_all(&[unheard(&frame), frame].concat()),
+                        None if header.api == ApiKey::EndTxn => {
+                            server.write_all(&alter_end(frame, fault, &ours, &broker))
+                        }
                         None => server.write_all(&frame),
                     };
                 }

@@ -207,6 +207,12 @@ impl Subjects {
                     name: name, partitions: self.partitions(|index| message!(OffsetCommitRequestPartition { partition_index: index })),
                 })),
             }),
+            ApiKey::OffsetFetch if version >= 8 => request!(offset_fetch_request: OffsetFetchRequest {
+                groups: self.each(|name| message!(OffsetFetchRequestGroup {
+                    group_id: GroupId(name.clone()),
+                    topics: (self.indexes.len() > 1).then(|| vec![message!(OffsetFetchRequestTopics { name: TopicName(first()), partition_indexes: indexes() })]),
+                })),
+            }),
             ApiKey::OffsetFetch => request!(offset_fetch_request: OffsetFetchRequest {
                 group_id: group,
                 topics: Some(self.topics(|name| message!(OffsetFetchRequestTopic { name: name, partition_indexes: indexes() }))),
@@ -332,6 +338,39 @@ impl Subjects {
             }),
             ApiKey::UpdateFeatures => request!(update_features_request: UpdateFeaturesRequest {
                 feature_updates: self.each(|name| message!(FeatureUpdateKey { feature: name.clone() })),
+            }),
+            ApiKey::AddPartitionsToTxn => request!(add_partitions_to_txn_request: AddPartitionsToTxnRequest {
+                v3_and_below_transactional_id: TransactionalId(first()),
+                v3_and_below_topics: self.topics(|name| message!(AddPartitionsToTxnTopic { name: name, partitions: indexes() })),
+            }),
+            ApiKey::AddOffsetsToTxn => request!(add_offsets_to_txn_request: AddOffsetsToTxnRequest { transactional_id: TransactionalId(first()), group_id: group }),
+            ApiKey::EndTxn => request!(end_txn_request: EndTxnRequest { transactional_id: TransactionalId(first()) }),
+            ApiKey::TxnOffsetCommit => request!(txn_offset_commit_request: TxnOffsetCommitRequest {
+                transactional_id: TransactionalId(first()), group_id: group,
+                topics: self.topics(|name| message!(TxnOffsetCommitRequestTopic {
+                    name: name, partitions: self.partitions(|index| message!(TxnOffsetCommitRequestPartition { partition_index: index })),
+                })),
+            }),
+            ApiKey::WriteTxnMarkers => request!(write_txn_markers_request: WriteTxnMarkersRequest {
+                markers: self.topics(|name| message!(WritableTxnMarker {
+                    topics: vec![message!(WritableTxnMarkerTopic { name: name, partition_indexes: indexes() })],
+                })),
+            }),
+            ApiKey::DescribeProducers => request!(describe_producers_request: DescribeProducersRequest {
+                topics: self.topics(|name| message!(TopicRequest { name: name, partition_indexes: indexes() })),
+            }),
+            ApiKey::DescribeTransactions => request!(describe_transactions_request: DescribeTransactionsRequest {
+                transactional_ids: self.each(|name| TransactionalId(name.clone())),
+            }),
+            ApiKey::ListTransactions => request!(list_transactions_request: ListTransactionsRequest {
+                state_filters: self.names.clone(), producer_id_filters: self.partitions(|index| ProducerId(index.into())),
+            }),
+            ApiKey::ConsumerGroupHeartbeat => request!(consumer_group_heartbeat_request: ConsumerGroupHeartbeatRequest {
+                group_id: GroupId(text("subscribed")), member_id: first(), rebalance_timeout_ms: 10,
+                subscribed_topic_names: Some(self.topics(|name| name)), topic_partitions: Some(Vec::new()),
+            }),
+            ApiKey::ConsumerGroupDescribe => request!(consumer_group_describe_request: ConsumerGroupDescribeRequest {
+                group_ids: self.each(|name| GroupId(if name == "t" { text("subscribed") } else { name.clone() })),
             }),
             _ => panic!("there is no request for {api:?}"),
         }

@@ -12,7 +12,7 @@ pub(crate) fn play(desk: &Desk, text: &str, flags: &str) -> Running {
 }
 
 /// Without its limits of time, which are for a machine that does nothing else.
-fn built_in(name: &str, flags: &str, exit: i32) -> Value {
+pub(crate) fn built_in(name: &str, flags: &str, exit: i32) -> Value {
     let desk = Desk::new();
     let text = desk.start(&format!("scenario show {name}")).ends_with(0).stdout;
     let untimed: Vec<_> = text.lines().filter(|line| !line.contains("max-outage")).collect();

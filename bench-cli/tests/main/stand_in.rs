@@ -1,12 +1,12 @@
 //! An endpoint whose behaviour is known exactly. It serves ApiVersions, Metadata, InitProducerId and Produce, advertises
 //! Fetch v4 without serving it, and keeps count of what arrives.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::BytesMut;
 use chronik_wire::batch;
@@ -66,6 +66,9 @@ pub(crate) struct Seen {
     pub(crate) codecs: Vec<Codec>,
     pub(crate) batch_bytes: Vec<usize>,
     pub(crate) keys: BTreeSet<Option<Vec<u8>>>,
+    pub(crate) key_counts: BTreeMap<Vec<u8>, u64>,
+    /// Of each produce request: when it came, and its records.
+    pub(crate) arrivals: Vec<(SystemTime, u64)>,
     pub(crate) most_unacknowledged: u64,
     pub(crate) producing_connections: BTreeSet<u16>,
     pub(crate) unserved: Vec<ApiKey>,
@@ -241,11 +244,13 @@ fn take_records(header: Header, body: BytesMut, script: &Script, seen: &mut Seen
         seen.codecs.extend(batch.header.codec());
         for record in batch.open(usize::MAX).unwrap().records() {
             seen.value_bytes += record.value.unwrap().len() as u64;
+            *seen.key_counts.entry(record.key.unwrap_or_default().to_vec()).or_default() += 1;
             seen.keys.insert(record.key.map(<[u8]>::to_vec));
         }
     }
     seen.batch_partitions.extend(topic.partitions.iter().map(|(partition, _)| *partition));
     seen.requests += 1;
+    seen.arrivals.push((SystemTime::now() - answer.arrived.elapsed(), answer.records));
     seen.records += answer.records;
     seen.most_unacknowledged = seen.most_unacknowledged.max(seen.records - seen.holds_us.len() as u64);
     let first = *seen.first_record.get_or_insert(answer.arrived);

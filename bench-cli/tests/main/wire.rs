@@ -42,6 +42,14 @@ pub(crate) fn fetch_request(offset: i64, wait_ms: i32) -> FetchRequest {
     FetchRequest::default().with_max_wait_ms(wait_ms).with_min_bytes(1).with_topics(topics)
 }
 
+/// As an operator sends it.
+pub(crate) fn abort_marker(producer: ProducerId, epoch: i16) -> WriteTxnMarkersRequest {
+    use write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+    let topics = vec![WritableTxnMarkerTopic::default().with_name(topic()).with_partition_indexes(vec![0])];
+    let marker = WritableTxnMarker::default().with_producer_id(producer).with_producer_epoch(epoch);
+    WriteTxnMarkersRequest::default().with_markers(vec![marker.with_coordinator_epoch(-1).with_topics(topics)])
+}
+
 impl Client {
     pub(crate) fn to(address: &str) -> Self {
         let stream = TcpStream::connect(address).unwrap();

@@ -85,7 +85,7 @@ fn what_cannot_be_honoured_is_refused_or_warned_of() {
         ("--workload", workload("body", "gone"), 2, "payload/gone"),
         ("--workload", DRIVER.into(), 2, "goes to --client-config"),
         ("--client-config", "max.block.ms=1\nmetrics.num.samples=2".into(), 0, "`metrics.num.samples` is ignored"),
-        ("--client-config", "transactional.id=t".into(), 2, "transactions"),
+        ("--client-config", "transactional.id=t".into(), 0, "The run has no transactions"),
         ("--client-config", "sasl.mechanism=GSSAPI".into(), 2, "SCRAM-SHA-256"),
         ("--client-config", "security.protocol=SASL_SSL".into(), 2, "`sasl.mechanism` is missing"),
         (
@@ -139,7 +139,7 @@ fn a_key_that_holds_load_is_honoured_or_refused() {
     let ramp = "producerRate: 9\nproducerRateList: [[0, 0, 10], [1, 30, 20]]";
     for (lines, words) in [
         ("", "has no `producerRate`"),
-        (ramp, "`producerRateList` is not one value throughout"),
+        ("producerRateList: [[0, 10], [0, 20]]", "at different times within a day"),
         (existing, "Add --topic orders."),
         ("producerRate: 9\nexistingConsumeTopicList: [a]", "`existingConsumeTopicList`"),
         ("producerRate: 9\npartitionsPerTopicList: [1, 2]", "--partitions"),
@@ -154,7 +154,13 @@ fn a_key_that_holds_load_is_honoured_or_refused() {
     for (lines, flags, names, expected) in [
         ("", "--rate-limit 7", "rate_limit", json!([7])),
         ("", "-m consume", "mode", json!(["Consume"])),
-        (ramp, "--rate-limit 7", "rate_limit", json!([7])),
+        (ramp, "--rate-limit 7", "rate_limit rate_schedule", json!([7, null])),
+        (ramp, "-d 90m", "rate_limit rate_schedule", json!([15, "10-20:5400s,20-10:81000s"])),
+        ("producerRate: 9", "--rate-schedule 4-8:10s", "rate_limit duration_s", json!([6, 10.0])),
+        ("producerRate: 9\nkeyDistributor: RANDOM_NANO", "", "key_pattern keys", json!(["Random", 10_000])),
+        ("producerRate: 9\nkeyDistributor: RANDOM_NANO", "--keys 0", "key_pattern keys", json!(["Random", null])),
+        ("producerRate: 9\nkeyDistributor: ZIPFIAN", "", "key_pattern keys", json!(["Zipf", 10_000])),
+        ("producerRate: 9", "--keys 5", "key_pattern keys", json!(["Random", 5])),
         ("producerRateList: [[0, 40], [5, 40]]", "", "rate_limit", json!([40])),
         (existing, "-t orders", "topic topics", json!(["orders", 1])),
         ("producerRate: 9\ntopics: 2\npartitionsPerTopicList: [4, 4]", "", "topics partitions", json!([2, 4])),

@@ -11,8 +11,10 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -40,14 +42,53 @@ func encode(field []byte) string {
 	return hex.EncodeToString(field)
 }
 
-func connect(options ...kgo.Opt) *kgo.Client {
+func withTarget(options ...kgo.Opt) []kgo.Opt {
+	if os.Getenv("GROUP_PROTOCOL") == "consumer" && len(os.Args) > 4 {
+		options = append(options, kgo.ServerSideBalancer())
+	}
 	if user := os.Getenv("SCRAM_USER"); user != "" {
 		authorities := x509.NewCertPool()
 		authorities.AppendCertsFromPEM(must(os.ReadFile(os.Getenv("AUTHORITY_FILE"))))
 		login := scram.Auth{User: user, Pass: os.Getenv("SCRAM_PASSWORD")}.AsSha512Mechanism()
 		options = append(options, kgo.DialTLSConfig(&tls.Config{RootCAs: authorities}), kgo.SASL(login))
 	}
-	return must(kgo.NewClient(append(options, kgo.SeedBrokers(strings.Split(os.Args[2], ",")...))...))
+	return append(options, kgo.SeedBrokers(strings.Split(os.Args[2], ",")...))
+}
+
+func connect(options ...kgo.Opt) *kgo.Client {
+	return must(kgo.NewClient(withTarget(options...)...))
+}
+
+func transform(ctx context.Context, topic, group string) {
+	session := must(kgo.NewGroupTransactSession(withTarget(
+		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.TransactionalID(group),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second),
+	)...))
+	defer session.Close()
+	// This ends the transaction that an earlier process left open, whose offsets would keep the group waiting.
+	if _, _, err := session.Client().ProducerID(ctx); err != nil {
+		log.Fatal(err)
+	}
+	for number := 1; ctx.Err() == nil; {
+		records := session.PollRecords(ctx, 20).Records()
+		if len(records) == 0 {
+			continue
+		}
+		must(0, session.Begin())
+		var copies []*kgo.Record
+		for _, one := range records {
+			copies = append(copies, &kgo.Record{Topic: topic + "-out", Key: one.Key, Value: one.Value, Headers: one.Headers})
+		}
+		isWritten := session.ProduceSync(ctx, copies...).FirstErr() == nil
+		if strconv.Itoa(number) == os.Getenv("STALL_AT") {
+			fmt.Println("open")
+			<-ctx.Done()
+		}
+		if must(session.End(ctx, kgo.TransactionEndTry(isWritten))) {
+			fmt.Println("committed")
+		}
+		number++
+	}
 }
 
 func main() {
@@ -69,6 +110,8 @@ func main() {
 			records = append(records, &kgo.Record{Topic: topic, Key: decode(fields[0]), Value: decode(fields[1]), Headers: headers})
 		}
 		must(0, client.ProduceSync(ctx, records...).FirstErr())
+	case "transform":
+		transform(ctx, topic, os.Args[4])
 	case "consume":
 		assigned := kgo.OnPartitionsAssigned(func(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 			if len(added[topic]) > 0 {
