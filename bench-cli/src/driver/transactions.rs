@@ -46,7 +46,7 @@ pub(super) async fn send_in_transactions<'pool>(
     (rules, first_number): (&Transactions, u64),
 ) {
     let Job { timeline, .. } = ledger.job;
-    while begin(producer, ledger).await {
+    while !supply.pacer.is_spent() && begin(producer, ledger).await {
         let sent_before = supply.pacer.sent();
         let is_done = fill(producer, supply, ledger, rules).await;
         if supply.pacer.sent() == sent_before {
@@ -75,17 +75,21 @@ pub(super) async fn send_in_transactions<'pool>(
 
 /// False if the run is over first.
 async fn begin<'pool>(producer: &mut impl Producer<'pool>, ledger: &mut Ledger<'_>) -> bool {
-    loop {
-        match producer.begin_transaction(ledger.job).await {
+    let job @ Job { plan, timeline, .. } = ledger.job;
+    // No message fails meanwhile, so a count alone would never be reached.
+    let is_endless = plan.pace.message_count > 0 && timeline.end_ns() == u64::MAX;
+    let deadline_ns = timeline.now_ns() + plan.producers.message_timeout_ms * 1_000_000;
+    let error = loop {
+        match producer.begin_transaction(job).await {
             Ok(true) => return true,
-            Ok(false) if ledger.now_ns() < ledger.job.timeline.end_ns() => producer.collect(ledger),
+            Ok(false) if is_endless && ledger.now_ns() >= deadline_ns => break ClientError::timed_out(),
+            Ok(false) if ledger.now_ns() < timeline.end_ns() => producer.collect(ledger),
             Ok(false) => return false,
-            Err(error) => {
-                ledger.refuse(error.refusal("begin the next transaction"));
-                return false;
-            }
+            Err(error) => break error,
         }
-    }
+    };
+    ledger.refuse(error.refusal("begin the next transaction"));
+    false
 }
 
 /// Sends until the transaction is full. True if the window has closed, or the count is reached.

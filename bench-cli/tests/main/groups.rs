@@ -104,7 +104,8 @@ with_each_driver!(a_delay_caps_a_consumer_and_is_diagnosed);
 fn slow_consumers_do_not_read_on_for_ever() {
     let load =
         "--nodes 1 -m round-trip --validate --consumer-delay 100ms --rate-limit 5000 -d 1 --message-timeout-ms 3000";
-    let result = Desk::new().start_run(load).ends_with(0).says(&["stop --message-timeout-ms after"]).result();
+    let result = Desk::new().start_run(load).ends_with(0).result();
+    assert!(result["warnings"].to_string().contains("stop --message-timeout-ms after"));
     assert!(result["integrity"]["lost"] == 0 && number(&result, "integrity/unverified") >= 4000.0);
 }
 

@@ -68,6 +68,17 @@ fn a_commit_without_an_answer_is_neither_lost_nor_aborted(driver: &'static str) 
     assert_eq!(committed_records(&address.to_string(), "t").len(), 100);
 }
 
+/// The native driver goes on sending, and its failures add up to the count.
+#[test]
+fn librdkafka_does_not_wait_for_ever_to_begin_a_transaction() {
+    let desk = Desk::new();
+    let (broker, address) = desk.broker("");
+    let load = "--transaction-size 10 --rate-limit 100 -n 1M --message-timeout-ms 2000 --request-timeout-ms 1000";
+    let run = desk.start_run(&format!("-b {address} {load}")).until_measuring();
+    drop(broker);
+    assert_eq!(run.ends_with(3).says(&["begin the next transaction"]).result()["complete"], false);
+}
+
 fn an_interrupt_aborts_the_open_transaction_whose_id_is_the_runs_own(driver: &'static str) {
     let desk = Desk::driving(driver);
     let (_broker, address) = desk.broker("");

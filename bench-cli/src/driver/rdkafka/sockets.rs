@@ -66,7 +66,7 @@ unsafe extern "C" fn on_connect(
     // SAFETY: librdkafka passes an open socket, and an address of that length.
     match unsafe { libc::connect(socket, address, length as libc::socklen_t) } {
         0 => 0,
-        _ => std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EIO),
+        _ => std::io::Error::last_os_error().raw_os_error().filter(|code| *code != libc::EINPROGRESS).unwrap_or(0),
     }
 }
 
