@@ -73,7 +73,15 @@ public class JavaClient {
                 for (var one : records) {
                     producer.send(new ProducerRecord<>(topic + "-out", null, one.key(), one.value(), one.headers()));
                 }
-                producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
+                try {
+                    producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
+                } catch (CommitFailedException rebalanced) {
+                    producer.abortTransaction();
+                    for (var partition : records.partitions()) {
+                        consumer.seek(partition, records.records(partition).get(0).offset());
+                    }
+                    continue;
+                }
                 if (String.valueOf(number++).equals(System.getenv("STALL_AT"))) {
                     producer.flush();
                     System.out.println("open");

@@ -68,7 +68,16 @@ def transform(settings: dict[str, Any], topic: str, group: str) -> None:
         for message in messages:
             producer.produce(f"{topic}-out", message.value(), message.key(), headers=message.headers())
         offsets = consumer.position(consumer.assignment())
-        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), 60)
+        try:
+            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), 60)
+        except confluent_kafka.KafkaException as error:
+            if not error.args[0].txn_requires_abort():
+                raise
+            producer.abort_transaction(60)
+            firsts = {message.partition(): message.offset() for message in reversed(messages)}
+            for partition, offset in firsts.items():
+                consumer.seek(confluent_kafka.TopicPartition(topic, partition, offset))
+            continue
         if str(number) == os.environ.get("STALL_AT"):
             producer.flush(60)
             print("open", flush=True)

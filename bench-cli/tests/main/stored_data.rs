@@ -7,7 +7,7 @@ use chronik_results::RunResult;
 use serde_json::Value;
 
 use crate::clients;
-use crate::harness::{Cluster, Desk};
+use crate::harness::{Cluster, Desk, eventually};
 use crate::metadata_records::{EACH_KIND, entries, login_of_al, with_authorizer};
 use crate::wire::Client;
 
@@ -88,6 +88,17 @@ fn a_cluster_directory_of_format_3_opens_whole() {
     assert_eq!(clients::offsets(&cluster.servers, "t"), (30, 40));
     let login = desk.json("cluster/cluster.json").unwrap()["listeners"]["LOGIN"].as_str().unwrap().to_owned();
     assert_eq!(desk.measure(&format!("-b {login} {} -t t -n 5 -s 10", login_of_al()))["total_messages"], 5);
+}
+
+/// The fixture has checkpoints of format 2, and transaction states of format 1. In `t`, the producer `kept` has committed
+/// 10 messages together with offset 7 for the group `readers`, has aborted 5, and has left 3 open, which have timed out since.
+#[test]
+fn a_cluster_directory_with_transactions_opens_whole() {
+    let desk = Desk::new();
+    let cluster = reopen(&desk, "cluster-transactions", "");
+    let servers = &cluster.servers;
+    eventually("the abort's marker", || (clients::offsets(servers, "t") == (0, 21)).then_some(()));
+    assert_eq!((clients::committed_records(servers, "t").len(), clients::committed(servers, "readers", "t")), (10, 7));
 }
 
 #[test]
