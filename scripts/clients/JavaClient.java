@@ -78,7 +78,8 @@ public class JavaClient {
                 } catch (CommitFailedException rebalanced) {
                     producer.abortTransaction();
                     for (var partition : records.partitions()) {
-                        consumer.seek(partition, records.records(partition).get(0).offset());
+                        var first = records.records(partition).get(0).offset();
+                        if (consumer.assignment().contains(partition)) consumer.seek(partition, first);
                     }
                     continue;
                 }

@@ -54,11 +54,14 @@ def group_settings(group: str) -> dict[str, Any]:
 
 
 def transform(settings: dict[str, Any], topic: str, group: str) -> None:
+    def from_what_is_committed() -> confluent_kafka.Consumer:
+        consumer = confluent_kafka.Consumer(settings | group_settings(group) | {"enable.auto.commit": False})
+        consumer.subscribe([topic])
+        return consumer
+
     producer = confluent_kafka.Producer(settings | {"transactional.id": group})
     producer.init_transactions(60)
-    consumer = confluent_kafka.Consumer(settings | group_settings(group) | {"enable.auto.commit": False})
-    consumer.subscribe([topic])
-    number = 0
+    consumer, number = from_what_is_committed(), 0
     while not is_over.is_set():
         messages: list[Any] = [message for message in consumer.consume(20, 0.1) if not message.error()]
         if not messages:
@@ -74,9 +77,8 @@ def transform(settings: dict[str, Any], topic: str, group: str) -> None:
             if not error.args[0].txn_requires_abort():
                 raise
             producer.abort_transaction(60)
-            firsts = {message.partition(): message.offset() for message in reversed(messages)}
-            for partition, offset in firsts.items():
-                consumer.seek(confluent_kafka.TopicPartition(topic, partition, offset))
+            consumer.close()
+            consumer = from_what_is_committed()
             continue
         if str(number) == os.environ.get("STALL_AT"):
             producer.flush(60)

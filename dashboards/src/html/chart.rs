@@ -84,8 +84,11 @@ pub(super) enum MarkerShape {
     Disc,
     Bar,
     BackArrow,
-    Hourglass,
+    Cross,
 }
+
+#[rustfmt::skip]
+const CROSS: [(i32, i32); 12] = [(-1, -5), (1, -5), (1, -1), (5, -1), (5, 1), (1, 1), (1, 5), (-1, 5), (-1, 1), (-5, 1), (-5, -1), (-1, -1)];
 
 impl MarkerShape {
     /// The glyphs are filled and hollow.
@@ -99,7 +102,7 @@ impl MarkerShape {
             Self::Disc => ("●", "○", &[(0, -4), (3, -3), (4, 0), (3, 3), (0, 4), (-3, 3), (-4, 0), (-3, -3)]),
             Self::Bar => ("▮", "▯", &[(-2, -5), (2, -5), (2, 5), (-2, 5)]),
             Self::BackArrow => ("◀", "◁", &[(4, -5), (-5, 0), (4, 5)]),
-            Self::Hourglass => ("⧗", "⧖", &[(-4, -5), (4, -5), (0, 0), (4, 5), (-4, 5), (0, 0)]),
+            Self::Cross => ("✚", "✛", &CROSS),
         }
     }
 }
@@ -133,7 +136,11 @@ impl Markers {
         let style = TextStyle::from(FONT).pos(Pos::new(HPos::Left, VPos::Center));
         for (label, span) in self.labels.iter().zip(places_px.windows(2)) {
             let fits = |text: &&str| text.chars().count() as f64 * LETTER_PX <= f64::from(span[1] - span[0] - 12);
-            if let Some(text) = [label.as_str()].into_iter().chain(label.split(". ").next()).find(fits) {
+            if let Some(text) = [label.as_str()]
+                .into_iter()
+                .chain([". ", ", "].map(|mark| label.split(mark).next().unwrap_or(label)))
+                .find(fits)
+            {
                 root.draw_text(text, &style, (span[0] + 8, y_px))?;
             }
         }

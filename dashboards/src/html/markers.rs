@@ -11,7 +11,7 @@ const MOST_RULES: usize = 40;
 /// The pause comes first, as that is what stays where there is little room.
 fn rebalance_labels(record: &Record) -> Vec<String> {
     let all = record.whole.iter().flat_map(|whole| whole.rebalances.iter().flatten());
-    all.map(|one| format!("{}. moved {}", latency_text((one.longest_pause_ms * 1e3) as u64), one.partitions_moved))
+    all.map(|one| format!("{}, moved {}", latency_text((one.longest_pause_ms * 1e3) as u64), one.partitions_moved))
         .collect()
 }
 
@@ -42,7 +42,7 @@ pub(super) fn markers(record: &Record) -> Vec<Markers> {
         with_undoing("broker up", BrokerUp, row("broker down", &[BrokerDown], 0, MarkerShape::Disc)),
         with_undoing("ISR expand", IsrExpand, row("ISR shrink", &[IsrShrink], 5, MarkerShape::Bar)),
         row("voters changed", &[VotersChanged], 3, MarkerShape::BackArrow),
-        Markers { labels: rebalance_labels(record), ..row("rebalance", &[Rebalance], 5, MarkerShape::Hourglass) },
+        Markers { labels: rebalance_labels(record), ..row("rebalance", &[Rebalance], 5, MarkerShape::Cross) },
     ];
     rows.retain(|row| !row.places.is_empty() || row.undone.is_some());
     rows

@@ -107,6 +107,12 @@ fn has_standing_queue(case: Case<'_>) -> bool {
     case.result.workload.rate_limit > 0 && middle_us >= QUEUE_US && last_us as f64 >= 0.9 * middle_us as f64
 }
 
+/// Under a rate schedule, a queue can come with a peak and go again. No single wait for the cluster is as long.
+fn is_behind_peak(case: Case<'_>, message: &SlowMessage) -> bool {
+    let outage_us = case.result.longest_outage_ms.map_or(f64::INFINITY, |ms| ms * 1e3);
+    case.result.segments.is_some() && message.latency_us >= QUEUE_US && message.latency_us as f64 >= 3.0 * outage_us
+}
+
 /// Whether `--consumer-delay` kept the consumers busy nearly all the time.
 pub(super) fn are_consumers_saturated(case: Case<'_>) -> bool {
     const BUSY_SHARE: f64 = 0.85;
@@ -224,13 +230,14 @@ impl<'a> Conditions<'a> {
         {
             return Some(((Reason::Flushing, None), span_s));
         }
-        if result.transactions.is_some() && self.has_standing_queue && message.held_back && schedule >= 0.5 {
+        let is_queued = self.has_standing_queue || is_behind_peak(case, message);
+        if result.transactions.is_some() && is_queued && message.held_back && schedule >= 0.5 {
             return Some(((Reason::Commits, None), window_s));
         }
         if self.queues_behind_itself && schedule + queue >= 0.5 {
             return Some(((Reason::ClientRequests, None), window_s));
         }
-        if !self.has_standing_queue || schedule + queue < 0.7 {
+        if !is_queued || schedule + queue < 0.7 {
             return None;
         }
         // Behind a broker that cannot keep up, requests queue too. Behind a small concurrency, only messages do.

@@ -237,6 +237,18 @@ fn what_holds_for_the_whole_run_is_told_from_its_phases() {
 }
 
 #[test]
+fn a_queue_that_comes_and_goes_with_a_schedules_peak_is_told_from_one_long_wait() {
+    let peak = |phase, outage_ms| {
+        let mut story = Story::new().delay(phase, |one| 2.0 - (one.due_s - 5.0).abs());
+        story.messages.iter_mut().for_each(|one| one.held_back = true);
+        story.with(|result| (result.segments, result.longest_outage_ms) = (Some(Vec::new()), Some(outage_ms)))
+    };
+    assert_eq!([50.0, 1900.0].map(|outage_ms| peak("batch", outage_ms).causes()), ["overload", "unknown"]);
+    let committing = peak("schedule", 50.0).with(|result| result.transactions = Some(Default::default())).finish();
+    assert!(committing.diagnosis.unwrap()[0].advice.contains("--transaction-size"));
+}
+
+#[test]
 fn a_stored_result_gives_the_same_diagnosis_and_one_without_evidence_none() {
     let result = frozen_follower().finish();
     let stored: RunResult = serde_json::from_str(&result.to_json()).unwrap();

@@ -203,9 +203,11 @@ impl<'pool> Handle<'pool> {
                 field(RD_KAFKA_VTYPE_VALUE, Value { mem: Memory { ptr: message.payload, size: message.len } }),
                 field(RD_KAFKA_VTYPE_OPAQUE, Value { ptr: message._private }),
             ]);
-            // SAFETY: as for the call in `produce`; and librdkafka copies the headers.
             if let Err(failed) =
-                unsafe { checked_call(c::rd_kafka_produceva(self.client.native_ptr(), fields.as_ptr(), fields.len())) }
+                // SAFETY: as for the call in `produce`; and librdkafka copies the headers.
+                unsafe {
+                    checked_call(c::rd_kafka_produceva(self.client.native_ptr(), fields.as_ptr(), fields.len()))
+                }
             {
                 refused(message._private.addr(), failed.code);
             }

@@ -154,10 +154,10 @@ pub(super) unsafe fn checked_call(error: *mut c::rd_kafka_error_t) -> Result<(),
 /// # Safety
 /// The message is one of librdkafka's.
 pub(super) unsafe fn payload_of(message: &c::rd_kafka_message_t) -> &[u8] {
-    // SAFETY: its payload lives as long as it does.
     if message.payload.is_null() {
         &[]
     } else {
+        // SAFETY: its payload lives as long as it does.
         unsafe { std::slice::from_raw_parts(message.payload.cast(), message.len) }
     }
 }

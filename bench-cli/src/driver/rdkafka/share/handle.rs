@@ -38,8 +38,8 @@ impl Drop for Deliveries {
 impl Delivery<'_> {
     /// The partition, the offset and the payload.
     pub(super) fn parts(&self) -> Result<(i32, i64, &[u8]), Code> {
-        // SAFETY: the message is librdkafka's own, and alive.
         if self.0.err == OK {
+            // SAFETY: the message is librdkafka's own, and alive.
             Ok((self.0.partition, self.0.offset, unsafe { payload_of(self.0) }))
         } else {
             Err(self.0.err.into())
