@@ -58,38 +58,43 @@ public class JavaClient {
         }
     }
 
+    /** Returns after an abort. A new consumer then goes on from what is committed. */
+    static void copy(KafkaConsumer<byte[], byte[]> consumer, KafkaProducer<byte[], byte[]> producer, String topic)
+            throws Exception {
+        consumer.subscribe(List.of(topic));
+        for (var number = 1; ; ) {
+            var records = consumer.poll(Duration.ofMillis(100));
+            if (records.isEmpty()) continue;
+            producer.beginTransaction();
+            for (var one : records) {
+                producer.send(new ProducerRecord<>(topic + "-out", null, one.key(), one.value(), one.headers()));
+            }
+            try {
+                producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
+            } catch (CommitFailedException rebalanced) {
+                producer.abortTransaction();
+                return;
+            }
+            if (String.valueOf(number++).equals(System.getenv("STALL_AT"))) {
+                producer.flush();
+                System.out.println("open");
+                Thread.sleep(600_000);
+            }
+            producer.commitTransaction();
+            System.out.println("committed");
+        }
+    }
+
     static void transform(Map<String, Object> settings, String topic) throws Exception {
         settings.putAll(Map.of("transactional.id", settings.get("group.id"), "isolation.level", "read_committed"));
         settings.putAll(Map.of("enable.auto.commit", false, "max.poll.records", 20));
         if (settings.get("group.protocol").equals("classic")) settings.put("session.timeout.ms", 6000);
-        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer());
-                var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+        try (var producer = new KafkaProducer<>(settings, new ByteArraySerializer(), new ByteArraySerializer())) {
             producer.initTransactions();
-            consumer.subscribe(List.of(topic));
-            for (var number = 1; ; ) {
-                var records = consumer.poll(Duration.ofMillis(100));
-                if (records.isEmpty()) continue;
-                producer.beginTransaction();
-                for (var one : records) {
-                    producer.send(new ProducerRecord<>(topic + "-out", null, one.key(), one.value(), one.headers()));
+            for (var attempt = 0; attempt < 10; attempt++) {
+                try (var consumer = new KafkaConsumer<>(settings, new ByteArrayDeserializer(), new ByteArrayDeserializer())) {
+                    copy(consumer, producer, topic);
                 }
-                try {
-                    producer.sendOffsetsToTransaction(records.nextOffsets(), consumer.groupMetadata());
-                } catch (CommitFailedException rebalanced) {
-                    producer.abortTransaction();
-                    for (var partition : records.partitions()) {
-                        var first = records.records(partition).get(0).offset();
-                        if (consumer.assignment().contains(partition)) consumer.seek(partition, first);
-                    }
-                    continue;
-                }
-                if (String.valueOf(number++).equals(System.getenv("STALL_AT"))) {
-                    producer.flush();
-                    System.out.println("open");
-                    Thread.sleep(600_000);
-                }
-                producer.commitTransaction();
-                System.out.println("committed");
             }
         }
     }
