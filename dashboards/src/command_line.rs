@@ -129,7 +129,7 @@ pub fn command_line(result: &RunResult) -> String {
     words.flag("request-timeout-ms", workload.request_timeout_ms);
     words.flag("message-timeout-ms", workload.message_timeout_ms);
     words.flag("key-pattern", lowercase(workload.key_pattern));
-    words.flag("payload-pattern", lowercase(workload.payload_pattern));
+    words.optional("payload-pattern", workload.payload_lines.is_none().then(|| lowercase(workload.payload_pattern)));
     words.optional("consumer-group", workload.consumer_group.as_ref());
     words.optional("max-failures", workload.max_failures);
     words.optional("label", result.label.as_ref());

@@ -62,10 +62,10 @@ pub(crate) fn own_warnings(runs: &[&Record]) -> Vec<Warning> {
         .collect();
     let codes: BTreeSet<_> = all.iter().map(|(_, warning)| &warning.code).collect();
     let summed = |code: &String| {
-        let mut alike = all.iter().filter(|(_, warning)| warning.code == *code);
-        let (run, first) = alike.next()?;
-        let place =
-            format!("In {} of {} runs, such as {}", alike.count() + 1, runs.len(), last_part(run.name.as_ref()));
+        let mut alike: Vec<_> = all.iter().filter(|(_, warning)| warning.code == *code).collect();
+        alike.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
+        let (run, first) = alike.first()?;
+        let place = format!("In {} of {} runs, such as {}", alike.len(), runs.len(), last_part(run.name.as_ref()));
         Some(Warning::new(code, format!("{place}: {}", first.message)))
     };
     codes.into_iter().filter_map(summed).collect()

@@ -36,7 +36,7 @@ def test_javas_reader_gets_exactly_what_was_committed(apache, driver):
 )
 def test_a_consumer_that_joins_moves_half_of_the_partitions(apache, flags, paused, tmp_path):
     (tmp_path / "s.toml").write_text(STEPS)
-    before, target = apache.groups(), f"-b {apache.servers} --node-command /bin/false -t joined-{flags.split()[1]} -w 0"
+    before, target = apache.groups(), f"-b {apache.servers} -t joined-{flags.split()[1]} -w 0"
     command = [BINARY, "scenario", tmp_path / "s.toml", *target.split(), *flags.split(), "--json-output", "-"]
     result = json.loads(output_of(*command))
     assert [(one["partitions_moved"], one["partitions_paused"]) for one in result["rebalances"]] == [(2, paused)]

@@ -68,7 +68,7 @@ pub(super) struct Flags {
 
 impl Flags {
     fn kind(&self) -> Kind {
-        match (&self.node_command, &self.run.local.kafka) {
+        match (&self.run.bootstrap_servers, &self.run.local.kafka) {
             (Some(_), _) => Kind::External,
             (None, Some(_)) => Kind::Kafka,
             (None, None) => Kind::Builtin,
@@ -208,10 +208,15 @@ pub(super) fn run(flags: Flags) -> Outcome {
         ("show", Some(name)) => Output::Stdout.deliver(&ScenarioFile::find(name)?.text),
         ("show", None) => Err(Failure::bad_input("`scenario show` needs a name", "`scenario list` has them.")),
         (_, Some(extra)) => Err(Failure::bad_input(format!("`{extra}` is one word too many"), "Give one scenario.")),
-        _ if flags.run.bootstrap_servers.is_some() && flags.node_command.is_none() => Err(Failure::bad_input(
-            "a scenario kills and pauses nodes, so it runs only on a cluster that it starts, or through a --node-command",
-            "Leave out --bootstrap-servers, or add a --node-command; docs/scenarios.md has an example.",
-        )),
+        _ if flags.run.bootstrap_servers.is_some()
+            && flags.node_command.is_none()
+            && read(&flags.source)?.touches_cluster() =>
+        {
+            Err(Failure::bad_input(
+                "a scenario kills and pauses nodes, so it runs only on a cluster that it starts, or through a --node-command",
+                "Leave out --bootstrap-servers, or add a --node-command; docs/scenarios.md has an example.",
+            ))
+        }
         _ if flags.run.bootstrap_servers.is_none() && flags.node_command.is_some() => Err(Failure::bad_input(
             "--node-command does the faults on a cluster of your own, and a local cluster needs none",
             "Name your cluster with --bootstrap-servers, or leave out --node-command.",

@@ -93,6 +93,9 @@ pub(super) fn apply(
     if load.implied.transaction_prefix.is_some() && !load.has_transactions() {
         client.ignore(TRANSACTIONAL_ID, "The run has no transactions. Add --transaction-size or --transaction-time.");
     }
+    if client.idempotence == Some(false) && load.has_transactions() {
+        client.ignore("enable.idempotence", "Transactions need it.");
+    }
     if load.driver == Some(DriverKind::Native) && load.protocol().is_none() {
         client.leave_out(
             |name| java_properties::shares(name) && !native::takes(name),

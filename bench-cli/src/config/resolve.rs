@@ -97,6 +97,11 @@ impl LoadFlags {
         pace.rate_limit = within("--rate-limit", rate, 0..=MAX_RATE, "a billion messages a second")?;
         if let Some(schedule) = &self.rate_schedule {
             let rate = schedule.mean_rate(pace.window().unwrap_or(length));
+            refuse_if(
+                rate == 0.0,
+                "the --rate-schedule sends nothing within the --duration",
+                "Give a longer --duration.",
+            )?;
             (pace.rate_limit, pace.schedule) = ((rate.round() as u64).max(1), Some(schedule.clone()));
         }
         Ok(())

@@ -263,14 +263,16 @@ impl<M: Consumer> ConsumeLoop<'_, M> {
     /// False if the window closes first.
     async fn wait_for_turn(&mut self, number: u64) -> bool {
         let (timeline, Some(due_ns)) = (self.job.timeline, self.due_ns(number)) else { return true };
-        while due_ns < timeline.end_ns() {
+        // A schedule's last pause is part of the window.
+        let is_pausing = || self.job.plan.pace.schedule.is_some() && timeline.now_ns() < timeline.end_ns();
+        while due_ns < timeline.end_ns() || is_pausing() {
             let now_ns = timeline.now_ns();
             self.recorder.borrow_mut().advance(now_ns);
-            if now_ns >= due_ns {
+            if now_ns >= due_ns && due_ns < timeline.end_ns() {
                 self.recorder.borrow_mut().send_on_schedule(due_ns);
                 return true;
             }
-            event_loop::wait(Duration::from_nanos(due_ns - now_ns).min(TICK)).await;
+            event_loop::wait(Duration::from_nanos(due_ns.saturating_sub(now_ns)).min(TICK)).await;
         }
         false
     }

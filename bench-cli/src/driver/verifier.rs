@@ -290,6 +290,9 @@ impl<M: Consumer> Reader for Verifier<'_, M> {
     /// A stamp's checksum tells damage more exactly than its batch's does.
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next {
         let (Job { timeline, run, .. }, audit) = (self.job, &self.subscription.audit);
+        if self.delay.is_some() && timeline.has_given_up(self.now_ns) {
+            return Next::Stop;
+        }
         let Record { partition, offset, payload, is_redelivered, .. } = record;
         let (stamp, is_whole) = match Stamp::read(payload) {
             Reading::Whole(stamp) => (Some(stamp), true),
@@ -326,19 +329,21 @@ impl<M: Consumer> Reader for Verifier<'_, M> {
             return Next::Go;
         }
         self.job.gate.unhandled.fetch_sub(stamp.is_some().into(), Relaxed);
-        Next::Later
+        // What the warm-up has left would take time from the window, and not count in it.
+        let is_left_over = stamp.is_some() && measured.is_none() && self.now_ns >= timeline.start_ns();
+        if is_left_over { Next::Go } else { Next::Later }
     }
 
     /// A record has arrived once it has been handled.
     async fn resume(&mut self) -> Next {
         let (job, Some(delay)) = (self.job, &mut self.delay) else { return Next::Go };
         let done = delay.spend(job, self.recorder, |now_ns| job.timeline.has_given_up(now_ns)).await;
-        self.arrive();
-        self.subscription.progress_ns.fetch_max(self.now_ns, Relaxed);
         // What is left could take hours.
-        if self.now_ns >= job.timeline.end_ns().saturating_add(job.plan.producers.message_timeout_ms * 1_000_000) {
+        if done >= Some(job.timeline.end_ns().saturating_add(job.plan.producers.message_timeout_ms * 1_000_000)) {
             job.timeline.stop(Duration::ZERO);
         }
+        self.arrive();
+        self.subscription.progress_ns.fetch_max(self.now_ns, Relaxed);
         if let Some((arrival, broker)) =
             self.in_hand.take().map(|(arrival, broker)| (Arrival { at_ns: self.now_ns, ..arrival }, broker))
             && !self.count(arrival, || broker)

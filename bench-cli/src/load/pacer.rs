@@ -113,8 +113,16 @@ impl Pacer {
             (Some(rate), None) if is_warmup => self.offset_ns(self.warmup_sent, rate).min(self.start_ns),
             (Some(rate), None) => self.start_ns + self.offset_ns(self.window_sent, rate),
         };
-        if due_ns >= end_ns || (!is_warmup && self.is_spent()) {
+        if !is_warmup && self.is_spent() {
             return Step::Done;
+        }
+        if due_ns >= end_ns {
+            // A schedule's last pause is part of the window.
+            return if self.schedule.is_some() && now_ns < end_ns {
+                Step::Wait { until_ns: end_ns }
+            } else {
+                Step::Done
+            };
         }
         if due_ns > now_ns {
             return Step::Wait { until_ns: due_ns };

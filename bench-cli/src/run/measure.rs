@@ -35,12 +35,12 @@ impl ReadyRun<'_> {
     /// For a scenario on a user's cluster: finds its nodes, and says what will be done to them.
     fn take_command(&self, clients: Clients<'_>) -> Outcome<Option<Commanded>> {
         let (benchmark, connector) = (self.run.benchmark, self.control.client.connector());
-        let Some((scenario, program)) = benchmark.scenario.as_ref().zip(benchmark.node_command.as_ref()) else {
-            return Ok(None);
-        };
-        let cluster = Commanded::discover(program, connector, &self.control.servers)?;
-        scenario::announce(scenario, &cluster, connector, self.run.plan, clients)?;
-        in_use::count_down()?;
+        let Some(scenario) = benchmark.scenario.as_ref().filter(|_| self.cluster.is_none()) else { return Ok(None) };
+        let cluster = Commanded::discover(benchmark.node_command.as_deref(), connector, &self.control.servers)?;
+        if scenario.touches_cluster() {
+            scenario::announce(scenario, &cluster, connector, self.run.plan, clients)?;
+            in_use::count_down()?;
+        }
         Ok(Some(cluster))
     }
 

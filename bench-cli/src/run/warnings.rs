@@ -127,6 +127,7 @@ fn rate_not_met(plan: &Plan, result: &RunResult, seen: &Observations, is_client_
                 .map(grouped);
         let remedy = match (result.unsent_messages, result.failed_messages) {
             _ if is_client_bound => "The client's way of sending held it back: see client_bound.".to_owned(),
+            (0, 0) if result.redelivered_messages > Some(0) => "It waited for records that were delivered again.".to_owned(),
             (0, 0) if !plan.consumers.delay.is_zero() => "The consumers have a --consumer-delay: add some, or lower the rate.".to_owned(),
             (1.., _) if plan.producers.transactions.is_some() => format!("{unsent} that were due were never sent. A producer sends nothing while it commits: give larger transactions, or more --producers."),
             (0, 1..) => "Failures account for some of that: see their causes.".to_owned(),

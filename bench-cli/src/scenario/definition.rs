@@ -117,6 +117,11 @@ impl Scenario {
         Ok(())
     }
 
+    /// Whether any step is for more than the run's own consumers.
+    pub(crate) fn touches_cluster(&self) -> bool {
+        !self.steps.iter().all(|step| matches!(step.action, Action::Consumer(_) | Action::Wait))
+    }
+
     /// Whether a step changes a group, or is for a coordinator that can only be a group's.
     pub(crate) fn needs_group(&self, has_transactions: bool) -> bool {
         self.steps.iter().any(|step| step.needs_group(has_transactions))

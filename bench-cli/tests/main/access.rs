@@ -91,6 +91,7 @@ fn every_api_refuses_a_principal_that_has_no_acl() {
         let (text, codes) = subjects().request(api, version).answer(&mut al).unwrap();
         let is_refused = match api {
             ApiKey::ListGroups => text.contains("groups: []"),
+            ApiKey::ListTransactions => text.contains("transaction_states: []"),
             ApiKey::DescribeLogDirs if version < 3 => text.contains("results: []"),
             _ => !codes.is_empty() && codes.is_subset(&BTreeSet::from(DENIALS)),
         };

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::clients;
-use crate::harness::{Desk, eventually, number, with_each_driver};
+use crate::harness::{Desk, eventually, number, seconds, with_each_driver};
 use crate::scenarios::play;
 
 const STEPS: &str = r#"
@@ -98,15 +98,24 @@ fn a_delay_caps_a_consumer_and_is_diagnosed(driver: &'static str) {
     }
 }
 
-with_each_driver!(a_delay_caps_a_consumer_and_is_diagnosed);
+fn slow_consumers_do_not_read_on_for_ever(driver: &'static str) {
+    let load =
+        "--nodes 1 -m round-trip --validate --consumer-delay 100ms --rate-limit 500 -d 1 --message-timeout-ms 3000";
+    let result = Desk::driving(driver).measure(load);
+    assert!(result["warnings"].to_string().contains("stop --message-timeout-ms after"));
+    assert!(number(&result, "total_messages") <= 10.0 * seconds(&result) + 1.0, "{}", result["integrity"]);
+    assert!(result["integrity"]["lost"] == 0 && number(&result, "integrity/unverified") >= 400.0);
+}
+
+with_each_driver!(a_delay_caps_a_consumer_and_is_diagnosed, slow_consumers_do_not_read_on_for_ever);
 
 #[test]
-fn slow_consumers_do_not_read_on_for_ever() {
-    let load =
-        "--nodes 1 -m round-trip --validate --consumer-delay 100ms --rate-limit 5000 -d 1 --message-timeout-ms 3000";
-    let result = Desk::new().start_run(load).ends_with(0).result();
-    assert!(result["warnings"].to_string().contains("stop --message-timeout-ms after"));
-    assert!(result["integrity"]["lost"] == 0 && number(&result, "integrity/unverified") >= 4000.0);
+fn steps_with_consumers_need_no_node_command_on_a_cluster_of_ones_own() {
+    let desk = Desk::new();
+    let cluster = desk.cluster("");
+    let result =
+        play(&desk, "step = [{ do = 'add-consumer' }]", &format!("-b {}", cluster.servers)).ends_with(0).result();
+    assert_eq!(each(&result, "partitions_paused"), json!([3]));
 }
 
 #[test]

@@ -103,6 +103,31 @@ fn the_shards_of_a_schedule_with_transactions_add_up_exactly() {
 }
 
 #[test]
+fn the_command_on_a_page_gives_the_same_workload() {
+    let desk = Desk::new();
+    std::fs::write(desk.path("events"), "one\ntwo\n").unwrap();
+    let load = "--rate-schedule 10-20:1s --payload-lines events --key-pattern zipf --headers 2 --transaction-size 5 \
+        --transaction-time 1s --abort-share 20% --assignor uniform --consumer-delay 1ms";
+    let result = desk.measure(&format!("--nodes 1 -m round-trip {load}"));
+    let line = chronik_dashboards::command_line(&serde_json::from_value(result.clone()).unwrap());
+    let words = shlex::split(&line).unwrap();
+    let repeated = desk.start_with("--dry-run", |command| _ = command.args(&words[1..])).ends_with(0).stdout;
+    assert_eq!(serde_json::from_str::<Value>(&repeated).unwrap(), result["workload"]);
+}
+
+#[test]
+fn a_pause_at_the_end_is_waited_out() {
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    desk.measure(&format!("-b {address} -n 100"));
+    for mode in ["produce", "consume", "metadata"] {
+        let began = std::time::Instant::now();
+        let result = desk.measure(&format!("-b {address} -m {mode} --rate-schedule 20:500ms,0:2s"));
+        assert!(began.elapsed() >= Duration::from_millis(2500) && result["total_messages"] == 10, "{mode}");
+    }
+}
+
+#[test]
 fn what_makes_no_sense_is_refused() {
     let desk = Desk::new();
     for (name, content) in [("blank", &b" \n\n"[..]), ("packed", b"\x1f\x8b\x08\0\0")] {
@@ -111,6 +136,7 @@ fn what_makes_no_sense_is_refused() {
     for (flags, words) in [
         ("--rate-schedule 10k", "RATE:TIME"),
         ("--rate-schedule 1:1s --rate-limit 5", "cannot be used with"),
+        ("--rate-schedule 0:5s,9:5s -d 2", "sends nothing within"),
         ("--keys 5 --key-pattern none", "draws different keys"),
         ("--key-pattern zipf --keys 0", "--keys cannot be 0"),
         ("--zipf-exponent 2", "Add --key-pattern zipf"),

@@ -1,7 +1,7 @@
 //! Causes that are no incidents: they hold for the whole run, or show in the messages' own phases.
 
 use super::{Blame, Case, Reason};
-use crate::{Acks, Mode, SlowMessage, SpanKind, WarningCode};
+use crate::{Acks, Mode, Segment, SlowMessage, SpanKind, WarningCode};
 
 /// A broker is far if its quickest ping took this much longer than that of the median other one.
 const FAR_US: u64 = 20_000;
@@ -214,8 +214,18 @@ impl<'a> Conditions<'a> {
         }
         let is_held_on_purpose = result.backlog.is_some();
         let is_of_its_transaction = transaction_us(case).is_some_and(|us| message.latency_us as f64 <= 2.0 * us);
-        if is_waiting && reading >= 0.5 && is_of_its_transaction {
+        // One that only its size ends stays open while a schedule pauses.
+        let is_paused = |one: &Segment| one.target_rate == 0.0 && (wait_s[0]..wait_s[1]).contains(&one.start_s);
+        let spans_pause = result.transactions.is_some() && result.segments.iter().flatten().any(is_paused);
+        if is_waiting && reading >= 0.5 && (is_of_its_transaction || spans_pause) {
             return Some(((Reason::OpenTransactions, None), window_s));
+        }
+        if case.is_slow(message)
+            && reading >= 0.7
+            && result.redelivered_messages > Some(0)
+            && !are_consumers_saturated(case)
+        {
+            return Some(((Reason::Redelivery, None), wait_s));
         }
         let is_delayed = result.workload.consumer_delay_s.is_some();
         if result.mode == Mode::RoundTrip

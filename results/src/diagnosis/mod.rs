@@ -124,6 +124,7 @@ enum Reason {
     ProducerQuota,
     ConsumerQuota,
     Rebalance,
+    Redelivery,
     HotPartition,
     ClientRequests,
     ClientConcurrency,
@@ -144,7 +145,7 @@ impl Reason {
             Self::SlowFollower => Cause::SlowFollower,
             Self::SlowLog | Self::SlowWrite | Self::Flushing => Cause::SlowDisk,
             Self::ProducerQuota | Self::ConsumerQuota => Cause::Throttle,
-            Self::Rebalance => Cause::Rebalance,
+            Self::Rebalance | Self::Redelivery => Cause::Rebalance,
             Self::HotPartition => Cause::HotPartition,
             Self::ClientRequests | Self::ClientConcurrency | Self::Commits | Self::OpenTransactions => {
                 Cause::ClientQueue

@@ -150,6 +150,11 @@ pub(super) fn describe(
             format!("The consumer group rebalanced {long}.{}", worst_rebalance(case)),
             "Look for members that join or time out, or give --assign.",
         ),
+        Reason::Redelivery => (
+            "Records that a consumer had taken and not accepted waited until the share group delivered them again."
+                .to_owned(),
+            "Look for members that die or are slow. The brokers' `group.share.record.lock.duration.ms` bounds that wait.",
+        ),
         Reason::HotPartition => {
             let hot = HotPartition::of(case);
             let (partition, percent) = hot.map_or((0, 0.0), |hot| (hot.partition, (hot.share * 100.0).round()));

@@ -220,6 +220,13 @@ fn what_holds_for_the_whole_run_is_told_from_its_phases() {
         ("behind the concurrency", held, "client_queue"),
         ("late with room to send", behind("schedule"), "generator"),
         ("readers behind", behind("delivery").with(|one| one.workload.mode = Mode::RoundTrip), "slow_consumer"),
+        (
+            "what a dead member of a share group held",
+            Story::new().delay("delivery", |one| if (4.0..4.5).contains(&one.due_s) { 9.0 } else { 0.0 }).with(|one| {
+                (one.workload.mode, one.redelivered_messages) = (Mode::RoundTrip, Some(500));
+            }),
+            "rebalance",
+        ),
         ("one key", Story::new().with(own_key), "hot_partition 2"),
         (
             "another's flood",

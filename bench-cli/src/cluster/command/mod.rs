@@ -68,7 +68,8 @@ pub(crate) struct Commanded {
     nodes: Mutex<Vec<Node>>,
     hosts: BTreeMap<i32, String>,
     quorum: QuorumStatus,
-    runner: Arc<Mutex<Runner>>,
+    /// `None` for a scenario that leaves the nodes alone.
+    runner: Option<Arc<Mutex<Runner>>>,
 }
 
 fn host_of(address: &str) -> String {
@@ -88,14 +89,14 @@ fn check_voters(quorum: &Description) -> Outcome {
 
 impl Commanded {
     /// The nodes are the brokers that the cluster lists, and the voters that it describes.
-    pub(crate) fn discover(program: &Path, connector: &Connector, servers: &str) -> Outcome<Self> {
+    pub(crate) fn discover(program: Option<&Path>, connector: &Connector, servers: &str) -> Outcome<Self> {
         let client = || Client::new(connector.clone(), servers);
         let ask = async { (within(TIMEOUT, client().metadata(Some(&[]))).await, Quorum(client()).describe().await) };
         let (metadata, quorum) = threads::runtime()?.block_on(interrupt::unless_signalled(ask))?;
         let brokers = metadata.map(|metadata| metadata.brokers).map_err(|error| {
             Failure::could_not_run(format!("the cluster did not list its brokers: {error}"), "Check that they are up.")
         })?;
-        quorum.iter().try_for_each(check_voters)?;
+        quorum.iter().filter(|_| program.is_some()).try_for_each(check_voters)?;
         let voters = quorum.iter().flat_map(|quorum| &quorum.voters);
         let mut hosts: BTreeMap<_, _> =
             voters.map(|voter| (voter.id, voter.address.as_deref().map(host_of).unwrap_or_default())).collect();
@@ -106,13 +107,13 @@ impl Commanded {
             kafka_address: brokers.get(id).cloned(),
             condition: Condition::default(),
         };
-        let runner = Runner::spawn(program).map_err(|error| {
+        let runner = program.map(Runner::spawn).transpose().map_err(|error| {
             Failure::could_not_run(
                 format!("cannot start a process for the node command: {error}"),
                 "Raise `ulimit -u`.",
             )
         })?;
-        let (nodes, runner) = (Mutex::new(hosts.keys().map(node).collect()), Arc::new(Mutex::new(runner)));
+        let (nodes, runner) = (Mutex::new(hosts.keys().map(node).collect()), runner.map(Mutex::new).map(Arc::new));
         Ok(Self { nodes, hosts, quorum: QuorumStatus::new(client()), runner })
     }
 
@@ -154,9 +155,9 @@ impl Cluster for Commanded {
             node.condition = node.condition.after(action);
         }
         let nodes = ids.iter().filter_map(|id| Some((*id, self.hosts.get(id)?.clone()))).collect();
-        let (request, runner) = (Request { action, nodes }, Arc::clone(&self.runner));
+        let (request, runner) = (Request { action, nodes }, self.runner.clone());
         Box::pin(async move {
-            let answer = tokio::task::spawn_blocking(move || runner.lock().ask(&request)).await.ok().flatten();
+            let answer = tokio::task::spawn_blocking(move || runner?.lock().ask(&request)).await.ok().flatten();
             let outcome =
                 answer.unwrap_or(Err(NotDone::Failed("the process for the node command has ended".to_owned())));
             if matches!(outcome, Err(NotDone::Unsupported(_))) {
@@ -174,6 +175,6 @@ impl Cluster for Commanded {
     fn retire(&self, _: i32) {}
 
     fn restore(&self) -> Vec<String> {
-        self.runner.lock().finish()
+        self.runner.as_ref().map_or_else(Vec::new, |runner| runner.lock().finish())
     }
 }

@@ -4,19 +4,22 @@ mod consumer;
 mod handle;
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use chronik_client::Error;
+use chronik_client::{Error, within};
 use chronik_results::{Rebalance, Warning};
 use consumer::ShareConsumer;
 use handle::ShareHandle;
+use tokio::task::AbortHandle;
 
 use super::group::leave_all;
 use super::settings::{client_config, consumer_settings};
 use super::signals::Signals;
 use super::{errors, side_by_side};
 use crate::driver::control_client::insist;
-use crate::driver::membership::{MemberChange, Membership, Presence, change_one};
+use crate::driver::membership::{MemberChange, Membership, Presence, Standing, change_one};
 use crate::driver::reading::Edge;
 use crate::driver::{ClientError, ConsumerDriver, ConsumerGroup, ControlClient, Settings, TIMEOUT, TopicInfo};
 use crate::failure::{Failure, Outcome};
@@ -41,6 +44,17 @@ pub(crate) struct ShareGroup {
     id: String,
     /// Where the run's reading begins in each partition.
     starts: Vec<i64>,
+    /// In a scenario: how many members the coordinator last told of, and the task that asks it.
+    listed: Option<(Arc<AtomicUsize>, AbortHandle)>,
+}
+
+async fn keep_counting(control: ControlClient, id: String, count: Arc<AtomicUsize>) {
+    loop {
+        if let Ok(members) = within(TIMEOUT / 2, control.client.share_group_members(&id)).await {
+            count.store(members.len(), Relaxed);
+        }
+        tokio::time::sleep(JOIN_PAUSE).await;
+    }
 }
 
 impl ShareGroup {
@@ -72,7 +86,12 @@ impl ShareGroup {
     }
 
     fn start(control: &ControlClient, plan: &Plan, id: &str, topic: &TopicInfo, size: usize) -> Outcome<Self> {
-        let mut group = Self { starts: Self::place(control, plan, id, topic)?, members: Vec::new(), id: id.to_owned() };
+        let mut group = Self {
+            starts: Self::place(control, plan, id, topic)?,
+            members: Vec::new(),
+            id: id.to_owned(),
+            listed: None,
+        };
         let mut config = client_config(control, &plan.consumers.settings);
         // It would print its own lines.
         config.set("group.id", id).set("log_level", if tracing::enabled!(tracing::Level::DEBUG) { "6" } else { "0" });
@@ -95,6 +114,11 @@ impl ShareGroup {
                     .filter(|members| members.iter().filter(|has_partitions| **has_partitions).count() >= size)),
             }
         })?;
+        group.listed = plan.scenario.as_ref().map(|_| {
+            let count = Arc::new(AtomicUsize::new(size));
+            let task = control.runtime.spawn(keep_counting(control.clone(), id.to_owned(), Arc::clone(&count)));
+            (count, task.abort_handle())
+        });
         joined.map(|_| group).ok_or_else(|| {
             Failure::could_not_run(
                 format!("the members of share group `{id}` were given no partitions within {} s", JOIN_TIMEOUT.as_secs()),
@@ -136,7 +160,9 @@ impl Membership for ShareGroup {
     }
 
     fn is_settled(&self) -> bool {
-        self.members.iter().all(|member| member.presence.standing().is_some())
+        let is_member = |one: &ShareConsumer| Some(usize::from(one.presence.standing()? == Standing::Member));
+        let count: Option<usize> = self.members.iter().map(is_member).sum();
+        count.is_some() && self.listed.as_ref().is_none_or(|(listed, _)| Some(listed.load(Relaxed)) == count)
     }
 
     fn rebalances(&self, _: Instant) -> Option<Vec<(Rebalance, Range<f64>)>> {
@@ -146,6 +172,7 @@ impl Membership for ShareGroup {
 
 impl Drop for ShareGroup {
     fn drop(&mut self) {
+        self.listed.iter().for_each(|(_, task)| task.abort());
         leave_all(std::mem::take(&mut self.members));
     }
 }
