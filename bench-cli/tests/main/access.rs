@@ -11,7 +11,7 @@ use crate::stand_in::read_frame;
 use crate::wire::{Client, batch_of, fetch_request, text};
 
 const PASSWORD: &str = "hunter2-of-al";
-const DENIALS: [i16; 3] = [29, 30, 31];
+const DENIALS: [i16; 4] = [29, 30, 31, 53];
 
 /// One node. Anyone may do anything on its first listener, and `al` logs in on the second.
 struct Node {

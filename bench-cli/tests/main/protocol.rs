@@ -87,7 +87,17 @@ fn what_is_advertised_is_served_and_nothing_else_is() {
         AlterUserScramCredentialsRequest::default(),
         DescribeClientQuotasRequest::default(),
         AlterClientQuotasRequest::default(),
-        UpdateFeaturesRequest::default()
+        UpdateFeaturesRequest::default(),
+        AddPartitionsToTxnRequest::default(),
+        AddOffsetsToTxnRequest::default(),
+        EndTxnRequest::default(),
+        TxnOffsetCommitRequest::default(),
+        WriteTxnMarkersRequest::default(),
+        DescribeProducersRequest::default(),
+        DescribeTransactionsRequest::default(),
+        ListTransactionsRequest::default(),
+        ConsumerGroupHeartbeatRequest::default(),
+        ConsumerGroupDescribeRequest::default()
     );
     assert_eq!(served, advertised);
 

@@ -88,7 +88,7 @@ fn a_mistake_names_its_line_and_the_nearest_word() {
 fn every_built_in_scenario_is_listed_and_lasts_under_a_minute() {
     let desk = Desk::new();
     let list = desk.start("scenario list").ends_with(0).stdout;
-    assert_eq!(list.lines().count(), 9);
+    assert_eq!(list.lines().count(), 11);
     for name in list.lines().map(|line| line.split(' ').next().unwrap()) {
         let workload: Value =
             serde_json::from_str(&desk.start(&format!("scenario {name} --dry-run")).ends_with(0).stdout).unwrap();
