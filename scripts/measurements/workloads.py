@@ -2,17 +2,22 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from scripts.harness.apache_kafka import VERSION
-from scripts.harness.bench import BINARY
-from scripts.measurements.broker_security import by_turns, run, show
+from scripts.harness.bench import BINARY, cluster, output_of
+from scripts.measurements.broker_security import by_turns, show
+from scripts.racing.processes import cpu_s
 
 KAFKA = f"--kafka {VERSION} --kafka-warmup 10s"
 TRANSACTIONS = "--transaction-size 100 --abort-share 10%"
@@ -21,6 +26,13 @@ GROUPS = {
     "Cooperative": "--assignor cooperative-sticky",
     "KIP-848": "--group-protocol consumer",
 }
+PLAIN_LOADS = [
+    "-c 128 -s 256",
+    "--driver native -c 4096 -s 1KiB",
+    "--driver native -c 16384 -s 100",
+    "--driver native -m consume",
+    "--driver native -c 4096 -s 256 -m round-trip --acks all",
+]
 LONGEST_S = 600
 
 
@@ -63,25 +75,29 @@ def rebalances(arguments: argparse.Namespace) -> None:
 
 
 def earlier(arguments: argparse.Namespace) -> None:
-    """Of runs that use no transaction, group or schedule."""
-
-    def per_cpu_second(result: Any) -> float:
-        resources = result["resources"]
-        cpu_s = resources["generator"]["cpu_s"] + sum(node["cpu_s"] for node in resources["nodes"])
-        return float(result["total_messages"] / cpu_s)
-
+    """Of runs that use no transaction, group or schedule. Both builds run at once, the generators on one core and
+    their nodes on another, so that the machine's noise is the same for both."""
     builds = {"Earlier": arguments.earlier_bin, "This build": BINARY}
-    for load in [
-        "--nodes 3 -c 128",
-        "--nodes 1 -c 8192 --driver native",
-        "--nodes 1 -c 4096 --driver native -m round-trip",
-    ]:
-        flags = f"{load} -s 256 -w 1 -d 2 --broker-config log.dir.max.bytes={1 << 30}"
-        runs = by_turns(arguments.rounds, {name: partial(run, flags, binary) for name, binary in builds.items()})
-        show(f"Messages for each CPU-second of generator and nodes, with {load}", runs, per_cpu_second)
-        show(
-            "Of the generator", runs, lambda one: float(one["total_messages"] / one["resources"]["generator"]["cpu_s"])
-        )
+    first_core, second_core = map(str, sorted(os.sched_getaffinity(0))[:2])
+
+    def per_cpu_second(name: str, load: str) -> dict[str, float]:
+        node = nodes[name]
+        before_s, flags = cpu_s(node["pid"]), f"-b {node['kafka']} {load} -w 0 -d 1.5 --no-ping --json-output -"
+        result = json.loads(output_of("taskset", "-c", first_core, builds[name], *flags.split()))
+        used_s = {"generator": result["resources"]["generator"]["cpu_s"], "node": cpu_s(node["pid"]) - before_s}
+        return {part: result["total_messages"] / seconds for part, seconds in used_s.items()}
+
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack, ThreadPoolExecutor() as pool:
+        nodes = {}
+        for name, binary in builds.items():
+            flags = ["--nodes=1", f"--broker-bin={binary}", f"--broker-config=log.dir.max.bytes={1 << 30}"]
+            [nodes[name]] = stack.enter_context(cluster(Path(folder, name), *flags))["nodes"]
+            output_of("taskset", "--all-tasks", "--cpu-list", "--pid", second_core, str(nodes[name]["pid"]))
+        for load in PLAIN_LOADS:
+            pairs = [list(pool.map(partial(per_cpu_second, load=load), builds)) for _ in range(arguments.rounds)]
+            runs = dict(zip(builds, map(list, zip(*pairs, strict=True)), strict=True))
+            for part in ["generator", "node"]:
+                show(f"Messages per CPU-second of the {part}, with {load}", runs, itemgetter(part))
 
 
 def main() -> None:
