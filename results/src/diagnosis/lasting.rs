@@ -128,6 +128,21 @@ pub(super) fn are_consumers_saturated(case: Case<'_>) -> bool {
     workload.consumer_delay_s.is_some_and(|delay_s| result.total_messages as f64 * delay_s >= BUSY_SHARE * available_s)
 }
 
+/// From which latency on a message may have waited to be delivered again. No more did than were redelivered.
+fn least_redelivered_us(case: Case<'_>) -> Option<u64> {
+    /// The shortest lock on a record that Kafka allows.
+    const LEAST_WAIT_US: u64 = 1_000_000;
+    let mut left = case.result.redelivered_messages.filter(|_| !are_consumers_saturated(case))? as f64;
+    let mut slowest: Vec<_> =
+        case.evidence.slow_messages.iter().filter(|one| one.latency_us >= LEAST_WAIT_US).collect();
+    slowest.sort_by_key(|one| std::cmp::Reverse(one.latency_us));
+    let explained = slowest.into_iter().take_while(|one| {
+        left -= one.weight;
+        left + one.weight > 0.0
+    });
+    explained.last().map(|one| one.latency_us)
+}
+
 /// How long a producer's transaction took on average, from one beginning to the next.
 pub(super) fn transaction_us(case: Case<'_>) -> Option<f64> {
     let (all, workload) = (case.result.transactions?, &case.result.workload);
@@ -170,6 +185,7 @@ pub(super) struct Conditions<'a> {
     flushing_s: Option<[f64; 2]>,
     has_standing_queue: bool,
     queues_behind_itself: bool,
+    least_redelivered_us: Option<u64>,
 }
 
 impl<'a> Conditions<'a> {
@@ -177,7 +193,8 @@ impl<'a> Conditions<'a> {
         let (far_broker, hot, flushing_s) = (far_broker(case), HotPartition::of(case), flushing_s(case));
         let has_standing_queue = has_standing_queue(case);
         let queues_behind_itself = queues_behind_itself(case, has_standing_queue);
-        Self { case, far_broker, hot, flushing_s, has_standing_queue, queues_behind_itself }
+        let least_redelivered_us = least_redelivered_us(case);
+        Self { case, far_broker, hot, flushing_s, has_standing_queue, queues_behind_itself, least_redelivered_us }
     }
 
     /// Then the run was not calm, even if it had no better time to compare with.
@@ -220,11 +237,7 @@ impl<'a> Conditions<'a> {
         if is_waiting && reading >= 0.5 && (is_of_its_transaction || spans_pause) {
             return Some(((Reason::OpenTransactions, None), window_s));
         }
-        if case.is_slow(message)
-            && reading >= 0.7
-            && result.redelivered_messages > Some(0)
-            && !are_consumers_saturated(case)
-        {
+        if self.least_redelivered_us.is_some_and(|us| message.latency_us >= us) && reading >= 0.7 {
             return Some(((Reason::Redelivery, None), wait_s));
         }
         let is_delayed = result.workload.consumer_delay_s.is_some();

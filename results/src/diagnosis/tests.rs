@@ -227,6 +227,13 @@ fn what_holds_for_the_whole_run_is_told_from_its_phases() {
             }),
             "rebalance",
         ),
+        (
+            "more slow messages than redeliveries",
+            Story::new().delay("delivery", |one| if (4.0..4.5).contains(&one.due_s) { 0.2 } else { 0.0 }).with(|one| {
+                (one.workload.mode, one.redelivered_messages) = (Mode::RoundTrip, Some(2));
+            }),
+            "unknown",
+        ),
         ("one key", Story::new().with(own_key), "hot_partition 2"),
         (
             "another's flood",
