@@ -76,7 +76,8 @@ fn a_mistake_names_its_line_and_the_nearest_word() {
     }
     dry_run(&desk, b"version = 2\nnew = 1", "").ends_with(2).says(&["format 2 is newer"]);
     dry_run(&desk, b"", "").ends_with(2).says(&["no step"]);
-    dry_run(&desk, b"", "-b 127.0.0.1:1").ends_with(2).says(&["Leave out --bootstrap-servers"]);
+    let kill = b"step = [{ at = 1, do = 'kill', node = 1 }]";
+    dry_run(&desk, kill, "-b 127.0.0.1:1").ends_with(2).says(&["Leave out --bootstrap-servers"]);
     let ended = desk.start("scenario leader-kill --acks 0").ends_with(2).says(&["a scenario checks", "--acks 1"]);
     assert!(!ended.stderr.contains("--validate"));
     desk.start("scenario leader-kill --shard 0/2").ends_with(2).says(&["Leave out --shard"]);
