@@ -116,12 +116,23 @@ with_each_driver!(
 
 #[test]
 fn a_transactional_driver_file_runs() {
-    let desk = Desk::new();
-    let file = "driverClass: io.openmessaging.benchmark.driver.redpanda.tx.RedpandaBenchmarkDriver\n\
-        requestsPerTransaction: 25\nproducerConfig: |\n  acks=all\nconsumerConfig: |\n  isolation.level=read_committed\n";
-    std::fs::write(desk.path("driver.yaml"), file).unwrap();
-    let result = desk.measure("--nodes 1 --client-config driver.yaml -m round-trip -n 100");
-    assert!(result["transactions"]["committed"] == 4 && result["workload"]["like"] == "java");
+    for (class, keys, committed) in [
+        ("redpanda.tx.RedpandaBenchmarkDriver", "requestsPerTransaction: 25", Some(4)),
+        ("redpanda.tx.RedpandaBenchmarkDriver", "", Some(1)),
+        ("kafka.KafkaBenchmarkDriver", "useTransactions: true\nbatchSize: 20", Some(5)),
+        ("kafka.KafkaBenchmarkDriver", "useTransactions: false\nbatchSize: 20", None),
+    ] {
+        let desk = Desk::new();
+        let file = format!(
+            "driverClass: io.openmessaging.benchmark.driver.{class}\n{keys}\n\
+             producerConfig: |\n  acks=all\nconsumerConfig: |\n  isolation.level=read_committed\n"
+        );
+        std::fs::write(desk.path("driver.yaml"), file).unwrap();
+        let result = desk.measure("--nodes 1 --client-config driver.yaml -m round-trip -n 100");
+        assert_eq!(result["transactions"]["committed"].as_u64(), committed, "{keys}");
+        assert_eq!(result["workload"]["like"], "java");
+        assert_eq!(result["warnings"].to_string().contains("gives no size"), keys.is_empty());
+    }
 }
 
 #[test]

@@ -14,6 +14,13 @@ const DEFAULT_TRANSACTION_SIZE: u64 = 100;
 
 impl Client {
     pub(in crate::config) fn take_driver(&mut self, document: &Document<'_>, path: &Path) -> Outcome {
+        let uses_transactions = match document.entries.get("useTransactions").filter(|value| !value.is_null()) {
+            Some(value) => text_of(value)
+                .and_then(|text| switch(&text))
+                .map_err(|why| document.mistake("useTransactions", &why))?,
+            None => false,
+        };
+        let mut is_transactional = uses_transactions;
         // In the order of their keys: `commonConfig` comes before what overrides it.
         for (key, value) in document.entries.iter().filter(|(_, value)| !value.is_null()) {
             let text =
@@ -21,13 +28,14 @@ impl Client {
             match key.as_str() {
                 "name" => {}
                 "driverClass" if ["transaction", ".tx."].iter().any(|mark| text.to_lowercase().contains(mark)) => {
-                    self.flags.transaction_size = Some(DEFAULT_TRANSACTION_SIZE);
-                    let message = "The driver file has no `requestsPerTransaction`, so a transaction holds 100 messages, unless --transaction-size or --transaction-time is given.";
-                    let is_silent = document.entries.get("requestsPerTransaction").is_none_or(|value| value.is_null());
-                    self.warnings.extend(is_silent.then(|| Warning::of(WarningCode::DefaultsDiffer, message)));
+                    is_transactional = true;
                 }
-                "requestsPerTransaction" => {
+                "useTransactions" => {}
+                "requestsPerTransaction" | "batchSize" if key != "batchSize" || uses_transactions => {
                     self.flags.transaction_size = Some(count(&text).map_err(|why| document.mistake(key, &why))?)
+                }
+                "maxConcurrentTransactions" => {
+                    self.ignore(key, "Each producer has one transaction open at a time: give --producers.");
                 }
                 "driverClass" if ["kafka", "redpanda", "kop"].iter().any(|kind| text.to_lowercase().contains(kind)) => {
                 }
@@ -46,6 +54,11 @@ impl Client {
                     "A driver file has `commonConfig`, `producerConfig`, `consumerConfig` and `topicConfig`.",
                 ),
             }
+        }
+        if is_transactional && self.flags.transaction_size.is_none() {
+            self.flags.transaction_size = Some(DEFAULT_TRANSACTION_SIZE);
+            let message = "The driver file gives no size, so a transaction holds 100 messages, unless --transaction-size or --transaction-time is given.";
+            self.warnings.push(Warning::of(WarningCode::DefaultsDiffer, message));
         }
         self.flags.create_topic = self.flags.replication_factor.is_some();
         Ok(())
