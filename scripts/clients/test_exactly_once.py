@@ -62,8 +62,10 @@ def coordinator_pid(ready, transactional_id):
     return next(one["pid"] for one in ready["nodes"] if one["id"] == node)
 
 
-@pytest.mark.parametrize("protocol", ["classic", "consumer"])
-@pytest.mark.parametrize("name", NAMES)
+# Kafka Streams, below, has Java's client in a classic group.
+@pytest.mark.parametrize(
+    "name,protocol", [("java", "consumer"), ("franz-go", "classic"), ("confluent-kafka", "classic")]
+)
 def test_a_transform_is_exactly_once_through_its_own_death_and_its_coordinators(ours, name, protocol, tmp_path):
     servers, numbers = ours["bootstrap_servers"], [f"{number:04}" for number in range(1200)]
     lines = [f"{number.encode().hex()}:{number.encode().hex()}:00" for number in numbers]

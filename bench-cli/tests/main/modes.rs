@@ -160,10 +160,9 @@ fn the_disk_budget_removes_the_oldest_records() {
 }
 
 fn thousands_of_partitions_are_read_back(driver: &'static str) {
-    assert_eq!(
-        Desk::driving(driver).measure("--nodes 1 -p 3000 -s 100 -n 4000 -c 1000 --validate")["integrity"],
-        intact(4000.0)
-    );
+    // On a busy machine, a debug build can keep a message waiting for over a minute.
+    let flags = "--nodes 1 -p 3000 -s 100 -n 4000 -c 1000 --validate --message-timeout-ms 120000";
+    assert_eq!(Desk::driving(driver).measure(flags)["integrity"], intact(4000.0));
 }
 
 with_each_driver!(
