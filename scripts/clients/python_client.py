@@ -59,7 +59,7 @@ def transform(settings: dict[str, Any], topic: str, group: str) -> None:
         consumer.subscribe([topic])
         return consumer
 
-    producer = confluent_kafka.Producer(settings | {"transactional.id": group})
+    producer = confluent_kafka.Producer(settings | {"transactional.id": os.environ["TRANSACTIONAL_ID"]})
     producer.init_transactions(60)
     consumer, number = from_what_is_committed(), 0
     while not is_over.is_set():

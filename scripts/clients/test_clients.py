@@ -6,8 +6,9 @@ it gets partitions; at SIGTERM it commits and leaves. Where the environment has 
 AUTHORITY_FILE, it logs in over SASL_SSL.
 
 The Java client, franz-go and confluent-kafka also follow GROUP_PROTOCOL in the environment, and have the job
-`transform`. It copies the topic to TOPIC-out in transactions of at most 20 records, with the group's name as its
-transactional id, and prints `committed` after each. With STALL_AT=N, it leaves its Nth transaction open, and prints `open`.
+`transform`. It copies the topic to TOPIC-out in transactions of at most 20 records, and prints `committed` after each.
+Its transactional id is the group's name, or TRANSACTIONAL_ID for confluent-kafka. With STALL_AT=N, it leaves its Nth
+transaction open, and prints `open`.
 """
 
 import json

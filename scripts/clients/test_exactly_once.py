@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import contextmanager
 
 import confluent_kafka
+import confluent_kafka.admin
 import pytest
 
 from scripts.clients.shared_kafka import write
@@ -62,6 +63,16 @@ def coordinator_pid(ready, transactional_id):
     return next(one["pid"] for one in ready["nodes"] if one["id"] == node)
 
 
+def group_apart_from(ready, transactional_id):
+    """One with another coordinator. librdkafka 2.16 can hang in `send_offsets_to_transaction` if its group's dies."""
+    settings = {"bootstrap.servers": ready["bootstrap_servers"]}
+    confluent_kafka.Producer(settings | {"transactional.id": transactional_id}).init_transactions(DEADLINE_S)
+    taken, pids = coordinator_pid(ready, transactional_id), {node["id"]: node["pid"] for node in ready["nodes"]}
+    admin = confluent_kafka.admin.AdminClient(settings)
+    groups = admin.describe_consumer_groups([f"group-{number}" for number in range(10)])
+    return next(name for name, group in groups.items() if pids[group.result(DEADLINE_S).coordinator.id] != taken)
+
+
 # Kafka Streams, below, has Java's client in a classic group.
 @pytest.mark.parametrize(
     "name,protocol", [("java", "consumer"), ("franz-go", "classic"), ("confluent-kafka", "classic")]
@@ -69,13 +80,15 @@ def coordinator_pid(ready, transactional_id):
 def test_a_transform_is_exactly_once_through_its_own_death_and_its_coordinators(ours, name, protocol, tmp_path):
     servers, numbers = ours["bootstrap_servers"], [f"{number:04}" for number in range(1200)]
     lines = [f"{number.encode().hex()}:{number.encode().hex()}:00" for number in numbers]
-    command = [*program(name), "transform", servers, "in", "copier"]
+    group = group_apart_from(ours, "copier") if name == "confluent-kafka" else "copier"
+    command = [*program(name), "transform", servers, "in", group]
+    environment = {"GROUP_PROTOCOL": protocol, "TRANSACTIONAL_ID": "copier"}
     create(servers, "in", "in-out")
     produce("franz-go", servers, "in", lines[:1000])
-    with killed_afterwards(command, tmp_path / "first", STALL_AT="4", GROUP_PROTOCOL=protocol) as output:
+    with killed_afterwards(command, tmp_path / "first", STALL_AT="4", **environment) as output:
         eventually("an open transaction", lambda: "open" in output())
     victim = coordinator_pid(ours, "copier")
-    with killed_afterwards(command, tmp_path / "second", GROUP_PROTOCOL=protocol) as output:
+    with killed_afterwards(command, tmp_path / "second", **environment) as output:
         eventually("further commits", lambda: output().count("committed") >= 3)
         os.kill(victim, signal.SIGKILL)
         produce("franz-go", servers, "in", lines[1000:])
