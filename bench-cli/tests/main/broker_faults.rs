@@ -88,7 +88,9 @@ fn a_full_disk_refuses_new_topics_and_ends_no_node() {
         Vec::from_iter(about(names, 1).request(api, 4).answer(&mut clients[node]).unwrap().1)
     };
     let old = ["a", "b", "c", "d", "e", "f"];
-    assert_eq!(ask(0, ApiKey::CreateTopics, &old), [0; 0]);
+    let more = Vec::from_iter((0..40).map(|number| format!("more-{number}")));
+    let more = Vec::from_iter(more.iter().map(String::as_str));
+    assert_eq!(ask(0, ApiKey::CreateTopics, &[&old[..], &more].concat()), [0; 0]);
 
     assert_eq!(fs::write(disk.join("filler"), vec![0; 8 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
     for node in 0..3 {
@@ -96,6 +98,13 @@ fn a_full_disk_refuses_new_topics_and_ends_no_node() {
     }
     // This is due a snapshot, which has to wait.
     assert_eq!(ask(1, ApiKey::DeleteTopics, &old), [0; 0]);
+    // Room comes back a page at a time, so there is enough for a snapshot and too little for the purge that follows.
+    let filler = fs::File::options().write(true).open(disk.join("filler")).unwrap();
+    for name in more {
+        filler.set_len(filler.metadata().unwrap().len() - 4096).unwrap();
+        assert_eq!(ask(1, ApiKey::DeleteTopics, &[name]), [0; 0]);
+    }
+    drop(filler);
 
     fs::remove_file(disk.join("filler")).unwrap();
     for (node, name) in ["x", "y", "z"].into_iter().enumerate() {

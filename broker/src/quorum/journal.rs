@@ -1,9 +1,9 @@
 //! The files of the Raft log: a numbered series, each a list of checksummed steps. A new file is
-//! begun at each purge, so that old ones can be removed whole.
+//! begun at each purge, if the disk has room, so that old ones can be removed whole.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -138,7 +138,9 @@ impl Journal {
         };
         // A file of an earlier format is left as it is, so that it holds nothing that its version does not allow.
         if signature != *SIGNATURE {
-            journal.begin_file(&[])?;
+            let (file, size_bytes) =
+                room::wait_for("the metadata log", || journal.prepare_file(&[])).map_err(at(dir))?;
+            journal.begin_file(file, size_bytes)?;
         }
         Ok(journal)
     }
@@ -158,45 +160,74 @@ impl Journal {
         room::wait_for("the metadata log", write).map_err(at(&self.dir))?;
         if sync {
             self.synced_bytes += std::mem::take(&mut self.unsynced).len() as u64;
-            self.reserve();
+            let is_short = self.reserved_bytes < self.synced_bytes + RESERVE_BYTES / 2;
+            if is_short && reserve(&self.file, self.synced_bytes, RESERVE_BYTES).is_ok() {
+                self.reserved_bytes = self.synced_bytes + RESERVE_BYTES;
+            }
         }
         self.written_bytes = self.unsynced.len();
         Ok(())
     }
 
-    /// Where the file system offers it, and has the room.
-    fn reserve(&mut self) {
-        #[cfg(target_os = "linux")]
-        if self.reserved_bytes < self.synced_bytes + RESERVE_BYTES / 2 {
-            let flags = rustix::fs::FallocateFlags::KEEP_SIZE;
-            if rustix::fs::fallocate(&self.file, flags, self.synced_bytes, RESERVE_BYTES).is_ok() {
-                self.reserved_bytes = self.synced_bytes + RESERVE_BYTES;
-            }
-        }
-    }
-
     /// Begins a new file with `carried`, the state that must outlive the old ones, and removes
     /// those that hold no entry after `purged_index`.
     pub(super) fn roll(&mut self, carried: &[Step], purged_index: u64) -> io::Result<()> {
-        self.begin_file(carried)?;
+        self.write(true)?;
+        match self.prepare_file(carried) {
+            Ok((file, size_bytes)) => self.begin_file(file, size_bytes)?,
+            // Waiting for room would hold up every later step, though the active file has its reserve.
+            Err(error) if room::is_full(&error) => {
+                carried.iter().try_for_each(|step| self.add(step))?;
+                self.write(true)?;
+            }
+            Err(error) => return Err(at(&self.dir)(error)),
+        }
         while let Some(part) = self.closed.pop_front_if(|part| part.last_index <= Some(purged_index)) {
             fs::remove_file(path_of(&self.dir, part.number))?;
         }
         Ok(())
     }
 
-    fn begin_file(&mut self, carried: &[Step]) -> io::Result<()> {
-        self.write(true)?;
-        let next = JournalFile { number: self.active.number + 1, last_index: None };
-        let (path, mut bytes) = (path_of(&self.dir, next.number), SIGNATURE.to_vec());
+    fn partial_path(&self) -> PathBuf {
+        path_of(&self.dir, self.active.number + 1).with_added_extension("partial")
+    }
+
+    /// Writes the next file, with its reserve, under a name that is never replayed. Gives it and its size.
+    fn prepare_file(&self, carried: &[Step]) -> io::Result<(File, u64)> {
+        let mut bytes = SIGNATURE.to_vec();
         carried.iter().try_for_each(|step| encode(step, &mut bytes))?;
-        room::wait_for("the metadata log", || file_format::write_durably(&path, &bytes))?;
-        self.file = File::options().write(true).open(path)?;
-        (self.synced_bytes, self.reserved_bytes) = (bytes.len() as u64, 0);
-        self.reserve();
+        let mut file = File::create(self.partial_path())?;
+        reserve(&file, 0, bytes.len() as u64 + RESERVE_BYTES)?;
+        file.write_all(&bytes)?;
+        file.sync_all()?;
+        Ok((file, bytes.len() as u64))
+    }
+
+    fn begin_file(&mut self, file: File, size_bytes: u64) -> io::Result<()> {
+        let next = JournalFile { number: self.active.number + 1, last_index: None };
+        let path = path_of(&self.dir, next.number);
+        room::wait_for("the metadata log", || fs::rename(self.partial_path(), &path)).map_err(at(&path))?;
+        room::wait_for("the metadata log", || file_format::sync_parent(&path)).map_err(at(&path))?;
+        self.file = file;
+        self.synced_bytes = size_bytes;
+        self.reserved_bytes = size_bytes + RESERVE_BYTES;
         self.closed.push_back(std::mem::replace(&mut self.active, next));
         Ok(())
     }
+}
+
+/// Allocates without changing the file's length, where the file system offers that. Fails only for lack of room.
+#[cfg(target_os = "linux")]
+fn reserve(file: &File, offset: u64, size_bytes: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::KEEP_SIZE, offset, size_bytes).map_err(Into::into) {
+        Err(error) if room::is_full(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn reserve(_: &File, _: u64, _: u64) -> io::Result<()> {
+    Ok(())
 }
 
 #[cfg(test)]
@@ -261,5 +292,31 @@ mod tests {
         assert_eq!(indexes(dir.path()).unwrap().1, [0, 1, 2, 3, 4, 5]);
         journal.roll(&[], 4).unwrap();
         assert_eq!(indexes(dir.path()).unwrap().1, [4, 5]);
+    }
+
+    #[cfg(target_os = "linux")]
+    #[test]
+    fn without_room_for_a_new_file_the_active_one_goes_on() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut journal, _) = indexes(dir.path()).unwrap();
+        append(&mut journal, 0..2);
+        journal.roll(&[], 0).unwrap();
+        append(&mut journal, 2..4);
+        std::os::unix::fs::symlink("/dev/full", journal.partial_path()).unwrap();
+        journal.roll(&[Step::Purge(StoredLogId { index: 2, term: 1 })], 2).unwrap();
+        append(&mut journal, 4..5);
+        let mut steps = Vec::new();
+        let note = |step| {
+            steps.push(step);
+            Ok(())
+        };
+        Journal::open(dir.path(), note).unwrap();
+        assert!(matches!(steps[..], [Step::Append(..), Step::Append(..), Step::Purge(_), Step::Append(..)]));
+        assert!(!path_of(dir.path(), 2).exists());
+
+        fs::remove_file(journal.partial_path()).unwrap();
+        journal.roll(&[], 4).unwrap();
+        append(&mut journal, 5..6);
+        assert_eq!(indexes(dir.path()).unwrap().1, [5]);
     }
 }

@@ -37,12 +37,16 @@ fn decide(free_bytes: Option<u64>, snapshot_bytes: u64) -> Result<(), Refusal> {
     }
 }
 
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
 /// Repeats `write` for as long as the disk is full. Raft would stop at an error, and the node with it.
 pub(super) fn wait_for<T>(what: &str, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let mut has_waited = false;
     loop {
         match write() {
-            Err(error) if matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) => {
+            Err(error) if is_full(&error) => {
                 if !std::mem::replace(&mut has_waited, true) {
                     tracing::error!("cannot write {what}: {error}; it is tried until there is room");
                 }
