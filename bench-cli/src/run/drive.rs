@@ -1,7 +1,7 @@
 //! The run loop: starts the threads of the load, and keeps the observers informed until those have ended.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chronik_results::RunResult;
 
@@ -60,18 +60,16 @@ fn observe_until_ended(
     observers: &mut Observers<'_>,
     draft: &RunResult,
 ) -> bool {
-    let (timeline, mut was_signalled, mut busy) = (job.timeline, false, Duration::ZERO);
+    let (timeline, mut was_signalled) = (job.timeline, false);
     loop {
         let now_ns = timeline.now_ns();
-        observers.tick(Tick { job, now_ns, busy: std::mem::take(&mut busy) });
+        observers.tick(Tick { job, now_ns });
         let warmup_left = Duration::from_nanos(timeline.start_ns().saturating_sub(now_ns));
         let timeout = if warmup_left.is_zero() { TICK } else { warmup_left.min(TICK) };
         let goes_on = collector.collect(timeout, |slice, totals| {
             // The last second closes early, and its count is no rate.
             if timeline.start().elapsed() >= Duration::from_secs(totals.seconds) {
-                let began = Instant::now();
                 observers.second(slice, totals, draft);
-                busy += began.elapsed();
             }
         });
         if !goes_on {

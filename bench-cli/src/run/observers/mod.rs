@@ -13,7 +13,6 @@ mod stalls;
 mod tokens;
 
 use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
 
 use chronik_results::{Mode, RunResult};
 
@@ -53,8 +52,6 @@ trait Observer {
 pub(super) struct Tick<'a> {
     pub(super) job: Job<'a>,
     pub(super) now_ns: u64,
-    /// What the observers have spent in [`Observer::second`] since the last tick.
-    pub(super) busy: Duration,
 }
 
 struct Second<'a> {
@@ -79,7 +76,7 @@ impl<'a> Observers<'a> {
         let (run, cluster) = (ready.run, ready.cluster);
         let mut all: Vec<Box<dyn Observer + 'a>> = vec![
             Box::new(progress::Progress::new(run.plan, run.reporting.report_interval_s)),
-            Box::new(stalls::Stalls::default()),
+            Box::new(stalls::Stalls::start()?),
             Box::new(resources::Resources::new(cluster)),
         ];
         if let Some(cluster) = cluster {

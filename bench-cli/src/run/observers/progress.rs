@@ -71,7 +71,7 @@ impl Progress {
 }
 
 impl Observer for Progress {
-    fn tick(&mut self, Tick { job, now_ns, .. }: Tick<'_>, _: &mut Vec<Event>) {
+    fn tick(&mut self, Tick { job, now_ns }: Tick<'_>, _: &mut Vec<Event>) {
         let (Some(bar), start_ns, end_ns) = (&self.bar, job.timeline.start_ns(), job.timeline.end_ns()) else { return };
         let (phase, done) = match now_ns.checked_sub(start_ns) {
             None => ("warm-up".to_owned(), now_ns as f64 / start_ns as f64),
