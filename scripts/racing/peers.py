@@ -49,6 +49,9 @@ def rdkafka_performance() -> Path:
 
 
 def build_rdkafka_performance() -> None:
+    if rdkafka_performance().exists():
+        return
+    HOME.mkdir(parents=True, exist_ok=True)
     progress("Building rdkafka_performance, once")
     headers = subprocess.run(["cc", "-E", "-"], input=b"#include <openssl/ssl.h>", check=False, capture_output=True)
     require(headers.returncode == 0, "rdkafka_performance needs OpenSSL's headers, which Debian has in libssl-dev")
@@ -73,7 +76,7 @@ def install(needs_performance: bool) -> None:
     HOME.mkdir(parents=True, exist_ok=True)
     build(GO_MODULE, "go", "vet", "./go-peer")
     build(GO_MODULE, "go", "build", "-o", GO_PEER, "./go-peer")
-    if needs_performance and not rdkafka_performance().exists():
+    if needs_performance:
         build_rdkafka_performance()
     java("kafka.Kafka")
 
@@ -85,3 +88,7 @@ def go_peer(*arguments: object) -> Any:
 def performance_command(servers: str, topic: str, flags: str, settings: dict[str, object]) -> list[str]:
     pairs = [f"-X{name}={value}" for name, value in {"socket.nagle.disable": "true", **settings}.items()]
     return [str(rdkafka_performance()), "-b", servers, "-t", topic, "-p", "0", *flags.split(), *pairs]
+
+
+if __name__ == "__main__":
+    build_rdkafka_performance()
