@@ -23,18 +23,18 @@ var jobs = map[string]struct {
 	usage string
 	run   func(ctx context.Context, args []string)
 }{
-	"sink":        {"", sink},
-	"tls-sink":    {"CERTIFICATE_FILE KEY_FILE", tlsSink},
-	"tls-produce": {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS CA_FILE", tlsProduce},
-	"loopback":    {"MILLISECONDS", loopback},
-	"produce":     {"SERVERS TOPIC SIZE IN_FLIGHT BATCH_BYTES LINGER_MS", produce},
-	"consume":     {"SERVERS TOPIC COUNT FETCH_BYTES", consume},
-	"create":      {"SERVERS TOPIC PARTITIONS REPLICAS SETTINGS", create},
-	"delete":      {"SERVERS TOPIC", remove},
-	"describe":    {"SERVERS TOPIC", describe},
-	"batches":     {"SERVERS TOPIC", sampleBatches},
-	"keys":        {"SERVERS TOPIC COUNT", locateKeys},
-	"ready":       {"SERVERS", ready},
+	"sink":       {"PARTITIONS", sink},
+	"tls-sink":   {"PARTITIONS CERTIFICATE_FILE KEY_FILE", tlsSink},
+	"round-trip": {"LOAD_AS_JSON", roundTrip},
+	"loopback":   {"MILLISECONDS", loopback},
+	"produce":    {"LOAD_AS_JSON", produce},
+	"consume":    {"SERVERS TOPIC COUNT FETCH_BYTES", consume},
+	"create":     {"SERVERS TOPIC PARTITIONS REPLICAS SETTINGS", create},
+	"delete":     {"SERVERS TOPIC", remove},
+	"describe":   {"SERVERS TOPIC", describe},
+	"batches":    {"SERVERS TOPIC", sampleBatches},
+	"keys":       {"SERVERS TOPIC COUNT", locateKeys},
+	"ready":      {"SERVERS", ready},
 }
 
 func check(err error) {

@@ -27,33 +27,36 @@ const (
 )
 
 var served = []kmsg.ApiVersionsResponseApiKey{
-	{ApiKey: kmsg.Produce.Int16(), MinVersion: 3, MaxVersion: 11},
-	// Never answered, but without it librdkafka falls back to the old message formats.
+	{ApiKey: kmsg.Produce.Int16(), MinVersion: 0, MaxVersion: 11},
+	// Never answered, but without them librdkafka falls back to the old message formats, and leaves out lz4.
+	{ApiKey: kmsg.FindCoordinator.Int16(), MinVersion: 0, MaxVersion: 3},
 	{ApiKey: kmsg.Fetch.Int16(), MinVersion: 4, MaxVersion: 12},
 	{ApiKey: kmsg.Metadata.Int16(), MinVersion: 0, MaxVersion: 12},
+	{ApiKey: kmsg.InitProducerID.Int16(), MinVersion: 0, MaxVersion: 4},
 	{ApiKey: kmsg.ApiVersions.Int16(), MinVersion: 0, MaxVersion: maxApiVersions},
 }
 
 type endpoint struct {
-	address  *net.TCPAddr
-	mutex    sync.Mutex
-	received counters
+	address    *net.TCPAddr
+	partitions int
+	mutex      sync.Mutex
+	received   counters
 	// Each TLS version and cipher that a connection has used.
 	ciphers []string
 }
 
-func sink(context.Context, []string) {
-	runSink(must(net.Listen("tcp", "127.0.0.1:0")))
+func sink(_ context.Context, args []string) {
+	runSink(must(net.Listen("tcp", "127.0.0.1:0")), number(args[0]))
 }
 
 func tlsSink(_ context.Context, args []string) {
-	runSink(must(tls.Listen("tcp", "127.0.0.1:0", serving(args[0], args[1]))))
+	runSink(must(tls.Listen("tcp", "127.0.0.1:0", serving(args[1], args[2]))), number(args[0]))
 }
 
 // runSink gives its address, and then answers each line of its input: "ciphers" with those, and any other with its
 // counts. It ends with that input.
-func runSink(listener net.Listener) {
-	e := &endpoint{address: listener.Addr().(*net.TCPAddr), ciphers: []string{}}
+func runSink(listener net.Listener, partitions int) {
+	e := &endpoint{address: listener.Addr().(*net.TCPAddr), partitions: partitions, ciphers: []string{}}
 	go func() {
 		for {
 			go e.serve(must(listener.Accept()))
@@ -133,6 +136,8 @@ func (e *endpoint) respond(frame, reply []byte) []byte {
 		request := kmsg.NewPtrMetadataRequest()
 		read(request)
 		response = e.metadata(request)
+	case kmsg.InitProducerID:
+		response = &kmsg.InitProducerIDResponse{Version: version, ProducerID: 1}
 	case kmsg.Produce:
 		request := kmsg.NewPtrProduceRequest()
 		read(request)
@@ -172,7 +177,10 @@ func (e *endpoint) metadata(request *kmsg.MetadataRequest) kmsg.Response {
 			digest := sha256.Sum256([]byte(*asked.Topic))
 			copy(topic.TopicID[:], digest[:])
 		}
-		topic.Partitions = []kmsg.MetadataResponseTopicPartition{{Leader: nodeID, Replicas: only, ISR: only}}
+		for index := range int32(e.partitions) {
+			partition := kmsg.MetadataResponseTopicPartition{Partition: index, Leader: nodeID, Replicas: only, ISR: only}
+			topic.Partitions = append(topic.Partitions, partition)
+		}
 		response.Topics = append(response.Topics, topic)
 	}
 	return response

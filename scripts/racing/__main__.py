@@ -25,6 +25,7 @@ from scripts.racing import (
     peers,
     produce,
     release,
+    round_trip,
     scaling,
     tls,
 )
@@ -34,6 +35,7 @@ from scripts.racing.testbed import SharedTestbed, Testbed
 SECTIONS: dict[str, Callable[[Race], str]] = {
     "produce": produce.section,
     "consume": consume.section,
+    "round-trip": round_trip.section,
     "tls": tls.section,
     "release": release.section,
     "pacing": pacing.section,
@@ -48,6 +50,7 @@ TESTBED_SECTIONS: dict[str, Callable[[Race, Testbed], str]] = {
     "capacity": capacity.section,
 }
 NAMES = [*SECTIONS, *TESTBED_SECTIONS]
+WITH_CLIENTS = {"produce", "consume", "tls", "pacing", "brokers"}
 TITLES = {"tls": "TLS"}
 ENDINGS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 FAILURES = (RuntimeError, OSError, subprocess.SubprocessError)
@@ -145,7 +148,7 @@ def main() -> int:
     for ending in ENDINGS:
         signal.signal(ending, interrupt)
     try:
-        peers.install(needs_performance=bool({"produce", "consume", "tls"} & set(arguments.only)))
+        peers.install(bool(WITH_CLIENTS & set(arguments.only)), arguments.quick)
         with (
             tempfile.TemporaryDirectory(prefix="data-", dir=peers.HOME) as data,
             closing(SharedTestbed(Path(data), arguments.warm_up)) as shared,

@@ -1,15 +1,17 @@
 """The consumers, each reading one partition of our broker from end to end."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from scripts.harness.bench import BINARY, output_of
 from scripts.racing import clusters, generator, peers
-from scripts.racing.efficiency import BATCH_BYTES, SIZES, rated, standings
+from scripts.racing.efficiency import BATCH_BYTES, SIZES, outclassed, rated, standings
 from scripts.racing.processes import ended_children_cpu_s
 from scripts.racing.rounds import Race, Sample, require
 
@@ -39,7 +41,7 @@ class Consumers:
             "fetch.queue.backoff.ms": 1,
             "queued.max.messages.kbytes": 16_384,
         }
-        flags = f"-C -o beginning -c {self.count}"
+        flags = f"-C -p 0 -o beginning -c {self.count}"
         output = output_of(*peers.performance_command(self.node.servers, self.topic, flags, settings))
         counts = re.findall(r"(\d+) messages \(\d+ bytes\) consumed", output)
         require(bool(counts) and "error" not in output.lower(), f"it wrote: {output[-2000:]}")
@@ -47,6 +49,10 @@ class Consumers:
 
     def franz(self) -> int:
         return int(peers.go_peer("consume", self.node.servers, self.topic, self.count, FETCH_BYTES)["records"])
+
+    def rust(self, program: Path, client: str) -> int:
+        arguments = map(str, [self.node.servers, self.topic, self.count, FETCH_BYTES])
+        return int(json.loads(output_of(program, "consume", client, *arguments))["records"])
 
     def sample(self, contestant: Callable[[], int]) -> Sample:
         fetched_before, cpu_before_s, began = self.node.metric(FETCHED), ended_children_cpu_s(), time.monotonic()
@@ -78,7 +84,9 @@ def section(race: Race) -> str:
                     **{name: partial(consumers.ours, driver) for name, driver in generator.DRIVERS.items()},
                     peers.PERFORMANCE: consumers.rdkafka_performance,
                     peers.FRANZ: consumers.franz,
+                    **{name: partial(consumers.rust, peers.rust_peer(race.is_quick), name) for name in peers.RUST_CLIENTS},
                 }
-                results = race.run(case, {name: partial(consumers.sample, run) for name, run in contestants.items()})
+                runs = {name: partial(consumers.sample, run) for name, run in contestants.items()}
+                results = race.run(case, runs, outclassed)
             tables.append(standings(case, results))
     return "\n\n".join(tables)

@@ -47,12 +47,12 @@ def observe(
     folder: Path,
     binary: str = BINARY,
     more_arguments: Sequence[str | Path] = (),
-) -> tuple[Sample, int]:
-    """Gives a window of the steady state after a warm-up, and the number of messages that the whole run claims."""
+) -> tuple[Sample, Any]:
+    """Gives a window of the steady state after a warm-up, and the result of the whole run."""
     output = folder / "result.json"
     whole = [*command(driver, servers, topic, f"{flags} -d 0", output, binary=binary), *more_arguments]
     with started(whole, folder / "generator.log") as process:
         window = steady_state(process, counters, *times_s)
         process.send_signal(signal.SIGINT)
         require(process.wait(DEADLINE_S) == 0, f"the generator ended with {process.returncode}")
-        return window, checked(output.read_text())["total_messages"]
+        return window, checked(output.read_text())

@@ -23,6 +23,7 @@ def facts(folder: Path) -> dict[str, str]:
         "chronik-bench": f"{tool['version']} ({tool['commit']}), {tool['profile']} build, {tool['client']}",
         peers.PERFORMANCE: f"librdkafka {librdkafka}, {openssl}, {output_of('cc', '--version').splitlines()[0]}, -O2",
         peers.FRANZ: f"{franz.strip()}, {output_of('go', 'env', 'GOVERSION').strip()}",
+        **peers.rust_versions(),
         "Apache Kafka and `kafka-producer-perf-test`": f"{apache_kafka.VERSION}, {jvm}",
     }
 

@@ -1,39 +1,32 @@
-"""How closely each driver keeps a schedule, and what that costs."""
+"""What each producer spends on a modest rate, and how closely ours keep their schedule."""
 
 from functools import partial
 
-from scripts.racing import generator
-from scripts.racing.markdown_tables import spread, table
+from scripts.racing.markdown_tables import median, spread, table
+from scripts.racing.produce import to_sink
+from scripts.racing.producers import Contestant, Load, Producers
 from scripts.racing.rounds import Race, Sample
-from scripts.racing.sink import sink
 
 RATE = 10_000
+LOAD = Load(100, in_flight=1000, batch_bytes=16 << 10, linger_ms=0, rate=RATE)
 
 
-def paced(driver: str, seconds: int) -> Sample:
-    with sink() as endpoint:
-        result = generator.measure(driver, endpoint.address, "race", f"--rate-limit {RATE} -s 100 -d {seconds}")
-        endpoint.confirm(result["total_messages"])
-    lateness = result["latency"]["lateness"]
-    return {
-        "lateness_p50_us": lateness["p50_us"],
-        "lateness_p99_us": lateness["p99_us"],
-        "cores": result["resources"]["generator"]["cpu_s"] / seconds,
-        "records": result["total_messages"],
-        "unsent": result["unsent_messages"],
-    }
+def paced(producers: Producers, contestant: Contestant) -> Sample:
+    window = to_sink(producers, contestant)
+    return {"cores": window["cpu_s"] / window["seconds"], "batches_per_s": window["batches"] / window["seconds"], **window}
 
 
 def section(race: Race) -> str:
-    case = f"{RATE:,} messages a second"
-    runs = {name: partial(paced, driver, race.scaled(3, 1)) for name, driver in generator.DRIVERS.items()}
+    case, producers = f"{RATE:,} messages a second", Producers(race, LOAD)
+    results = race.run(case, {name: partial(paced, producers, run) for name, run in producers.contestants().items()})
     rows = [
         [
             name,
-            spread(samples, "lateness_p50_us"),
-            spread(samples, "lateness_p99_us"),
             spread(samples, "cores", 0, 0.01),
+            *(f"{median(samples, key):,.0f}" for key in ["messages_per_s", "batches_per_s"]),
+            *(spread(samples, key) if key in samples[0] else "not told" for key in ["lateness_p50_us", "lateness_p99_us"]),
         ]
-        for name, samples in race.run(case, runs).items()
+        for name, samples in results.items()
     ]
-    return table([case, "Median lateness, µs", "p99 lateness, µs", "Share of a core, %"], rows)
+    header = ["Share of a core, %", "Messages a second", "Requests a second", "Median lateness, µs", "p99 lateness, µs"]
+    return table([case, *header], rows)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import tomllib
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ from scripts.racing.rounds import progress, require
 HOME = ROOT / "target/race"
 GO_PEER = HOME / "go-peer"
 GO_MODULE = ROOT / "scripts"
+RUST_PACKAGE = ROOT / "scripts/rust-peer"
+RUST_CLIENTS = ["kacrab", "krafka", "partitionline"]
+PERF_TEST = "`kafka-producer-perf-test`"
 FRANZ = "franz-go"
 PERFORMANCE = "`rdkafka_performance`"
 # What Kafka's start scripts give the broker and the tools alike.
@@ -32,7 +36,7 @@ JVM_FLAGS = [
 
 
 def build(folder: Path, *command: str | Path) -> str:
-    done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, timeout=900)
+    done = subprocess.run(command, cwd=folder, check=False, capture_output=True, text=True, timeout=3000)
     require(done.returncode == 0, f"{command} ended with {done.returncode}:\n{done.stdout[-2000:]}{done.stderr}")
     return done.stdout
 
@@ -68,7 +72,23 @@ def build_rdkafka_performance() -> None:
         (source / "built").rename(rdkafka_performance())
 
 
-def install(needs_performance: bool) -> None:
+def rust_peer(is_quick: bool) -> Path:
+    return HOME / "rust" / ("debug" if is_quick else "release") / "rust-peer"
+
+
+def build_rust_peer(is_quick: bool) -> None:
+    if not rust_peer(is_quick).exists():
+        progress("Building the Rust peers, once")
+    profile = "dev" if is_quick else "release"
+    build(RUST_PACKAGE, "cargo", "build", "--locked", "--profile", profile, "--target-dir", HOME / "rust")
+
+
+def rust_versions() -> dict[str, str]:
+    locked = tomllib.loads((RUST_PACKAGE / "Cargo.lock").read_text())["package"]
+    return {package["name"]: package["version"] for package in locked if package["name"] in RUST_CLIENTS}
+
+
+def install(needs_clients: bool, is_quick: bool) -> None:
     missing = [
         name for name in ["cargo", "cc", "make", "go", "java", "javac", "mvn", "openssl"] if not shutil.which(name)
     ]
@@ -76,8 +96,9 @@ def install(needs_performance: bool) -> None:
     HOME.mkdir(parents=True, exist_ok=True)
     build(GO_MODULE, "go", "vet", "./go-peer")
     build(GO_MODULE, "go", "build", "-o", GO_PEER, "./go-peer")
-    if needs_performance:
+    if needs_clients:
         build_rdkafka_performance()
+        build_rust_peer(is_quick)
     java("kafka.Kafka")
 
 
@@ -87,8 +108,9 @@ def go_peer(*arguments: object) -> Any:
 
 def performance_command(servers: str, topic: str, flags: str, settings: dict[str, object]) -> list[str]:
     pairs = [f"-X{name}={value}" for name, value in {"socket.nagle.disable": "true", **settings}.items()]
-    return [str(rdkafka_performance()), "-b", servers, "-t", topic, "-p", "0", *flags.split(), *pairs]
+    return [str(rdkafka_performance()), "-b", servers, "-t", topic, *flags.split(), *pairs]
 
 
 if __name__ == "__main__":
     build_rdkafka_performance()
+    build_rust_peer(is_quick=True)

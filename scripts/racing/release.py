@@ -8,7 +8,8 @@ from scripts.racing import clusters, generator
 from scripts.racing.consume import filled_topic
 from scripts.racing.efficiency import PER_CPU, SIZES
 from scripts.racing.markdown_tables import spread, table
-from scripts.racing.produce import Producers
+from scripts.racing.produce import LOADS, to_sink
+from scripts.racing.producers import Producers
 from scripts.racing.rounds import Race, Results
 from scripts.racing.sink import sink
 
@@ -16,7 +17,6 @@ CURRENT, EARLIER = "This build", "The earlier build"
 MOST_LOST = 0.05
 # The bound is within the noise of one run, so the runs are many and short.
 PAIRS_FOR_A_ROUND = 3
-WARM_UP_S, WINDOW_S = 0.5, 1.5
 
 
 def row(race: Race, case: str, results: Results) -> list[str]:
@@ -43,10 +43,10 @@ def section(race: Race) -> str:
     earlier = version(binaries[EARLIER])
     pairs = race.with_rounds(race.scaled(PAIRS_FOR_A_ROUND * race.rounds, race.rounds))
     rows = []
-    for size_name, size in SIZES.items():
-        case, producers = f"Produce, {size_name}", Producers(race, size, WARM_UP_S, WINDOW_S)
+    for size_name in SIZES:
+        case, producers = f"Produce, {size_name}", Producers(race, LOADS[size_name])
         senders = {name: partial(producers.ours, "native", binary=binary) for name, binary in binaries.items()}
-        results = pairs.run(case, {name: partial(producers.sample, run) for name, run in senders.items()})
+        results = pairs.run(case, {name: partial(to_sink, producers, run) for name, run in senders.items()})
         rows.append(row(race, case, results))
     with clusters.ours(race.folder / "node", nodes=1, flushes=False) as node:
         for size_name, size in SIZES.items():

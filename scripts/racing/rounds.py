@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
@@ -53,11 +53,19 @@ class Race:
             self.misses.append(f"{case}: {missed}")
         return f"misses {missed}" if missed else "passes"
 
-    def run(self, case: str, contestants: Mapping[str, Callable[[], Sample]]) -> Results:
-        """The order rotates, so that a machine that drifts favours nobody."""
+    def run(
+        self,
+        case: str,
+        contestants: Mapping[str, Callable[[], Sample]],
+        eliminated: Callable[[Results], Collection[str]] = lambda _: (),
+    ) -> Results:
+        """The order rotates, so that a machine that drifts favours nobody. `eliminated` is given the first round's
+        results, and names those who sit out the others."""
         names = list(contestants)
         results = self.samples[case] = {name: [] for name in names}
         for index in range(self.rounds):
+            if index == 1:
+                names = [name for name in names if name not in eliminated(results)]
             first = index % len(names)
             for name in names[first:] + names[:first]:
                 where = f"{self.section}, {case}, round {index + 1} of {self.rounds}, {name}"

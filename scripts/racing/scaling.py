@@ -36,8 +36,8 @@ def cost(race: Race, cluster: clusters.Cluster, driver: str, shape: Shape) -> Sa
     with cluster.topic(shape.partitions) as topic:
         # Otherwise most of the messages in flight would wait in the client, and the nodes would not feel them.
         flags = f"-s 256 {shape.flags} {generator.UNBOUNDED_REQUESTS}"
-        window, claimed = generator.observe(driver, cluster.servers, topic, flags, counters, times_s, race.folder)
-        cluster.confirm(topic, claimed)
+        window, result = generator.observe(driver, cluster.servers, topic, flags, counters, times_s, race.folder)
+        cluster.confirm(topic, result["total_messages"])
         stored = go_peer("batches", cluster.servers, topic)
     return {
         "generator_us": window["cpu_s"] / window["records"] * 1e6,

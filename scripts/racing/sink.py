@@ -33,8 +33,8 @@ class Sink:
 
 
 @contextmanager
-def sink(certificates: Path | None = None) -> Iterator[Sink]:
+def sink(certificates: Path | None = None, partitions: int = 1) -> Iterator[Sink]:
     """With a folder of certificates, it speaks only TLS."""
-    job = ["tls-sink", f"{certificates}/server.pem", f"{certificates}/server.key"] if certificates else ["sink"]
-    with conversing(GO_PEER, *job) as process:
+    files = [f"{certificates}/server.pem", f"{certificates}/server.key"] if certificates else []
+    with conversing(GO_PEER, "tls-sink" if files else "sink", str(partitions), *files) as process:
         yield Sink(process, next_answer(process))
