@@ -2,8 +2,10 @@
 
 use std::io::{self, ErrorKind, IoSlice, Write};
 use std::net::TcpStream;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -85,6 +87,32 @@ impl Transport {
             None => unless_blocked((&self.socket).write_vectored(slices)),
             Some(session) => session.write(&self.socket, slices),
         }
+    }
+
+    /// Whether `write_file` can be used. TLS has to see the bytes.
+    pub fn takes_files(&self) -> bool {
+        self.tls.is_none()
+    }
+
+    /// Like `write`, with a part of a file after the slices. The kernel sends that without copying it.
+    pub fn write_file(
+        &mut self,
+        slices: &[IoSlice<'_>],
+        file: BorrowedFd<'_>,
+        part: Range<usize>,
+    ) -> io::Result<usize> {
+        assert!(self.takes_files(), "a file cannot be sent past TLS");
+        let (offered, mut written) = (slices.iter().map(|slice| slice.len()).sum::<usize>(), 0);
+        if offered > 0 {
+            let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+            let sent = sendmsg(&self.socket, slices, &mut SendAncillaryBuffer::default(), flags);
+            written = unless_blocked(sent.map_err(io::Error::from))?;
+        }
+        if written == offered {
+            let sent = rustix::fs::sendfile(&self.socket, file, Some(&mut (part.start as u64)), part.len());
+            written += unless_blocked(sent.map_err(io::Error::from))?;
+        }
+        Ok(written)
     }
 
     pub(crate) async fn write_all(&mut self, mut bytes: &[u8]) -> io::Result<()> {

@@ -17,11 +17,14 @@ use super::resolve::MAX_WAIT_MS;
 use super::security::{MECHANISM, is_about_security};
 use super::yaml::{self, Document};
 use super::{jaas, java_properties, stores};
+use crate::driver::native::PACING_INTERVAL_US;
 use crate::driver::rdkafka::check_setting;
 use crate::driver::{Access, Settings};
 use crate::failure::{Failure, Outcome};
 use crate::values::{self, choice, millis, only, size, switch};
 
+/// A longer one would be a linger that hides as lateness.
+const MOST_PACING_INTERVAL_US: u32 = 1000;
 /// Java's name, and librdkafka's.
 const RENAMED: [(&str, &str); 6] = [
     ("max.request.size", "message.max.bytes"),
@@ -241,6 +244,12 @@ impl Client {
                     }
                     LoginModule::OAuth(options) => self.take_oauth_options(&options, file),
                 }
+                return Ok(());
+            }
+            PACING_INTERVAL_US => {
+                let micros = value.parse().ok().filter(|micros| *micros <= MOST_PACING_INTERVAL_US);
+                let why = || refuse(format!("give a whole number from 0 to {MOST_PACING_INTERVAL_US}, with no unit"));
+                self.producer.insert(own.to_owned(), micros.map(|micros: u32| micros.to_string()).ok_or_else(why)?);
                 return Ok(());
             }
             _ if own.starts_with("ssl.truststore.") || own.starts_with("ssl.keystore.") => {

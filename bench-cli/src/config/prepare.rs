@@ -213,6 +213,9 @@ impl Prepared {
                 plan,
                 common.iter().chain(producer.iter().filter(|_| sends)).chain(consumer.iter().filter(|_| reads)),
             )?;
+        } else if self.client.producer.contains_key(native::PACING_INTERVAL_US) {
+            let cause = format!("only --driver native has the setting `{}`", native::PACING_INTERVAL_US);
+            return Err(Failure::bad_input(cause, "Leave it out: the rdkafka driver wakes for each message."));
         }
         let warnings = self.add_client_settings(plan);
         let has_settings = self.flags.client.client_config.is_some() || !self.client.overrides.is_empty();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 
 use super::consumer_delay::ConsumerDelay;
-use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS};
+use super::reading::{Consumer, Edge, Next, Notice, Reader, Record, STORE_PERIOD_NS, Unstamped};
 use super::{ClientError, Ending, Job, SharedRecorder, TICK, event_loop};
 use crate::load::{Group, Kind, NO_BROKER, Place, Reading, Share, Stamp, Trip};
 
@@ -173,6 +173,25 @@ impl<M: Consumer> Reader for ConsumeLoop<'_, M> {
         self.count_record(taken)
     }
 
+    fn is_only_counting(&self) -> bool {
+        !self.has_waits
+    }
+
+    fn take_all(&mut self, Unstamped { partition, last_offset, count, bytes }: Unstamped, broker: i32) -> Option<Next> {
+        if self.laps.get(partition as usize).is_some_and(|(_, end)| last_offset >= *end) {
+            return None;
+        }
+        if self.count > 0 {
+            let within_count = |taken: u64| Some(taken + count).filter(|taken| *taken <= self.count);
+            self.pass.taken.fetch_update(Relaxed, Relaxed, within_count).ok()?;
+        }
+        if self.is_new_arrival {
+            self.note_arrival(partition, Some(broker));
+        }
+        self.recorder.borrow_mut().succeed_all(count, bytes);
+        Some(self.move_past(partition, last_offset))
+    }
+
     async fn resume(&mut self) -> Next {
         let Some((number, taken)) = self.early.take() else { return Next::Go };
         if !self.wait_for_turn(number).await {
@@ -237,6 +256,11 @@ impl<M: Consumer> ConsumeLoop<'_, M> {
             true => self.recorder.borrow_mut().fail(&ClientError::from(ResponseError::CorruptMessage).name),
             false => self.recorder.borrow_mut().succeed(bytes),
         }
+        self.move_past(partition, offset)
+    }
+
+    #[inline(always)]
+    fn move_past(&mut self, partition: i32, offset: i64) -> Next {
         if let Some(is_at_end) = self.is_at_end.get_mut(partition as usize) {
             *is_at_end = false;
         }

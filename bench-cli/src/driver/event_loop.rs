@@ -16,15 +16,21 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::event::epoll::{self, CreateFlags, Event, EventData, EventFlags};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime};
 
 const EVENTS_AT_ONCE: usize = 256;
 /// The token of the descriptor through which other threads wake a task.
 const WAKE_TOKEN: u64 = u64::MAX;
+/// That of the timer for waits shorter than epoll can count.
+const ALARM_TOKEN: u64 = u64::MAX - 1;
 /// Beyond this many tasks, each looks up from an idle wait less often, so that the thread does so no more often.
 const TASKS_AT_FULL_RATE: usize = 400;
 const MOST_STRETCH: u32 = 25;
+/// A task that waits again for the same moment reads the clock anew, and so names a slightly different one.
+const SAME_TIME: Duration = Duration::from_micros(2);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// What has happened to a socket. It is told once, so the task has to remember it until it has acted.
 #[derive(Debug, Clone, Copy)]
@@ -62,6 +68,9 @@ pub(super) struct EventLoop {
     /// No two are alike, and none is 0.
     id: u64,
     epoll: OwnedFd,
+    alarm: OwnedFd,
+    /// The time that it was last set to.
+    alarm_at: Option<Instant>,
     woken: Arc<Woken>,
     /// By task.
     waiting: Vec<Waiting>,
@@ -85,7 +94,11 @@ impl EventLoop {
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
         let eventfd = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         epoll::add(&epoll, &eventfd, EventData::new_u64(WAKE_TOKEN), EventFlags::IN | EventFlags::ET)?;
+        let alarm = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        epoll::add(&epoll, &alarm, EventData::new_u64(ALARM_TOKEN), EventFlags::IN | EventFlags::ET)?;
         Ok(Self {
+            alarm,
+            alarm_at: None,
             id: LAST_ID.fetch_add(1, Relaxed) + 1,
             epoll,
             woken: Arc::new(Woken { tasks: Mutex::default(), eventfd }),
@@ -140,24 +153,36 @@ impl EventLoop {
 
     /// Fills `events`, and waits for the first at most that long. A signal only ends the wait early.
     fn await_events(&self, events: &mut Vec<Event>, timeout: Duration) {
-        // epoll counts milliseconds, so a wait's last part is ppoll's.
-        let millis = Duration::from_millis(timeout.as_millis() as u64);
-        if millis.is_zero() && !timeout.is_zero() {
-            let mut watched = [PollFd::new(&self.epoll, PollFlags::IN)];
-            if poll(&mut watched, Timespec::try_from(timeout).ok().as_ref()) == Ok(0) {
-                return;
+        let room = rustix::buffer::spare_capacity(events);
+        let _ = epoll::wait(&self.epoll, room, Timespec::try_from(timeout).ok().as_ref());
+    }
+
+    /// epoll counts milliseconds, so the last part of a wait is the alarm's. That stays set while sockets interrupt
+    /// the wait: on a virtual machine, setting the processor's timer costs as much as a request does.
+    fn timeout_until(&mut self, until: Instant) -> Duration {
+        let now = Instant::now();
+        let left = until.saturating_duration_since(now);
+        if left.is_zero() || left >= Duration::from_millis(1) {
+            return Duration::from_millis(left.as_millis() as u64);
+        }
+        let is_set = self.alarm_at.is_some_and(|at| at > now && at.max(until) - at.min(until) < SAME_TIME);
+        if !is_set {
+            self.alarm_at = Some(until);
+            let it_value = Timespec { tv_sec: 0, tv_nsec: left.subsec_nanos().into() };
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            if timerfd_settime(&self.alarm, TimerfdTimerFlags::empty(), &once).is_err() {
+                return Duration::from_millis(1);
             }
         }
-        let room = rustix::buffer::spare_capacity(events);
-        let _ = epoll::wait(&self.epoll, room, Timespec::try_from(millis).ok().as_ref());
+        LONGEST_SLEEP
     }
 
     /// Sleeps unless a task is ready, and notes which are.
     fn gather(&mut self, events: &mut Vec<Event>) {
         let timeout = match self.timers.first() {
             _ if !self.ready.is_empty() => Duration::ZERO,
-            Some((until, _)) => until.saturating_duration_since(Instant::now()),
-            None => Duration::from_secs(1),
+            Some(&(until, _)) => self.timeout_until(until),
+            None => LONGEST_SLEEP,
         };
         self.await_events(events, timeout);
         loop {
@@ -180,6 +205,9 @@ impl EventLoop {
     }
 
     fn note(&mut self, flags: EventFlags, token: u64) {
+        if token == ALARM_TOKEN {
+            return;
+        }
         if token == WAKE_TOKEN {
             let tasks = mem::take(&mut *self.woken.tasks.lock());
             return tasks.into_iter().for_each(|task| self.make_ready(task));

@@ -25,6 +25,16 @@ pub(crate) struct Record<'a> {
     pub(super) is_redelivered: bool,
 }
 
+/// The records of one batch, none of which has a stamp.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Unstamped {
+    pub(super) partition: i32,
+    pub(super) last_offset: i64,
+    pub(super) count: u64,
+    /// Of all the payloads.
+    pub(super) bytes: u64,
+}
+
 /// What a reader wants after a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Next {
@@ -91,6 +101,14 @@ pub(crate) trait Reader {
     /// Reads the clock: what follows has come just now. False if nothing more is wanted.
     fn arrive(&mut self) -> bool;
     fn take(&mut self, record: Record<'_>, broker: impl Fn() -> Option<i32>) -> Next;
+    /// Whether it never waits between records, and only counts those without a stamp.
+    fn is_only_counting(&self) -> bool {
+        false
+    }
+    /// Then, as `take` for each of them. With `None`, it has taken none, and wants them one by one.
+    fn take_all(&mut self, _records: Unstamped, _broker: i32) -> Option<Next> {
+        None
+    }
     /// Waits for the turn of the record that got [`Next::Later`].
     async fn resume(&mut self) -> Next {
         Next::Go

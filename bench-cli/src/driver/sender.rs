@@ -51,7 +51,7 @@ pub(super) struct Message<'pool> {
 /// One producer's messages.
 pub(crate) struct Supply<'pool> {
     pub(super) pacer: Pacer,
-    payloads: Payloads<'pool>,
+    pub(super) payloads: Payloads<'pool>,
     keys: Keys,
     /// For each partition, if the run reads back.
     sequences: Vec<u64>,
@@ -90,6 +90,28 @@ impl<'pool> Supply<'pool> {
         let sequence = stamp.map_or(0, |stamp| stamp.sequence);
         let ticket = Ticket { due_ns, sent_ns: now_ns, sequence, partition, count: 1, bytes: payload.len() as u64 };
         Ok(Message { ticket, key, payload, stamp })
+    }
+
+    /// For deferrable messages without a rate: as many calls of `next` as there is room for, up to `most`, with a
+    /// ticket for each partition.
+    pub(super) fn next_all(
+        &mut self,
+        ledger: &mut Ledger<'_>,
+        (now_ns, end_ns): (u64, u64),
+        most: usize,
+        mut each: impl FnMut(Ticket),
+    ) -> Result<(), Step> {
+        let Some(more) = most.min(ledger.in_flight.room()).checked_sub(1) else { return Ok(()) };
+        let due_ns = match self.pacer.next(now_ns, end_ns) {
+            Step::Send { due_ns } => due_ns,
+            other => return Err(other),
+        };
+        for (partition, count) in self.keys.spread(1 + self.pacer.also_send(now_ns, more as u64)) {
+            ledger.in_flight.depart_all(count, partition, now_ns);
+            let bytes = u64::from(count) * self.payloads.size_bytes() as u64;
+            each(Ticket { due_ns, sent_ns: now_ns, sequence: 0, partition, count, bytes });
+        }
+        Ok(())
     }
 }
 

@@ -76,12 +76,17 @@ impl InFlight {
 
     #[inline]
     pub(crate) fn depart(&mut self, partition: u32, sent_ns: u64) {
+        self.depart_all(1, partition, sent_ns);
+    }
+
+    #[inline]
+    pub(crate) fn depart_all(&mut self, count: u32, partition: u32, sent_ns: u64) {
         let wait = &mut self.waits[partition as usize];
         if wait.messages == 0 && wait.failed_ns.take().is_none_or(|failed_ns| sent_ns > failed_ns + AT_ONCE_NS) {
             wait.since_ns = sent_ns;
         }
-        wait.messages += 1;
-        self.count += 1;
+        wait.messages += u64::from(count);
+        self.count += count as usize;
     }
 
     #[inline]

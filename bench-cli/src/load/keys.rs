@@ -91,6 +91,17 @@ impl Keys {
         if like == Some(Like::Java) { Self { hash: Hash::Murmur2, ..self } } else { self }
     }
 
+    /// Spreads messages without a key as that many calls of `draw` would. Gives each partition with its count.
+    pub(crate) fn spread(&mut self, count: u64) -> impl Iterator<Item = (u32, u32)> + use<> {
+        let partitions = u64::from(self.partitions);
+        let (first, each, rest) = (self.number % partitions, count / partitions, count % partitions);
+        self.number += count;
+        (0..count.min(partitions)).map(move |turn| {
+            let partition = if first + turn < partitions { first + turn } else { first + turn - partitions };
+            (partition as u32, (each + u64::from(turn < rest)) as u32)
+        })
+    }
+
     /// A key goes where the default partitioner of librdkafka, or of the Java client, would send it. Messages
     /// without a key take the partitions in turn.
     #[inline(always)]
@@ -138,6 +149,17 @@ mod tests {
         // From `BuiltInPartitioner.partitionForKey` of Kafka 4.4.
         let mut keys = Keys::new(KeyPattern::Sequential, 100).like(Some(Like::Java));
         assert_eq!([(); 8].map(|()| keys.draw().1), [22, 66, 95, 75, 40, 88, 21, 79]);
+    }
+
+    #[test]
+    fn messages_that_are_spread_together_go_where_they_would_one_by_one() {
+        let (mut together, mut singly) = (Keys::new(KeyPattern::None, 7), Keys::new(KeyPattern::None, 7));
+        for count in [0, 1, 3, 7, 5, 100, 6] {
+            let mut counts = [0i64; 7];
+            together.spread(count).for_each(|(partition, count)| counts[partition as usize] += i64::from(count));
+            (0..count).for_each(|_| counts[singly.draw().1 as usize] -= 1);
+            assert_eq!(counts, [0; 7], "{count}");
+        }
     }
 
     #[test]

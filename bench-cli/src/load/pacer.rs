@@ -131,6 +131,18 @@ impl Pacer {
         Step::Send { due_ns }
     }
 
+    /// Without a rate, and after a `Send`: counts up to `most` more as sent at the same time, and tells how many.
+    pub(crate) fn also_send(&mut self, now_ns: u64, most: u64) -> u64 {
+        debug_assert!(self.rate.is_none());
+        if now_ns < self.start_ns {
+            self.warmup_sent += most;
+            return most;
+        }
+        let count = most.min(self.quota - self.window_sent);
+        self.window_sent += count;
+        count
+    }
+
     /// From the warm-up on.
     pub(crate) fn sent(&self) -> u64 {
         self.warmup_sent + self.window_sent

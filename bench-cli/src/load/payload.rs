@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
-use chronik_results::PayloadPattern;
+use chronik_results::{Compression, KeyPattern, PayloadPattern};
 use fastrand::Rng;
 
-use super::{STAMP_BYTES, Share};
+use super::{Prepared, STAMP_BYTES, Share, record_headers};
 use crate::plan::{Messages, Plan};
 
 /// Larger than any codec's window over a batch of ordinary size, so that none sees a repeat.
-const POOL_BYTES: usize = 8 << 20;
+pub(super) const POOL_BYTES: usize = 8 << 20;
 /// Enough to give each size of a distribution its weight to a thousandth.
 const LISTED_PAYLOADS: u64 = 1000;
 const MOST_LISTED_BYTES: u64 = 256 << 20;
@@ -21,9 +21,16 @@ pub struct Pool {
     message_bytes: usize,
     /// The payloads, where they are not cut one after another at one size.
     listed: Vec<Range<usize>>,
+    /// The plan's messages differ only in their payloads' content, and can be made at any time after they are due.
+    is_deferrable: bool,
+    prepared: Option<Prepared>,
 }
 
 impl Pool {
+    fn with(bytes: Vec<u8>, message_bytes: usize, listed: Vec<Range<usize>>) -> Self {
+        Self { bytes, message_bytes, listed, is_deferrable: false, prepared: None }
+    }
+
     /// The seed is fixed: two runs compress the same bytes.
     pub fn new(pattern: PayloadPattern, message_bytes: usize) -> Self {
         let (mut rng, length) = (Rng::with_seed(0x5eed), POOL_BYTES + message_bytes);
@@ -36,12 +43,12 @@ impl Pool {
                 bytes
             }
         };
-        Self { bytes, message_bytes, listed: Vec::new() }
+        Self::with(bytes, message_bytes, Vec::new())
     }
 
     /// A line that is too short for a stamp gets spaces after it.
     fn of_lines(file: &[u8], least_bytes: usize) -> Self {
-        let mut pool = Self { bytes: Vec::new(), message_bytes: 0, listed: Vec::new() };
+        let mut pool = Self::with(Vec::new(), 0, Vec::new());
         for line in file.split(|byte| *byte == b'\n') {
             let start = pool.bytes.len();
             pool.bytes.extend_from_slice(line);
@@ -59,7 +66,7 @@ impl Pool {
         let Messages { size_distribution: sizes, random_share, payload_pool, size_bytes: mean, .. } = &plan.messages;
         let plain = Self::new(plan.messages.payload_pattern, plan.messages.largest_bytes() as usize);
         if sizes.is_empty() && file.is_none() && random_share.is_none() && payload_pool.is_none() {
-            return plain;
+            return plain.ready_for(plan);
         }
         let enough = (POOL_BYTES as u64 / (*mean).max(32)).max(LISTED_PAYLOADS);
         let count = payload_pool.unwrap_or(if file.is_some() && sizes.is_empty() { 1 } else { enough });
@@ -84,7 +91,18 @@ impl Pool {
             start..bytes.len()
         };
         let listed = lengths.into_iter().map(cut).collect();
-        Self { bytes, message_bytes: 0, listed }
+        Self::with(bytes, 0, listed)
+    }
+
+    fn ready_for(mut self, plan: &Plan) -> Self {
+        self.is_deferrable = plan.is_native()
+            && plan.messages.key_pattern == KeyPattern::None
+            && plan.producers.compression == Compression::None
+            && !plan.reads_back();
+        if self.is_deferrable {
+            self.prepared = Prepared::of(plan, self.cycle(), plan.messages.headers.map(record_headers).as_ref());
+        }
+        self
     }
 
     pub fn cycle(&self) -> impl Iterator<Item = &[u8]> {
@@ -117,13 +135,26 @@ fn text(rng: &mut Rng, length: usize) -> Vec<u8> {
 }
 
 /// One sender's walk through the pool.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Payloads<'a> {
     pool: &'a Pool,
     at: usize,
 }
 
 impl<'a> Payloads<'a> {
+    pub(crate) fn is_deferrable(&self) -> bool {
+        self.pool.is_deferrable
+    }
+
+    pub(crate) fn prepared(&self) -> Option<&'a Prepared> {
+        self.pool.prepared.as_ref()
+    }
+
+    /// Of each one, if they are deferrable.
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.pool.message_bytes
+    }
+
     #[inline]
     pub(crate) fn next(&mut self) -> &'a [u8] {
         if let Some(range) = self.pool.listed.get(self.at) {

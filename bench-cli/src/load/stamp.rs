@@ -54,9 +54,14 @@ impl Stamp {
         payload[4..8].copy_from_slice(&checksum.to_be_bytes());
     }
 
+    #[inline(always)]
+    pub(crate) fn is_on(payload: &[u8]) -> bool {
+        payload.len() >= STAMP_BYTES && payload[..4] == SIGNATURE
+    }
+
     #[inline]
     pub(crate) fn read(payload: &[u8]) -> Reading {
-        if payload.len() < STAMP_BYTES || payload[..4] != SIGNATURE {
+        if !Self::is_on(payload) {
             return Reading::Unstamped;
         }
         let (words, _) = payload.as_chunks::<8>();

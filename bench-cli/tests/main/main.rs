@@ -32,6 +32,7 @@ mod modes;
 mod native_driver;
 mod node_command;
 mod outputs;
+mod prepared_batches;
 mod profiles;
 mod protocol;
 mod proxy;

@@ -79,6 +79,22 @@ fn the_settings_that_it_has_take_effect() {
 }
 
 #[test]
+fn messages_that_share_a_wake_up_show_their_lateness() {
+    let endpoint = StandIn::start(Script::default());
+    let load = "--rate-limit 10000 -c 5000 -n 3000 -s 10 -X pacing.interval.us=1000";
+    let result = desk().measure(&format!("-b {} {load}", endpoint.address));
+    assert_eq!(result["total_messages"], 3000);
+    assert_eq!(result["workload"]["producer_settings"]["pacing.interval.us"], "1000");
+    let lateness_us = number(&result, "latency/lateness/p50_us");
+    assert!(lateness_us >= 400.0 && number(&result, "latency_p50_us") >= lateness_us, "{}", result["latency"]);
+
+    let refused =
+        |desk: Desk, value| desk.start_run(&format!("-b 127.0.0.1:1 -X pacing.interval.us={value}")).ends_with(2);
+    refused(desk(), "1ms").says(&["`pacing.interval.us` cannot be `1ms`", "from 0 to 1000"]);
+    refused(Desk::driving("rdkafka"), "0").says(&["only --driver native"]);
+}
+
+#[test]
 fn each_codec_reaches_the_wire() {
     for codec in Codec::ALL {
         let endpoint = StandIn::start(Script::default());

@@ -1,6 +1,7 @@
 //! Kafka's four compression codecs. What is inflated is bounded, whatever the input claims.
 
-use std::io::{Read, Write};
+use std::cell::RefCell;
+use std::io::{Cursor, Read, Write};
 
 use bytes::Buf;
 
@@ -43,7 +44,7 @@ impl Codec {
                 let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, out);
                 encoder.write_all(bytes).and_then(|()| Ok(encoder.try_finish()?))
             }
-            Self::Zstd => zstd::bulk::compress(bytes, zstd::DEFAULT_COMPRESSION_LEVEL).map(|frame| out.extend(frame)),
+            Self::Zstd => compress_zstd(bytes, out),
         };
         written.expect("memory takes any write, and a batch is under 4 GiB");
     }
@@ -65,6 +66,17 @@ impl Codec {
             Self::Zstd => drain(&mut zstd::Decoder::with_buffer(bytes).map_err(|_| BatchError::Compression)?),
         }
     }
+}
+
+fn compress_zstd(bytes: &[u8], out: &mut Vec<u8>) -> std::io::Result<()> {
+    thread_local! {
+        /// Making one allocates and clears its tables, which for a small batch is most of the work.
+        static COMPRESSOR: RefCell<zstd::bulk::Compressor<'static>> = RefCell::default();
+    }
+    out.reserve(zstd::zstd_safe::compress_bound(bytes.len()));
+    let mut rest = Cursor::new(out);
+    rest.set_position(rest.get_ref().len() as u64);
+    COMPRESSOR.with_borrow_mut(|compressor| compressor.compress_to_buffer(bytes, &mut rest).map(drop))
 }
 
 fn inflate_snappy(bytes: &[u8], max_bytes: usize) -> Result<Vec<u8>, BatchError> {

@@ -50,7 +50,8 @@ impl Frames {
         let held = self.buffer.len();
         let missing = self.stated_bytes().map_or(0, |length| (PREFIX_BYTES + length).saturating_sub(held));
         self.buffer.reserve(missing.min(TRUSTED_BYTES.max(held)).max(READ_BYTES));
-        Ok(source.read_buf(&mut self.buffer).await? > 0)
+        // What is read of the next frame may have to be moved, to make room for the rest of that.
+        Ok(source.read_buf(&mut (&mut self.buffer).limit(missing + READ_BYTES)).await? > 0)
     }
 
     /// Lets go of a large buffer that the last frame was cut from.

@@ -2,6 +2,7 @@
 //! benchmark share it.
 
 pub mod batch;
+mod checksum;
 pub mod classic;
 pub mod client;
 pub mod codec;

@@ -47,6 +47,45 @@ pub(crate) fn write_signed(out: &mut Vec<u8>, value: i64) {
     write_unsigned(out, zigzag(value));
 }
 
+/// Up to 16 bytes of numbers, held in registers: one wide store costs less than a store for each byte.
+#[derive(Clone, Copy)]
+pub(crate) struct Packed {
+    bits: u128,
+    pub(crate) bytes: usize,
+}
+
+impl Packed {
+    pub(crate) const ZERO: Self = Self { bits: 0, bytes: 1 };
+
+    #[inline(always)]
+    pub(crate) fn signed(value: i64) -> Self {
+        match zigzag(value) {
+            small @ ..0x80 => Self { bits: small.into(), bytes: 1 },
+            medium @ ..0x4000 => Self { bits: (medium & 0x7f | 0x80 | medium >> 7 << 8).into(), bytes: 2 },
+            mut large => {
+                let mut packed = Self { bits: 0, bytes: 0 };
+                while large >= 0x80 {
+                    packed = packed.then(Self { bits: (large as u8 | 0x80).into(), bytes: 1 });
+                    large >>= 7;
+                }
+                packed.then(Self { bits: large.into(), bytes: 1 })
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn then(self, next: Self) -> Self {
+        Self { bits: self.bits | next.bits << (8 * self.bytes), bytes: self.bytes + next.bytes }
+    }
+
+    #[inline(always)]
+    pub(crate) fn append_to(self, out: &mut Vec<u8>) {
+        let end = out.len() + self.bytes;
+        out.extend_from_slice(&self.bits.to_le_bytes());
+        out.truncate(end);
+    }
+}
+
 /// How many bytes `write_signed` takes.
 #[inline(always)]
 pub(crate) fn signed_bytes(value: i64) -> usize {
@@ -66,6 +105,9 @@ mod tests {
             let mut bytes = Vec::new();
             super::write_signed(&mut bytes, value >> shift);
             prop_assert_eq!(super::signed_bytes(value >> shift), bytes.len());
+            let mut packed = Vec::new();
+            super::Packed::signed(value >> shift).append_to(&mut packed);
+            prop_assert_eq!(&packed, &bytes);
             let mut rest = &bytes[..];
             prop_assert_eq!(super::read_signed(&mut rest), Some(value >> shift));
             prop_assert!(rest.is_empty());

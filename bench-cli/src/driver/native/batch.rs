@@ -1,14 +1,19 @@
 //! A producer's record batch, with the tickets of its messages.
 
+use std::ops::Range;
+
 use chronik_wire::batch::{self as wire, Builder, HEADER_BYTES, RecordHeaders, record_bytes};
-use chronik_wire::classic::produce::Label;
+use chronik_wire::classic::produce::{Label, label_for_size};
 use chronik_wire::codec::Codec;
 
+use super::deferred::{Deferred, FRAMING_BYTES};
 use crate::load::Ticket;
 
 #[derive(Debug)]
-pub(super) struct Batch {
+pub(super) struct Batch<'pool> {
     pub(super) builder: Builder,
+    /// While this is there, the builder is empty.
+    pub(super) deferred: Option<Deferred<'pool>>,
     /// In the order of the records. Never empty.
     pub(super) tickets: Vec<Ticket>,
     /// Later batches have higher ones.
@@ -27,10 +32,11 @@ pub(super) struct Batch {
     pub(super) is_alone: bool,
 }
 
-impl Batch {
+impl Batch<'_> {
     pub(super) fn new(codec: Codec) -> Box<Self> {
         Box::new(Self {
             builder: Builder::compressed(codec),
+            deferred: None,
             tickets: Vec::new(),
             serial: 0,
             records_before: 0,
@@ -45,6 +51,7 @@ impl Batch {
 
     pub(super) fn clear(&mut self) {
         self.builder.clear();
+        self.deferred = None;
         self.tickets.clear();
         (self.sealed_as, self.failures, self.records_before) = (None, 0, 0);
     }
@@ -62,10 +69,33 @@ impl Batch {
         self.builder.memory_bytes() + self.tickets.capacity() * size_of::<Ticket>()
     }
 
+    #[inline(always)]
+    pub(super) fn count(&self) -> i32 {
+        self.deferred.as_ref().map_or(self.builder.count(), |deferred| deferred.count)
+    }
+
+    /// The size before compression.
+    #[inline(always)]
+    pub(super) fn plain_bytes(&self) -> usize {
+        self.deferred.as_ref().map_or(self.builder.plain_bytes(), |deferred| deferred.plain_bytes)
+    }
+
+    pub(super) fn sealed_bytes(&self) -> usize {
+        self.deferred.as_ref().map_or(self.builder.sealed().len(), |deferred| deferred.plain_bytes)
+    }
+
+    /// A sealed batch: its own bytes, and the place of the prepared records that follow them.
+    pub(super) fn sealed(&self) -> (&[u8], Option<Range<usize>>) {
+        match &self.deferred {
+            Some(deferred @ Deferred { run: Some(run), .. }) => (&run.header, deferred.place()),
+            _ => (self.builder.sealed(), None),
+        }
+    }
+
     /// What it counts as, against the size of a batch and of a request.
     #[inline]
     pub(super) fn estimated_bytes(&self) -> usize {
-        let plain_bytes = self.builder.plain_bytes();
+        let plain_bytes = self.plain_bytes();
         let estimate = |factor| HEADER_BYTES + ((plain_bytes - HEADER_BYTES) as f64 * f64::from(factor)) as usize;
         self.size_factor.map_or(plain_bytes, estimate)
     }
@@ -73,16 +103,14 @@ impl Batch {
     #[inline(always)]
     pub(super) fn has_room(&self, key_bytes: Option<usize>, value_bytes: usize, limit_bytes: usize) -> bool {
         match self.size_factor {
-            None => self.builder.has_room(key_bytes.unwrap_or(0) + value_bytes, limit_bytes),
-            Some(_) => {
-                self.estimated_bytes() + record_bytes(self.builder.count(), key_bytes, value_bytes) <= limit_bytes
-            }
+            None => self.plain_bytes() + FRAMING_BYTES + key_bytes.unwrap_or(0) + value_bytes <= limit_bytes,
+            Some(_) => self.estimated_bytes() + record_bytes(self.count(), key_bytes, value_bytes) <= limit_bytes,
         }
     }
 
     /// Of the records of a sealed batch: compressed bytes to plain ones.
     pub(super) fn compression_ratio(&self) -> f32 {
-        (self.builder.sealed().len() - HEADER_BYTES) as f32 / (self.builder.plain_bytes() - HEADER_BYTES) as f32
+        (self.sealed_bytes() - HEADER_BYTES) as f32 / (self.plain_bytes() - HEADER_BYTES) as f32
     }
 
     #[inline(always)]
@@ -107,12 +135,15 @@ impl Batch {
     }
 
     pub(super) fn seal(&mut self, producer: wire::Producer) {
-        self.builder.seal(producer);
-        self.label = chronik_wire::classic::produce::label(self.partition(), self.builder.sealed());
+        match &mut self.deferred {
+            Some(deferred) => deferred.seal(producer, self.builder.is_transactional()),
+            None => self.builder.seal(producer),
+        }
+        self.label = label_for_size(self.partition(), self.sealed_bytes());
         self.sealed_as = Some(producer);
     }
 
-    /// The records of a sealed batch, under their sequences, in batches of at most `limit_bytes` before
+    /// The own records of a sealed batch, under their sequences, in batches of at most `limit_bytes` before
     /// compression. If it is within that already, in batches of half its size.
     #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
     pub(super) fn split(&self, limit_bytes: usize, headers: Option<&RecordHeaders>) -> Vec<Box<Self>> {

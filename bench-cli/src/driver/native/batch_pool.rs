@@ -9,12 +9,12 @@ use crate::plan::Plan;
 const OVERHEAD_BYTES: u64 = 100;
 
 #[derive(Debug)]
-pub(super) struct BatchPool {
+pub(super) struct BatchPool<'pool> {
     codec: Codec,
     is_transactional: bool,
     /// The last one is the likeliest to be in the processor's cache.
     #[expect(clippy::vec_box, reason = "a batch moves between queues and requests")]
-    batches: Vec<Box<Batch>>,
+    batches: Vec<Box<Batch<'pool>>>,
     serial: u64,
     /// Of all batches, spare or in use, when each was last here. Without a bound, every one of them could
     /// grow to the largest size.
@@ -22,7 +22,7 @@ pub(super) struct BatchPool {
     most_bytes: usize,
 }
 
-impl BatchPool {
+impl<'pool> BatchPool<'pool> {
     pub(super) fn new(codec: Codec, plan: &Plan) -> Self {
         let in_flight = plan
             .pace
@@ -41,7 +41,7 @@ impl BatchPool {
         }
     }
 
-    pub(super) fn take(&mut self) -> Box<Batch> {
+    pub(super) fn take(&mut self) -> Box<Batch<'pool>> {
         let mut batch = self.batches.pop().unwrap_or_else(|| Batch::new(self.codec));
         batch.builder.set_transactional(self.is_transactional);
         self.serial += 1;
@@ -49,7 +49,7 @@ impl BatchPool {
         batch
     }
 
-    pub(super) fn keep(&mut self, mut batch: Box<Batch>) {
+    pub(super) fn keep(&mut self, mut batch: Box<Batch<'pool>>) {
         self.memory_bytes -= batch.counted_bytes;
         batch.counted_bytes = batch.memory_bytes();
         if self.memory_bytes + batch.counted_bytes <= self.most_bytes {

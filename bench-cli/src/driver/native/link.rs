@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 
 use chronik_client::{Connection, Error, Transport};
 use chronik_wire::Malformed;
@@ -155,8 +157,27 @@ impl Link {
 
     /// Tells how many bytes went. The next call has to begin with the rest.
     pub(super) fn write(&mut self, slices: &mut [IoSlice<'_>]) -> io::Result<usize> {
-        let offered = slices.iter().map(|slice| slice.len()).sum();
-        let written = self.transport()?.write(slices)?;
+        self.write_with_file(slices, None)
+    }
+
+    pub(super) fn takes_files(&mut self) -> bool {
+        self.transport().is_ok_and(|transport| transport.takes_files())
+    }
+
+    /// Likewise, with a part of a file after the slices.
+    pub(super) fn write_with_file(
+        &mut self,
+        slices: &mut [IoSlice<'_>],
+        from_file: Option<(BorrowedFd<'_>, Range<usize>)>,
+    ) -> io::Result<usize> {
+        let mut offered = slices.iter().map(|slice| slice.len()).sum();
+        let written = match from_file {
+            None => self.transport()?.write(slices)?,
+            Some((file, part)) => {
+                offered += part.len();
+                self.transport()?.write_file(slices, file, part)?
+            }
+        };
         self.is_full = written < offered;
         Ok(written)
     }

@@ -8,6 +8,8 @@ mod batch_pool;
 mod compression_estimate;
 mod coordinator;
 mod cursor;
+mod deferred;
+mod encoder;
 mod fetcher;
 mod group;
 mod link;
@@ -27,7 +29,7 @@ use chronik_results::Warning;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use tokio::task::AbortHandle;
 
-pub(crate) use settings::{check, takes};
+pub(crate) use settings::{PACING_INTERVAL_US, check, takes};
 
 use super::sender::stuck_ns;
 use super::{ConsumerDriver, ControlClient, ProducerDriver, Settings, TopicInfo, transactional_id};
@@ -82,7 +84,7 @@ impl Drop for Native<'_> {
 }
 
 impl ProducerDriver for Native<'_> {
-    type Producer<'pool> = NativeProducer;
+    type Producer<'pool> = NativeProducer<'pool>;
 
     fn producer_settings(plan: &Plan, given: &Settings) -> Settings {
         settings::for_producer(plan, given)

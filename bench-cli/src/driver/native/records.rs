@@ -3,8 +3,9 @@
 use chronik_wire::batch::{self, Batch};
 use kafka_protocol::ResponseError;
 
-use crate::driver::reading::{Next, Notice, Reader, Record};
+use crate::driver::reading::{Next, Notice, Reader, Record, Unstamped};
 use crate::driver::traffic::WireCounts;
+use crate::load::Stamp;
 
 /// A batch holds at most a message of 64 MiB, or that much of smaller ones; others' may be a little larger.
 const MOST_INFLATED_BYTES: usize = 256 << 20;
@@ -34,6 +35,14 @@ pub(super) async fn read_batch(
         counts.batch_bytes += batch.header.size_bytes as u64;
         counts.plain_bytes += opened.plain_bytes() as u64;
         let mut records = opened.records();
+        if reader.is_only_counting()
+            && !is_damaged
+            && batch.header.base_offset >= source.from
+            && let Some(all) = sum_up(records.clone(), source.partition).filter(|all| all.count == unread as u64)
+            && let Some(next) = reader.take_all(all, source.broker)
+        {
+            return (next != Next::Go).then_some((next, all.last_offset));
+        }
         while let Some((next, offset)) = offer(&mut records, &mut unread, source, is_damaged, reader) {
             match if next == Next::Later { reader.resume().await } else { next } {
                 Next::Go => {}
@@ -45,6 +54,22 @@ pub(super) async fn read_batch(
         reader.note(Notice::Unreadable(ResponseError::CorruptMessage.into()));
     }
     None
+}
+
+/// Decodes every record. `None` if one has a stamp, or if there are none.
+#[inline(never)]
+fn sum_up<'a>(records: impl Iterator<Item = batch::Record<'a>>, partition: i32) -> Option<Unstamped> {
+    let mut all = Unstamped { partition, last_offset: 0, count: 0, bytes: 0 };
+    for record in records {
+        let payload = record.value.unwrap_or_default();
+        if Stamp::is_on(payload) {
+            return None;
+        }
+        all.last_offset = record.offset;
+        all.count += 1;
+        all.bytes += payload.len() as u64;
+    }
+    Some(all).filter(|all| all.count > 0)
 }
 
 /// Until the reader wants anything but the next record. Apart from the waits, so that its state stays in registers.

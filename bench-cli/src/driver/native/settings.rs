@@ -21,6 +21,10 @@ pub(super) const SEND_BUFFER_BYTES: &str = "socket.send.buffer.bytes";
 pub(super) const RECEIVE_BUFFER_BYTES: &str = "socket.receive.buffer.bytes";
 pub(super) const CHECKS_CRCS: &str = "check.crcs";
 pub(super) const RACK: &str = "client.rack";
+/// The driver's own: no Kafka client keeps a schedule.
+pub(crate) const PACING_INTERVAL_US: &str = "pacing.interval.us";
+/// Messages are then half of this late on average, and 10,000 of them a second take about 6,000 wake-ups.
+const DEFAULT_PACING_INTERVAL_US: u64 = 150;
 const USE_RDKAFKA: &str = "use --driver rdkafka.";
 
 /// A number's name, our default, and the Java client's.
@@ -58,7 +62,7 @@ fn consumer_defaults(plan: &Plan) -> Vec<DefaultNumber> {
     [own, connection_defaults(64 << 10)].concat()
 }
 
-/// Of what is given, only that which this kind of client uses is kept. `texts` are its settings that are no numbers.
+/// Of what is given, only that which this kind of client uses is kept. `texts` are its settings that have no default here.
 fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], plan: &Plan, given: &Settings) -> Settings {
     let default = |(name, ours, java): DefaultNumber| (name.to_owned(), if is_like_java(plan) { java } else { ours });
     let mut settings: Settings = defaults.into_iter().map(default).map(|(name, n)| (name, n.to_string())).collect();
@@ -74,7 +78,7 @@ fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], plan: &Plan, given: 
 pub(super) fn for_producer(plan: &Plan, given: &Settings) -> Settings {
     let mut defaults = producer_defaults(plan);
     defaults.extend(default_transaction_timeout_ms(plan).map(|millis| (TRANSACTION_TIMEOUT_MS, millis, millis)));
-    with_given(defaults, &[CLIENT_ID], plan, given)
+    with_given(defaults, &[CLIENT_ID, PACING_INTERVAL_US], plan, given)
 }
 
 pub(super) fn for_consumer(plan: &Plan, given: &Settings) -> Settings {
@@ -87,6 +91,10 @@ pub(super) fn for_consumer(plan: &Plan, given: &Settings) -> Settings {
 /// `check` has seen to it that the setting is a number.
 pub(super) fn number(settings: &Settings, name: &str) -> i32 {
     shared::number(settings, name).and_then(|number| number.try_into().ok()).unwrap_or(i32::MAX)
+}
+
+pub(super) fn pacing_interval_ns(plan: &Plan) -> u64 {
+    1000 * shared::number(&plan.producers.settings, PACING_INTERVAL_US).unwrap_or(DEFAULT_PACING_INTERVAL_US)
 }
 
 /// A wait that doubles with each failure in a row, up to a maximum.
@@ -110,7 +118,7 @@ impl Backoff {
 fn is_number(name: &str) -> bool {
     let plan = &Plan::default();
     producer_defaults(plan).into_iter().chain(consumer_defaults(plan)).any(|(known, ..)| known == name)
-        || name == TRANSACTION_TIMEOUT_MS
+        || [TRANSACTION_TIMEOUT_MS, PACING_INTERVAL_US].contains(&name)
 }
 
 /// Whether the driver has the setting, or has no need of it.

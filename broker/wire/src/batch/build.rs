@@ -1,9 +1,9 @@
 //! Building a batch from new records, in the memory from which it is sent.
 
-use super::write::{BLANK, assemble, put_header};
-use super::{CONTROL_BIT, HEADER_BYTES, Header, Producer, TRANSACTION_BITS};
+use super::write::{assemble, for_new_records, put_header};
+use super::{HEADER_BYTES, Header, Producer};
 use crate::codec::Codec;
-use crate::varint;
+use crate::varint::{self, Packed};
 
 /// The most that a record takes besides its key and its value.
 const RECORD_FRAMING_BYTES: usize = 32;
@@ -11,7 +11,13 @@ const RECORD_FRAMING_BYTES: usize = 32;
 /// The size of a record that has the time of its batch's first one, and `index` records before it.
 #[inline]
 pub fn record_bytes(index: i32, key_bytes: Option<usize>, value_bytes: usize) -> usize {
-    let numbers = [0, index.into(), key_bytes.map_or(-1, |bytes| bytes as i64), value_bytes as i64];
+    delayed_record_bytes(index, 0, key_bytes, value_bytes)
+}
+
+/// Likewise, for one that is stamped `delay_ms` after the first.
+#[inline]
+pub fn delayed_record_bytes(index: i32, delay_ms: i64, key_bytes: Option<usize>, value_bytes: usize) -> usize {
+    let numbers = [delay_ms, index.into(), key_bytes.map_or(-1, |bytes| bytes as i64), value_bytes as i64];
     let body_bytes =
         2 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + key_bytes.unwrap_or(0) + value_bytes;
     varint::signed_bytes(body_bytes as i64) + body_bytes
@@ -80,6 +86,10 @@ impl Builder {
         self.is_transactional = is_transactional;
     }
 
+    pub fn is_transactional(&self) -> bool {
+        self.is_transactional
+    }
+
     pub fn clear(&mut self) {
         self.plain.truncate(HEADER_BYTES);
         self.packed.clear();
@@ -111,16 +121,16 @@ impl Builder {
         let numbers = [timestamp.wrapping_sub(self.base_timestamp), self.count.into(), length(key), length(value)];
         let (key, value, out) = (key.unwrap_or_default(), value.unwrap_or_default(), &mut self.plain);
         let content_bytes = key.len() + value.len() + headers.len();
+        let (delay, index) = (Packed::signed(numbers[0]), Packed::signed(numbers[1]));
+        let (key_length, value_length) = (Packed::signed(numbers[2]), Packed::signed(numbers[3]));
         // One byte is for the attributes.
-        let body_bytes = 1 + numbers.into_iter().map(varint::signed_bytes).sum::<usize>() + content_bytes;
-        out.reserve(RECORD_FRAMING_BYTES + content_bytes);
-        varint::write_signed(out, body_bytes as i64);
-        out.push(0);
-        varint::write_signed(out, numbers[0]);
-        varint::write_signed(out, numbers[1]);
-        varint::write_signed(out, numbers[2]);
+        let body_bytes = 1 + delay.bytes + index.bytes + key_length.bytes + value_length.bytes + content_bytes;
+        out.reserve(RECORD_FRAMING_BYTES + size_of::<u128>() + content_bytes);
+        Packed::signed(body_bytes as i64).append_to(out);
+        Packed::ZERO.then(delay).append_to(out);
+        index.then(key_length).append_to(out);
         out.extend_from_slice(key);
-        varint::write_signed(out, numbers[3]);
+        value_length.append_to(out);
         out.extend_from_slice(value);
         out.extend_from_slice(headers);
         self.headers_bytes = headers.len();
@@ -159,9 +169,8 @@ impl Builder {
 
     pub(super) fn header(&self, producer: Producer) -> Header {
         let Self { base_timestamp, max_timestamp, count, .. } = *self;
-        let in_transaction = if self.is_transactional { TRANSACTION_BITS & !CONTROL_BIT } else { 0 };
-        let (attributes, last_offset_delta) = (self.codec as i16 | in_transaction, count - 1);
-        Header { attributes, last_offset_delta, base_timestamp, max_timestamp, producer, record_count: count, ..BLANK }
+        let plain = for_new_records(count, producer, self.is_transactional);
+        Header { attributes: plain.attributes | self.codec as i16, base_timestamp, max_timestamp, ..plain }
     }
 
     /// A copy of the batch.

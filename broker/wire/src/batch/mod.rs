@@ -2,13 +2,15 @@
 
 mod build;
 mod marker;
+mod prepared;
 mod write;
 
 use std::borrow::Cow;
 
-pub use build::{Builder, RecordHeaders, record_bytes};
+pub use build::{Builder, RecordHeaders, delayed_record_bytes, record_bytes};
 use bytes::Buf;
 pub use marker::{Aborted, Marker};
+pub use prepared::PreparedRecords;
 pub use write::{filler, set_time};
 
 use crate::codec::Codec;

@@ -16,8 +16,26 @@ fn set_checksum(batch: &mut [u8]) {
 
 /// Fills the front of `batch`, whose records follow already. Its size and checksum are not the header's.
 pub(super) fn put_header(batch: &mut [u8], header: &Header) {
-    let length = (batch.len() - LEADER_EPOCH_AT) as i32;
-    let mut out = &mut batch[..HEADER_BYTES];
+    let size_bytes = batch.len();
+    put_fields(&mut batch[..HEADER_BYTES], header, size_bytes);
+    set_checksum(batch);
+}
+
+/// Likewise, for records that lie elsewhere and have this size and checksum.
+pub(super) fn put_header_before(out: &mut [u8; HEADER_BYTES], header: &Header, records_bytes: usize, checksum: u32) {
+    put_fields(out, header, HEADER_BYTES + records_bytes);
+    let crc = crate::checksum::join(crc32c(&out[CRC_COVERS_FROM..]), checksum, records_bytes);
+    out[CRC_AT..CRC_COVERS_FROM].copy_from_slice(&crc.to_be_bytes());
+}
+
+/// Of a producer's batch, still without its codec and its times.
+pub(super) fn for_new_records(count: i32, producer: Producer, is_transactional: bool) -> Header {
+    let attributes = if is_transactional { TRANSACTION_BITS & !CONTROL_BIT } else { 0 };
+    Header { attributes, last_offset_delta: count - 1, producer, record_count: count, ..BLANK }
+}
+
+fn put_fields(mut out: &mut [u8], header: &Header, size_bytes: usize) {
+    let length = (size_bytes - LEADER_EPOCH_AT) as i32;
     out.put_i64(header.base_offset);
     out.put_i32(length);
     out.put_i32(header.leader_epoch);
@@ -31,7 +49,6 @@ pub(super) fn put_header(batch: &mut [u8], header: &Header) {
     out.put_i16(header.producer.epoch);
     out.put_i32(header.producer.base_sequence);
     out.put_i32(header.record_count);
-    set_checksum(batch);
 }
 
 /// A batch with this header, but for its size and checksum, and these records.

@@ -23,7 +23,11 @@ pub struct Request<'a> {
 pub type Label = [u8; 8];
 
 pub fn label(partition: u32, batch: &[u8]) -> Label {
-    (u64::from(partition) << 32 | batch.len() as u64).to_be_bytes()
+    label_for_size(partition, batch.len())
+}
+
+pub fn label_for_size(partition: u32, batch_bytes: usize) -> Label {
+    (u64::from(partition) << 32 | batch_bytes as u64).to_be_bytes()
 }
 
 impl Request<'_> {
@@ -40,8 +44,18 @@ impl Request<'_> {
         header: Header,
         batches: impl Iterator<Item = &'b [u8]>,
     ) {
-        let (count, bytes) =
-            batches.fold((0, 0), |(count, bytes), batch| (count + 1, bytes + size_of::<Label>() + batch.len()));
+        self.write_start_for_sizes(transactional_id, out, header, batches.map(<[u8]>::len));
+    }
+
+    /// Likewise, for batches that are not in one piece.
+    pub fn write_start_for_sizes(
+        &self,
+        transactional_id: Option<&str>,
+        out: &mut Vec<u8>,
+        header: Header,
+        sizes: impl Iterator<Item = usize>,
+    ) {
+        let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size_of::<Label>() + size));
         out.clear();
         out.put_u32(0);
         put_header(out, header, self.client_id);

@@ -6,22 +6,23 @@ use chronik_wire::batch::Producer;
 use kafka_protocol::ResponseError;
 
 use super::batch::{Batch, advanced};
+use super::encoder::Encoder;
 
 /// A broker recognises a retry of only this many of a producer's last batches.
 const MOST_IDEMPOTENT_IN_FLIGHT: u32 = 5;
 
 #[derive(Debug)]
-pub(super) enum Verdict {
-    Stored(Box<Batch>),
-    Failed(Box<Batch>, ResponseError),
+pub(super) enum Verdict<'pool> {
+    Stored(Box<Batch<'pool>>),
+    Failed(Box<Batch<'pool>>, ResponseError),
     /// The queue keeps it for another try, after that many failures.
     Kept(u32),
 }
 
 #[derive(Debug)]
-pub(super) struct PartitionQueue {
+pub(super) struct PartitionQueue<'pool> {
     /// The batch that is being filled.
-    pub(super) open: Option<Box<Batch>>,
+    pub(super) open: Option<Box<Batch<'pool>>>,
     /// It has lingered long enough.
     pub(super) is_ripe: bool,
     /// Its partition is in a link's list of those with something to send.
@@ -37,7 +38,7 @@ pub(super) struct PartitionQueue {
     /// Nothing is sent before this time.
     pub(super) rest_until_ns: u64,
     /// Full batches and those to be sent again, oldest first.
-    waiting: VecDeque<Box<Batch>>,
+    waiting: VecDeque<Box<Batch<'pool>>>,
     in_flight: u32,
     /// Where those are.
     link: usize,
@@ -48,7 +49,7 @@ pub(super) struct PartitionQueue {
     is_proven: bool,
 }
 
-impl PartitionQueue {
+impl<'pool> PartitionQueue<'pool> {
     pub(super) fn new(producer: Producer) -> Self {
         Self {
             open: None,
@@ -83,12 +84,12 @@ impl PartitionQueue {
     }
 
     /// The batch that may go to `link` now.
-    pub(super) fn next(&self, link: usize, now_ns: u64) -> Option<&Batch> {
+    pub(super) fn next(&self, link: usize, now_ns: u64) -> Option<&Batch<'pool>> {
         self.first(link, now_ns).filter(|_| self.is_ripe || !self.waiting.is_empty())
     }
 
     /// The same, even if it still lingers.
-    pub(super) fn first(&self, link: usize, now_ns: u64) -> Option<&Batch> {
+    pub(super) fn first(&self, link: usize, now_ns: u64) -> Option<&Batch<'pool>> {
         let most = if self.is_proven && self.link == link { MOST_IDEMPOTENT_IN_FLIGHT } else { 1 };
         let is_held =
             now_ns < self.rest_until_ns || self.awaits_coordinator || (self.is_idempotent() && self.in_flight >= most);
@@ -106,7 +107,7 @@ impl PartitionQueue {
     }
 
     /// Takes the batch that `next` or `first` gave, sealed.
-    pub(super) fn depart(&mut self, link: usize) -> Option<Box<Batch>> {
+    pub(super) fn depart(&mut self, link: usize, encoder: Option<&mut Encoder<'pool>>) -> Option<Box<Batch<'pool>>> {
         if self.waiting.is_empty() {
             self.close();
         }
@@ -114,14 +115,22 @@ impl PartitionQueue {
         self.is_proven &= self.link == link;
         (self.link, self.in_flight, batch.is_alone) = (link, self.in_flight + 1, !self.is_proven);
         if batch.sealed_as.is_none_or(|sealed_as| sealed_as.epoch != self.producer.epoch) {
+            if let Some(encoder) = encoder {
+                encoder.complete(&mut batch);
+            }
             batch.seal(self.producer);
-            self.producer = advanced(self.producer, batch.builder.count());
+            self.producer = advanced(self.producer, batch.count());
         }
         Some(batch)
     }
 
     /// Settles a batch in flight. A broken connection is an `error` too.
-    pub(super) fn land(&mut self, mut batch: Box<Batch>, error: Option<ResponseError>, most_retries: u32) -> Verdict {
+    pub(super) fn land(
+        &mut self,
+        mut batch: Box<Batch<'pool>>,
+        error: Option<ResponseError>,
+        most_retries: u32,
+    ) -> Verdict<'pool> {
         use ResponseError::*;
         self.in_flight -= 1;
         let Some(error) = error.filter(|error| *error != DuplicateSequenceNumber) else {
@@ -150,7 +159,7 @@ impl PartitionQueue {
     }
 
     /// Puts a batch that has been in flight, or a piece of one, in its place among those that wait.
-    pub(super) fn requeue(&mut self, batch: Box<Batch>) {
+    pub(super) fn requeue(&mut self, batch: Box<Batch<'pool>>) {
         let place = |batch: &Batch| (batch.serial, batch.records_before);
         self.waiting.insert(self.waiting.partition_point(|earlier| place(earlier) < place(&batch)), batch);
     }
@@ -161,7 +170,7 @@ impl PartitionQueue {
     }
 
     /// Takes the oldest batch that is not in flight.
-    pub(super) fn give_up(&mut self) -> Option<Box<Batch>> {
+    pub(super) fn give_up(&mut self) -> Option<Box<Batch<'pool>>> {
         if self.waiting.is_empty() {
             self.close();
         }

@@ -37,7 +37,7 @@ impl Leader {
     }
 }
 
-fn filled(count: u64, producer: Producer) -> PartitionQueue {
+fn filled(count: u64, producer: Producer) -> PartitionQueue<'static> {
     let mut queue = PartitionQueue::new(producer);
     for serial in 0..count {
         let batch = queue.open.insert(Batch::new(Codec::None));
@@ -52,11 +52,11 @@ fn filled(count: u64, producer: Producer) -> PartitionQueue {
 #[test]
 fn without_idempotence_batches_are_not_held_and_retries_are_bounded() {
     let mut queue = filled(9, Producer::NONE);
-    let mut sent: Vec<_> = std::iter::from_fn(|| queue.next(0, 0).is_some().then(|| queue.depart(0))?).collect();
+    let mut sent: Vec<_> = std::iter::from_fn(|| queue.next(0, 0).is_some().then(|| queue.depart(0, None))?).collect();
     assert_eq!(sent.len(), 9);
     let error = Some(ResponseError::NotLeaderOrFollower);
     assert!(matches!(queue.land(sent.remove(0), error, 1), Verdict::Kept(1)));
-    let again = queue.depart(1).unwrap();
+    let again = queue.depart(1, None).unwrap();
     assert!(matches!(queue.land(again, error, 1), Verdict::Failed(batch, _) if batch.serial == 0));
 }
 
@@ -73,7 +73,7 @@ proptest! {
         let (mut in_flight, mut acknowledged, mut failed, mut link) = (VecDeque::new(), Vec::new(), 0, 0);
         for event in events.into_iter().chain([0; 200]) {
             while queue.next(link, 0).is_some() {
-                in_flight.extend(queue.depart(link));
+                in_flight.extend(queue.depart(link, None));
             }
             prop_assert!(in_flight.len() <= 5);
             let Some(batch) = in_flight.pop_front() else { break };

@@ -15,7 +15,7 @@ use crate::driver::native::link::{RESPONSE_HEAD_BYTES, garbled};
 use crate::driver::native::partition_queue::Verdict;
 use crate::driver::native::pipeline::Request;
 
-impl NativeProducer {
+impl<'pool> NativeProducer<'pool> {
     pub(super) fn hang_up(&mut self, link: usize, why: &io::Error, ledger: &mut Ledger<'_>, now_ns: u64) {
         self.network.hang_up(link, why);
         self.log.closed(self.network.links[link].broker, now_ns);
@@ -27,7 +27,7 @@ impl NativeProducer {
     /// `outcome` has the batch's first offset, which is negative if the broker named none.
     fn settle(
         &mut self,
-        batch: Box<Batch>,
+        batch: Box<Batch<'pool>>,
         link: usize,
         outcome: Result<i64, ResponseError>,
         ledger: &mut Ledger<'_>,
@@ -45,19 +45,20 @@ impl NativeProducer {
                     ledger.succeed(ticket, now_ns, last_offset, || Some(broker));
                 }
                 if now_ns >= ledger.job.timeline.start_ns() {
-                    self.log.counts.batch_bytes += batch.builder.sealed().len() as u64;
-                    self.log.counts.plain_bytes += batch.builder.plain_bytes() as u64;
+                    self.log.counts.batch_bytes += batch.sealed_bytes() as u64;
+                    self.log.counts.plain_bytes += batch.plain_bytes() as u64;
                 }
                 if let Some(java) = &mut self.java {
                     java.estimate.observe(batch.compression_ratio());
                 }
                 self.batch_pool.keep(batch);
             }
-            Verdict::Failed(batch, ResponseError::MessageTooLarge)
-                if self.java.is_some() && batch.builder.count() > 1 =>
-            {
+            Verdict::Failed(mut batch, ResponseError::MessageTooLarge) if self.java.is_some() && batch.count() > 1 => {
                 if let Some(java) = &mut self.java {
                     java.estimate.reset(batch.compression_ratio());
+                }
+                if let Some(encoder) = &mut self.encoder {
+                    encoder.encode(&mut batch);
                 }
                 batch.split(self.batch_bytes, self.headers.as_ref()).into_iter().for_each(|piece| queue.requeue(piece));
                 (self.retries, self.expiry_ns) = (self.retries + 1, self.expiry_ns.min(expiry_ns));
@@ -82,7 +83,7 @@ impl NativeProducer {
         }
     }
 
-    pub(super) fn fail(&mut self, batch: Box<Batch>, error: &ClientError, ledger: &mut Ledger<'_>, now_ns: u64) {
+    pub(super) fn fail(&mut self, batch: Box<Batch<'pool>>, error: &ClientError, ledger: &mut Ledger<'_>, now_ns: u64) {
         batch.tickets.iter().for_each(|ticket| ledger.fail(ticket, now_ns, error));
         self.batch_pool.keep(batch);
     }
@@ -130,7 +131,7 @@ impl NativeProducer {
 
     pub(super) fn settle_all(
         &mut self,
-        mut request: Request,
+        mut request: Request<'pool>,
         link: usize,
         ledger: &mut Ledger<'_>,
         now_ns: u64,

@@ -21,6 +21,7 @@ use self::transaction::Transaction;
 use super::batch_pool::BatchPool;
 use super::compression_estimate::CompressionEstimate;
 use super::coordinator::Coordinator;
+use super::encoder::Encoder;
 use super::metadata_refresh::WatchedTopic;
 use super::network::Network;
 use super::partition_queue::PartitionQueue;
@@ -38,14 +39,9 @@ use crate::driver::{
     ANSWER_GRACE, ClientError, ControlClient, Job, Producer, RequestTiming, TICK, WireCounts, event_loop,
 };
 use crate::failure::Outcome;
-use crate::load::{RequestTimes, Step, Timeline, header_pairs};
+use crate::load::{RequestTimes, Step, Timeline, record_headers};
 use crate::plan::Plan;
 
-/// The most that is made between two readings of the clock.
-const BURST_MESSAGES: usize = 256;
-const BURST_BYTES: usize = 64 << 10;
-/// The longest that batches are filled before acknowledgements are looked at again.
-const PASS_NS: u64 = 100_000;
 const MAINTENANCE_PERIOD_NS: u64 = 10 * MS;
 /// The search for a partition that is stuck visits them all, and is made less often where they are many.
 const REFRESH_PER_PARTITION_NS: u64 = 20_000;
@@ -58,14 +54,16 @@ struct JavaState {
     estimate: CompressionEstimate,
 }
 
-pub(crate) struct NativeProducer {
+pub(crate) struct NativeProducer<'pool> {
     network: Network,
     rules: Rules,
     /// By partition.
-    queues: Vec<PartitionQueue>,
+    queues: Vec<PartitionQueue<'pool>>,
     /// By link.
-    pipelines: Vec<Pipeline>,
-    batch_pool: BatchPool,
+    pipelines: Vec<Pipeline<'pool>>,
+    batch_pool: BatchPool<'pool>,
+    /// If messages are deferred.
+    encoder: Option<Encoder<'pool>>,
     java: Option<JavaState>,
     transaction: Option<Box<Transaction>>,
     headers: Option<RecordHeaders>,
@@ -81,6 +79,9 @@ pub(crate) struct NativeProducer {
     answered: RequestTimes,
     batch_bytes: usize,
     linger_ns: u64,
+    /// Under a rate, messages are taken at most this often, and not again before that time.
+    pacing_interval_ns: u64,
+    paced_until_ns: u64,
     backoff: Backoff,
     message_timeout_ns: u64,
     most_retries: u32,
@@ -92,7 +93,7 @@ pub(crate) struct NativeProducer {
     throttled_ms: u64,
 }
 
-impl NativeProducer {
+impl NativeProducer<'_> {
     pub(super) async fn connect(
         control: &ControlClient,
         topic: &Arc<WatchedTopic>,
@@ -131,9 +132,7 @@ impl NativeProducer {
             queue.is_transactional = transaction.is_some();
             queue
         };
-        let headers = plan.messages.headers.map(header_pairs);
-        let headers =
-            headers.map(|pairs| RecordHeaders::new(pairs.iter().map(|(name, value)| (name.as_str(), &value[..]))));
+        let headers = plan.messages.headers.map(record_headers);
         let number = |name| settings::number(&plan.producers.settings, name);
         let rules = Rules {
             client_id: client_id(&plan.producers.settings).to_owned(),
@@ -157,6 +156,7 @@ impl NativeProducer {
             queues: (0..partitions).map(new_queue).collect(),
             pipelines: network.links.iter().map(|_| Pipeline::default()).collect(),
             batch_pool: BatchPool::new(codec, plan),
+            encoder: None,
             lingering: VecDeque::new(),
             java,
             transaction,
@@ -168,6 +168,8 @@ impl NativeProducer {
             answered: RequestTimes::default(),
             batch_bytes,
             linger_ns: plan.producers.linger_ms * MS,
+            pacing_interval_ns: settings::pacing_interval_ns(plan),
+            paced_until_ns: 0,
             backoff: Backoff::of(&plan.producers.settings, RETRY_BACKOFF),
             message_timeout_ns: plan.producers.message_timeout_ms * MS,
             most_retries: number(settings::RETRIES) as u32,
@@ -258,7 +260,7 @@ impl NativeProducer {
             if pipeline.can_advance(link, &self.rules, now_ns)
                 && let Err(error) = pipeline.advance(
                     (index, link),
-                    &mut self.queues,
+                    (&mut self.queues, &mut self.encoder),
                     &self.rules,
                     (&mut self.log, ledger.job.timeline),
                     now_ns,
@@ -326,7 +328,7 @@ impl NativeProducer {
     }
 }
 
-impl<'pool> Producer<'pool> for NativeProducer {
+impl<'pool> Producer<'pool> for NativeProducer<'pool> {
     fn begin(&mut self, timeline: &Timeline) {
         self.log = RequestLog::new(timeline.start_ns());
     }
@@ -358,25 +360,21 @@ impl<'pool> Producer<'pool> for NativeProducer {
     }
 
     fn send(&mut self, supply: &mut Supply<'pool>, ledger: &mut Ledger<'_>, began_ns: u64) -> Option<Step> {
-        let Job { plan, timeline, .. } = ledger.job;
-        let burst = (BURST_BYTES / plan.messages.size_bytes.max(1) as usize).clamp(1, BURST_MESSAGES);
-        let (end_ns, mut now_ns) = (timeline.end_ns(), began_ns);
-        let last = 'pass: loop {
-            let timestamp_ms = (timeline.to_wall_ns(now_ns) / MS) as i64;
-            for _ in 0..burst.min(ledger.in_flight.room()) {
-                match supply.next(ledger, now_ns, end_ns, |bytes| self.place(bytes)) {
-                    Ok(message) => self.add(message, timestamp_ms),
-                    Err(step) => break 'pass Some(step),
-                }
-            }
-            if ledger.in_flight.room() == 0 {
-                break None;
-            }
-            now_ns = ledger.now_ns();
-            if now_ns >= began_ns + PASS_NS {
-                break Some(Step::Send { due_ns: now_ns });
-            }
-        };
+        if self.encoder.is_none() && supply.payloads.is_deferrable() {
+            self.encoder = Some(Encoder::new(supply.payloads.clone(), self.headers.clone(), ledger.job.timeline));
+        }
+        if began_ns < self.paced_until_ns.min(ledger.job.timeline.end_ns()) {
+            self.dispatch(ledger, began_ns);
+            return Some(Step::Wait { until_ns: self.paced_until_ns.min(ledger.job.timeline.end_ns()) });
+        }
+        let sent_before = supply.pacer.sent();
+        let (mut last, now_ns) = self.take_due(supply, ledger, began_ns);
+        if let Some(Step::Wait { until_ns }) = &mut last
+            && supply.pacer.sent() > sent_before
+        {
+            self.paced_until_ns = began_ns + self.pacing_interval_ns;
+            *until_ns = self.paced_until_ns.min(ledger.job.timeline.end_ns()).max(*until_ns);
+        }
         self.dispatch(ledger, now_ns);
         last
     }

@@ -59,7 +59,7 @@ impl Transaction {
     }
 }
 
-impl NativeProducer {
+impl NativeProducer<'_> {
     /// Releases the partitions that have been added, and asks for those that have not.
     #[inline(never)]
     pub(super) fn add_partitions(&mut self, ledger: &mut Ledger<'_>, now_ns: u64) {
