@@ -169,7 +169,70 @@ impl RdkafkaConsumer {
         self.born.elapsed().as_nanos() as u64
     }
 
+    /// `None` if `reader` was not concerned. `arrived` is the partition that it was last told of an arrival from.
+    #[inline(always)]
+    async fn deliver(&self, polled: Polled<'_>, reader: &mut impl Reader, arrived: &mut Option<i32>) -> Option<Next> {
+        let message = match polled {
+            Polled::Message(message) => message,
+            Polled::Other => return None,
+            Polled::Rebalance(handover, partitions) => {
+                self.rebalance(handover, partitions);
+                return None;
+            }
+            Polled::Error(..) if !reader.arrive() => return Some(Next::Stop),
+            Polled::Error(code, place) => {
+                self.notice(code, place).into_iter().for_each(|notice| reader.note(notice));
+                return Some(Next::Go);
+            }
+        };
+        let (partition, offset, payload) = message.parts();
+        if arrived.replace(partition) != Some(partition) && !reader.arrive() {
+            return Some(Next::Stop);
+        }
+        let position = &self.topic.positions[partition as usize];
+        if self.topic.is_resuming[partition as usize].load(Relaxed) {
+            self.note_resumed(partition, message.age());
+        }
+        let record = Record { partition, offset, payload, is_damaged: false, is_redelivered: false };
+        let next = reader.take(record, || message.broker());
+        let next = if next == Next::Later { reader.resume().await } else { next };
+        match next {
+            Next::Go | Next::Later => position.set(offset + 1),
+            Next::Stop => {}
+            Next::Seek(offset) => {
+                position.set(offset);
+                self.handle.seek(partition, offset);
+            }
+        }
+        Some(next)
+    }
+
+    async fn deliver_batch(&self, reader: &mut impl Reader) {
+        let (mut batch, mut arrived, mut rewound) = (self.handle.poll_batch(), None, Vec::new());
+        for polled in batch.messages() {
+            let partition = match &polled {
+                Polled::Message(message) => Some(message.parts().0),
+                Polled::Error(_, place) => place.map(|(partition, _)| partition),
+                _ => None,
+            };
+            // What follows a seek in the batch was fetched before it.
+            if !rewound.contains(&partition) {
+                match self.deliver(polled, reader, &mut arrived).await {
+                    Some(Next::Stop) => break,
+                    Some(Next::Seek(_)) => rewound.push(partition),
+                    _ => {}
+                }
+            }
+        }
+        for polled in std::mem::take(&mut batch.others) {
+            self.deliver(polled, reader, &mut arrived).await;
+        }
+    }
+
     fn notice(&self, code: Code, place: Option<(i32, i64)>) -> Option<Notice> {
+        // In a batch, librdkafka does not name a fatal error's cause.
+        let cause = (code == Code::Fatal).then(|| self.handle.client().fatal_error()).flatten();
+        let code = cause.map_or(code, |(code, _)| code);
         match (code, place) {
             (Code::PartitionEOF, Some((partition, offset))) => Some(Notice::End(partition, offset)),
             (_, _) if errors::is_fatal(code) => Some(Notice::Refused(errors::client_error(code))),
@@ -209,31 +272,11 @@ impl Consumer for RdkafkaConsumer {
 
     async fn poll(&self, timeout: Duration, reader: &mut impl Reader) -> bool {
         let Some(polled) = self.handle.poll(timeout) else { return false };
-        match polled {
-            Polled::Other => return false,
-            Polled::Rebalance(handover, partitions) => {
-                self.rebalance(handover, partitions);
-                return false;
-            }
-            _ if !reader.arrive() => {}
-            Polled::Error(code, place) => self.notice(code, place).into_iter().for_each(|notice| reader.note(notice)),
-            Polled::Message(message) => {
-                let (partition, offset, payload) = message.parts();
-                let position = &self.topic.positions[partition as usize];
-                if self.topic.is_resuming[partition as usize].load(Relaxed) {
-                    self.note_resumed(partition, message.age());
-                }
-                let record = Record { partition, offset, payload, is_damaged: false, is_redelivered: false };
-                let next = reader.take(record, || message.broker());
-                match if next == Next::Later { reader.resume().await } else { next } {
-                    Next::Go | Next::Later => position.set(offset + 1),
-                    Next::Stop => {}
-                    Next::Seek(offset) => {
-                        position.set(offset);
-                        self.handle.seek(partition, offset);
-                    }
-                }
-            }
+        let is_message = matches!(polled, Polled::Message(_));
+        let Some(next) = self.deliver(polled, reader, &mut None).await else { return false };
+        // In an incremental group, librdkafka would resume a partition from before a batch that a rebalance interrupts.
+        if is_message && next == Next::Go && reader.is_only_counting() && !self.is_incremental {
+            self.deliver_batch(reader).await;
         }
         true
     }

@@ -17,6 +17,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaType;
 use rdkafka::{ClientConfig, TopicPartitionList};
 
+use super::consumer_batch::{self, MessageBatch};
 use super::signals::{
     self, Context, Event, OK, Queue, Signals, checked, checked_call, elements_of, millis, payload_of,
 };
@@ -45,25 +46,48 @@ pub(super) enum Handover {
 
 pub(super) struct Message<'a> {
     raw: *const c::rd_kafka_message_t,
-    _event: Event<'a>,
+    /// `None` for one that its batch keeps alive.
+    _event: Option<Event<'a>>,
+}
+
+impl<'a> Polled<'a> {
+    /// # Safety
+    /// The message is alive for as long as the event is, or else for `'a`.
+    pub(super) unsafe fn fetched(raw: *const c::rd_kafka_message_t, event: Option<Event<'a>>) -> Self {
+        // SAFETY: the caller has seen to it.
+        match unsafe { raw.as_ref() } {
+            Some(raw) if raw.err == OK => Self::Message(Message { raw, _event: event }),
+            Some(raw) => Self::Error(raw.err.into(), (!raw.rkt.is_null()).then_some((raw.partition, raw.offset))),
+            None => Self::Other,
+        }
+    }
+
+    /// # Safety
+    /// The list is alive.
+    pub(super) unsafe fn rebalance(code: RawCode, list: *mut c::rd_kafka_topic_partition_list_t) -> Self {
+        let is_given = code == RawCode::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        // SAFETY: the caller has seen to it.
+        let partitions = unsafe { elements_of(list) }.iter().map(|element| element.partition).collect();
+        Self::Rebalance(if is_given { Handover::Given } else { Handover::Taken }, partitions)
+    }
 }
 
 impl Message<'_> {
     /// The partition, the offset and the payload.
     pub(super) fn parts(&self) -> (i32, i64, &[u8]) {
-        // SAFETY: the event keeps the message and its payload alive.
+        // SAFETY: the event or the batch keeps the message and its payload alive.
         unsafe { ((*self.raw).partition, (*self.raw).offset, payload_of(&*self.raw)) }
     }
 
     /// By its timestamp.
     pub(super) fn age(&self) -> Duration {
-        // SAFETY: the event keeps the message alive.
+        // SAFETY: the event or the batch keeps the message alive.
         let stamped_ms = unsafe { c::rd_kafka_message_timestamp(self.raw, ptr::null_mut()) };
         UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(stamped_ms.max(0) as u64))
     }
 
     pub(super) fn broker(&self) -> Option<i32> {
-        // SAFETY: the event keeps the message alive.
+        // SAFETY: the event or the batch keeps the message alive.
         Some(unsafe { c::rd_kafka_message_broker_id(self.raw) }).filter(|id| *id >= 0)
     }
 }
@@ -99,8 +123,8 @@ impl ConsumerHandle {
         signals: Signals,
     ) -> KafkaResult<Self> {
         let (name, has_group) = (CString::new(topic)?, config.get("group.id").is_some());
-        let client =
-            signals::open(control, config, RDKafkaType::RD_KAFKA_CONSUMER, c::RD_KAFKA_EVENT_REBALANCE, signals)?;
+        let (kind, events) = (RDKafkaType::RD_KAFKA_CONSUMER, c::RD_KAFKA_EVENT_REBALANCE);
+        let client = signals::open_with(control, config, kind, events, signals, consumer_batch::set_callbacks)?;
         // SAFETY: the client is alive, and the topic and the queue are given back before it goes.
         unsafe {
             let topic = c::rd_kafka_topic_new(client.native_ptr(), name.as_ptr(), ptr::null_mut());
@@ -255,11 +279,7 @@ impl ConsumerHandle {
         // SAFETY: the event is alive, and is of the kind that each call is for.
         Some(unsafe {
             match event.kind() {
-                c::RD_KAFKA_EVENT_FETCH => match c::rd_kafka_event_message_next(event.0).as_ref() {
-                    Some(raw) if raw.err == OK => Polled::Message(Message { raw, _event: event }),
-                    Some(raw) => Polled::Error(raw.err.into(), Some((raw.partition, raw.offset))),
-                    None => Polled::Other,
-                },
+                c::RD_KAFKA_EVENT_FETCH => Polled::fetched(c::rd_kafka_event_message_next(event.0), Some(event)),
                 c::RD_KAFKA_EVENT_ERROR => {
                     if event.code() != Code::PartitionEOF {
                         tracing::debug!("librdkafka: {}", event.reason());
@@ -272,10 +292,7 @@ impl ConsumerHandle {
                     Polled::Error(event.code(), place)
                 }
                 c::RD_KAFKA_EVENT_REBALANCE => {
-                    let partitions = elements_of(c::rd_kafka_event_topic_partition_list(event.0)).iter();
-                    let is_given = c::rd_kafka_event_error(event.0) == RawCode::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
-                    let handover = if is_given { Handover::Given } else { Handover::Taken };
-                    Polled::Rebalance(handover, partitions.map(|element| element.partition).collect())
+                    Polled::rebalance(c::rd_kafka_event_error(event.0), c::rd_kafka_event_topic_partition_list(event.0))
                 }
                 _ => {
                     if let Some([facility, text]) = event.logged() {
@@ -285,6 +302,11 @@ impl ConsumerHandle {
                 }
             }
         })
+    }
+
+    /// What has come already. It does not wait.
+    pub(super) fn poll_batch(&self) -> MessageBatch<'_> {
+        MessageBatch::take(&self.queue)
     }
 
     /// Commits, and leaves the group.

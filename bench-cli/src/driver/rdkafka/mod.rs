@@ -2,6 +2,7 @@
 
 mod answered;
 mod consumer;
+mod consumer_batch;
 mod consumer_handle;
 mod errors;
 mod group;

@@ -97,8 +97,21 @@ pub(super) fn open(
     events: c_int,
     signals: Signals,
 ) -> KafkaResult<WithTokens<Client<Context>>> {
+    open_with(control, config, kind, events, signals, |_| {})
+}
+
+/// Likewise, where `adjust` has the last word on the callbacks.
+pub(super) fn open_with(
+    control: &ControlClient,
+    config: &ClientConfig,
+    kind: RDKafkaType,
+    events: c_int,
+    signals: Signals,
+    adjust: impl FnOnce(&NativeClientConfig),
+) -> KafkaResult<WithTokens<Client<Context>>> {
     let context = Context(Arc::new(signals));
     let native = native_config(config, &context)?;
+    adjust(&native);
     // SAFETY: the configuration is alive.
     unsafe { c::rd_kafka_conf_set_events(native.ptr(), events | c::RD_KAFKA_EVENT_ERROR) };
     Ok(WithTokens::new(control, Client::new(config, native, kind, context)?, |client| client))
