@@ -1,11 +1,10 @@
 //! Response frames on their way out: bytes in memory, and between them records that are still in their files.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use chronik_wire::Malformed;
-use tokio::io::{AsyncWriteExt, Interest};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::log::Span;
@@ -62,12 +61,10 @@ impl Response {
     pub(crate) async fn send(&mut self, stream: &mut Stream) -> io::Result<()> {
         let mut sent = 0;
         for mut insert in self.inserts.drain(..) {
-            stream.write_all(&self.bytes[sent..insert.at]).await?;
+            let span = &mut insert.span;
+            let send_some = |socket: BorrowedFd<'_>| span.send_some(socket).map(|()| span.size_bytes == 0);
+            stream.send_before_file(&self.bytes[sent..insert.at], send_some).await?;
             sent = insert.at;
-            let Stream::Plain(socket) = stream else { return Err(io::Error::other("a file cannot be sent past TLS")) };
-            while insert.span.size_bytes > 0 {
-                socket.async_io(Interest::WRITABLE, || insert.span.send_some(socket.as_fd())).await?;
-            }
         }
         stream.send(&self.bytes[sent..]).await?;
         self.places.clear();

@@ -17,7 +17,7 @@ use crate::background::Background;
 use crate::config::Side;
 use crate::file_format::damaged;
 use crate::ids::{BrokerEpoch, NodeId, PartitionId};
-use crate::log::Prefetch;
+use crate::log::{Prefetch, Span};
 use crate::security::Stream;
 
 /// A new high watermark is not worth a message of its own: it waits for records, or for this.
@@ -34,6 +34,9 @@ struct Followed {
     /// What the follower was last told.
     watermarks: Watermarks,
     is_queued: bool,
+    /// It has been answered since the follower last started on it, which it does anew after a bad checksum. Until
+    /// then records are read and checked here, so that this node notices damage to its own log.
+    is_trusted: bool,
 }
 
 /// The connection's state. It takes frames and time, and gives frames.
@@ -57,6 +60,9 @@ pub(super) struct FollowerSession {
     silent_ticks: u32,
     /// Only kept for its allocation.
     marked: Vec<PartitionId>,
+    /// If the connection takes them: the last answer's records that are still in their files, each with its place
+    /// in the frame.
+    spans: Option<Vec<(usize, Span)>>,
 }
 
 /// Serves a follower until its connection ends.
@@ -71,6 +77,7 @@ pub(crate) async fn serve_follower(
     let link = Link { follower, changed: Arc::default() };
     let (changed, mut images) = (Arc::clone(&link.changed), replicas.watch());
     let mut session = FollowerSession::new(replicas, link, broker_epoch);
+    session.spans = matches!(stream, Stream::Plain(_)).then(Vec::new);
     let mut keep_alive = interval(KEEP_ALIVE);
     keep_alive.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut throttle_pause = interval(THROTTLE_PAUSE);
@@ -90,9 +97,21 @@ pub(crate) async fn serve_follower(
             let _ = timeout(KEEP_ALIVE, background.run(move || prefetch.run())).await;
         }
         if session.next_answer(&mut out, Instant::now())? {
-            timeout(SILENCE_LIMIT, stream.send(&out)).await??;
+            let spans = session.spans.iter_mut().flat_map(|spans| spans.drain(..)).collect();
+            timeout(SILENCE_LIMIT, send(&mut stream, &out, spans)).await??;
         }
     }
+}
+
+async fn send(stream: &mut Stream, frame: &[u8], spans: Vec<(usize, Span)>) -> io::Result<()> {
+    let mut sent = 0;
+    for (at, mut span) in spans {
+        stream
+            .send_before_file(&frame[sent..at], |socket| span.send_some(socket).map(|()| span.size_bytes == 0))
+            .await?;
+        sent = at;
+    }
+    stream.send(&frame[sent..]).await
 }
 
 impl FollowerSession {
@@ -110,6 +129,7 @@ impl FollowerSession {
             is_due: false,
             silent_ticks: 0,
             marked: Vec::new(),
+            spans: None,
         }
     }
 
@@ -161,6 +181,9 @@ impl FollowerSession {
         out.clear();
         out.shrink_to(2 * ANSWER_BYTES);
         let is_sent = frame::write(out, |out| self.answer(out, is_due, now))? || is_due;
+        let apart_bytes: usize = self.spans.iter().flatten().map(|(_, span)| span.size_bytes).sum();
+        let length = (out.len() - size_of::<u32>() + apart_bytes) as u32;
+        out[..size_of::<u32>()].copy_from_slice(&length.to_be_bytes());
         (self.is_ready, self.is_due) = (!is_sent, false);
         Ok(is_sent)
     }
@@ -176,6 +199,7 @@ impl FollowerSession {
                     position,
                     watermarks: Watermarks::default(),
                     is_queued: false,
+                    is_trusted: false,
                 })
             });
             match followed
@@ -198,7 +222,7 @@ impl FollowerSession {
 
     /// Builds an answer, and says whether it is worth sending.
     fn answer(&mut self, out: &mut Vec<u8>, with_marks: bool, now: Instant) -> io::Result<bool> {
-        let mut updates = Updates::new();
+        let (mut updates, mut answer_bytes) = (Updates::new(), 0);
         while let Some(id) = self.queue.pop_front() {
             let Some(followed) = self.followed.get_mut(&id) else { continue };
             // An id can be in the queue twice, and one position must not be answered twice.
@@ -211,13 +235,22 @@ impl FollowerSession {
                 self.throttled.insert(id);
                 continue;
             }
-            let update = partition.answer(position, max_bytes, out).unwrap_or_else(|error| {
-                tracing::error!("{}: cannot read for node {}: {error}", partition.name, self.link.follower);
-                None
-            });
+            let spans = self.spans.as_mut().filter(|_| followed.is_trusted);
+            let update = match spans.and_then(|spans| Some((spans, partition.answer_with_span(position, max_bytes)?))) {
+                Some((spans, (update, span))) => {
+                    spans.push((out.len(), span));
+                    Some(update)
+                }
+                None => partition.answer(position, max_bytes, out).unwrap_or_else(|error| {
+                    tracing::error!("{}: cannot read for node {}: {error}", partition.name, self.link.follower);
+                    None
+                }),
+            };
             let Some(update) = update else { continue };
             if let Action::Append { records_bytes, watermarks } = update.action {
                 partition.charge(Side::Leader, self.link.follower, records_bytes, now);
+                answer_bytes += records_bytes;
+                followed.is_trusted |= records_bytes > 0;
                 let is_urgent = records_bytes > 0 || watermarks.flush_to != followed.watermarks.flush_to;
                 if !with_marks || watermarks.high_watermark < position.end {
                     self.unsettled.insert(id);
@@ -228,7 +261,7 @@ impl FollowerSession {
                 followed.watermarks = watermarks;
             }
             updates.push((id, update));
-            if out.len() >= ANSWER_BYTES {
+            if answer_bytes >= ANSWER_BYTES {
                 break;
             }
         }

@@ -4,6 +4,7 @@
 mod clients;
 mod coordinator_log;
 mod fetcher;
+mod flush_queue;
 mod follower_session;
 mod leadership;
 mod log_cleaner;
@@ -28,6 +29,7 @@ use std::time::{Duration, Instant};
 
 pub(crate) use clients::{Commit, Fetched, Wanted};
 pub(crate) use coordinator_log::{CoordinatorLog, as_coordinator, partition_for};
+use flush_queue::FlushQueue;
 pub(crate) use follower_session::serve_follower;
 use kafka_protocol::ResponseError;
 use messages::Changed;
@@ -66,7 +68,7 @@ pub(crate) struct Replicas {
 
 /// The slow work that partitions leave to other threads.
 struct BackgroundWork {
-    flushes: mpsc::Receiver<Arc<Partition>>,
+    flushes: Arc<FlushQueue>,
     /// The logs are over their budget.
     alarms: mpsc::Receiver<()>,
 }
@@ -90,14 +92,14 @@ impl Replicas {
                 recovered.insert(id, Log::recover(storage.clone(), dir.join(name))?);
             }
         }
-        let (to_flush, flushes) = mpsc::channel::<Arc<Partition>>();
+        let flushes = Arc::new(FlushQueue::default());
         let (over_budget, alarms) = mpsc::sync_channel(1);
         let around = PartitionContext {
             me: config.node_id,
             storage,
             flush_before_ack: config.flush_before_ack,
             disk_budget_bytes: config.disk_budget_bytes,
-            to_flush,
+            to_flush: Arc::clone(&flushes),
             over_budget,
             to_review: Changed::default(),
             throttles: Default::default(),
@@ -117,11 +119,9 @@ impl Replicas {
     /// Recovers the logs in `dir`, and starts the threads that flush and trim them.
     pub(crate) fn open(config: &Config, disk: Arc<dyn Disk>, dir: PathBuf) -> io::Result<Arc<Self>> {
         let (replicas, BackgroundWork { flushes, alarms }) = Self::recover(config, disk, dir)?;
-        let flushes = Arc::new(Mutex::new(flushes));
         for _ in 0..config.flush_threads {
             let flushes = Arc::clone(&flushes);
-            let next = move || flushes.lock().recv().ok();
-            let work = || std::iter::from_fn(next).for_each(|partition| partition.flush());
+            let work = move || std::iter::repeat_with(|| flushes.take()).for_each(|partition| partition.flush());
             thread::Builder::new().name("flusher".to_owned()).spawn(work)?;
         }
         let (own, interval) = (Arc::clone(&replicas), config.retention_check_interval);

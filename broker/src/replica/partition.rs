@@ -10,6 +10,7 @@ use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::flush_queue::FlushQueue;
 use super::leadership::{Leadership, Progress};
 use super::messages::Changed;
 use super::throttle::Throttle;
@@ -24,7 +25,7 @@ pub(super) struct PartitionContext {
     pub(super) storage: Storage,
     pub(super) flush_before_ack: bool,
     pub(super) disk_budget_bytes: Option<u64>,
-    pub(super) to_flush: mpsc::Sender<Arc<Partition>>,
+    pub(super) to_flush: Arc<FlushQueue>,
     /// Wakes the log cleaner.
     pub(super) over_budget: mpsc::SyncSender<()>,
     /// Partitions where a follower outside the in-sync set may be ready to join.
@@ -108,6 +109,11 @@ impl State {
     /// The first offset that consumers may read.
     pub(super) fn start(&self) -> Offset {
         self.deleted_below.clamp(self.log.start(), self.log.end())
+    }
+
+    /// True if a flush is wanted and none is under way. The caller then has to queue one.
+    fn claim_flush(&mut self) -> bool {
+        self.log.flushed() < self.flush_to.min(self.log.end()) && !std::mem::replace(&mut self.is_flushing, true)
     }
 
     fn wake_readers(&mut self) {
@@ -236,9 +242,8 @@ impl Partition {
     }
 
     pub(super) fn flush_if_wanted(self: &Arc<Self>, state: &mut State) {
-        if state.log.flushed() < state.flush_to.min(state.log.end()) && !std::mem::replace(&mut state.is_flushing, true)
-        {
-            let _ = self.around.to_flush.send(Arc::clone(self));
+        if state.claim_flush() {
+            self.around.to_flush.push(Arc::clone(self));
         }
     }
 
@@ -274,6 +279,8 @@ impl Partition {
             }
         }
         self.commit(&mut state);
-        self.flush_if_wanted(&mut state);
+        if state.claim_flush() {
+            self.around.to_flush.push_for_caller(Arc::clone(self));
+        }
     }
 }

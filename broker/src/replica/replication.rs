@@ -12,7 +12,7 @@ use super::messages::{Action, Position, Update, Watermarks};
 use super::partition::{Link, Partition, Role};
 use crate::file_format::damaged;
 use crate::ids::{BrokerEpoch, NodeId, Offset};
-use crate::log::{Log, ReadLimit};
+use crate::log::{Log, ReadLimit, Span};
 use crate::metadata::Image;
 use crate::metadata::controller::InSyncChange;
 
@@ -86,6 +86,22 @@ impl Partition {
         Ok(Some(Update { leader_epoch: position.leader_epoch, action }))
     }
 
+    /// Likewise, if the follower needs only many records of this leadership, which can go from their file unread.
+    ///
+    /// They are sent without the lock, so this log may have been cut back and rewritten by then. Whatever has
+    /// replaced them is of another epoch, and `obey` refuses that.
+    pub(super) fn answer_with_span(&self, position: Position, max_bytes: usize) -> Option<(Update, Span)> {
+        let (mut state, leader_epoch) = (self.state.lock(), position.leader_epoch);
+        let leads = matches!(&state.role, Role::Leader(leading) if leading.leadership.epoch() == leader_epoch);
+        if !leads || position.last_epoch != Some(leader_epoch) || repair(&state.log, position).is_some() {
+            return None;
+        }
+        let end = state.log.end();
+        let span = state.log.span(position.end, ReadLimit { end, max_bytes, at_least_one: true })?;
+        let watermarks = Watermarks { high_watermark: state.high_watermark, flush_to: state.flush_to };
+        Some((Update { leader_epoch, action: Action::Append { records_bytes: span.size_bytes, watermarks } }, span))
+    }
+
     /// On the leader: the change to the in-sync set that the controller should be asked for.
     pub(super) fn review(&self, image: &Image, max_lag: Duration, now: Instant) -> Option<InSyncChange> {
         let mut guard = self.state.lock();
@@ -132,6 +148,10 @@ impl Partition {
         let end_before = state.log.end();
         match update.action {
             Action::Append { watermarks, .. } => {
+                let epochs = state.log.last_epoch().map_or(i32::MIN, |last| last.0)..=update.leader_epoch.0;
+                if batch::split(records).flatten().any(|batch| !epochs.contains(&batch.header.leader_epoch)) {
+                    return Err(damaged("the leader's log has changed while it was being sent"));
+                }
                 if !records.is_empty() {
                     self.append(state, records)?;
                 }

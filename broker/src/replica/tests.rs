@@ -11,6 +11,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::Commit;
+use super::flush_queue::FlushQueue;
 use super::partition::{Link, Partition, PartitionContext};
 use crate::ids::*;
 use crate::log::simulated::SimulatedDisk;
@@ -21,12 +22,12 @@ use crate::metadata::PartitionState;
 struct Replica {
     disk: Arc<SimulatedDisk>,
     partition: Arc<Partition>,
-    flushes: mpsc::Receiver<Arc<Partition>>,
+    flushes: Arc<FlushQueue>,
 }
 
 impl Replica {
     fn on(disk: Arc<SimulatedDisk>, id: usize) -> Self {
-        let (to_flush, flushes) = mpsc::channel();
+        let flushes = Arc::new(FlushQueue::default());
         let storage = Storage::new(disk.clone());
         let log = Log::recover(storage.clone(), "/logs/t-0".into()).unwrap();
         let around = PartitionContext {
@@ -34,7 +35,7 @@ impl Replica {
             storage,
             flush_before_ack: true,
             disk_budget_bytes: None,
-            to_flush,
+            to_flush: Arc::clone(&flushes),
             over_budget: mpsc::sync_channel(1).0,
             to_review: Default::default(),
             throttles: Default::default(),
@@ -49,7 +50,7 @@ impl Replica {
     }
 
     fn flush(&self) {
-        self.flushes.try_iter().for_each(|partition| partition.flush());
+        std::iter::from_fn(|| self.flushes.try_take()).for_each(|partition| partition.flush());
     }
 
     fn values(&self) -> Vec<Vec<u8>> {
@@ -125,6 +126,23 @@ impl ThreeReplicas {
             self.fetch(id);
             self.replicas[id].flush();
         }
+    }
+}
+
+#[test]
+fn a_follower_refuses_records_that_have_replaced_those_being_sent_from_a_file() {
+    let mut trio = ThreeReplicas::new();
+    trio.elect(0);
+    trio.produce(b"first", Producer::NONE);
+    trio.settle(2);
+    trio.produce(&[7; 100_000], Producer::NONE);
+    let (leader, follower) = (&trio.replicas[0].partition, &trio.replicas[1].partition);
+    let (update, span) = leader.answer_with_span(follower.position_under(NodeId(0)).unwrap(), 1 << 20).unwrap();
+    let mut records = batch_of(&[vec![7; 100_000]], Producer::NONE);
+    assert_eq!(span.size_bytes, records.len());
+    for (epoch, is_taken) in [(3, false), (1, false), (2, true)] {
+        chronik_wire::batch::assign(&mut records, 1, epoch);
+        assert_eq!(follower.obey(update, &records).is_ok(), is_taken, "epoch {epoch}");
     }
 }
 

@@ -1,11 +1,12 @@
 //! A connection, plain or with TLS.
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufStream, ReadBuf};
+use rustix::net::SendFlags;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufStream, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_openssl::SslStream;
 
@@ -21,6 +22,22 @@ impl Stream {
     pub(crate) async fn send(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.write_all(bytes).await?;
         self.flush().await
+    }
+
+    /// Sends `bytes`, and then lets `send_some` write to the socket itself until it says that it is done.
+    pub(crate) async fn send_before_file(
+        &mut self,
+        mut bytes: &[u8],
+        mut send_some: impl FnMut(BorrowedFd<'_>) -> io::Result<bool>,
+    ) -> io::Result<()> {
+        let Self::Plain(socket) = self else { return Err(io::Error::other("a file cannot be sent past TLS")) };
+        while !bytes.is_empty() {
+            // They wait for the file's, and need no packet of their own.
+            let send = || Ok(rustix::net::send(&*socket, bytes, SendFlags::MORE | SendFlags::NOSIGNAL)?);
+            bytes = &bytes[socket.async_io(Interest::WRITABLE, send).await?..];
+        }
+        while !socket.async_io(Interest::WRITABLE, || send_some(socket.as_fd())).await? {}
+        Ok(())
     }
 
     /// A socket is polled by the runtime that accepted it, until another takes it over.

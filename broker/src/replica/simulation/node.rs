@@ -222,7 +222,7 @@ impl World {
 
     /// Plans what the last task left to other threads.
     pub(super) fn start_chores(&mut self, node: usize) {
-        while let Ok(partition) = self.nodes[node].running().background.flushes.try_recv() {
+        while let Some(partition) = self.nodes[node].running().background.flushes.try_take() {
             let flushes = &mut self.nodes[node].running().flushes;
             flushes.push(Some((partition, Stage::Queued)));
             let (job, delay) = (flushes.len() - 1, self.up_to(ms(1)));
