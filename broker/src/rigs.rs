@@ -13,7 +13,10 @@ use crate::config::{Address, SaslSettings};
 use crate::ids::{NodeId, Offset, TopicId};
 use crate::log::{Log, ReadLimit, RealDisk, Storage, find_time};
 use crate::metadata::controller::{Command, NewTopic, Placement, Policy, decide};
-use crate::metadata::{Image, Record, Registration, ScramMechanism};
+use crate::metadata::{
+    Acl, Image, Operation, PatternType, Permission, Record, Registration, ResourceType, ScramMechanism, Subject,
+    Verdict,
+};
 use crate::quorum::{decode_any, load_image, save_image};
 use crate::security::{Login, credential};
 
@@ -103,6 +106,33 @@ impl MetadataRig {
     /// Gives the number of partitions.
     pub fn load_snapshot(dir: &Path) -> io::Result<usize> {
         Ok(load_image(dir)?.partition_count())
+    }
+}
+
+/// ACLs that each let one user write to one topic. A tenth of them are on `topic-0`.
+pub struct AclRig(Image);
+
+impl AclRig {
+    pub fn with_acls(count: usize) -> Self {
+        let mut image = Image::default();
+        for number in 0..count {
+            let acl = Acl {
+                resource_type: ResourceType::Topic,
+                pattern_type: PatternType::Literal,
+                name: format!("topic-{}", if number % 10 == 0 { 0 } else { number }),
+                principal: format!("User:user-{number}"),
+                host: "*".to_owned(),
+                operation: Operation::Write,
+                permission: Permission::Allow,
+            };
+            image.apply(&[Record::Acl(Arc::new(acl))]);
+        }
+        Self(image)
+    }
+
+    pub fn may_write(&self, principal: &str, topic: &str) -> bool {
+        let who = Subject { principal, host: "127.0.0.1" };
+        self.0.acls.judge(who, Operation::Write, ResourceType::Topic, topic) == Verdict::Allowed
     }
 }
 

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use chronik_bench::load::Pool;
 use chronik_results::PayloadPattern;
-use chronik_wire::batch::{Batch, Builder, Producer};
+use chronik_wire::batch::{Batch, Builder, PreparedRecords, Producer};
 use chronik_wire::codec::Codec;
 use criterion::{BenchmarkId, Criterion, Throughput};
 
@@ -48,6 +48,30 @@ pub(crate) fn batches(criterion: &mut Criterion) {
         group.bench_function(BenchmarkId::new("check", size), |b| b.iter(|| batch().check(0).unwrap()));
         group.bench_function(BenchmarkId::new("decode", size), |b| {
             b.iter(|| batch().open(0).unwrap().records().map(black_box).count())
+        });
+    }
+}
+
+/// A batch of 1 MB without keys: encoded for each send, and from prepared records, which need only a header.
+pub(crate) fn prepared(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("large_batch");
+    for size in [100, 1024] {
+        let (pool, count) = (Pool::new(PayloadPattern::Random, size), 1_000_000 / size);
+        let (prepared, mut builder) = (PreparedRecords::new(1, count, pool.cycle(), None), Builder::default());
+        let mut payloads = pool.cycle();
+        group.throughput(Throughput::Elements(count as u64));
+        group.bench_function(BenchmarkId::new("encode", size), |b| {
+            b.iter(|| {
+                builder.clear();
+                for payload in payloads.by_ref().take(count) {
+                    builder.push(0, None, Some(payload));
+                }
+                builder.seal(Producer::NONE);
+                black_box(builder.sealed());
+            })
+        });
+        group.bench_function(BenchmarkId::new("prepared", size), |b| {
+            b.iter(|| prepared.header(black_box((0, count)), black_box(0), Producer::NONE, false))
         });
     }
 }

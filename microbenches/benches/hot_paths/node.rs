@@ -1,78 +1,39 @@
-//! One request through a whole node, over loopback: a produce, and a fetch of what those left.
+//! Requests through a whole node, over loopback: a produce, a fetch of what those left, and a transaction.
 
-use std::net::TcpListener;
-use std::thread;
-use std::time::Duration;
-
-use chronik_broker::config::Config;
-use chronik_wire::client::Connection;
+use chronik_client::Security;
+use chronik_wire::batch::{Builder, Producer};
 use chronik_wire::codec::Codec;
 use criterion::{BenchmarkId, Criterion, Throughput};
-use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{CreateTopicsRequest, FetchRequest, ProduceRequest, TopicName};
-use tokio::time::timeout;
+use kafka_protocol::messages::{
+    AddPartitionsToTxnRequest, EndTxnRequest, FetchRequest, FindCoordinatorRequest, InitProducerIdRequest,
+    TransactionalId,
+};
 
 use crate::batches::{batch_of, payloads};
+use crate::local_node::{LocalNode, produce_request, topic};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const FETCHED_BATCHES: usize = 256;
 
-/// The node listens at once, and answers when it has founded its cluster.
-async fn connect_and_create(address: &str, topic: &TopicName) -> Connection {
-    let mut connection = loop {
-        match Connection::open(address).await {
-            Ok(connection) => break connection,
-            Err(_) => tokio::time::sleep(Duration::from_millis(20)).await,
-        }
-    };
-    let new = CreatableTopic::default().with_name(topic.clone()).with_num_partitions(1).with_replication_factor(1);
-    let request = CreateTopicsRequest::default().with_topics(vec![new]).with_timeout_ms(30_000);
-    assert_eq!(connection.call(&request).await.unwrap().topics[0].error_code, 0);
-    connection
+pub(crate) fn bench(criterion: &mut Criterion) {
+    produce_and_fetch(criterion, "node", LocalNode::start(&[], &Security::default()));
 }
 
-pub(crate) fn bench(criterion: &mut Criterion) {
-    let (mut group, folder) = (criterion.benchmark_group("node"), crate::storage::folder());
-    let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    let settings = [
-        ("listeners", address.as_str()),
-        ("log.dirs", folder.path().to_str().unwrap()),
-        ("log.dir.max.bytes", "268435456"),
-        // The batches' timestamps are fixed, and would expire during the fetches.
-        ("log.retention.ms", "-1"),
-    ];
-    let config = Config::new(&settings.map(|(name, value)| (name.to_owned(), value.to_owned()))).unwrap();
-    let (stop, stopping) = tokio::sync::oneshot::channel();
-    let node = thread::spawn(|| chronik_broker::run(config, stopping));
-
-    let (runtime, topic) =
-        (tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(), TopicName("t".into()));
-    let mut connection =
-        runtime.block_on(async { timeout(REQUEST_TIMEOUT, connect_and_create(&address, &topic)).await }).unwrap();
-    let payloads = payloads(256);
+pub(crate) fn produce_and_fetch(criterion: &mut Criterion, name: &str, mut node: LocalNode) {
+    let (mut group, payloads) = (criterion.benchmark_group(name), payloads(256));
     let batch = batch_of(&payloads, Codec::None);
-    let (batch_bytes, partition) = (batch.len(), PartitionProduceData::default().with_records(Some(batch.into())));
-    let data = TopicProduceData::default().with_name(topic.clone()).with_partition_data(vec![partition]);
-    let mut call = |request: &ProduceRequest| {
-        let response =
-            runtime.block_on(async { timeout(REQUEST_TIMEOUT, connection.call(request)).await }).unwrap().unwrap();
-        assert_eq!(response.responses[0].partition_responses[0].error_code, 0);
-    };
-    let request = ProduceRequest::default().with_acks(1).with_timeout_ms(30_000).with_topic_data(vec![data]);
-    (0..FETCHED_BATCHES).for_each(|_| call(&request));
+    let (batch_bytes, request) = (batch.len(), produce_request(batch, 1));
+    (0..FETCHED_BATCHES).for_each(|_| node.produce(&request));
 
     // Before the writes below make retention take these records.
     let wanted = FetchPartition::default().with_partition_max_bytes(i32::MAX);
-    let topics = vec![FetchTopic::default().with_topic(topic).with_partitions(vec![wanted])];
+    let topics = vec![FetchTopic::default().with_topic(topic()).with_partitions(vec![wanted])];
     let fetch = FetchRequest::default().with_topics(topics);
-    let mut reader = runtime.block_on(Connection::open(&address)).unwrap();
     group.throughput(Throughput::Bytes((FETCHED_BATCHES * batch_bytes) as u64));
     group.bench_function("fetch", |b| {
         b.iter(|| {
-            let response =
-                runtime.block_on(async { timeout(REQUEST_TIMEOUT, reader.call(&fetch)).await }).unwrap().unwrap();
+            let response = node.call(&fetch);
             let records = response.responses[0].partitions[0].records.as_ref().unwrap();
             assert_eq!(records.len(), FETCHED_BATCHES * batch_bytes);
         })
@@ -81,8 +42,52 @@ pub(crate) fn bench(criterion: &mut Criterion) {
     group.throughput(Throughput::Elements(payloads.len() as u64));
     for (name, acks) in [("acks=1", 1), ("acks=all", -1)] {
         let request = request.clone().with_acks(acks);
-        group.bench_function(BenchmarkId::new("produce", name), |b| b.iter(|| call(&request)));
+        group.bench_function(BenchmarkId::new("produce", name), |b| b.iter(|| node.produce(&request)));
     }
-    stop.send(()).unwrap();
-    node.join().unwrap().unwrap();
+    node.stop();
+}
+
+/// A whole one, of one message, without flushes: its partition is added, written to and marked.
+pub(crate) fn transactions(criterion: &mut Criterion) {
+    let mut node = LocalNode::start(&[("log.flush.before.ack", "false")], &Security::default());
+    let id = TransactionalId("bench".into());
+    let find = FindCoordinatorRequest::default().with_key_type(1).with_key(id.0.clone());
+    node.insist(|node| (node.call_up_to(3, &find).error_code, ()));
+    let init = InitProducerIdRequest::default().with_transactional_id(Some(id.clone()));
+    let init = init.with_transaction_timeout_ms(60_000);
+    let given = node.insist(|node| {
+        let given = node.call(&init);
+        (given.error_code, given)
+    });
+    let add = AddPartitionsToTxnRequest::default()
+        .with_v3_and_below_transactional_id(id.clone())
+        .with_v3_and_below_producer_id(given.producer_id)
+        .with_v3_and_below_producer_epoch(given.producer_epoch)
+        .with_v3_and_below_topics(vec![AddPartitionsToTxnTopic::default().with_name(topic()).with_partitions(vec![0])]);
+    let end = EndTxnRequest::default()
+        .with_transactional_id(id.clone())
+        .with_producer_id(given.producer_id)
+        .with_producer_epoch(given.producer_epoch);
+    let mut builder = Builder::default();
+    builder.set_transactional(true);
+    builder.push(0, None, Some(&[0; 256]));
+    let mut producer = Producer { id: given.producer_id.0, epoch: given.producer_epoch, base_sequence: 0 };
+
+    let mut group = criterion.benchmark_group("transaction");
+    group.throughput(Throughput::Elements(1));
+    for (name, is_committed) in [("commit", true), ("abort", false)] {
+        let end = end.clone().with_committed(is_committed);
+        group.bench_function(name, |b| {
+            b.iter(|| {
+                node.insist(|node| {
+                    let added = node.call_up_to(3, &add).results_by_topic_v3_and_below;
+                    (added[0].results_by_partition[0].partition_error_code, ())
+                });
+                node.produce(&produce_request(builder.finish(producer), -1).with_transactional_id(Some(id.clone())));
+                producer.base_sequence += 1;
+                assert_eq!(node.call(&end).error_code, 0);
+            })
+        });
+    }
+    node.stop();
 }
