@@ -24,6 +24,7 @@ type load struct {
 	InFlight   int   `json:"in_flight"`
 	BatchBytes int32 `json:"batch_bytes"`
 	LingerMs   int   `json:"linger_ms"`
+	Acks       string
 	Codec      string
 	// With keys, the producer is idempotent too.
 	HasKeys bool `json:"has_keys"`
@@ -62,11 +63,13 @@ func (l load) producer() *kgo.Client {
 	}
 	if !l.HasKeys {
 		options = append(options,
-			kgo.RequiredAcks(kgo.LeaderAck()),
 			kgo.DisableIdempotentWrite(),
 			kgo.MaxProduceRequestsInflightPerBroker(requestsInFlight),
 			kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		)
+	}
+	if l.Acks == "1" {
+		options = append(options, kgo.RequiredAcks(kgo.LeaderAck()))
 	}
 	if l.CaFile != "" {
 		options = append(options, kgo.DialTLSConfig(trusting(l.CaFile)))

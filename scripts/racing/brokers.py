@@ -1,17 +1,17 @@
-"""Three nodes of our broker against three of Apache Kafka, under a client that sends as the Java client does."""
+"""Three nodes of our broker against three of Apache Kafka."""
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from scripts.racing import clusters, generator, startup
+from scripts.racing import broker_latency, broker_throughput, clusters, generator, startup
 from scripts.racing.clusters import KAFKA, OURS, Cluster
 from scripts.racing.markdown_tables import ratio, spread, table
 from scripts.racing.peers import go_peer
-from scripts.racing.processes import compiler_cpu_s, peak_memory_bytes
+from scripts.racing.processes import compiler_cpu_s, cpu_s, peak_memory_bytes
 from scripts.racing.rounds import Race, Results, Sample, progress, require
 
 
@@ -25,17 +25,14 @@ class Load:
     client: str = generator.LIKE_JAVA
 
 
-DEFINING = "-c 128 -s 256"
 # The defining run has no linger, where Java's default is 5 ms.
-NO_LINGER = f"{DEFINING} --linger-ms 0"
-FULL_RATE = Load("-c 20000 -s 1024 --acks 1 --batch-size 1000000 --linger-ms 5", 16, most_messages=1 << 20)
+SMALL = "-c 128 -s 256 --linger-ms 0"
+FULL_RATE = Load("-c 20000 -s 1024 --acks all --batch-size 1000000 --linger-ms 5", 16, most_messages=1 << 20)
 LOADS = {
-    "The defining run, acks=1": Load(f"{NO_LINGER} --acks 1", 3),
-    "The defining run, acks=all": Load(f"{NO_LINGER} --acks all", 3),
-    "1 KiB at full rate, 16 partitions": FULL_RATE,
-    "The defining run, acks=all, flushed": Load(f"{NO_LINGER} --acks all", 3, is_flushed=True),
-    "The defining run, plain defaults (rdkafka)": Load(DEFINING, 3, client="rdkafka"),
+    "Small requests, acks=1": Load(f"{SMALL} --acks 1", 3),
+    "Small requests, acks=all, flushed": Load(f"{SMALL} --acks all", 3, is_flushed=True),
 }
+WARM_UP_LOADS = [*LOADS.values(), FULL_RATE, Load(f"{SMALL} --acks all", 3, client="native")]
 BACKLOG = "Reading a backlog, 16 partitions"
 MEMORY = "Peak memory"
 LEAST_WARM_UP_S, MOST_WARM_UP_S = 60, 400
@@ -68,9 +65,11 @@ def write(race: Race, cluster: Cluster, load: Load, topic_settings: str = "") ->
 
 
 def read(cluster: Cluster, topic: str, count: int) -> Sample:
-    result = generator.measure(generator.LIKE_JAVA, cluster.servers, topic, f"-m consume -c 1 -n {count}")
+    before_s = sum(map(cpu_s, cluster.pids))
+    result = generator.measure("native", cluster.servers, topic, f"-m consume -c 1 -n {count}")
+    nodes_cpu_s = sum(map(cpu_s, cluster.pids)) - before_s
     require(result["total_messages"] == count, f"{result['total_messages']} of {count} messages were read")
-    return figures(result)
+    return {"cpu_s_per_gib": nodes_cpu_s / (count / 2**20), **figures(result)}
 
 
 @contextmanager
@@ -92,7 +91,7 @@ def warm_up(race: Race, kafka: Cluster, read_backlog: Callable[[], Sample]) -> N
     loaded_s = 0.0
     while not race.is_quick:
         compiled_s, began = compiler_cpu_s(kafka.pids), time.monotonic()
-        for sample in [*(write_to_kafka(race, kafka, load) for load in LOADS.values()), read_backlog()]:
+        for sample in [*(write_to_kafka(race, kafka, load) for load in WARM_UP_LOADS), read_backlog()]:
             loaded_s += sample["records"] / sample["messages_per_s"]
         cores = (compiler_cpu_s(kafka.pids) - compiled_s) / (time.monotonic() - began)
         progress(f"brokers: after {loaded_s:.0f} s of warm-up, Kafka's compilers use {cores:.0%} of a core")
@@ -119,11 +118,15 @@ def section(race: Race) -> str:
                 # Kafka's warm-up has read its backlog before, so ours is read once too.
                 read_ours()
                 reads = race.run(BACKLOG, {OURS: read_ours, KAFKA: read_kafka})
-        for case, load in LOADS.items():
-            flushing = clusters.ours(race.folder / "flushing", nodes=3, flushes=True)
-            with flushing if load.is_flushed else nullcontext(ours) as cluster:
+        both = {OURS: ours, KAFKA: kafka}
+        tables = [broker_latency.against_kafka(race, both)]
+        with clusters.ours(race.folder / "flushing", nodes=3, flushes=True) as flushing:
+            tables.append(broker_latency.flushed(race, flushing))
+            for case, load in LOADS.items():
+                cluster = flushing if load.is_flushed else ours
                 runs = {OURS: partial(write, race, cluster, load), KAFKA: partial(write_to_kafka, race, kafka, load)}
                 cases[case] = race.run(case, runs)
+        tables += broker_throughput.tables(race, both)
         memory = race.samples[MEMORY] = {
             name: [{"bytes": sum(map(peak_memory_bytes, cluster.pids))}]
             for name, cluster in [(OURS, ours), (KAFKA, kafka)]
@@ -131,13 +134,13 @@ def section(race: Race) -> str:
     sides = [OURS, KAFKA, "Ours to Kafka"]
     rates = [[case, *compared(results, "messages_per_s", 0)] for case, results in {**cases, BACKLOG: reads}.items()]
     tails = [[case, *compared(results, "p99_us", 2, 1000)] for case, results in cases.items()]
-    tails.append([f"{BACKLOG}: the wait for a record", *compared(reads, "p99_us", 2, 1000)])
     # The client's settings are equal, but without a linger its batches depend on how the broker answers.
     batches = [[case, *compared(results, "batch_records", 1)] for case, results in cases.items()]
     costs = [
+        [f"{BACKLOG}, CPU-seconds for each GiB", *compared(reads, "cpu_s_per_gib", 3)],
         [f"{MEMORY}, MiB", *compared(memory, "bytes", 0, 2**20)],
         ["Time to ready, s", *compared(starts, "ready_s", 2)],
     ]
     parts = {"Messages a second": rates, "p99, ms": tails, "Messages in a batch": batches, "Three nodes": costs}
-    tables = [table([title, *sides], rows) for title, rows in parts.items()]
-    return "\n\n".join([*tables, "The client is `--like java`, except where a row names another."])
+    tables += [table([title, *sides], rows) for title, rows in parts.items()]
+    return "\n\n".join([*tables, "Small requests come from `--like java`. The native driver reads the backlog."])

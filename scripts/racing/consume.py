@@ -84,7 +84,10 @@ def section(race: Race) -> str:
                     **{name: partial(consumers.ours, driver) for name, driver in generator.DRIVERS.items()},
                     peers.PERFORMANCE: consumers.rdkafka_performance,
                     peers.FRANZ: consumers.franz,
-                    **{name: partial(consumers.rust, peers.rust_peer(race.is_quick), name) for name in peers.RUST_CLIENTS},
+                    **{
+                        name: partial(consumers.rust, peers.rust_peer(race.is_quick), name)
+                        for name in peers.RUST_CLIENTS
+                    },
                 }
                 runs = {name: partial(consumers.sample, run) for name, run in contestants.items()}
                 results = race.run(case, runs, outclassed)

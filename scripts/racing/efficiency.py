@@ -8,7 +8,8 @@ from scripts.racing.rounds import Results, Sample
 SIZES = {"100 B": 100, "1 KiB": 1024}
 BATCH_BYTES = 1_000_000
 PER_CPU = "messages_per_cpu_s"
-LIMIT = "The socket's limit"
+# The limit is the better of these.
+LIMITS = {f"One ready-made batch, by `{call}`": call for call in ["write", "sendfile"]}
 # A peer below this share of the fastest one in the first round sits out the others.
 LEAST_SHARE = 0.6
 
@@ -19,7 +20,9 @@ def rated(work: Sample) -> Sample:
 
 def peers_in(results: Results) -> list[str]:
     """Where `rdkafka_performance` cannot send the load, our rdkafka driver stands in for its library."""
-    return [name for name in results if name not in [NATIVE, LIMIT] and (name != RDKAFKA or PERFORMANCE not in results)]
+    return [
+        name for name in results if name not in [NATIVE, *LIMITS] and (name != RDKAFKA or PERFORMANCE not in results)
+    ]
 
 
 def fastest_peer(results: Results) -> str:
@@ -50,8 +53,11 @@ def standings(case: str, results: Results) -> str:
         for name, samples in results.items()
     ]
     notes = [f"The fastest peer is {fastest}."]
-    if PERFORMANCE in results:
-        notes.append(f"Our rdkafka driver reaches {ratio(results[RDKAFKA], results[PERFORMANCE], PER_CPU)} of {PERFORMANCE}.")
-    if LIMIT in results:
-        notes.append(f"The native driver reaches {ratio(results[NATIVE], results[LIMIT], PER_CPU, '.0%')} of the limit.")
+    if PERFORMANCE in results and len(results[PERFORMANCE]) == len(results[RDKAFKA]):
+        notes.append(
+            f"Our rdkafka driver reaches {ratio(results[RDKAFKA], results[PERFORMANCE], PER_CPU)} of {PERFORMANCE}."
+        )
+    if limits := [results[name] for name in LIMITS if name in results]:
+        limit = max(limits, key=lambda samples: median(samples, PER_CPU))
+        notes.append(f"The native driver reaches {ratio(results[NATIVE], limit, PER_CPU, '.0%')} of the limit.")
     return f"{table(header, rows)}\n\n{' '.join(notes)}"

@@ -13,7 +13,11 @@ LOAD = Load(100, in_flight=1000, batch_bytes=16 << 10, linger_ms=0, rate=RATE)
 
 def paced(producers: Producers, contestant: Contestant) -> Sample:
     window = to_sink(producers, contestant)
-    return {"cores": window["cpu_s"] / window["seconds"], "batches_per_s": window["batches"] / window["seconds"], **window}
+    return {
+        "cores": window["cpu_s"] / window["seconds"],
+        "batches_per_s": window["batches"] / window["seconds"],
+        **window,
+    }
 
 
 def section(race: Race) -> str:
@@ -24,7 +28,10 @@ def section(race: Race) -> str:
             name,
             spread(samples, "cores", 0, 0.01),
             *(f"{median(samples, key):,.0f}" for key in ["messages_per_s", "batches_per_s"]),
-            *(spread(samples, key) if key in samples[0] else "not told" for key in ["lateness_p50_us", "lateness_p99_us"]),
+            *(
+                spread(samples, key) if key in samples[0] else "not told"
+                for key in ["lateness_p50_us", "lateness_p99_us"]
+            ),
         ]
         for name, samples in results.items()
     ]

@@ -3,7 +3,7 @@
 from functools import partial
 
 from scripts.racing import events, peers
-from scripts.racing.efficiency import LIMIT, outclassed, rated, standings
+from scripts.racing.efficiency import LIMITS, outclassed, rated, standings
 from scripts.racing.producers import RECORD_OVERHEAD_BYTES, Contestant, Load, Producers, Target
 from scripts.racing.rounds import Race, Results, Sample, require
 from scripts.racing.sink import sink
@@ -13,7 +13,9 @@ LOADS = {
     "100 B": Load(100, in_flight=100_000),
     "1 KiB": Load(1024, in_flight=20_000),
     "1 MiB": Load(1 << 20, in_flight=32),
-    "100 B, keys over 100 partitions, idempotent": Load(100, in_flight=100_000, has_keys=True, partitions=100),
+    "100 B, keys over 100 partitions, idempotent": Load(
+        100, in_flight=100_000, acks="all", has_keys=True, partitions=100
+    ),
 }
 CODECS = ["lz4", "zstd"]
 
@@ -38,7 +40,7 @@ def to_sink(producers: Producers, contestant: Contestant, ciphers: set[str] | No
 def run_all(case: str, producers: Producers, ciphers: set[str] | None = None) -> Results:
     contestants, load = producers.contestants(), producers.load
     if not (load.has_keys or load.events or producers.certificates):
-        contestants[LIMIT] = producers.limit
+        contestants |= {name: partial(producers.limit, call) for name, call in LIMITS.items()}
     if producers.race.is_quick and case not in ["100 B", CODECS[0]]:
         # Starting a JVM takes longer than all the others' runs.
         contestants.pop(peers.PERF_TEST, None)

@@ -20,7 +20,7 @@ from scripts.racing.rounds import Race, Sample, require
 # A record's own fields in a batch, which count against Java's buffer.
 RECORD_OVERHEAD_BYTES = 10
 COMPLAINT = re.compile(r"error|exception|\b[1-9]\d* failed", re.IGNORECASE)
-WARM_UP_S, JVM_WARM_UP_S, WINDOW_S = 0.5, 5, 1.5
+JVM_WARM_UP_S = 5
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Load:
     batch_bytes: int = BATCH_BYTES
     linger_ms: int = 5
     codec: str = "none"
-    # With keys, the producer is idempotent too, and has acks=all. Otherwise it has acks=1.
+    acks: str = "1"
+    # With keys, the producer is idempotent too, which needs acks=all.
     has_keys: bool = False
     partitions: int = 1
     # A file of payloads, one on each line.
@@ -45,11 +46,11 @@ class Load:
     def flags(self) -> str:
         flags = f"--payload-lines {self.events}" if self.events else f"-s {self.size}"
         flags += f" -c {self.in_flight} --batch-size {self.batch_bytes} --linger-ms {self.linger_ms}"
-        flags += f" --compression {self.codec} --rate-limit {self.rate or 0}"
+        flags += f" --acks {self.acks} --compression {self.codec} --rate-limit {self.rate or 0}"
         if self.has_keys:
-            return f"{flags} --acks all --idempotent --key-pattern random"
+            return f"{flags} --idempotent --key-pattern random"
         # As with the peers, the messages in flight are the bound, and not the requests.
-        return f"{flags} --acks 1 --key-pattern none {generator.UNBOUNDED_REQUESTS}"
+        return f"{flags} --key-pattern none {generator.UNBOUNDED_REQUESTS}"
 
 
 @dataclass
@@ -71,10 +72,14 @@ class Producers:
     load: Load
     # With a folder of certificates, all is sent over TLS.
     certificates: Path | None = None
+    warm_up_s: float = 0.5
+    window_s: float = 1.5
 
     def times_s(self, is_jvm: bool = False) -> tuple[float, float]:
         """The warm-up and the window."""
-        return self.race.scaled((JVM_WARM_UP_S if is_jvm else WARM_UP_S, WINDOW_S), (0.1, 1 if is_jvm else 0.4))
+        return self.race.scaled(
+            (JVM_WARM_UP_S if is_jvm else self.warm_up_s, self.window_s), (0.1, 1 if is_jvm else 0.4)
+        )
 
     def java_security(self) -> dict[str, str]:
         if not self.certificates:
@@ -113,8 +118,8 @@ class Producers:
         }
         return self.peer([*command, json.dumps(load)], target)
 
-    def limit(self, target: Target) -> Sample:
-        return self.reads_json([sys.executable, "-P", socket_limit.__file__], target)
+    def limit(self, call: str, target: Target) -> Sample:
+        return self.reads_json([sys.executable, "-P", socket_limit.__file__, call], target)
 
     def rdkafka_performance(self, target: Target) -> Sample:
         settings: dict[str, object] = {
@@ -127,7 +132,7 @@ class Producers:
         }
         if self.certificates:
             settings |= {"security.protocol": "ssl", "ssl.ca.location": self.certificates / "ca.pem"}
-        flags = f"-P -s {self.load.size} -a 1"
+        flags = f"-P -s {self.load.size} -a {-1 if self.load.acks == 'all' else 1}"
         flags += " -p 0" if self.load.partitions == 1 else ""
         flags += f" -r {self.load.rate}" if self.load.rate else ""
         # Its counts of failures would otherwise stay in its buffer.
@@ -140,7 +145,7 @@ class Producers:
         payload, load = self.race.folder / "payload.txt", self.load
         payload.write_text(secrets.token_hex(load.size // 2))
         settings = {
-            "acks": 1,
+            "acks": load.acks,
             "enable.idempotence": "false",
             "linger.ms": load.linger_ms,
             "batch.size": load.batch_bytes,
@@ -169,7 +174,9 @@ class Producers:
             found[peers.PERFORMANCE] = self.rdkafka_performance
         if not load.has_keys:
             found[peers.PERF_TEST] = self.perf_test
-        for name in [] if self.certificates else peers.RUST_CLIENTS:
+        # Our programs for these have no TLS, and without keys they write to one partition with acks=1.
+        is_simple = not self.certificates and (load.has_keys or (load.partitions, load.acks) == (1, "1"))
+        for name in peers.RUST_CLIENTS if is_simple else []:
             if (name, load.codec) != ("partitionline", "zstd"):
                 found[name] = partial(self.reads_json, [str(peers.rust_peer(self.race.is_quick)), "produce", name])
         return found

@@ -14,7 +14,9 @@ def sample(node: clusters.Cluster, contestant: Contestant) -> Sample:
 
     def counters() -> Sample:
         names = ["produced_messages", "produced_bytes", "fetched_bytes"]
-        return dict(zip(["records", "bytes", "fetched"], (node.metric(f"chronik_{n}_total") for n in names), strict=True))
+        return dict(
+            zip(["records", "bytes", "fetched"], (node.metric(f"chronik_{n}_total") for n in names), strict=True)
+        )
 
     with node.topic(partitions=1) as topic:
         window = contestant(Target(node.servers, topic, counters, partial(node.confirm, topic)))

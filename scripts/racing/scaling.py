@@ -1,12 +1,16 @@
-"""How the CPU time of a message grows with the partitions, and with the messages in flight."""
+"""How the CPU time of a message grows with the partitions, with the messages in flight, and with the threads."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 
 from scripts.racing import clusters, generator
+from scripts.racing.efficiency import PER_CPU
 from scripts.racing.markdown_tables import median, ratio, spread, table
 from scripts.racing.peers import go_peer
 from scripts.racing.processes import cpu_s
+from scripts.racing.produce import to_sink
+from scripts.racing.producers import Load, Producers
 from scripts.racing.rounds import Race, Sample, require
 
 
@@ -47,8 +51,21 @@ def cost(race: Race, cluster: clusters.Cluster, driver: str, shape: Shape) -> Sa
     }
 
 
+def threads(race: Race) -> str:
+    """Each producer has a thread. All get as many messages in flight, so that their batches are alike."""
+    case, counts, runs = "Threads of the native driver", sorted({1, len(os.sched_getaffinity(0))}), {}
+    for count in counts:
+        producers = Producers(race, Load(100, in_flight=100_000 * count, acks="all", has_keys=True, partitions=10))
+        runs[str(count)] = partial(
+            to_sink, producers, partial(producers.ours, "native", more_flags=f"--producers {count}")
+        )
+    costs = {name: [{"ns": 1e9 / one[PER_CPU]} for one in found] for name, found in race.run(case, runs).items()}
+    rows = [[name, spread(found, "ns"), ratio(found, costs["1"], "ns")] for name, found in costs.items()]
+    return table([case, "ns a message of 100 B with a key, to the sink", "Ratio"], rows)
+
+
 def section(race: Race) -> str:
-    tables = []
+    tables = [threads(race)]
     with clusters.ours(race.folder / "nodes", nodes=3, flushes=False) as cluster:
         for case, shapes in STEPS.items():
             runs = {

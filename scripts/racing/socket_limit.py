@@ -1,6 +1,6 @@
-"""The least that sending can cost: one produce request, made beforehand, written to a blocking socket again and again.
+"""The least that sending can cost: one produce request, made beforehand, given to a blocking socket again and again.
 
-Its checksum is left at 0, which only the sink accepts.
+The first argument is `write` or `sendfile`. The batch's checksum is left at 0, which only the sink accepts.
 """
 
 import json
@@ -38,15 +38,19 @@ def request(topic: str, size: int, count: int) -> bytes:
 
 
 def main() -> None:
-    load = json.loads(sys.argv[1])
+    call, load = sys.argv[1], json.loads(sys.argv[2])
     count = max(1, load["batch_bytes"] // len(record(load["batch_bytes"] // load["size"], load["size"])))
     ready, (host, port) = request(load["topic"], load["size"], count), load["servers"].split(":")
+    file = os.memfd_create("request")
+    os.write(file, ready)
     deadline = time.monotonic() + LONGEST_RUN_S
     with socket.create_connection((host, int(port))) as link:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while time.monotonic() < deadline:
             for _ in range(max(1, load["in_flight"] // count)):
-                link.sendall(ready)
+                sent = os.sendfile(link.fileno(), file, 0, len(ready)) if call == "sendfile" else link.send(ready)
+                if sent < len(ready):
+                    link.sendall(ready[sent:])
             link.recv(1 << 16)
 
 
