@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use rustix::io::Errno;
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -108,9 +109,16 @@ impl Transport {
             let sent = sendmsg(&self.socket, slices, &mut SendAncillaryBuffer::default(), flags);
             written = unless_blocked(sent.map_err(io::Error::from))?;
         }
-        if written == offered {
-            let sent = rustix::fs::sendfile(&self.socket, file, Some(&mut (part.start as u64)), part.len());
-            written += unless_blocked(sent.map_err(io::Error::from))?;
+        // A signal can cut a call short too, and then no event would tell that the socket has room.
+        while (offered..offered + part.len()).contains(&written) {
+            let start = part.start + written - offered;
+            match rustix::fs::sendfile(&self.socket, file, Some(&mut (start as u64)), part.end - start) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Ok(sent) => written += sent,
+                Err(Errno::INTR) => {}
+                Err(Errno::AGAIN) => break,
+                Err(error) => return Err(error.into()),
+            }
         }
         Ok(written)
     }

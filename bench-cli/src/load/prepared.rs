@@ -5,6 +5,7 @@ use std::io::Write;
 
 use chronik_wire::batch::{PreparedRecords, RecordHeaders, record_bytes};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Resource, getrlimit};
 
 use super::payload::POOL_BYTES;
 use crate::plan::Plan;
@@ -22,6 +23,15 @@ pub(crate) struct Prepared {
     least_count: usize,
 }
 
+fn in_memory_file(bytes: &[u8]) -> Option<File> {
+    // A write past `ulimit -f` would end the process.
+    if getrlimit(Resource::Fsize).current.is_some_and(|most| most < bytes.len() as u64) {
+        return None;
+    }
+    let mut file = File::from(memfd_create("prepared-records", MemfdFlags::CLOEXEC).ok()?);
+    file.write_all(bytes).ok().map(|()| file)
+}
+
 impl Prepared {
     /// `None` unless the plan's batches can be large.
     pub(super) fn of<'a>(
@@ -37,8 +47,7 @@ impl Prepared {
             return None;
         }
         let records = PreparedRecords::new(POOL_BYTES.div_ceil(run_bytes), count, payloads, headers);
-        let file = memfd_create("prepared-records", MemfdFlags::CLOEXEC).ok().map(File::from);
-        let file = file.filter(|mut file| file.write_all(records.bytes()).is_ok());
+        let file = in_memory_file(records.bytes());
         Some(Self { records, file, least_count: count.div_ceil(2).max(LEAST_BYTES / bytes_each) })
     }
 

@@ -57,6 +57,17 @@ fn they_pass_through_tls() {
 }
 
 #[test]
+fn they_need_no_file() {
+    let desk = Desk::new();
+    let (_broker, address) = desk.broker("");
+    let script = format!("ulimit -f 2000; exec \"$0\" -b {address} -t t -p 1 -w 0 {LOAD} -n 3000");
+    let mut shell = std::process::Command::new("sh");
+    let ended = shell.args(["-c", &script, env!("CARGO_BIN_EXE_chronik-bench")]).current_dir(desk.path("")).output();
+    assert!(ended.as_ref().unwrap().status.success(), "{ended:?}");
+    assert_holds(&desk, &format!("-b {address} -t t"), 3000);
+}
+
+#[test]
 fn one_that_is_sent_again_is_stored_once() {
     let desk = Desk::new();
     let (_broker, front) = proxy::broker_behind(&desk, Fault::Sever(5));

@@ -113,6 +113,7 @@ impl Header {
     }
 
     /// Whether the broker's clock, not the producer's, stamped the records.
+    #[inline]
     pub fn is_append_time(&self) -> bool {
         self.attributes & APPEND_TIME_BIT != 0
     }
