@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use chronik_results::compare::woke_for_each_message;
 use chronik_results::{HIDDEN, Like, Mode, RunResult, Workload, holds_secret};
 
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
@@ -100,6 +101,7 @@ pub fn command_line(result: &RunResult) -> String {
     words.settings("client-property", &workload.client_overrides);
     words.settings("topic-config", &workload.topic_config);
     words.optional("client-property", was_unbounded(workload).then(|| format!("{MAX_IN_FLIGHT}={UNBOUNDED}")));
+    words.optional("client-property", woke_for_each_message(workload).then_some("pacing.interval.us=0"));
     words.flag("duration", format_args!("{}s", workload.duration_s));
     words.flag("warmup-duration", format_args!("{}s", workload.warmup_s));
     words.optional("message-count", Some(workload.message_count).filter(|count| *count > 0));
@@ -170,6 +172,18 @@ mod tests {
         local.kafka_jvm = vec!["-Xmx1g".into(), "-Dstore.password=hunter2".into()];
         let line = line_of(|workload| workload.local_cluster = Some(local));
         assert!(line.contains(" --kafka=4.4.0 --kafka-jvm=-Xmx1g --topic"), "{line}");
+    }
+
+    #[test]
+    fn a_run_that_woke_for_each_message_is_repeated_so() {
+        let has_no_interval = |stated: &str| {
+            let line = line_of(|workload| {
+                (workload.driver, workload.rate_limit) = ("native".into(), 1_000_000);
+                workload.producer_settings.insert(stated.into(), "150".into());
+            });
+            line.contains("pacing.interval.us=0")
+        };
+        assert_eq!(["retries", "pacing.interval.us"].map(has_no_interval), [true, false]);
     }
 
     #[test]

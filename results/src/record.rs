@@ -120,7 +120,7 @@ pub struct Record {
 const INCIDENTAL: &str = "topic consumer_group group_prefix create_topic delete_topic_after max_failures broker_bin client.id \
     producer_settings.acks producer_settings.compression.type producer_settings.linger.ms producer_settings.batch.size \
     producer_settings.message.max.bytes request.timeout.ms message.timeout.ms socket.timeout.ms enable.auto.commit \
-    enable.idempotence start_at client_config";
+    enable.idempotence start_at client_config client_overrides.pacing.interval.us";
 
 fn flatten(path: &str, value: &Value, into: &mut BTreeMap<String, String>) {
     match value {

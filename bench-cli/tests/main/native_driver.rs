@@ -76,6 +76,7 @@ fn the_settings_that_it_has_take_effect() {
     let result = desk().measure(&format!("-b {} -n 10 -c 10 {settings}", endpoint.address));
     assert_eq!((endpoint.seen().most_unacknowledged, &result["errors"]), (1, &json!({ "NOT_ENOUGH_REPLICAS": 1 })));
     assert!(result["workload"]["producer_settings"]["retries"] == "0" && result["tool"]["client"] == "native");
+    assert_eq!(result["workload"]["producer_settings"]["pacing.interval.us"], "150");
 }
 
 #[test]

@@ -20,7 +20,7 @@ pub use likeness::{Group, by_workload, caveats, differences};
 pub(crate) use likeness::{differing, is_defining};
 pub use metric::{Change, METRICS, Metric, RECOVERY_FLOOR_MS, RECOVERY_METRICS, Unit};
 pub(crate) use metric::{LOST, change_pct};
-pub use upgrade::{defaults_changed_since, has_workload};
+pub use upgrade::{defaults_changed_since, has_workload, woke_for_each_message};
 
 use crate::{Record, Warning, WarningCode};
 

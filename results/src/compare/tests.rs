@@ -205,6 +205,34 @@ fn results_from_before_the_defaults_changed_are_paired_with_later_ones_and_the_c
     }
 }
 
+#[test]
+fn a_result_from_before_the_pacing_interval_is_set_apart_at_rates_where_that_matters() {
+    const NAME: &str = "pacing.interval.us";
+    let run = |rate_limit, micros: Option<&str>| {
+        let mut result = crate::RunResult { complete: true, ..Default::default() };
+        result.traffic.requests = Some(1);
+        let workload = &mut result.workload;
+        (workload.driver, workload.rate_limit) = ("native".to_owned(), rate_limit);
+        (workload.producers, workload.topics) = (2, 1);
+        workload.producer_settings.insert("retries".into(), "1".into());
+        workload.producer_settings.extend(micros.map(|micros| (NAME.into(), micros.into())));
+        workload.client_overrides.extend((micros == Some("0")).then(|| (NAME.into(), "0".into())));
+        result
+    };
+    for (rate, micros, differs) in
+        [(20_000, "150", true), (20_000, "0", false), (13_000, "150", false), (0, "150", false)]
+    {
+        let (earlier, later) = (run(rate, None), run(rate, Some(micros)));
+        assert_eq!(has_workload(&earlier, &later.workload), !differs, "{rate} {micros}");
+        let [earlier, later] = [earlier, later].map(|result| [Record::of("run", result)]);
+        for (base, new) in [(&earlier, &later), (&later, &earlier)] {
+            let warnings = compare(base, new, &Rules::default()).unwrap().warnings;
+            let codes: Vec<_> = warnings.iter().filter(|one| one.message.contains(NAME)).map(|one| &one.code).collect();
+            assert_eq!(codes, ["defaults_changed"][..usize::from(differs)], "{rate} {micros}");
+        }
+    }
+}
+
 /// Three runs of a scenario that kills a node and restarts it, each with its own nodes and times.
 fn scenario(name: &str, outage_ms: f64, change: impl Fn(&mut crate::RunResult)) -> Vec<Record> {
     let run = |number: i32| {

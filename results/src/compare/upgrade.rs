@@ -1,8 +1,11 @@
-//! Results from before the defaults were corrected for Apache Kafka, beside later ones.
+//! Results from before a default changed, beside later ones.
 
 use crate::{Like, Mode, Record, RunResult, Warning, WarningCode, Workload};
 
 const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+const PACING_INTERVAL: &str = "pacing.interval.us";
+/// Up to this rate, one producer's messages are further apart than the default pacing interval.
+const UNSHARED_RATE: u64 = 6666;
 
 /// The client settings that an earlier result leaves out where they have the client's own default.
 const LEFT_OUT: [&str; 7] = [
@@ -27,6 +30,18 @@ fn requests_in_flight(workload: &Workload) -> Option<&str> {
     (!settings.is_empty()).then(|| settings.get(MAX_IN_FLIGHT).map_or(own, String::as_str))
 }
 
+/// Whether the run is from before the native driver had a pacing interval, and at a rate at which that matters.
+pub fn woke_for_each_message(workload: &Workload) -> bool {
+    let (settings, producers) =
+        (&workload.producer_settings, u64::from(workload.producers) * u64::from(workload.topics));
+    let is_dense = workload.rate_schedule.is_some() || workload.rate_limit > UNSHARED_RATE * producers;
+    workload.driver == "native" && !settings.is_empty() && !settings.contains_key(PACING_INTERVAL) && is_dense
+}
+
+fn has_gained_pacing(old: &Workload, new: &Workload) -> bool {
+    woke_for_each_message(old) && new.producer_settings.get(PACING_INTERVAL).is_some_and(|micros| micros != "0")
+}
+
 /// Whether `new` may be the same command with an OpenMessaging driver file, which has come to imply `--like java`.
 fn has_gained_profile(old: &Workload, new: &Workload) -> bool {
     old.client_config.is_some() && new.client_config.is_some() && old.like.is_none() && new.like == Some(Like::Java)
@@ -40,6 +55,9 @@ pub(super) fn is_now_like_java(earlier: &Record, later: &Record) -> bool {
 /// Names each default that `new` has and an earlier build's result had not, and the flag that brings the old one back.
 pub fn defaults_changed_since(result: &RunResult, new: &Workload) -> Vec<String> {
     let (old, mut changes) = (&result.workload, Vec::new());
+    if has_gained_pacing(old, new) {
+        changes.push(format!("messages now share wake-ups, which adds lateness (-X {PACING_INTERVAL}=0 undoes that)"));
+    }
     if !is_earlier(result) {
         return changes;
     }
@@ -61,7 +79,7 @@ pub fn defaults_changed_since(result: &RunResult, new: &Workload) -> Vec<String>
 
 pub(super) fn changed_defaults(a: &Record, b: &Record) -> Option<Warning> {
     let (a, b) = (a.whole.as_deref()?, b.whole.as_deref()?);
-    let (old, new) = if is_earlier(a) { (a, b) } else { (b, a) };
+    let (old, new) = if is_earlier(a) || has_gained_pacing(&a.workload, &b.workload) { (a, b) } else { (b, a) };
     let changes = defaults_changed_since(old, &new.workload);
     let message =
         format!("Defaults changed between these results, which may explain a change: {}.", changes.join("; "));
@@ -71,7 +89,14 @@ pub(super) fn changed_defaults(a: &Record, b: &Record) -> Option<Warning> {
 /// Whether `result` is of the workload `planned`. The client settings that an earlier build left out, or
 /// derived in another way from the same command, are set aside for its results.
 pub fn has_workload(result: &RunResult, planned: &Workload) -> bool {
-    let found = &result.workload;
+    let (found, mut planned) = (&result.workload, planned.clone());
+    let has_no_interval = !found.producer_settings.is_empty() && !found.producer_settings.contains_key(PACING_INTERVAL);
+    if has_no_interval && !has_gained_pacing(found, &planned) {
+        let given = [&mut planned.client_overrides, &mut planned.client_settings];
+        given.into_iter().for_each(|settings| settings.retain(|name, micros| name != PACING_INTERVAL || micros != "0"));
+        planned.producer_settings.remove(PACING_INTERVAL);
+    }
+    let planned = &planned;
     // A run that was cut short may be an earlier build's too.
     if result.traffic.requests.is_some() {
         return found == planned;

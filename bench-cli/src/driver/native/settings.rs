@@ -48,6 +48,7 @@ fn producer_defaults(plan: &Plan) -> Vec<DefaultNumber> {
         (RETRY_BACKOFF[0], 20, 100),
         (RETRY_BACKOFF[1], 0, 1000),
         (REQUEST_BYTES, request_bytes, request_bytes.max(1 << 20)),
+        (PACING_INTERVAL_US, DEFAULT_PACING_INTERVAL_US, DEFAULT_PACING_INTERVAL_US),
     ];
     [&own[..], &connection_defaults(32 << 10)].concat()
 }
@@ -78,7 +79,7 @@ fn with_given(defaults: Vec<DefaultNumber>, texts: &[&str], plan: &Plan, given: 
 pub(super) fn for_producer(plan: &Plan, given: &Settings) -> Settings {
     let mut defaults = producer_defaults(plan);
     defaults.extend(default_transaction_timeout_ms(plan).map(|millis| (TRANSACTION_TIMEOUT_MS, millis, millis)));
-    with_given(defaults, &[CLIENT_ID, PACING_INTERVAL_US], plan, given)
+    with_given(defaults, &[CLIENT_ID], plan, given)
 }
 
 pub(super) fn for_consumer(plan: &Plan, given: &Settings) -> Settings {
@@ -118,7 +119,7 @@ impl Backoff {
 fn is_number(name: &str) -> bool {
     let plan = &Plan::default();
     producer_defaults(plan).into_iter().chain(consumer_defaults(plan)).any(|(known, ..)| known == name)
-        || [TRANSACTION_TIMEOUT_MS, PACING_INTERVAL_US].contains(&name)
+        || name == TRANSACTION_TIMEOUT_MS
 }
 
 /// Whether the driver has the setting, or has no need of it.
