@@ -118,5 +118,8 @@ def steady_state(sender: Process, counters: Callable[[], Sample], warm_up_s: flo
     before = read()
     time.sleep(window_s)
     after = read()
-    require(after["records"] > before["records"], "no record arrived in the window")
+    if after["records"] == before["records"]:
+        # A Kafka that has just started can stall for longer than a short window.
+        wait_for("more records to arrive", lambda: read()["records"] > before["records"])
+        after = read()
     return {key: after[key] - before[key] for key in after}
