@@ -11,7 +11,7 @@ from pathlib import Path
 
 from scripts.harness.bench import BINARY, output_of
 from scripts.racing import clusters, generator, peers
-from scripts.racing.efficiency import BATCH_BYTES, SIZES, outclassed, rated, standings
+from scripts.racing.efficiency import BATCH_BYTES, SIZES, UNCHECKED, outclassed, rated, standings
 from scripts.racing.processes import ended_children_cpu_s
 from scripts.racing.rounds import Race, Sample, require
 
@@ -29,8 +29,9 @@ class Consumers:
     size: int
     batch_bytes: float
 
-    def ours(self, driver: str, binary: str = BINARY) -> int:
-        result = generator.measure(driver, self.node.servers, self.topic, f"-m consume -c 1 -n {self.count}", binary)
+    def ours(self, driver: str, binary: str = BINARY, more_flags: str = "") -> int:
+        flags = f"-m consume -c 1 -n {self.count} {more_flags}"
+        result = generator.measure(driver, self.node.servers, self.topic, flags, binary)
         return int(result["total_messages"])
 
     def rdkafka_performance(self) -> int:
@@ -82,6 +83,7 @@ def section(race: Race) -> str:
             with filled_topic(race, node, size) as consumers:
                 contestants: dict[str, Callable[[], int]] = {
                     **{name: partial(consumers.ours, driver) for name, driver in generator.DRIVERS.items()},
+                    UNCHECKED: partial(consumers.ours, "native", more_flags="-X check.crcs=false"),
                     peers.PERFORMANCE: consumers.rdkafka_performance,
                     peers.FRANZ: consumers.franz,
                     **{

@@ -10,6 +10,8 @@ BATCH_BYTES = 1_000_000
 PER_CPU = "messages_per_cpu_s"
 # The limit is the better of these.
 LIMITS = {f"One ready-made batch, by `{call}`": call for call in ["write", "sendfile"]}
+# Most peers verify no checksums either.
+UNCHECKED = f"{NATIVE}, `check.crcs=false`"
 # A peer below this share of the fastest one in the first round sits out the others.
 LEAST_SHARE = 0.6
 
@@ -20,9 +22,8 @@ def rated(work: Sample) -> Sample:
 
 def peers_in(results: Results) -> list[str]:
     """Where `rdkafka_performance` cannot send the load, our rdkafka driver stands in for its library."""
-    return [
-        name for name in results if name not in [NATIVE, *LIMITS] and (name != RDKAFKA or PERFORMANCE not in results)
-    ]
+    others = [name for name in results if name not in [NATIVE, UNCHECKED, *LIMITS]]
+    return [name for name in others if name != RDKAFKA or PERFORMANCE not in results]
 
 
 def fastest_peer(results: Results) -> str:

@@ -25,10 +25,16 @@ def command(
     return [binary, *target, "--report-interval-secs", "0", "--json-output", output, *flags.split()]
 
 
-def checked(text: str) -> Any:
+def unread(result: Any) -> int:
+    """Messages that were stored, and that a round trip's reader had not reached when the run ended."""
+    return int(result["integrity"]["unverified"]) if result["integrity"] else 0
+
+
+def checked(text: str, is_stopped: bool = False) -> Any:
+    """After a signal, a reader gets only 2 s to catch up."""
     result = json.loads(text)
     require(result["complete"], "the run was cut short")
-    require(result["failed_messages"] == 0, f"messages failed: {result['errors']}")
+    require(result["failed_messages"] == is_stopped * unread(result), f"messages failed: {result['errors']}")
     require(result["total_messages"] > 0, "no message succeeded")
     return result
 
@@ -55,4 +61,4 @@ def observe(
         window = steady_state(process, counters, *times_s)
         process.send_signal(signal.SIGINT)
         require(process.wait(DEADLINE_S) == 0, f"the generator ended with {process.returncode}")
-        return window, checked(output.read_text())
+        return window, checked(output.read_text(), is_stopped=True)

@@ -95,7 +95,9 @@ class Application:
 @contextmanager
 def application(servers: str) -> Iterator[Application]:
     main_class = compiled(Path(__file__).with_name("PacedProducer.java"))
-    with conversing(*java(main_class, *JVM_FLAGS, "-Xms512m")) as process:
+    # The generator's timers have this slack. With the default, the application's sleeps would end 50 µs later.
+    punctually = ["sh", "-c", 'echo 1000 >/proc/self/timerslack_ns && exec "$@"', "sh"]
+    with conversing(*punctually, *java(main_class, *JVM_FLAGS, "-Xms512m")) as process:
         yield Application(process, servers)
 
 

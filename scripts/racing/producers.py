@@ -95,7 +95,7 @@ class Producers:
         window, result = generator.observe(
             driver, target.servers, target.topic, flags, target.counters, self.times_s(), folder, binary, security
         )
-        target.confirm(result["total_messages"])
+        target.confirm(result["total_messages"] + generator.unread(result))
         if self.load.rate:
             window |= {f"lateness_{name}": result["latency"]["lateness"][name] for name in ["p50_us", "p99_us"]}
         return window
