@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -17,6 +18,7 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -59,22 +61,25 @@ func connect(options ...kgo.Opt) *kgo.Client {
 	return must(kgo.NewClient(withTarget(options...)...))
 }
 
-func transform(ctx context.Context, topic, group string) {
+// copyRecords runs one session, until it fails or the program is told to end.
+func copyRecords(ctx context.Context, topic, group string) error {
 	session := must(kgo.NewGroupTransactSession(withTarget(
 		kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.TransactionalID(group),
 		kgo.FetchIsolationLevel(kgo.ReadCommitted()), kgo.SessionTimeout(6*time.Second), kgo.HeartbeatInterval(time.Second),
 	)...))
 	defer session.Close()
-	// This ends the transaction that an earlier process left open, whose offsets would keep the group waiting.
+	// This ends the transaction that an earlier session left open, whose offsets would keep the group waiting.
 	if _, _, err := session.Client().ProducerID(ctx); err != nil {
-		log.Fatal(err)
+		return err
 	}
 	for number := 1; ctx.Err() == nil; {
 		records := session.PollRecords(ctx, 20).Records()
 		if len(records) == 0 {
 			continue
 		}
-		must(0, session.Begin())
+		if err := session.Begin(); err != nil {
+			return err
+		}
 		var copies []*kgo.Record
 		for _, one := range records {
 			copies = append(copies, &kgo.Record{Topic: topic + "-out", Key: one.Key, Value: one.Value, Headers: one.Headers})
@@ -84,10 +89,31 @@ func transform(ctx context.Context, topic, group string) {
 			fmt.Println("open")
 			<-ctx.Done()
 		}
-		if must(session.End(ctx, kgo.TransactionEndTry(isWritten))) {
+		isCommitted, err := session.End(ctx, kgo.TransactionEndTry(isWritten))
+		if err != nil {
+			return err
+		}
+		if isCommitted {
 			fmt.Println("committed")
 		}
 		number++
+	}
+	return nil
+}
+
+// transform starts a new session when franz-go gives one up because a node is gone. It does that on Apache Kafka too,
+// for instance when it asks the dead node for the coordinator twice in a row. An error code from a broker stays fatal.
+func transform(ctx context.Context, topic, group string) {
+	const sessions = 5
+	for number := 1; ; number++ {
+		err := copyRecords(ctx, topic, group)
+		if err == nil {
+			return
+		}
+		if _, isRefusal := errors.AsType[*kerr.Error](err); isRefusal || number == sessions {
+			log.Fatal(err)
+		}
+		log.Print(err)
 	}
 }
 
