@@ -320,7 +320,11 @@ impl Client {
             (Ok(false), None) => {
                 let cause =
                     format!("-X: `{name}` is no setting of librdkafka, nor one of Java's that has an equivalent");
-                return Err(Failure::bad_input(cause, "Check its spelling against librdkafka's list of properties."));
+                let remedy = format!(
+                    "Check its spelling against librdkafka's list of properties. \
+                     The native driver adds `{PACING_INTERVAL_US}`."
+                );
+                return Err(Failure::bad_input(cause, remedy));
             }
             (Err(_), _) if is_secret(own) => {
                 return Err(refuse("Leave it out: this build of librdkafka does not take it".to_owned()));

@@ -93,6 +93,7 @@ fn messages_that_share_a_wake_up_show_their_lateness() {
         |desk: Desk, value| desk.start_run(&format!("-b 127.0.0.1:1 -X pacing.interval.us={value}")).ends_with(2);
     refused(desk(), "1ms").says(&["`pacing.interval.us` cannot be `1ms`", "from 0 to 1000"]);
     refused(Desk::driving("rdkafka"), "0").says(&["only --driver native"]);
+    desk().start_run("-b 127.0.0.1:1 -X pacing.interval.ms=0").ends_with(2).says(&["adds `pacing.interval.us`"]);
 }
 
 #[test]
